@@ -1,0 +1,1 @@
+"""Where do data and models live? Shards, writes, warm scopes, embedders, starting Ray."""

@@ -1,0 +1,26 @@
+"""The interface that every embedding model stands behind."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Purpose = Literal["query", "passage"]
+
+
+class ModelInfo(NamedTuple):
+    id: str
+    """Stored beside the vectors. Equal ids mean comparable vectors, wherever the model was loaded from."""
+    name: str
+    """What the operator calls the model."""
+    latin_only: bool
+    """Whether text in other scripts is beyond the model."""
+
+
+class Embedder(Protocol):
+    @property
+    def info(self) -> ModelInfo: ...
+
+    async def embed(self, texts: Sequence[str], purpose: Purpose) -> NDArray[np.float32]:
+        """One row of unit length per text, which does not depend on the other texts."""

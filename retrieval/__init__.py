@@ -1,0 +1,1 @@
+"""How is a ranking computed? Pure code: no Ray, no Lance, no I/O."""

@@ -1,0 +1,1 @@
+"""What are the shapes? Requests, responses, settings and Arrow tables."""

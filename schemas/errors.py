@@ -1,0 +1,62 @@
+"""Failures that a caller is told about: over HTTP as the error envelope, in a terminal as one line."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+STATUS_BY_CODE = {
+    "forbidden": 403,
+    "not_found": 404,
+    "scope_not_found": 404,
+    "artifact_not_found": 404,
+    "artifact_family_not_found": 404,
+    "method_not_allowed": 405,
+    "scope_idempotency_conflict": 409,
+    "request_too_large": 413,
+    "invalid_request": 422,
+    "artifact_search_not_supported": 422,
+    "legacy_memory_operation_unsupported": 422,
+    "internal_error": 500,
+    "inference_unavailable": 503,
+    "inference_timeout": 503,
+    "server_overloaded": 503,
+}
+MAX_REPORTED_PROBLEMS = 20
+
+
+class ScopefuseError(Exception):
+    def __init__(
+        self, code: str, message: str, details: dict[str, Any] | None = None, status: int | None = None
+    ) -> None:
+        # All four go to the base class so that the error survives pickling between replicas.
+        super().__init__(code, message, details, status)
+        self.code = code
+        self.message = message
+        self.details = details
+        self.status = status or STATUS_BY_CODE[code]
+
+    def __str__(self) -> str:
+        return self.message
+
+    def envelope(self) -> dict[str, Any]:
+        return {"error": {"code": self.code, "message": self.message, "details": self.details}}
+
+
+class SetupError(Exception):
+    """The surroundings are at fault, not a request: a busy port, a missing model, a foreign folder."""
+
+
+def invalid(path: Iterable[str | int], reason: str) -> ScopefuseError:
+    """Refuse the parameter at `path`."""
+    return invalid_from([{"type": "value_error", "loc": path, "msg": reason}])
+
+
+def invalid_from(problems: Iterable[Mapping[str, Any]]) -> ScopefuseError:
+    """Refuse a request for pydantic's list of problems, without echoing the input."""
+    errors = [
+        {"type": problem["type"], "loc": list(problem["loc"]), "msg": problem["msg"].removeprefix("Value error, ")}
+        for problem, _ in zip(problems, range(MAX_REPORTED_PROBLEMS), strict=False)
+    ]
+    first = errors[0]
+    path = ".".join(map(str, first["loc"])).removeprefix("body.")
+    message = f"{path}: {first['msg']}" if path else first["msg"]
+    return ScopefuseError("invalid_request", message, {"errors": errors})

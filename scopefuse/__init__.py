@@ -1,0 +1,1 @@
+"""Hybrid search over AI agents' memories. The `scopefuse` command lives here."""

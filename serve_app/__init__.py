@@ -1,0 +1,1 @@
+"""How is it served? Ray Serve deployments, routes and access."""
