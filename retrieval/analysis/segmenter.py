@@ -1,0 +1,45 @@
+"""Cuts Han runs into words with jieba."""
+
+import threading
+import warnings
+from importlib.resources import files
+from typing import Any
+
+
+class Segmenter:
+    """A private jieba tokenizer, built on first use: its dictionary costs about a second and 60 MB."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._tokenizer: Any = None
+
+    def cut(self, run: str) -> list[str]:
+        # The HMM invents words that depend on their neighbours, and reads process-wide state.
+        return list(self._loaded().cut(run, HMM=False))
+
+    def frequency(self, word: str) -> int:
+        """The word's count in the dictionary, out of about 60 million."""
+        return int(self._loaded().FREQ.get(word, 0))
+
+    def _loaded(self) -> Any:
+        if self._tokenizer is None:
+            with self._lock:
+                if self._tokenizer is None:
+                    self._tokenizer = _build_tokenizer()
+        return self._tokenizer
+
+
+def _build_tokenizer() -> Any:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # jieba imports pkg_resources and has invalid escape sequences
+        import jieba
+
+    # `initialize` would log, and trust a cache file that anyone can write to the temporary directory.
+    tokenizer = jieba.Tokenizer()
+    with files(jieba).joinpath("dict.txt").open("rb") as dictionary:
+        tokenizer.FREQ, tokenizer.total = tokenizer.gen_pfdict(dictionary)
+    tokenizer.initialized = True
+    return tokenizer
+
+
+STOCK_SEGMENTER = Segmenter()
