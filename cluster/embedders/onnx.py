@@ -1,0 +1,82 @@
+"""A mean-pooled sentence embedding model on onnxruntime."""
+
+import asyncio
+import math
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+from tokenizers import CompiledTokenizer, Tokenizer, Truncation
+
+from cluster.embedders.base import ModelInfo, Purpose
+from cluster.embedders.model_files import ModelFiles, model_error
+
+MAX_TOKENS = 256
+THREADS_PER_POOL = 2
+MAX_TEXTS_PER_HANDOFF = 32  # bounds the work that a cancelled call leaves running
+# English BERT vocabularies have about 30,000 entries, multilingual ones well over 100,000.
+MAX_LATIN_VOCABULARY = 60_000
+FATAL_MESSAGES_ONLY = 4  # onnxruntime would print each error that it also raises
+
+
+class OnnxEmbedder:
+    def __init__(self, name: str, files: ModelFiles) -> None:
+        try:
+            self._tokenizer = _load_tokenizer(files.tokenizer)
+            self._session = _load_session(files.weights)
+            self._input_names = [node.name for node in self._session.get_inputs()]
+            # A trial run shows now, not at the first search, that the two files work together.
+            (self._dimensions,) = self._embed_text("ready").shape
+            model_id = f"onnx-{files.fingerprint()}"
+        except Exception as error:  # neither library gives its errors a narrower base class
+            raise model_error(f"cannot load the model in {files.tokenizer.parent}", error) from error
+        self.info = ModelInfo(model_id, name, self._tokenizer.get_vocab_size() <= MAX_LATIN_VOCABULARY)
+        # A pool each, so that a bulk write never queues ahead of a search.
+        self._pools = {
+            purpose: ThreadPoolExecutor(THREADS_PER_POOL, f"embed-{purpose}")
+            for purpose in ("query", "passage")
+        }
+
+    async def embed(self, texts: Sequence[str], purpose: Purpose) -> NDArray[np.float32]:
+        if not texts:
+            return np.empty((0, self._dimensions), np.float32)
+        share = min(math.ceil(len(texts) / THREADS_PER_POOL), MAX_TEXTS_PER_HANDOFF)
+        loop = asyncio.get_running_loop()
+        shares = [
+            loop.run_in_executor(self._pools[purpose], self._embed_texts, texts[start : start + share])
+            for start in range(0, len(texts), share)
+        ]
+        return np.concatenate(await asyncio.gather(*shares))
+
+    def _embed_texts(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        # One run per text: an int8 model scales its activations over everything in the run.
+        return np.stack([self._embed_text(text) for text in texts])
+
+    def _embed_text(self, text: str) -> NDArray[np.float32]:
+        # JSON can carry a lone surrogate, which the tokenizer refuses.
+        ids = np.array([self._tokenizer.encode(text.encode(errors="replace").decode()).ids], np.int64)
+        inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        token_vectors = self._session.run(None, {name: inputs[name] for name in self._input_names})[0][0]
+        mean: NDArray[np.float32] = token_vectors.mean(axis=0, dtype=np.float32)
+        return mean / np.linalg.norm(mean)
+
+
+def _load_tokenizer(path: Path) -> CompiledTokenizer:
+    tokenizer = Tokenizer.from_file(str(path))
+    # MiniLM's own file pads and cuts every text to 128 tokens.
+    tokenizer.padding = None
+    tokenizer.truncation = Truncation(MAX_TOKENS)
+    return tokenizer.compile()
+
+
+def _load_session(path: Path) -> onnxruntime.InferenceSession:
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    # Texts side by side use the cores better than threads within one short text do.
+    options.intra_op_num_threads = 1
+    options.inter_op_num_threads = 1
+    options.log_severity_level = FATAL_MESSAGES_ONLY
+    return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
