@@ -1,0 +1,7 @@
+"""Starting and stopping Ray and Serve. Ray reads its flags when imported, so this package imports it late."""
+
+from cluster.launcher.connection import ray_cluster
+from cluster.launcher.ports import require_free_port
+from cluster.launcher.serve_run import serving
+
+__all__ = ["ray_cluster", "require_free_port", "serving"]

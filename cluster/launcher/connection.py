@@ -1,0 +1,121 @@
+"""Connecting this process to Ray: to a private cluster that it starts, or to an existing one."""
+
+import logging
+import os
+import shutil
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+from urllib.parse import urlsplit
+
+from cluster.launcher import environment, private_node
+from cluster.launcher.signals import sigterm_unwinds, uninterrupted
+from schemas.errors import SetupError
+
+# Ray puts the current folder first on its workers' path, where a user's `schemas.py` would hide ours.
+INSTALL_FOLDER = Path(__file__).resolve().parents[2]
+CONNECT_TIMEOUT_SECONDS = 3
+SERVING_WORKER_HOOK = "cluster.launcher.direct_ingress.prepare_worker"
+
+direct_ingress_port: ContextVar[int | None] = ContextVar("direct_ingress_port", default=None)
+"""The port that the current private cluster keeps for its ingress replica."""
+
+
+class StartupError(SetupError):
+    """A failure that Ray's logs may explain, so a private cluster keeps them."""
+
+
+@contextmanager
+def ray_cluster(address: str | None, *, http_port: int | None = None) -> Iterator[None]:
+    """Enter this before anything imports Ray. A private cluster that will serve needs `http_port`."""
+    cluster = _private_cluster(http_port) if address is None else _existing_cluster(address)
+    with environment.applied(environment.DRIVER), sigterm_unwinds(), cluster:
+        yield
+
+
+@contextmanager
+def _private_cluster(http_port: int | None) -> Iterator[None]:
+    if "ray" in sys.modules:
+        raise RuntimeError("Ray reads its flags on import: enter ray_cluster() first, once in a process")
+    folder = private_node.make_folder()
+    keep_logs = False
+    port_token = direct_ingress_port.set(http_port)
+    with environment.applied(environment.private_cluster(folder, http_port)):
+        try:
+            try:
+                with chdir(INSTALL_FOLDER):
+                    address = private_node.start(folder)
+                runtime_env = {"worker_process_setup_hook": SERVING_WORKER_HOOK} if http_port else None
+                _connect(address, _temp_dir=str(folder), runtime_env=runtime_env)
+            except Exception as error:
+                raise StartupError(f"Ray did not start ({_summary(error)})") from error
+            yield
+        except StartupError as error:
+            keep_logs = True
+            raise SetupError(f"{error}; logs are in {folder}") from error
+        finally:
+            with uninterrupted():
+                try:
+                    _disconnect()
+                finally:
+                    private_node.stop(folder)
+                direct_ingress_port.reset(port_token)
+                if not keep_logs:
+                    shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _existing_cluster(address: str) -> Iterator[None]:
+    try:
+        try:
+            _probe(os.environ.get("RAY_ADDRESS", address) if address == "auto" else address)
+            with environment.applied(environment.FEW_CONNECTION_ATTEMPTS):
+                _connect(address)
+        except Exception as error:
+            raise SetupError(
+                f"cannot connect to Ray at {address} ({_summary(error)}); "
+                "check --address, or leave it out to start a private cluster"
+            ) from error
+        yield
+    finally:
+        with uninterrupted():
+            _disconnect()
+
+
+def _probe(address: str) -> None:
+    """Fail at once, and without Ray's warnings, where nothing listens."""
+    if address == "auto":
+        return
+    url = urlsplit(address if "://" in address else f"//{address}")
+    if not (url.hostname and url.port):
+        raise ValueError("expected HOST:PORT or auto")
+    socket.create_connection((url.hostname, url.port), CONNECT_TIMEOUT_SECONDS).close()
+
+
+def _connect(address: str, **options: Any) -> None:
+    import ray
+
+    # Serve sets its logger's level itself when it is imported, but leaves filters alone.
+    logging.getLogger("ray.serve").addFilter(lambda record: record.levelno >= logging.ERROR)
+    with (
+        chdir(INSTALL_FOLDER),
+        # `ray.init` would replace the caller's SIGTERM handler, and print cluster events among its output.
+        patch("ray._private.utils.set_sigterm_handler"),
+        patch("ray._private.worker.listen_error_messages"),
+    ):
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+
+
+def _disconnect() -> None:
+    # An interrupted start may have left Ray unimported.
+    if ray := sys.modules.get("ray"):
+        ray.shutdown()
+
+
+def _summary(error: Exception) -> str:
+    return " ".join(str(error).split())[:200] or type(error).__name__

@@ -1,0 +1,89 @@
+"""The environment variables that configure Ray, most of which have no other switch."""
+
+import os
+import site
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+Variables = Mapping[str, str | None]
+"""`None` removes a variable."""
+
+DRIVER: Variables = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Under `uv run`, Ray would upload the current folder and start every worker through uv.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    # Ray would answer SIGTERM with a stack dump.
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
+    "RAY_SERVE_LOG_TO_STDERR": "0",
+}
+
+# By default Ray keeps trying an address for many minutes.
+FEW_CONNECTION_ATTEMPTS: Variables = {
+    "RAY_NUM_REDIS_GET_RETRIES": "1",
+    "RAY_nums_py_gcs_reconnect_retry": "1",
+}
+
+
+def private_cluster(folder: Path, http_port: int | None) -> Variables:
+    variables = {
+        "RAY_ADDRESS": None,
+        "RAY_REDIS_ADDRESS": None,
+        # Despite its name it holds on Linux too: the node's address is then loopback.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        # Each replica's gRPC port listens on every interface, guarded by this token alone.
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": None,
+        "RAY_AUTH_TOKEN_PATH": str(folder / "auth_token"),
+        # Ray's own metrics and task events have no reader here, and cost CPU even when idle.
+        "RAY_enable_metrics_collection": "0",
+        "RAY_task_events_report_interval_ms": "0",
+        "RAY_event_stats": "0",
+        "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "10000",
+        # Workers started ahead lack the job's setup hook, so none would be used.
+        "RAY_enable_worker_prestart": "0",
+        "RAY_prestart_worker_first_driver": "0",
+        # The replicas already run side by side.
+        "OMP_NUM_THREADS": "1",
+        "OPENBLAS_NUM_THREADS": "1",
+        "MKL_NUM_THREADS": "1",
+        "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1",
+        "RAY_SERVE_ENABLE_HA_PROXY": "0",
+        "RAY_SERVE_ENABLE_DIRECT_INGRESS": "1",
+        # No load balancer has to learn that a replica is leaving, or that its port has a new owner.
+        "RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": "0",
+        "RAY_SERVE_PORT_QUARANTINE_S": "0",
+        # A replica that fails its first start would fail the same way again.
+        "RAY_SERVE_MAX_PER_REPLICA_RETRY_COUNT": "1",
+    }
+    if http_port is not None:
+        variables["RAY_SERVE_DIRECT_INGRESS_MIN_HTTP_PORT"] = str(http_port)
+        variables["RAY_SERVE_DIRECT_INGRESS_MAX_HTTP_PORT"] = str(http_port + 1)  # exclusive
+    return variables
+
+
+def own_home(folder: Path) -> Variables:
+    """Move the home folder, but not the user's model cache or `pip install --user` packages."""
+    return {
+        "HOME": str(folder),
+        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
+        "PYTHONUSERBASE": site.getuserbase(),
+    }
+
+
+@contextmanager
+def applied(variables: Variables) -> Iterator[None]:
+    previous = {name: os.environ.get(name) for name in variables}
+    try:
+        _assign(variables)
+        yield
+    finally:
+        _assign(previous)
+
+
+def _assign(variables: Variables) -> None:
+    for name, value in variables.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value

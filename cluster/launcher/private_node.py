@@ -1,0 +1,68 @@
+"""The processes of a one-machine Ray that belongs to this command alone."""
+
+import os
+import secrets
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from unittest.mock import patch
+
+import psutil
+
+from cluster.launcher import environment
+
+OBJECT_STORE_BYTES = 200 * 2**20
+# A Unix socket's path holds 103 bytes on macOS and 107 on Linux. Ray adds up to 65, our folder 19.
+MAX_TEMP_ROOT_BYTES = 19
+EXIT_WAIT_SECONDS = 2
+
+
+def make_folder() -> Path:
+    """A folder for the node's home, token, sockets and logs, which only this user can read."""
+    temp_root = tempfile.gettempdir()
+    is_short = len(os.fsencode(temp_root)) <= MAX_TEMP_ROOT_BYTES
+    folder = Path(tempfile.mkdtemp(prefix="scopefuse-", dir=temp_root if is_short else "/tmp"))
+    (folder / "auth_token").write_text(secrets.token_hex(32))
+    # Without this file, Ray's usage module asks cloud metadata addresses where it runs, even when off.
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    return folder
+
+
+def start(folder: Path) -> str:
+    """Return the new node's address. On Linux its processes die with the calling thread.
+
+    `ray.init` would also start a dashboard head, an autoscaler, a log monitor and a metrics agent,
+    whatever its arguments. Nothing here uses them.
+    """
+    from ray._private.node import Node
+    from ray._private.parameter import RayParams
+
+    parameters = RayParams(
+        temp_dir=str(folder),
+        object_store_memory=OBJECT_STORE_BYTES,
+        num_gpus=0,
+        include_dashboard=False,
+        include_log_monitor=False,
+        no_monitor=True,
+    )
+    with (
+        environment.applied(environment.own_home(folder)),
+        patch.object(Node, "start_api_server"),
+        # The raylet insists on an agent. That of a minimal install polls nothing and opens no port.
+        patch("ray._private.utils.get_dashboard_dependency_error", return_value=ImportError()),
+    ):
+        return str(Node(parameters, head=True, shutdown_at_exit=False, ray_init_cluster=True).gcs_address)
+
+
+def stop(folder: Path) -> None:
+    """Kill the node's processes, however far its start had come. They hold nothing worth saving."""
+    processes = []
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if any(str(folder) in argument for argument in child.cmdline()):
+                child.suspend()  # or the raylet could start a worker that the list misses
+                processes += [child, *child.children(recursive=True)]
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    psutil.wait_procs(processes, timeout=EXIT_WAIT_SECONDS)

@@ -1,0 +1,101 @@
+"""Running the Serve application for the length of a `with` block."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+from unittest.mock import patch
+
+from cluster.launcher.connection import StartupError, direct_ingress_port
+from cluster.launcher.ports import require_free_port, wait_until_listening
+from cluster.launcher.signals import uninterrupted
+from schemas.errors import SetupError
+
+if TYPE_CHECKING:
+    from ray.serve import Application
+
+APP_NAME = "scopefuse"
+LOGGING = {"enable_access_log": False, "log_level": "WARNING"}
+POLL_SECONDS = 0.1
+DRAIN_SECONDS = 5
+DELETE_SECONDS = 5
+
+
+@contextmanager
+def serving(app: "Application", host: str, port: int) -> Iterator[None]:
+    """Answer on `host:port` from entry to exit. Enter this inside `ray_cluster`."""
+    from ray import serve
+    from ray.exceptions import RayError
+    from ray.serve.exceptions import RayServeException
+
+    if direct_ingress_port.get() not in (None, port):
+        raise ValueError("serving() needs the port that ray_cluster() was given")
+    is_direct = direct_ingress_port.get() is not None
+    starts_serve = not _joins_running_serve(host, port)
+    if starts_serve:
+        require_free_port(host, port)
+    is_running = False
+    try:
+        try:
+            # Serve's client would look only once a second whether the replicas are up.
+            with patch("ray.serve._private.client.CLIENT_POLLING_INTERVAL_S", POLL_SECONDS):
+                if starts_serve:
+                    serve.start(http_options={"host": host, "port": port}, logging_config=LOGGING)
+                serve.run(app, name=APP_NAME, logging_config=LOGGING)
+        except (RayError, RayServeException, RuntimeError, TimeoutError) as error:
+            raise startup_error(str(error)) from error
+        is_running = True
+        wait_until_listening(host, port)
+        yield
+    finally:
+        with uninterrupted():
+            if is_direct and is_running:
+                from cluster.launcher.direct_ingress import drain
+
+                with suppress(RayError, RayServeException, KeyError, ValueError):
+                    drain(APP_NAME, DRAIN_SECONDS)
+            # A private cluster that never served is about to be killed anyway.
+            if is_running or not is_direct:
+                with suppress(RayError, RayServeException):
+                    _delete_app(stop_serve_if_unused=starts_serve and not is_direct)
+
+
+def startup_error(report: str) -> SetupError:
+    """Reduce Serve's report, which ends in a replica's traceback, to the last exception in it."""
+    plain_report = re.sub(r"\x1b\[[0-9;]*m", "", report)
+    exceptions = re.findall(r"^(?:\w+\.)*(\w*(?:Error|Exception)): (.+)$", plain_report, re.MULTILINE)
+    if not exceptions:
+        return StartupError(f"the server did not start ({' '.join(plain_report.split())[:300]})")
+    kind, message = exceptions[-1]
+    if kind == SetupError.__name__:
+        return SetupError(message)
+    return StartupError(f"the server did not start ({kind}: {message})")
+
+
+def _joins_running_serve(host: str, port: int) -> bool:
+    from ray.serve.context import _get_global_client
+
+    client = _get_global_client(raise_if_no_controller_running=False)
+    if client is None:
+        return False
+    # Moving Serve's proxy would mean restarting it under other people's applications.
+    running = client.http_config
+    if (running.host, running.port) != (host, port):
+        raise SetupError(
+            f"Serve already listens on {running.host}:{running.port} in this cluster; "
+            f"use --host {running.host} --port {running.port}, or another cluster"
+        )
+    return True
+
+
+def _delete_app(*, stop_serve_if_unused: bool) -> None:
+    from ray import serve
+
+    serve.delete(APP_NAME, _blocking=False)
+    deadline = time.monotonic() + DELETE_SECONDS
+    while APP_NAME in serve.status().applications and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
+    # A proxy left behind would keep the port.
+    if stop_serve_if_unused and serve.status().applications.keys() <= {APP_NAME}:
+        serve.shutdown()
