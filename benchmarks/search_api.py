@@ -1,0 +1,47 @@
+"""The search request that every measured system answers."""
+
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import httpx
+
+from benchmarks.datasets import Query
+from benchmarks.errors import BenchmarkError
+
+ROUTE = "/v1/scopes/{scope}/artifacts/atomic-memory/search"
+LIMIT = 10
+TIMEOUT_SECONDS = 60
+
+
+class Answer(NamedTuple):
+    ranking: list[str]
+    milliseconds: float
+    degraded: str | None
+    """What the search went without, if anything."""
+
+
+def search_path(query: Query) -> str:
+    return ROUTE.format(scope=quote(query.scope, safe=""))
+
+
+def search_body(query: Query, mode: str) -> dict[str, Any]:
+    return {"query": query.text, "mode": mode, "limit": LIMIT}
+
+
+def connect(url: str) -> httpx.Client:
+    # The environment's proxy must not stand between a benchmark and loopback.
+    return httpx.Client(base_url=url, timeout=TIMEOUT_SECONDS, trust_env=False)
+
+
+def search(client: httpx.Client, query: Query, mode: str) -> Answer:
+    try:
+        response = client.post(search_path(query), json=search_body(query, mode))
+    except httpx.TransportError as error:
+        raise BenchmarkError(f"{mode} search for {query.text!r} got no answer: {error!r}") from error
+    if response.status_code != httpx.codes.OK:
+        raise BenchmarkError(f"{mode} search for {query.text!r} gave {response.status_code}: {response.text}")
+    return Answer(
+        ranking=[result["artifact_id"] for result in response.json()["results"]],
+        milliseconds=response.elapsed.total_seconds() * 1000,
+        degraded=response.headers.get("X-Scopefuse-Degraded"),
+    )

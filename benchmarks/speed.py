@@ -1,0 +1,123 @@
+"""Measures scopefuse's speed against the baseline's, on the same records and queries."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from statistics import fmean
+from tempfile import TemporaryDirectory
+
+import click
+from rich.console import Console
+
+from benchmarks.datasets import Query, corpus_file, read_rows
+from benchmarks.errors import BenchmarkError
+from benchmarks.search_api import connect, search
+from benchmarks.speed_report import Reading, as_table, compare
+from benchmarks.systems import Baseline, Scopefuse, System
+from benchmarks.workload import Workload
+from benchmarks.wrk import run_wrk
+
+MODES = ("text", "hybrid")
+CONNECTIONS = 32
+WARM_UP_SEARCHES_PER_SCOPE = 10
+WARM_UP_SECONDS = 2
+
+
+def loaded_store(system: System, corpus: str, work: Path) -> Path:
+    """Reuses a store only if it was loaded to the end from these very records."""
+    folder = work / hashlib.sha256(corpus.encode()).hexdigest()[:12]
+    store, finished = folder / system.name, folder / f"{system.name}.loaded"
+    if not (finished.exists() and store.exists()):
+        click.echo(f"Loading {system.name}", err=True)
+        finished.unlink(missing_ok=True)
+        shutil.rmtree(store, ignore_errors=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        records = folder / "corpus.jsonl"
+        records.write_text(corpus, encoding="utf-8")
+        system.load(records, store)
+        finished.touch()
+    return store
+
+
+def warm_scopes(url: str, queries: Iterator[Query], mode: str, scopes: int) -> float:
+    """Searches every scope, and returns the mean number of results in an answer."""
+    with connect(url) as client:
+        answers = [
+            search(client, query, mode) for query in islice(queries, scopes * WARM_UP_SEARCHES_PER_SCOPE)
+        ]
+    for answer in answers:
+        if answer.degraded:
+            raise BenchmarkError(f"a {mode} search skipped part of its work: {answer.degraded}")
+    return fmean(len(answer.ranking) for answer in answers)
+
+
+def measure(url: str, queries: Iterator[Query], mode: str, scopes: int, seconds: int) -> dict[str, float]:
+    results_per_answer = warm_scopes(url, queries, mode, scopes)
+    run_wrk(url, queries, mode, CONNECTIONS, WARM_UP_SECONDS)  # one connection warms only one worker
+    loaded = run_wrk(url, queries, mode, CONNECTIONS, seconds)
+    alone = run_wrk(url, queries, mode, 1, seconds)
+    return {
+        "searches_per_second": loaded.searches_per_second,
+        "p50_ms": alone.p50_milliseconds,
+        "results_per_answer": results_per_answer,
+    }
+
+
+def run_rounds(
+    systems: Sequence[System], workload: Workload, work: Path, rounds: int, seconds: int
+) -> Iterator[Reading]:
+    """Systems take turns, so that a change in the machine's speed reaches them all."""
+    corpus = workload.corpus()
+    stores = {system.name: loaded_store(system, corpus, work) for system in systems}
+    streams = {system.name: workload.queries() for system in systems}
+    for number in range(1, rounds + 1):
+        for system in systems:
+            click.echo(f"Round {number} of {rounds}: {system.name}", err=True)
+            with system.serving(stores[system.name]) as url:
+                for mode in MODES:
+                    figures = measure(url, streams[system.name], mode, len(workload.scopes), seconds)
+                    yield from (Reading(system.name, mode, name, value) for name, value in figures.items())
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("locomo", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--rounds", type=click.IntRange(min=1), default=3, help="Turns that each system takes.")
+@click.option("--seconds", type=click.IntRange(min=1), default=8, help="Length of each timed run.")
+@click.option("--scopes", type=click.IntRange(min=1), default=20, help="Number of scopes.")
+@click.option("--records", type=click.IntRange(min=1), default=1000, help="Records in each scope.")
+@click.option(
+    "--work",
+    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
+    help="Keep the loaded stores here and reuse them. Empty it when the way they are loaded changes.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+def main(
+    locomo: Path, rounds: int, seconds: int, scopes: int, records: int, work: Path | None, as_json: bool
+) -> None:
+    """Compare scopefuse's speed with the baseline's. LOCOMO is a folder with LoCoMo's corpus.jsonl."""
+    if not shutil.which("wrk"):
+        raise BenchmarkError("wrk is not installed; Debian and Homebrew have a package of that name")
+    workload = Workload(read_rows(corpus_file(locomo)), scopes, records)
+    with TemporaryDirectory() as scratch:
+        readings = run_rounds([Scopefuse(), Baseline()], workload, work or Path(scratch), rounds, seconds)
+        comparisons = compare(readings, subject=Scopefuse.name)
+    if as_json:
+        setup = {
+            "cores": os.cpu_count(),
+            "scopes": scopes,
+            "records_per_scope": records,
+            "connections": CONNECTIONS,
+            "rounds": rounds,
+            "seconds": seconds,
+        }
+        click.echo(json.dumps({"setup": setup, "comparisons": comparisons}, indent=2))
+    else:
+        Console().print(as_table(comparisons))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,83 @@
+"""The measured systems, each loaded and started as its user would."""
+
+import asyncio
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Protocol
+
+import httpx
+
+from benchmarks.errors import BenchmarkError
+from benchmarks.processes import LOOPBACK, free_port, running
+from benchmarks.search_api import connect
+
+
+class System(Protocol):
+    name: str
+
+    def load(self, corpus: Path, store: Path) -> None:
+        """Makes a new store from a JSON Lines file."""
+
+    def serving(self, store: Path) -> AbstractContextManager[str]:
+        """Gives the URL of a server that is ready, and stops it afterwards."""
+
+
+class Scopefuse:
+    name = "scopefuse"
+
+    def __init__(self, config: Path | None = None) -> None:
+        self._program = str(Path(sys.executable).with_name("scopefuse"))
+        self._config_flags = ["--config", str(config)] if config else []
+
+    def load(self, corpus: Path, store: Path) -> None:
+        command = [self._program, "ingest", str(corpus), "--data", str(store), *self._config_flags]
+        # Standard output is kept for the report.
+        if subprocess.run(command, stdout=sys.stderr).returncode:
+            raise BenchmarkError(f"scopefuse could not ingest {corpus}")
+
+    @contextmanager
+    def serving(self, store: Path) -> Iterator[str]:
+        port = free_port()
+        url = f"http://{LOOPBACK}:{port}"
+        command = [self._program, "serve", "--data", str(store), "--host", LOOPBACK, "--port", str(port)]
+        with running([*command, *self._config_flags], is_ready=lambda _: _reports_ready(url)):
+            yield url
+
+
+class Baseline:
+    name = "baseline"
+    WORKERS = 2
+
+    def load(self, corpus: Path, store: Path) -> None:
+        from benchmarks.baseline import load_table  # LanceDB takes seconds to import
+
+        asyncio.run(load_table(corpus, store))
+
+    @contextmanager
+    def serving(self, store: Path) -> Iterator[str]:
+        port = free_port()
+        command = [sys.executable, "-m", "uvicorn", "benchmarks.baseline:app", "--no-access-log"]
+        command += ["--app-dir", str(Path(__file__).parents[1]), "--workers", str(self.WORKERS)]
+        command += ["--host", LOOPBACK, "--port", str(port)]
+        # Otherwise uvicorn restarts a worker that is slow to answer its ping while the cores are full.
+        command += ["--timeout-worker-healthcheck", "60"]
+        # At its default level Lance logs a deprecation warning for every search that selects columns.
+        env = {**os.environ, "BASELINE_STORE": str(store), "LANCEDB_LOG": "error"}
+        with running(command, self._all_workers_started, env):
+            yield f"http://{LOOPBACK}:{port}"
+
+    def _all_workers_started(self, output: str) -> bool:
+        """A health check would pass with one worker up, which would then get every connection."""
+        return output.count("Application startup complete") >= self.WORKERS
+
+
+def _reports_ready(url: str) -> bool:
+    try:
+        with connect(url) as client:
+            return client.get("/health/ready").status_code == httpx.codes.OK
+    except httpx.TransportError:
+        return False

@@ -1,0 +1,17 @@
+from benchmarks.speed_report import Reading, compare
+
+
+def test_the_ratio_is_between_medians():
+    rounds = {"ours": [900, 300, 400], "theirs": [100, 250, 200]}
+    readings = [Reading(system, "text", "rate", value) for system in rounds for value in rounds[system]]
+    assert compare(readings, subject="ours") == [
+        {
+            "mode": "text",
+            "measure": "rate",
+            "systems": {
+                "ours": {"median": 400, "min": 300, "max": 900},
+                "theirs": {"median": 200, "min": 100, "max": 250},
+            },
+            "ratios": {"theirs": 2},
+        }
+    ]
