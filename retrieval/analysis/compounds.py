@@ -34,6 +34,7 @@ _PART = re.compile(
     r"|[A-Z]+(?![a-z])"
     r"|(?!(?<=[A-Z]{2})s(?![a-z]))[A-Z]?[^\dA-Z_'+#.]+"
 )
+_MIXED_CASE_RUN = re.compile(r"(?<![A-Za-z])[A-Za-z]+[A-Z][A-Za-z]*")  # `OAuth` in `OAuth2`
 _HEX = re.compile(rf"(?=[a-f]*[0-9])[0-9a-f]{{{_SHORT_HASH},}}")
 _VERSION = re.compile(r"v\d+(?:\.\d+)+")
 _THOUSANDS = re.compile(r"\d{1,3}(?:,\d{3})+(?:\.\d+)?")
@@ -43,7 +44,9 @@ _ALTERNATIVES = re.compile(r"[A-Za-z]{3,}/[A-Za-z]{3,}")  # `cats/dogs` is two w
 
 def compound_pattern(excluded: str) -> str:
     """Matches one compound whose letters lie outside the excluded scripts."""
-    atom = rf"(?:[A-Za-z]#(?![A-Za-z])|{word_pattern(excluded)}(?:(?<=[A-Za-z])\+\+)?)"
+    sharp = r"[A-Za-z]#(?![A-Za-z])"
+    plus_plus = r"(?<=[A-Za-z])\+\+"
+    atom = rf"(?:{sharp}|{word_pattern(excluded)}(?:{plus_plus})?)(?:'s\b)?"
     joint = r"(?:[-./\\@&]|://|::|(?<=\d):(?=\d)|(?<=\d),(?=\d{3}(?!\d)))"
     return rf"{atom}(?:{joint}{atom})*"
 
@@ -90,7 +93,7 @@ def compound_term(compound: str) -> Term | None:
 
 
 def _is_plain_word(text: str) -> bool:
-    return text.isalpha() and (text.islower() or text.istitle() or text.isupper())
+    return text.isalpha() and (text == text.lower() or text.istitle() or text.isupper())
 
 
 def _without_clitic(text: str) -> str:
@@ -126,12 +129,12 @@ def _parts(atom: str) -> list[str]:
 
 
 def _atom_tokens(atom: str) -> list[str]:
-    """The parts, and the shortened forms by which people refer to hashes and versions."""
+    """The parts, and the shortened forms by which people refer to names, hashes and versions."""
     folded = atom.casefold()
     if _is_hash(folded):
         return [_hash_start(folded)] if len(folded) > _SHORT_HASH else []
     is_version = _VERSION.fullmatch(folded) is not None
-    tokens = ["v"] if is_version else []
+    tokens = ["v"] if is_version else [stem(run.lower()) for run in _MIXED_CASE_RUN.findall(atom)]
     for part in _parts(atom):
         tokens.append(part)
         if "." in part and part[0].isdigit():

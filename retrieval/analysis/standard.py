@@ -23,9 +23,10 @@ _RUN = re.compile(
     rf"|([{scripts.EMOJI}]|[{scripts.FLAG_LETTERS}]{{2}})"
 )
 
-# A chunk is what stands between spaces. Short ASCII ones repeat, so their analysis is cached.
+# A chunk is what stands between spaces. Short ones repeat, so their analysis is cached.
 _CACHED_CHUNKS = 16_384
-_LONGEST_CACHED_CHUNK = 24  # characters
+_LONGEST_CACHED_ASCII = 24  # characters
+_LONGEST_CACHED_OTHER = 8  # fewer, as each Han character makes several tokens
 
 # Spelled exactly so, these are a country and a name rather than function words.
 _PROPER_NOUNS = frozenset({"US", "Will"})
@@ -44,7 +45,7 @@ class StandardAnalyzer:
     def tokens(self, text: str) -> list[str]:
         tokens: list[str] = []
         for chunk in straighten_apostrophes(fold_width_and_accents(text)).split():
-            cacheable = len(chunk) <= _LONGEST_CACHED_CHUNK and chunk.isascii()
+            cacheable = _is_cacheable(chunk)
             tokens += self._cached_tokens(chunk) if cacheable else self._chunk_tokens(chunk)
         return tokens
 
@@ -55,7 +56,7 @@ class StandardAnalyzer:
         terms: list[Term] = []
         for stretch, quoted in split_at_quotes(text):
             for chunk in straighten_apostrophes(stretch).split():
-                cacheable = len(chunk) <= _LONGEST_CACHED_CHUNK and chunk.isascii()
+                cacheable = _is_cacheable(chunk)
                 terms += self._cached_terms(chunk, quoted) if cacheable else self._chunk_terms(chunk, quoted)
         return combine(terms)
 
@@ -86,6 +87,10 @@ class StandardAnalyzer:
             else:
                 terms.append(single_token_term(emoji, emoji))
         return tuple(terms)
+
+
+def _is_cacheable(chunk: str) -> bool:
+    return len(chunk) <= (_LONGEST_CACHED_ASCII if chunk.isascii() else _LONGEST_CACHED_OTHER)
 
 
 def _compound_terms(compound: str, stop_words: frozenset[str]) -> Iterator[Term]:

@@ -1,7 +1,7 @@
 """Runs of scripts in which spaces do not mark off words: Han, kana, Hangul, Thai and its neighbours.
 
 A document stores every character and every bigram, so a word is found wherever it stands, however the text
-around it was cut.
+around it was cut. It stores its words too, in brackets, so that a word outranks a chance pair of characters.
 """
 
 import re
@@ -15,9 +15,10 @@ from retrieval.analysis.stop_words import TRADITIONAL_FUNCTION_WORDS, TRADITIONA
 from retrieval.analysis.terms import Term
 
 # Beside a whole word's 1. Chosen on half of the CMRC 2018 questions and checked on the rest.
-_CHARACTER_WEIGHT = 0.7
-_INNER_BIGRAM_WEIGHT = 0.3
-_BRIDGING_BIGRAM_WEIGHT = 0.2  # the last character of one word with the first of the next
+_CHARACTER_WEIGHT = 1.0
+_INNER_BIGRAM_WEIGHT = 0.1
+# Adjacent one-character words are often a word that the dictionary lacks.
+_BRIDGING_BIGRAM_WEIGHT = 0.05
 
 _RARE_ALONE = 100  # dictionary count below which a character is hardly a word by itself
 
@@ -30,24 +31,29 @@ _TRADITIONAL_WORD = re.compile(
 def run_tokens(run: str, words: list[str]) -> list[str]:
     """What a document stores for a run, given the words it is cut into."""
     characters = _characters(run)
-    return [*characters, *_bigrams(characters), *(word for word in words if len(_characters(word)) > 2)]
+    return [
+        *characters,
+        *_bigrams(characters),
+        *(_whole(word) for word in words if len(_characters(word)) > 1),
+    ]
 
 
 def run_terms(words: list[str], stop_words: frozenset[str]) -> Iterator[Term]:
     """How a query looks for the consecutive words of one run."""
-    previous_character = ""
+    lone_character = ""
     for word in words:
         if word in stop_words:
-            previous_character = ""
+            lone_character = ""
             continue
         characters = _characters(word)
         bigrams = tuple(dict.fromkeys(_bigrams(characters)))
         weights = dict.fromkeys(characters, _CHARACTER_WEIGHT) | dict.fromkeys(bigrams, _INNER_BIGRAM_WEIGHT)
-        if previous_character:
-            weights[previous_character + characters[0]] = _BRIDGING_BIGRAM_WEIGHT
-        weights[word] = 1.0
-        yield Term(Word(word, ((word,), bigrams) if len(characters) > 2 else ((word,),)), weights)
-        previous_character = characters[-1]
+        if lone_character and len(characters) == 1:
+            weights[lone_character + word] = _BRIDGING_BIGRAM_WEIGHT
+        whole = _whole(word) if bigrams else word
+        weights[whole] = 1.0
+        yield Term(Word(word, ((whole,), bigrams) if bigrams else ((whole,),)), weights)
+        lone_character = word if len(characters) == 1 else ""
 
 
 def han_query_words(run: str, segmenter: Segmenter, stop_words: frozenset[str]) -> list[str]:
@@ -64,6 +70,10 @@ def han_query_words(run: str, segmenter: Segmenter, stop_words: frozenset[str]) 
         else:
             words += neighbours
     return words
+
+
+def _whole(word: str) -> str:
+    return f"[{word}]"
 
 
 def _characters(text: str) -> list[str]:
