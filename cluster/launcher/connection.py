@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import sys
+import textwrap
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
 from contextvars import ContextVar
@@ -51,7 +52,7 @@ def _private_cluster(http_port: int | None) -> Iterator[None]:
                 with chdir(INSTALL_FOLDER):
                     address = private_node.start(folder)
                 runtime_env = {"worker_process_setup_hook": SERVING_WORKER_HOOK} if http_port else None
-                _connect(address, _temp_dir=str(folder), runtime_env=runtime_env)
+                _connect(address, runtime_env=runtime_env)
             except Exception as error:
                 raise StartupError(f"Ray did not start ({_summary(error)})") from error
             yield
@@ -95,6 +96,19 @@ def _probe(address: str) -> None:
     if not (url.hostname and url.port):
         raise ValueError("expected HOST:PORT or auto")
     socket.create_connection((url.hostname, url.port), CONNECT_TIMEOUT_SECONDS).close()
+    if os.environ.get("RAY_USE_TLS", "").lower() not in ("1", "true"):
+        _require_grpc(url.netloc)
+
+
+def _require_grpc(target: str) -> None:
+    """Catch the port of something else, such as Ray's dashboard, which Ray would try for 40 seconds."""
+    import grpc  # type: ignore[import-untyped]
+
+    with grpc.insecure_channel(target, [("grpc.enable_http_proxy", 0)]) as channel:
+        try:
+            grpc.channel_ready_future(channel).result(CONNECT_TIMEOUT_SECONDS)
+        except grpc.FutureTimeoutError:
+            raise ConnectionError("what listens there is not Ray's head") from None
 
 
 def _connect(address: str, **options: Any) -> None:
@@ -118,4 +132,4 @@ def _disconnect() -> None:
 
 
 def _summary(error: Exception) -> str:
-    return " ".join(str(error).split())[:200] or type(error).__name__
+    return textwrap.shorten(str(error), 400) or type(error).__name__

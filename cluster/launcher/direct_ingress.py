@@ -52,7 +52,8 @@ def _reuse_address(listener: socket.socket) -> None:
 
 
 async def _start_server_reusing_address(*args: Any, **options: Any) -> Any:
-    return await http_util.start_asgi_http_server(*args, **options | {"enable_so_reuseport": True})
+    options["enable_so_reuseport"] = True
+    return await http_util.start_asgi_http_server(*args, **options)
 
 
 def _close_server(actor: Any) -> bool:

@@ -12,8 +12,8 @@ import psutil
 from cluster.launcher import environment
 
 OBJECT_STORE_BYTES = 200 * 2**20
-# A Unix socket's path holds 103 bytes on macOS and 107 on Linux. Ray adds up to 65, our folder 19.
-MAX_TEMP_ROOT_BYTES = 19
+# A Unix socket's path holds 103 bytes on macOS and 107 on Linux. Ray adds up to 68, our folder 19.
+MAX_TEMP_ROOT_BYTES = 16
 EXIT_WAIT_SECONDS = 2
 
 
@@ -38,15 +38,17 @@ def start(folder: Path) -> str:
     from ray._private.parameter import RayParams
 
     parameters = RayParams(
-        temp_dir=str(folder),
+        # Ray opens its folder to every user, so it must not be the one that holds the token.
+        temp_dir=str(folder / "ray"),
         object_store_memory=OBJECT_STORE_BYTES,
         num_gpus=0,
         include_dashboard=False,
-        include_log_monitor=False,
+        include_log_monitor=False,  # type: ignore[arg-type]  # Ray annotates this flag as a string
         no_monitor=True,
     )
     with (
         environment.applied(environment.own_home(folder)),
+        environment.applied(environment.AGENTS_LEAVE_PROMPTLY),
         patch.object(Node, "start_api_server"),
         # The raylet insists on an agent. That of a minimal install polls nothing and opens no port.
         patch("ray._private.utils.get_dashboard_dependency_error", return_value=ImportError()),

@@ -44,7 +44,7 @@ def serving(app: "Application", host: str, port: int) -> Iterator[None]:
                     serve.start(http_options={"host": host, "port": port}, logging_config=LOGGING)
                 serve.run(app, name=APP_NAME, logging_config=LOGGING)
         except (RayError, RayServeException, RuntimeError, TimeoutError) as error:
-            raise startup_error(str(error)) from error
+            raise startup_error(_deployment_failure() or str(error)) from error
         is_running = True
         wait_until_listening(host, port)
         yield
@@ -71,6 +71,17 @@ def startup_error(report: str) -> SetupError:
     if kind == SetupError.__name__:
         return SetupError(message)
     return StartupError(f"the server did not start ({kind}: {message})")
+
+
+def _deployment_failure() -> str | None:
+    """The error of `serve.run` only names the deployment that failed; its status says why."""
+    from ray import serve
+
+    with suppress(Exception):  # whatever stopped the start may stop this too
+        for deployment in serve.status().applications[APP_NAME].deployments.values():
+            if deployment.status == "DEPLOY_FAILED":
+                return deployment.message
+    return None
 
 
 def _joins_running_serve(host: str, port: int) -> bool:

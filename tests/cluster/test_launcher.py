@@ -90,7 +90,7 @@ def test_a_new_home_leaves_the_model_cache_where_it_was(monkeypatch, tmp_path):
 
 
 def test_the_node_folder_is_private_and_leaves_room_for_socket_paths(node_folder):
-    longest_socket = node_folder / "session_2030-01-01_00-00-00_000000_4194304/sockets/plasma_store"
+    longest_socket = node_folder / "ray/session_2030-01-01_00-00-00_000000_4194304/sockets/plasma_store"
     assert len(str(longest_socket)) <= 103
     assert stat.S_IMODE(node_folder.stat().st_mode) == 0o700
 
