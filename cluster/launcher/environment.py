@@ -24,12 +24,6 @@ FEW_CONNECTION_ATTEMPTS: Variables = {
     "RAY_nums_py_gcs_reconnect_retry": "1",
 }
 
-# If this process is killed, Ray's agents would spend a minute reporting that to a dead cluster.
-AGENTS_LEAVE_PROMPTLY: Variables = {
-    "RAY_enable_pipe_based_agent_to_parent_health_check": "1",
-    "RAY_gcs_rpc_server_reconnect_timeout_s": "3",
-}
-
 
 def private_cluster(folder: Path, http_port: int | None) -> Variables:
     variables = {

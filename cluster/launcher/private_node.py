@@ -4,7 +4,9 @@ import os
 import secrets
 import tempfile
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from subprocess import Popen
 from unittest.mock import patch
 
 import psutil
@@ -48,12 +50,27 @@ def start(folder: Path) -> str:
     )
     with (
         environment.applied(environment.own_home(folder)),
-        environment.applied(environment.AGENTS_LEAVE_PROMPTLY),
+        # In a group of their own, they miss the signals meant for us, and outlast the requests in flight.
+        patch("ray._private.services.ConsolePopen", partial(Popen, process_group=_start_watchdog(folder))),
         patch.object(Node, "start_api_server"),
         # The raylet insists on an agent. That of a minimal install polls nothing and opens no port.
         patch("ray._private.utils.get_dashboard_dependency_error", return_value=ImportError()),
     ):
         return str(Node(parameters, head=True, shutdown_at_exit=False, ray_init_cluster=True).gcs_address)
+
+
+def _start_watchdog(folder: Path) -> int:
+    """Return a new process group that is killed if this process dies without calling `stop`.
+
+    Ray's agents would otherwise linger for a minute.
+    """
+    read_end, _write_end = os.pipe()  # the write end stays open for as long as this process lives
+    command = ["sh", "-c", 'read _; rm -rf "$1"; kill -KILL 0', "scopefuse-watchdog", str(folder)]
+    pid = os.posix_spawn(
+        "/bin/sh", command, os.environ, file_actions=[(os.POSIX_SPAWN_DUP2, read_end, 0)], setpgroup=0
+    )
+    os.close(read_end)
+    return pid
 
 
 def stop(folder: Path) -> None:
