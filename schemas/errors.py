@@ -45,6 +45,14 @@ class SetupError(Exception):
     """The surroundings are at fault, not a request: a busy port, a missing model, a foreign folder."""
 
 
+def scope_not_found(scope_id: str) -> ScopefuseError:
+    return ScopefuseError("scope_not_found", f"there is no scope {scope_id!r}")
+
+
+def artifact_not_found(family: str, artifact_id: str) -> ScopefuseError:
+    return ScopefuseError("artifact_not_found", f"the scope has no {family} {artifact_id!r}")
+
+
 def invalid(path: Iterable[str | int], reason: str) -> ScopefuseError:
     """Refuse the parameter at `path`."""
     return invalid_from([{"type": "value_error", "loc": path, "msg": reason}])
@@ -53,10 +61,14 @@ def invalid(path: Iterable[str | int], reason: str) -> ScopefuseError:
 def invalid_from(problems: Iterable[Mapping[str, Any]]) -> ScopefuseError:
     """Refuse a request for pydantic's list of problems, without echoing the input."""
     errors = [
-        {"type": problem["type"], "loc": list(problem["loc"]), "msg": problem["msg"].removeprefix("Value error, ")}
+        {
+            "type": problem["type"],
+            "loc": list(problem["loc"]),
+            "msg": problem["msg"].removeprefix("Value error, "),
+        }
         for problem, _ in zip(problems, range(MAX_REPORTED_PROBLEMS), strict=False)
     ]
     first = errors[0]
-    path = ".".join(map(str, first["loc"])).removeprefix("body.")
+    path = ".".join(map(str, first["loc"]))
     message = f"{path}: {first['msg']}" if path else first["msg"]
     return ScopefuseError("invalid_request", message, {"errors": errors})

@@ -3,6 +3,7 @@
 import os
 
 from cluster.embedders.base import Embedder
+from schemas.settings import NO_EMBEDDING, Settings
 
 
 def load_embedder(name: str) -> Embedder:
@@ -14,3 +15,8 @@ def load_embedder(name: str) -> Embedder:
     from cluster.embedders.onnx import OnnxEmbedder
 
     return OnnxEmbedder(name, find_model_files(name))
+
+
+def load_embedders(settings: Settings) -> list[Embedder]:
+    """The models that the settings list, the default first."""
+    return [] if settings.embedding == NO_EMBEDDING else [load_embedder(settings.embedding)]

@@ -1,0 +1,138 @@
+"""Warm copies of scopes' records and heads, which searches fetch from and writes are checked against."""
+
+import asyncio
+import math
+import threading
+import time
+from collections import defaultdict
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cluster.cache import Cache
+from cluster.store import START, Position, Snapshot, Store
+from schemas.errors import ScopefuseError, scope_not_found
+from schemas.records import Artifact, ScopeRecord
+from schemas.tables import ARTIFACT_ENTRY, SCOPE_ENTRY
+
+COLUMNS = ("entry", "family", "artifact_id", "body")
+PYTHON_BYTES_PER_HEAD = 200  # measured: its id, the header of its body, and a dictionary slot
+
+
+class Catalog:
+    """One scope. It is advanced under `lock` and can be read without."""
+
+    def __init__(self) -> None:
+        self.position = START
+        self.nbytes = 0
+        self.checked_at = -math.inf
+        self.lock = threading.Lock()
+        self.refreshing = asyncio.Lock()
+        self._heads: dict[str, dict[str, bytes]] = {}
+        self._newest: tuple[int, ScopeRecord | None] = 0, None
+
+    @property
+    def seq(self) -> int:
+        return self._newest[0]
+
+    @property
+    def record(self) -> ScopeRecord | None:
+        return self._newest[1]
+
+    def head(self, family: str, artifact_id: str) -> Artifact | None:
+        body = self._heads.get(family, {}).get(artifact_id)
+        return None if body is None else Artifact.decode(body)
+
+    def pin(self) -> tuple[int, ScopeRecord]:
+        """An existing scope's newest sequence number, and its record as of that number."""
+        seq, record = self._newest
+        assert record is not None
+        return seq, record
+
+    def advance(self, rows: pa.Table | None, position: Position) -> None:
+        if rows is not None:
+            self._apply(rows)
+        self.position = position
+
+    def _apply(self, rows: pa.Table) -> None:
+        record = self.record
+        changed: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
+        names = (rows[column].to_pylist() for column in ("entry", "family", "artifact_id"))
+        for entry, family, artifact_id, body in zip(*names, _bodies(rows), strict=True):
+            if entry == ARTIFACT_ENTRY:
+                changed[family][artifact_id] = body
+            elif entry == SCOPE_ENTRY:
+                record = ScopeRecord.decode(body)
+            else:
+                raise ScopefuseError(
+                    "internal_error", f"the scope holds a {entry!r} entry; upgrade scopefuse"
+                )
+        for family, bodies in changed.items():
+            heads = self._heads.setdefault(family, {})
+            replaced = [heads[artifact_id] for artifact_id in bodies if artifact_id in heads]
+            self.nbytes += sum(map(len, bodies.values())) - sum(map(len, replaced))
+            self.nbytes += (len(bodies) - len(replaced)) * PYTHON_BYTES_PER_HEAD
+            heads.update(bodies)
+        # The number last: whoever pins it finds everything up to it.
+        self._newest = rows["seq"][-1].as_py(), record
+
+
+def _bodies(rows: pa.Table) -> list[bytes]:
+    bodies: list[bytes] = rows["body"].cast(pa.large_binary()).to_pylist()
+    return bodies
+
+
+class Catalogs:
+    def __init__(self, store: Store, max_bytes: int, max_staleness: float) -> None:
+        self._store = store
+        self._cache: Cache[Catalog] = Cache(max_bytes)
+        self._max_staleness = max_staleness
+
+    async def existing(self, scope_id: str) -> Catalog:
+        """The scope with every write that was acknowledged before this call, by any process."""
+        catalog = self._cache.get(scope_id, Catalog)
+        shard = self._store.shard_of(scope_id)
+        if not shard.is_surely_latest(catalog.position.version, self._max_staleness):
+            asked_at = time.monotonic()
+            async with catalog.refreshing:
+                if catalog.checked_at <= asked_at:
+                    checked_at = time.monotonic()
+                    await asyncio.to_thread(lambda: self._catch_up(scope_id, catalog, shard.latest()))
+                    catalog.checked_at = checked_at
+        if catalog.record is None:
+            raise scope_not_found(scope_id)
+        return catalog
+
+    def at_least(self, scope_id: str, snapshot: Snapshot) -> Catalog:
+        """The scope as of the snapshot or later. Blocks."""
+        catalog = self._cache.get(scope_id, Catalog)
+        self._catch_up(scope_id, catalog, snapshot)
+        return catalog
+
+    def note_commit(
+        self, scope_id: str, catalog: Catalog, rows: pa.Table, before: Snapshot, after: Snapshot
+    ) -> None:
+        """Spare the writer from reading its own rows back."""
+        with catalog.lock:
+            if catalog.position.version == before.version:
+                catalog.advance(rows, Position.of(after))
+        self._cache.put(scope_id, catalog, catalog.nbytes)
+
+    def _catch_up(self, scope_id: str, catalog: Catalog, snapshot: Snapshot) -> None:
+        with catalog.lock:
+            if catalog.position.version < snapshot.version:
+                shard = self._store.shard_of(scope_id)
+                rows = shard.read(snapshot, scope_id, COLUMNS, catalog.position, catalog.seq)
+                catalog.advance(rows, Position.of(snapshot))
+                self._cache.put(scope_id, catalog, catalog.nbytes)
+
+    async def history(self, scope_id: str, family: str, artifact_id: str) -> dict[int, Artifact]:
+        """Every revision of an artifact, as it last stood."""
+        shard = self._store.shard_of(scope_id)
+        rows = await asyncio.to_thread(lambda: shard.read(shard.latest(), scope_id, COLUMNS))
+        if rows is None:
+            return {}
+        rows = rows.filter(
+            pc.and_(pc.equal(rows["family"], family), pc.equal(rows["artifact_id"], artifact_id))
+        )
+        return {artifact.revision: artifact for artifact in map(Artifact.decode, _bodies(rows))}

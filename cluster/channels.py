@@ -1,0 +1,143 @@
+"""The lexical and the vector channel, as plain classes. Each answers a group of searches at a time."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from cluster.embedders.base import Embedder, ModelInfo
+from cluster.store import Store
+from cluster.warm import Index, Layout, Source, WarmIndexes
+from retrieval.analysis import load_analyzer
+from retrieval.lexical import LexicalIndex
+from retrieval.ranking import Findings, Lookup
+from retrieval.scripts import is_mostly_latin
+from retrieval.vectors import VectorIndex
+from schemas.errors import ScopefuseError
+from schemas.families import FAMILIES
+
+UNEMBEDDED = "unembedded-records"
+UNCOVERED_SCRIPT = "query-script"
+
+Vectors = NDArray[np.float32]
+
+
+class Question(NamedTuple):
+    source: Source
+    seq: int
+    lookup: Lookup
+
+
+class Channels(Protocol):
+    async def search(self, questions: list[Question]) -> list[Findings | Exception]: ...
+
+
+class VectorChannels(Channels, Protocol):
+    async def models(self) -> list[ModelInfo]:
+        """The default first."""
+
+    async def embed_passages(self, model_id: str, texts: list[str]) -> Vectors: ...
+
+
+def _stack(vectors: pa.Array) -> Vectors:
+    return np.frombuffer(b"".join(vectors.to_pylist()), "<f4")
+
+
+TOKENS = Layout("analyzer", "tokens", lambda source: LexicalIndex(), lambda tokens: tokens)
+VECTORS = Layout("model", "vectors", lambda source: VectorIndex(source.width), _stack)
+
+
+class LexicalChannels:
+    def __init__(self, store: Store, cache_bytes: int) -> None:
+        self.warm = WarmIndexes(store, TOKENS, cache_bytes)
+
+    async def search(self, questions: list[Question]) -> list[Findings | Exception]:
+        indexes = await _indexes_for(self.warm, questions)
+        return [_attempt(self._answer, *pair) for pair in zip(questions, indexes, strict=True)]
+
+    def _answer(self, question: Question, index: LexicalIndex) -> Findings:
+        source, seq, lookup = question
+        query = load_analyzer(source.maker).query(lookup.query)
+        channels = FAMILIES[source.family].channels_of("lexical")
+        return Findings({channel.name: index.search(channel, query, lookup, seq) for channel in channels})
+
+
+class EmbeddingChannels:
+    def __init__(self, store: Store, cache_bytes: int, embedders: Sequence[Embedder]) -> None:
+        self.warm = WarmIndexes(store, VECTORS, cache_bytes)
+        self._embedders = {embedder.info.id: embedder for embedder in embedders}
+
+    async def models(self) -> list[ModelInfo]:
+        return [embedder.info for embedder in self._embedders.values()]
+
+    async def embed_passages(self, model_id: str, texts: list[str]) -> Vectors:
+        return await self._embedders[model_id].embed(texts, "passage")
+
+    async def search(self, questions: list[Question]) -> list[Findings | Exception]:
+        indexes, vectors = await asyncio.gather(
+            _indexes_for(self.warm, questions), self._embed_queries(questions)
+        )
+        return [_attempt(self._answer, *triple) for triple in zip(questions, indexes, vectors, strict=True)]
+
+    async def _embed_queries(self, questions: list[Question]) -> list[Vectors | Exception]:
+        vectors: dict[int, Vectors | Exception] = {}
+
+        async def embed_with(model_id: str) -> None:
+            texts = {n: q.lookup.query for n, q in enumerate(questions) if q.source.maker == model_id}
+            try:
+                matrix = await self._embedders[model_id].embed(list(texts.values()), "query")
+                vectors.update(zip(texts, matrix, strict=True))
+            except Exception as error:
+                vectors.update(dict.fromkeys(texts, error))
+
+        await asyncio.gather(*map(embed_with, {question.source.maker for question in questions}))
+        return [vectors[number] for number in range(len(questions))]
+
+    def _answer(self, question: Question, index: VectorIndex, vector: Vectors) -> Findings:
+        source, seq, lookup = question
+        check_width(len(vector), source.width)
+        channels = FAMILIES[source.family].channels_of("vector")
+        went_without = []
+        if not index.view(channels[0], seq).complete:
+            went_without.append(UNEMBEDDED)
+        if self._embedders[source.maker].info.latin_only and not is_mostly_latin(lookup.query):
+            went_without.append(UNCOVERED_SCRIPT)
+        rankings = {channel.name: index.search(channel, vector, lookup, seq) for channel in channels}
+        return Findings(rankings, tuple(went_without))
+
+
+def check_width(width: int, stored_width: int | None) -> None:
+    if stored_width and width != stored_width:
+        message = f"the model gave vectors of width {width}, but the scope's have width {stored_width}"
+        raise ScopefuseError("internal_error", message)
+
+
+async def _indexes_for(warm: WarmIndexes[Index], questions: list[Question]) -> list[Index | BaseException]:
+    pins = [(question.source, question.seq) for question in questions]
+    found: dict[tuple[Source, int], Index | BaseException] = {
+        pin: index for pin in pins if (index := warm.ready(*pin)) is not None
+    }
+    # Oldest first, so that one load serves the later pins of its scope as well.
+    if cold := sorted(set(pins) - found.keys()):
+        found.update(
+            zip(
+                cold,
+                await asyncio.gather(*(warm.load(*pin) for pin in cold), return_exceptions=True),
+                strict=True,
+            )
+        )
+    return [found[pin] for pin in pins]
+
+
+def _attempt(answer: Callable[..., Findings], *inputs: object) -> Findings | Exception:
+    """One search's failure must not fail the others in its group."""
+    for given in inputs:
+        if isinstance(given, Exception):
+            return given
+    try:
+        return answer(*inputs)
+    except Exception as error:
+        return error

@@ -1,0 +1,26 @@
+"""Which of the deployment's embedding models serves a scope."""
+
+from cluster.channels import VectorChannels
+from cluster.embedders.base import ModelInfo
+from schemas.records import ScopeRecord
+
+
+class Models:
+    def __init__(self, channels: VectorChannels) -> None:
+        self._channels = channels
+        self._listed: list[ModelInfo] | None = None
+
+    async def listed(self) -> list[ModelInfo]:
+        """Asked for on first need, so that text search never waits for the vector channel."""
+        if self._listed is None:
+            self._listed = await self._channels.models()
+        return self._listed
+
+    async def for_scope(self, record: ScopeRecord) -> ModelInfo | None:
+        """The model that made the scope's vectors, or the default if it has none yet."""
+        return next((model for model in await self.listed() if record.model in (None, model.id)), None)
+
+    async def why_none_for(self, record: ScopeRecord) -> str:
+        if not await self.listed():
+            return "no embedding model is set"
+        return f"the scope's vectors were made by {record.model_name!r}, which the settings do not list"

@@ -1,0 +1,107 @@
+"""One shard: the log of every write to its scopes, read one scope at a time."""
+
+import hashlib
+import threading
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from lance import LanceFragment
+
+from cluster.store.table import Snapshot, Table
+
+SMALL_FRAGMENT_ROWS = 4096
+
+
+def scope_hash(scope_id: str) -> int:
+    """Part of the format: 63 bits of the id's BLAKE2b digest."""
+    return int.from_bytes(hashlib.blake2b(scope_id.encode(), digest_size=8).digest()) >> 1
+
+
+class Position(NamedTuple):
+    """How far a reader has followed a shard."""
+
+    version: int
+    fragment: int
+    """The highest fragment id at that version. Later rows are in higher ones, compacted or not."""
+
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> "Position":
+        return cls(snapshot.version, max(snapshot.fragment_ids(), default=-1))
+
+
+START = Position(0, -1)
+
+
+class Shard(Table):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        # The scopes in each small fragment, or None for a large one. A fragment never gains rows.
+        self._scopes_in: dict[int, frozenset[int] | None] = {}
+        self._surveying = threading.Lock()
+
+    def append(self, rows: pa.Table, checked_against: Snapshot) -> Snapshot:
+        committed = super().append(rows, checked_against)
+        added = set(committed.fragment_ids()).difference(checked_against.fragment_ids())
+        if len(added) == 1 and len(rows) <= SMALL_FRAGMENT_ROWS:
+            with self._surveying:
+                self._scopes_in[added.pop()] = frozenset(rows["scope_hash"].to_pylist())
+        return committed
+
+    def read(
+        self,
+        snapshot: Snapshot,
+        scope_id: str,
+        columns: Sequence[str],
+        after: Position = START,
+        after_seq: int = 0,
+    ) -> pa.Table | None:
+        """The scope's rows past a position and a sequence number, in order; None if it has none."""
+        wanted = scope_hash(scope_id)
+        surveyed = self._survey(
+            snapshot, [number for number in snapshot.fragment_ids() if number > after.fragment]
+        )
+        holding = {
+            number: scopes for number, scopes in surveyed.items() if scopes is None or wanted in scopes
+        }
+        if not holding:
+            return None
+        shared = any(scopes != frozenset([wanted]) for scopes in holding.values())
+        rows = snapshot.scanner(
+            columns=["scope_id", "seq", *columns],
+            fragments=[snapshot.get_fragment(number) for number in holding],  # type: ignore[misc]
+            # Planning a filter takes longer than reading a small fragment.
+            filter=f"scope_hash = {wanted:d} AND seq > {after_seq:d}" if shared else None,
+        ).to_table()
+        own = pc.and_(pc.equal(rows["scope_id"], scope_id), pc.greater(rows["seq"], after_seq))
+        if not pc.all(own).as_py():
+            rows = rows.filter(own)
+        seqs = rows["seq"].to_numpy()
+        if (seqs[1:] < seqs[:-1]).any():
+            rows = rows.sort_by("seq")
+        return rows if len(rows) else None
+
+    def _survey(self, snapshot: Snapshot, numbers: list[int]) -> dict[int, frozenset[int] | None]:
+        with self._surveying:
+            unknown = [snapshot.get_fragment(number) for number in numbers if number not in self._scopes_in]
+            fragments = [fragment for fragment in unknown if fragment is not None]
+            if fragments:
+                self._learn(snapshot, fragments)
+            return {number: self._scopes_in[number] for number in numbers}
+
+    def _learn(self, snapshot: Snapshot, fragments: list[LanceFragment]) -> None:
+        found = defaultdict(set)
+        if small := [fragment for fragment in fragments if fragment.physical_rows <= SMALL_FRAGMENT_ROWS]:
+            rows = snapshot.scanner(columns=["scope_hash"], fragments=small, with_row_address=True).to_table()
+            for address, scope in zip(
+                rows["_rowaddr"].to_pylist(), rows["scope_hash"].to_pylist(), strict=True
+            ):
+                found[address >> 32].add(scope)
+        present = set(snapshot.fragment_ids())
+        self._scopes_in = {number: scopes for number, scopes in self._scopes_in.items() if number in present}
+        for fragment in fragments:
+            scopes = found.get(fragment.fragment_id)
+            self._scopes_in[fragment.fragment_id] = frozenset(scopes) if scopes else None

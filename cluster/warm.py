@@ -1,0 +1,125 @@
+"""Keeping per-scope indexes warm, and bringing them up to a search's sequence number."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cluster.cache import Cache
+from cluster.store import START, Position, Store
+from retrieval.index import PassageIndex
+from retrieval.timeline import Event
+from schemas.errors import ScopefuseError
+from schemas.fields import tag_key
+from schemas.records import ACTIVE
+
+Index = TypeVar("Index", bound=PassageIndex[Any])
+
+EVENT_COLUMNS = ("family", "artifact_id", "revision", "state", "kind", "tags")
+
+
+class Source(NamedTuple):
+    """What one index is built from."""
+
+    scope_id: str
+    incarnation: str
+    family: str
+    maker: str
+    """The analyzer version, or the model's id."""
+    width: int = 0
+
+
+@dataclass(frozen=True)
+class Layout(Generic[Index]):
+    """Where a type of index finds its passages in a shard."""
+
+    maker_column: str
+    passages_column: str
+    new_index: Callable[[Source], Index]
+    decode: Callable[[pa.Array], Any]
+
+
+@dataclass
+class _Warm(Generic[Index]):
+    index: Index | None = None
+    first_seq: int = 0
+    last_seq: int = 0
+    position: Position = START
+    loading: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    def covering(self, seq: int) -> Index | None:
+        return self.index if self.first_seq <= seq <= self.last_seq else None
+
+
+class WarmIndexes(Generic[Index]):
+    """Used from one event loop, which alone changes an index once it can be searched."""
+
+    def __init__(self, store: Store, layout: Layout[Index], max_bytes: int) -> None:
+        self._store = store
+        self._layout = layout
+        self.cache: Cache[_Warm[Index]] = Cache(max_bytes)
+
+    def ready(self, source: Source, seq: int) -> Index | None:
+        return self.cache.get(source, _Warm).covering(seq)
+
+    async def load(self, source: Source, seq: int) -> Index:
+        warm = self.cache.get(source, _Warm)
+        async with warm.loading:
+            if (index := warm.covering(seq)) is not None:
+                return index
+            if warm.index is None or seq < warm.first_seq or warm.index.timeline.is_mostly_history:
+                index, warm.last_seq, warm.position = await asyncio.to_thread(self._build, source, seq)
+                warm.index, warm.first_seq = index, seq
+            else:
+                index = warm.index
+                rows, last_seq, position = await asyncio.to_thread(
+                    self._read, source, seq, warm.position, warm.last_seq
+                )
+                warm.index = None  # a half-extended index must not be searched
+                self._extend(index, source, rows)
+                warm.index, warm.last_seq, warm.position = index, last_seq, position
+            self.cache.put(source, warm, index.nbytes)
+            return index
+
+    def _build(self, source: Source, seq: int) -> tuple[Index, int, Position]:
+        rows, last_seq, position = self._read(source, seq, START, 0)
+        index = self._layout.new_index(source)
+        self._extend(index, source, _without_history(rows, seq))
+        return index, last_seq, position
+
+    def _read(
+        self, source: Source, seq: int, after: Position, after_seq: int
+    ) -> tuple[pa.Table, int, Position]:
+        shard = self._store.shard_of(source.scope_id)
+        snapshot = shard.latest()
+        columns = (*EVENT_COLUMNS, self._layout.maker_column, self._layout.passages_column)
+        rows = shard.read(snapshot, source.scope_id, columns, after, after_seq)
+        if rows is None or (last_seq := rows["seq"][-1].as_py()) < seq:
+            raise ScopefuseError("internal_error", f"the shard does not hold the scope's write number {seq}")
+        return rows.filter(pc.equal(rows["family"], source.family)), last_seq, Position.of(snapshot)
+
+    def _extend(self, index: Index, source: Source, rows: pa.Table) -> None:
+        if not len(rows):
+            return
+        columns = (rows[name].to_pylist() for name in ("seq", *EVENT_COLUMNS[1:]))
+        events = [
+            Event(seq, artifact_id, revision, state == ACTIVE, kind, tags and list(map(tag_key, tags)))
+            for seq, artifact_id, revision, state, kind, tags in zip(*columns, strict=True)
+        ]
+        ours = pc.fill_null(pc.equal(rows[self._layout.maker_column], source.maker), False)
+        passages = rows[self._layout.passages_column].filter(ours).combine_chunks()
+        counts = np.zeros(len(rows), np.int64)
+        counts[ours.to_numpy()] = passages.value_lengths().to_numpy()
+        index.extend(events, counts, self._layout.decode(passages.flatten()))
+
+
+def _without_history(rows: pa.Table, seq: int) -> pa.Table:
+    """Drop the rows of revisions that had been replaced by `seq`."""
+    keys = list(zip(rows["artifact_id"].to_pylist(), rows["revision"].to_pylist(), strict=True))
+    heads = dict(keys[: rows["seq"].to_numpy().searchsorted(seq, "right")])
+    needed = [revision >= heads.get(artifact_id, 0) for artifact_id, revision in keys]
+    return rows if all(needed) else rows.filter(needed)

@@ -1,0 +1,50 @@
+"""The edit behind a batch: artifacts under the caller's own ids, safe to repeat."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import orjson
+
+from cluster.writes.draft import Draft
+from schemas.artifacts import BatchItem
+from schemas.errors import invalid
+from schemas.records import Artifact
+from schemas.scopes import ScopeDescription
+
+
+def put_batch(items: Sequence[BatchItem], draft: Draft) -> list[Artifact]:
+    first_places: dict[tuple[str, str], int] = {}
+    for place, item in enumerate(items):
+        if (first := first_places.setdefault((item.family, item.artifact_id), place)) != place:
+            raise invalid(["artifacts", place, "artifact_id"], f"repeats the id of artifact {first}")
+    if draft.record is None:
+        title = draft.scope_id if draft.scope_id.strip() else "Untitled"
+        draft.create_scope(ScopeDescription(title=title, summary="Created by its first batch."))
+    return [_put(item, draft) for item in items]
+
+
+def _put(item: BatchItem, draft: Draft) -> Artifact:
+    head = draft.head(item.family, item.artifact_id)
+    content = item.content.stored()
+    context = head.context if head else {"time": draft.now}
+    if item.context is not None:
+        merged = context | item.context.model_dump(exclude_unset=True)
+        context = {key: value for key, value in merged.items() if value is not None}
+    metadata = item.metadata if item.metadata is not None else head.metadata if head else {}
+    tags = item.tags if item.tags is not None else head.tags if head else []
+
+    if head is None or not _same_json(
+        [content, context, metadata], [head.content, head.context, head.metadata]
+    ):
+        return draft.add_revision(
+            item.family, item.artifact_id, content, context=context, metadata=metadata, tags=tags
+        )
+    return head if tags == head.tags else draft.put(dataclasses.replace(head, tags=tags))
+
+
+def _same_json(first: Any, second: Any) -> bool:
+    """Python's == would take `true` for 1."""
+    return orjson.dumps(first, option=orjson.OPT_SORT_KEYS) == orjson.dumps(
+        second, option=orjson.OPT_SORT_KEYS
+    )

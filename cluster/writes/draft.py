@@ -1,0 +1,86 @@
+"""One write, while it is being decided."""
+
+import dataclasses
+import uuid
+from datetime import UTC, datetime
+from typing import Any, Protocol
+
+from schemas.errors import scope_not_found
+from schemas.fields import format_time
+from schemas.records import Artifact, ScopeRecord
+from schemas.scopes import ScopeDescription
+
+
+class ScopeState(Protocol):
+    @property
+    def record(self) -> ScopeRecord | None: ...
+
+    @property
+    def seq(self) -> int: ...
+
+    def head(self, family: str, artifact_id: str) -> Artifact | None: ...
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{uuid.uuid4().hex}"
+
+
+class Draft:
+    """Changes laid over a scope's state. The next write of the same commit is laid over this one."""
+
+    def __init__(self, scope_id: str, base: ScopeState, default_analyzer: str, caller: str | None) -> None:
+        self.scope_id = scope_id
+        self.record = base.record
+        self.seq = base.seq + 1
+        self.now = format_time(datetime.now(UTC))
+        self.changed: dict[tuple[str, str], Artifact] = {}
+        self.base = base
+        self._default_analyzer = default_analyzer
+        self._caller = caller
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.changed and self.record is self.base.record
+
+    def head(self, family: str, artifact_id: str) -> Artifact | None:
+        return self.changed.get((family, artifact_id)) or self.base.head(family, artifact_id)
+
+    def require_scope(self) -> ScopeRecord:
+        if self.record is None:
+            raise scope_not_found(self.scope_id)
+        return self.record
+
+    def create_scope(self, description: ScopeDescription) -> None:
+        self.record = ScopeRecord(
+            description=description.model_dump(include=set(ScopeDescription.model_fields)),
+            created_at=self.now,
+            incarnation=uuid.uuid4().hex,
+            analyzer=self._default_analyzer,
+        )
+
+    def put(self, artifact: Artifact) -> Artifact:
+        self.changed[artifact.family, artifact.artifact_id] = artifact
+        return artifact
+
+    def add_revision(
+        self, family: str, artifact_id: str, content: dict[str, Any], **changes: Any
+    ) -> Artifact:
+        """The artifact's next revision. It keeps the head's tags, state, context and metadata unless changed."""
+        fresh = {
+            "content": content,
+            "source_id": new_id("src"),
+            "created_at": self.now,
+            "created_by": self._caller,
+        }
+        head = self.head(family, artifact_id)
+        if head is None:
+            first = {"context": {"time": self.now}, **fresh, **changes}
+            return self.put(Artifact(family=family, artifact_id=artifact_id, revision=1, **first))
+        following = {
+            "parents": [head.revision],
+            "restored_from_revision": None,
+            "reason": None,
+            **fresh,
+            **changes,
+        }
+        return self.put(dataclasses.replace(head, revision=head.revision + 1, **following))

@@ -1,0 +1,107 @@
+"""Turning a draft into rows of a shard, with the tokens and vectors of its new revisions."""
+
+import dataclasses
+from typing import Any
+
+import orjson
+
+from cluster.channels import Vectors, check_width
+from cluster.embedders.base import ModelInfo
+from cluster.store import scope_hash
+from cluster.writes.draft import Draft
+from retrieval.analysis import load_analyzer
+from retrieval.passages import Passage, passages_of
+from schemas.families import FAMILIES
+from schemas.records import Artifact, ScopeRecord
+from schemas.tables import ARTIFACT_ENTRY, SCOPE_ENTRY
+
+Row = dict[str, Any]
+
+
+class VectorsNeeded(Exception):
+    """The write cannot be committed until these texts have been embedded for this scope."""
+
+    def __init__(self, record: ScopeRecord, texts: list[str]) -> None:
+        self.record = record
+        self.texts = texts
+
+
+class RowMaker:
+    """Belongs to one write, and keeps its tokens and vectors from one attempt to the next."""
+
+    def __init__(self, embed: bool) -> None:
+        self.embed = embed
+        self._model: ModelInfo | None = None
+        self._vectors: dict[str, bytes] = {}
+        self._tokens: dict[tuple[str, str], str] = {}
+
+    def supply(self, model: ModelInfo, texts: list[str], vectors: Vectors) -> None:
+        if model != self._model:
+            self._model, self._vectors = model, {}
+        self._vectors.update(zip(texts, (vector.astype("<f4").tobytes() for vector in vectors), strict=True))
+
+    def rows(self, draft: Draft) -> list[Row]:
+        revised = {
+            key: passages_of(a.content) for key, a in draft.changed.items() if _is_new_revision(draft, a)
+        }
+        embedded = {key for key in revised if self.embed and FAMILIES[key[0]].channels_of("vector")}
+        if embedded:
+            self._settle_model(draft, [passage.embedded for key in embedded for passage in revised[key]])
+
+        record = draft.require_scope()
+        common = {"scope_id": draft.scope_id, "scope_hash": scope_hash(draft.scope_id), "seq": draft.seq}
+        rows = []
+        if record is not draft.base.record:
+            rows.append(
+                common | {"entry": SCOPE_ENTRY, "family": "", "artifact_id": "", "body": record.encode()}
+            )
+        for key, artifact in draft.changed.items():
+            row = common | _artifact_columns(artifact)
+            if key in revised:
+                row |= {
+                    "analyzer": record.analyzer,
+                    "tokens": [self._tokenize(record, p) for p in revised[key]],
+                }
+            if key in embedded:
+                row |= {"model": record.model, "vectors": [self._vectors[p.embedded] for p in revised[key]]}
+            rows.append(row)
+        return rows
+
+    def _settle_model(self, draft: Draft, texts: list[str]) -> None:
+        record = draft.require_scope()
+        if self._model is None or record.model not in (None, self._model.id):
+            raise VectorsNeeded(record, list(dict.fromkeys(texts)))
+        if missing := [text for text in dict.fromkeys(texts) if text not in self._vectors]:
+            raise VectorsNeeded(record, missing)
+        widths = [len(self._vectors[text]) // 4 for text in texts]
+        for width in set(widths):
+            check_width(width, record.width or widths[0])
+        if record.model is None:
+            draft.record = dataclasses.replace(
+                record, model=self._model.id, model_name=self._model.name, width=widths[0]
+            )
+
+    def _tokenize(self, record: ScopeRecord, passage: Passage) -> str:
+        key = record.analyzer, passage.lexical
+        if key not in self._tokens:
+            self._tokens[key] = " ".join(load_analyzer(record.analyzer).tokens(passage.lexical))
+        return self._tokens[key]
+
+
+def _is_new_revision(draft: Draft, artifact: Artifact) -> bool:
+    before = draft.base.head(artifact.family, artifact.artifact_id)
+    return before is None or before.revision != artifact.revision
+
+
+def _artifact_columns(artifact: Artifact) -> Row:
+    return {
+        "entry": ARTIFACT_ENTRY,
+        "family": artifact.family,
+        "artifact_id": artifact.artifact_id,
+        "revision": artifact.revision,
+        "body": artifact.encode(),
+        "state": artifact.state,
+        "kind": artifact.content.get("kind"),
+        "tags": artifact.tags,
+        "context": orjson.dumps(artifact.context),
+    }

@@ -1,0 +1,25 @@
+"""The edit that creates a scope under an id of the server's choosing."""
+
+import hashlib
+
+import orjson
+
+from cluster.writes.draft import Draft
+from schemas.errors import ScopefuseError
+from schemas.records import ScopeRecord
+from schemas.scopes import CreateScope
+
+
+def scope_id_for(request: CreateScope, caller: str | None) -> str:
+    """Derived, so that all repeats of a creation meet in one shard, where only one of them can win."""
+    return "scp_" + hashlib.sha256(orjson.dumps([caller, request.idempotency_key])).hexdigest()[:32]
+
+
+def create_scope(request: CreateScope, draft: Draft) -> ScopeRecord:
+    if draft.record is None:
+        draft.create_scope(request)
+    elif draft.record.description != request.model_dump(exclude={"idempotency_key"}):
+        raise ScopefuseError(
+            "scope_idempotency_conflict", "this idempotency_key created a scope with other values"
+        )
+    return draft.require_scope()

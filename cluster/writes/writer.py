@@ -1,0 +1,116 @@
+"""Committing writes. Those that wait for one shard share a commit, and each lands whole or not at all."""
+
+import asyncio
+import functools
+import random
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+
+import pyarrow as pa
+
+from cluster.catalog import Catalog, Catalogs
+from cluster.channels import VectorChannels
+from cluster.coalescer import Coalescer
+from cluster.models import Models
+from cluster.store import LostRace, Shard, Store
+from cluster.writes.draft import Draft, ScopeState
+from cluster.writes.rows import Row, RowMaker, VectorsNeeded
+from schemas import tables
+from schemas.errors import ScopefuseError
+
+Result = TypeVar("Result")
+Edit = Callable[[Draft], Result]
+"""Runs again after a lost race, so it must change nothing but its draft."""
+
+COMMIT_THREADS = 4
+RACE_SECONDS = 60
+MAX_BACKOFF_SECONDS = 0.02
+TEXTS_PER_CALL = 256
+
+
+class _Write(NamedTuple):
+    scope_id: str
+    edit: Edit[Any]
+    caller: str | None
+    maker: RowMaker
+
+
+class Writer:
+    def __init__(
+        self, store: Store, catalogs: Catalogs, vector: VectorChannels, models: Models, default_analyzer: str
+    ) -> None:
+        self._store = store
+        self._catalogs = catalogs
+        self._vector = vector
+        self._models = models
+        self._default_analyzer = default_analyzer
+        self._queues: dict[Shard, Coalescer[_Write, Any]] = {}
+        # Their own threads, so that loading a scope for a search never waits behind a disk sync.
+        self._threads = ThreadPoolExecutor(COMMIT_THREADS, "commit")
+
+    async def write(
+        self, scope_id: str, edit: Edit[Result], caller: str | None = None, embed: bool = True
+    ) -> Result:
+        """Return what the edit returns, once its changes are on disk."""
+        shard = self._store.shard_of(scope_id)
+        if shard not in self._queues:
+            self._queues[shard] = Coalescer(functools.partial(self._commit_in_thread, shard), lanes=1)
+        write = _Write(scope_id, edit, caller, RowMaker(embed and bool(await self._models.listed())))
+        while True:
+            try:
+                result: Result = await self._queues[shard].submit(write)
+                return result
+            except VectorsNeeded as need:
+                # Only the edit knows which texts are new, and the shard must not wait for the model.
+                await self._embed(write.maker, need)
+
+    async def _embed(self, maker: RowMaker, need: VectorsNeeded) -> None:
+        model = await self._models.for_scope(need.record)
+        if model is None:
+            reason = await self._models.why_none_for(need.record)
+            raise ScopefuseError("invalid_request", f"cannot embed the new records: {reason}")
+        for start in range(0, len(need.texts), TEXTS_PER_CALL):
+            texts = need.texts[start : start + TEXTS_PER_CALL]
+            maker.supply(model, texts, await self._vector.embed_passages(model.id, texts))
+
+    async def _commit_in_thread(self, shard: Shard, writes: list[_Write]) -> list[Any]:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, self._commit, shard, writes)
+
+    def _commit(self, shard: Shard, writes: list[_Write]) -> list[Any]:
+        deadline = time.monotonic() + RACE_SECONDS
+        while time.monotonic() < deadline:
+            try:
+                return self._try_commit(shard, writes)
+            except LostRace:
+                time.sleep(random.uniform(0, MAX_BACKOFF_SECONDS))
+        raise ScopefuseError("server_overloaded", "other writers kept the shard busy; nothing was written")
+
+    def _try_commit(self, shard: Shard, writes: list[_Write]) -> list[Any]:
+        snapshot = shard.latest()
+        catalogs: dict[str, Catalog] = {}
+        states: dict[str, ScopeState] = {}
+        rows: dict[str, list[Row]] = {}
+        outcomes: list[Any] = []
+        for scope_id, edit, caller, maker in writes:
+            try:
+                if scope_id not in catalogs:
+                    states[scope_id] = catalogs[scope_id] = self._catalogs.at_least(scope_id, snapshot)
+                draft = Draft(scope_id, states[scope_id], self._default_analyzer, caller)
+                result = edit(draft)
+                if not draft.is_empty:
+                    made = maker.rows(draft)
+                    rows.setdefault(scope_id, []).extend(made)
+                    states[scope_id] = draft
+                outcomes.append(result)
+            except Exception as error:
+                outcomes.append(error)
+        if not rows:
+            shard.make_durable(shard.latest())
+            return outcomes
+        added = {scope_id: pa.Table.from_pylist(own, tables.SHARD) for scope_id, own in rows.items()}
+        committed = shard.append(pa.concat_tables(added.values()), snapshot)
+        for scope_id, own in added.items():
+            self._catalogs.note_commit(scope_id, catalogs[scope_id], own, snapshot, committed)
+        return outcomes

@@ -1,0 +1,41 @@
+"""What a channel is asked, and the ranking that it answers with."""
+
+from typing import NamedTuple
+
+
+class Filter(NamedTuple):
+    kind: str | None = None
+    tag_keys: tuple[str, ...] = ()
+    all_tags: bool = True
+
+
+class Lookup(NamedTuple):
+    """One search, as the channels see it."""
+
+    family: str
+    query: str
+    filter: Filter
+    depth: int
+    coverage: float
+    min_matched_terms: int
+    min_similarity: float
+
+
+class Ranking(NamedTuple):
+    """A channel's candidates, best first. In columns, which cross between replicas faster than rows."""
+
+    artifact_ids: list[str]
+    revisions: list[int]
+    scores: list[float]
+    """Higher is better: BM25, or cosine."""
+    ranks: list[int]
+    """From 1, with gaps where an artifact's further passages stood."""
+    parts: list[int]
+    """Which of the artifact's passages matched best."""
+
+
+class Findings(NamedTuple):
+    """The answer of all channels of one type."""
+
+    rankings: dict[str, Ranking]
+    went_without: tuple[str, ...] = ()

@@ -1,0 +1,101 @@
+"""Which revisions of a scope's artifacts were eligible for search at each sequence number."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from retrieval.growable import Growable
+from retrieval.ranking import Filter
+
+FOREVER = np.iinfo(np.int64).max
+PYTHON_BYTES_PER_SPAN = 420  # measured: its id, dictionary slots and list entries
+PYTHON_BYTES_PER_TAG = 48
+
+
+class Event(NamedTuple):
+    """A write to one artifact."""
+
+    seq: int
+    artifact_id: str
+    revision: int
+    eligible: bool
+    kind: str | None
+    tag_keys: list[str]
+
+
+class Timeline:
+    """Numbers each revision as a *document*, and keeps the *spans* of sequence numbers in which it was eligible.
+
+    Nothing is overwritten, so a search that is pinned to an earlier number gets that number's answer.
+    """
+
+    def __init__(self) -> None:
+        self.artifact_ids: list[str] = []
+        self.revisions: list[int] = []
+        self._newest_document: dict[str, int] = {}
+        self._open_span: dict[str, int] = {}
+        self._spans = Growable(np.int64, 3)  # document, first sequence number, first one no longer
+        self._spans_by_kind: defaultdict[str | None, list[int]] = defaultdict(list)
+        self._spans_by_tag: defaultdict[str, list[int]] = defaultdict(list)
+        self._tag_count = 0
+
+    @property
+    def nbytes(self) -> int:
+        entries = max(len(self._spans), len(self.artifact_ids))
+        return self._spans.nbytes + entries * PYTHON_BYTES_PER_SPAN + self._tag_count * PYTHON_BYTES_PER_TAG
+
+    @property
+    def is_mostly_history(self) -> bool:
+        return len(self._spans) > 2 * len(self._newest_document) + 1000
+
+    def record(self, events: Iterable[Event]) -> list[int]:
+        """Take events in the order of their sequence numbers, and return the document of each."""
+        documents = []
+        opened: list[tuple[int, int, int]] = []
+        closed_at: dict[int, int] = {}
+        first_span = len(self._spans)
+        for event in events:
+            document = self._document_of(event)
+            documents.append(document)
+            if (previous := self._open_span.pop(event.artifact_id, None)) is not None:
+                closed_at[previous] = event.seq
+            if event.eligible:
+                span = self._open_span[event.artifact_id] = first_span + len(opened)
+                opened.append((document, event.seq, FOREVER))
+                self._spans_by_kind[event.kind].append(span)
+                for key in event.tag_keys:
+                    self._spans_by_tag[key].append(span)
+                self._tag_count += len(event.tag_keys)
+        self._spans.extend(opened)
+        self._spans.values[list(closed_at), 2] = list(closed_at.values())
+        return documents
+
+    def _document_of(self, event: Event) -> int:
+        document = self._newest_document.get(event.artifact_id)
+        if document is None or self.revisions[document] != event.revision:
+            document = self._newest_document[event.artifact_id] = len(self.artifact_ids)
+            self.artifact_ids.append(event.artifact_id)
+            self.revisions.append(event.revision)
+        return document
+
+    def eligible(self, seq: int, wanted: Filter) -> NDArray[np.bool_]:
+        """For each document, whether it was an eligible head that passed the filter at `seq`."""
+        documents, starts, ends = self._spans.values.T
+        held = (starts <= seq) & (seq < ends)
+        if wanted.kind is not None:
+            held &= self._times_listed([self._spans_by_kind.get(wanted.kind, [])]) > 0
+        if wanted.tag_keys:
+            matches = self._times_listed([self._spans_by_tag.get(key, []) for key in wanted.tag_keys])
+            held &= matches >= (len(wanted.tag_keys) if wanted.all_tags else 1)
+        eligible = np.zeros(len(self.artifact_ids), np.bool_)
+        eligible[documents[held]] = True
+        return eligible
+
+    def _times_listed(self, span_lists: list[list[int]]) -> NDArray[np.int8]:
+        counts = np.zeros(len(self._spans), np.int8)
+        for spans in span_lists:
+            counts[spans] += 1
+        return counts

@@ -1,0 +1,130 @@
+"""The value types that requests share, each with its bounds."""
+
+import unicodedata
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, TypeVar
+
+import orjson
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    StringConstraints,
+)
+
+MAX_BODY_BYTES = 16 * 2**20
+MAX_METADATA_BYTES = 64 * 2**10
+MAX_METADATA_DEPTH = 32
+
+T = TypeVar("T")
+
+Omittable = Annotated[T | None, GetPydanticSchema(lambda source, handler: handler(source)["schema"])]
+"""May be left out, and is then None; an explicit `null` is refused."""
+
+
+class Shape(BaseModel):
+    """A JSON object with no unknown keys and no coercion."""
+
+    model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False, serialize_by_alias=True)
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("must not be blank")
+    return text
+
+
+def _trim(value: object) -> object:
+    return value.strip() if isinstance(value, str) else value
+
+
+def _fits_in_a_url(identifier: str) -> str:
+    if identifier in (".", ".."):
+        raise ValueError("must not be '.' or '..'")
+    if "/" in identifier:
+        raise ValueError("must not hold '/'")
+    if not identifier.isprintable() and any(unicodedata.category(c) == "Cc" for c in identifier):
+        raise ValueError("must not hold a control character")
+    return identifier
+
+
+def _printable_ascii(identifier: str) -> str:
+    if not (identifier.isascii() and identifier.isprintable()) or " " in identifier:
+        raise ValueError("must be printable ASCII without spaces")
+    return identifier
+
+
+def tag_key(tag: str) -> str:
+    """What tags are compared and ordered by."""
+    return unicodedata.normalize("NFC", tag).casefold()
+
+
+def _valid_tag(tag: str) -> str:
+    if tag != tag.strip():
+        raise ValueError("must not begin or end with whitespace")
+    if any(unicodedata.category(character) in ("Cc", "Cn") for character in tag):
+        raise ValueError("must not hold a control or unassigned character")
+    return tag
+
+
+def _distinct_in_key_order(tags: list[str]) -> list[str]:
+    if len(set(map(tag_key, tags))) < len(tags):
+        raise ValueError("must be distinct, ignoring case")
+    return sorted(tags, key=tag_key)
+
+
+def _storable(metadata: dict[str, Any]) -> dict[str, Any]:
+    try:
+        encoded = orjson.dumps(metadata)
+    except TypeError as error:
+        raise ValueError(f"cannot be stored as it is: {error}") from None
+    if len(encoded) > MAX_METADATA_BYTES:
+        raise ValueError(f"must take at most {MAX_METADATA_BYTES} bytes as JSON")
+    level: list[Any] = [metadata]
+    for _ in range(MAX_METADATA_DEPTH):
+        values = (value for nest in level for value in (nest.values() if isinstance(nest, dict) else nest))
+        level = [value for value in values if isinstance(value, dict | list)]
+    if level:
+        raise ValueError(f"must be nested at most {MAX_METADATA_DEPTH} deep")
+    if orjson.loads(encoded) != metadata:
+        raise ValueError("must not hold NaN or an infinity")
+    return metadata
+
+
+def format_time(moment: datetime) -> str:
+    return moment.isoformat().replace("+00:00", "Z")
+
+
+def _with_zone(text: str) -> str:
+    try:
+        moment = datetime.fromisoformat(text)
+        moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+        moment.astimezone(UTC)  # overflows at the ends of the calendar
+    except (ValueError, OverflowError):
+        raise ValueError("must be an ISO 8601 time, such as 2025-03-04T09:30:00+08:00") from None
+    return format_time(moment)
+
+
+def length(longest: int) -> StringConstraints:
+    """From one to `longest` code points. Any constraint also makes pydantic refuse lone surrogates."""
+    return StringConstraints(min_length=1, max_length=longest)
+
+
+NOT_BLANK = AfterValidator(_not_blank)
+TRIMMED = BeforeValidator(_trim)
+
+ScopeId = Annotated[str, length(256), AfterValidator(_fits_in_a_url)]
+ArtifactId = Annotated[str, length(128), AfterValidator(_printable_ascii), AfterValidator(_fits_in_a_url)]
+Label = Annotated[str, length(256), NOT_BLANK]
+Kind = Annotated[str, length(128), NOT_BLANK]
+Tag = Annotated[str, length(64), AfterValidator(_valid_tag)]
+Tags = Annotated[list[Tag], Field(max_length=32), AfterValidator(_distinct_in_key_order)]
+WantedTags = Annotated[list[Tag], Field(min_length=1, max_length=16), AfterValidator(_distinct_in_key_order)]
+TagMatch = Literal["all", "any"]
+Metadata = Annotated[dict[str, Any], AfterValidator(_storable)]
+Time = Annotated[str, length(64), AfterValidator(_with_zone)]
+Count = Annotated[int, Field(ge=0, lt=2**53)]
+RevisionNumber = Annotated[int, Field(ge=1, lt=2**53)]

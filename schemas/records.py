@@ -1,0 +1,69 @@
+"""What the store keeps of a scope and of an artifact. Both are stored as JSON, under these field names."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import orjson
+
+ACTIVE = "active"
+
+
+@dataclass(slots=True, kw_only=True)
+class Record:
+    def encode(self) -> bytes:
+        return orjson.dumps(self)
+
+    @classmethod
+    def decode(cls, body: bytes) -> Self:
+        return cls(**orjson.loads(body))
+
+
+@dataclass(slots=True, kw_only=True)
+class ScopeRecord(Record):
+    description: dict[str, Any]
+    created_at: str
+    incarnation: str
+    """Random, so that a scope made again under an erased one's id shares no cache entry or cursor with it."""
+    analyzer: str
+    model: str | None = None
+    """The id of the model that made the scope's vectors; None until it has some."""
+    model_name: str | None = None
+    width: int | None = None
+    table: str | None = None
+    """A table of the scope's own that holds its artifacts; None for its hash shard."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Artifact(Record):
+    """One revision of an artifact, with the tags and state that the artifact had at one time."""
+
+    family: str
+    artifact_id: str
+    revision: int
+    content: dict[str, Any]
+    source_id: str
+    created_at: str
+    parents: list[int] = field(default_factory=list)
+    """Earlier revisions that this one names in its lineage."""
+    created_by: str | None = None
+    restored_from_revision: int | None = None
+    reason: str | None = None
+    context: dict[str, Any] = field(default_factory=dict)
+    metadata: dict[str, Any] = field(default_factory=dict)
+    tags: list[str] = field(default_factory=list)
+    state: str = ACTIVE
+    state_version: int = 0
+    replacement_artifact_id: str | None = None
+
+    @property
+    def etag(self) -> str:
+        return f'"revision:{self.revision}"'
+
+    def ref(self, revision: int | None = None) -> dict[str, Any]:
+        return {"family": self.family, "artifact_id": self.artifact_id, "revision": revision or self.revision}
+
+    def lineage(self) -> dict[str, Any]:
+        return {
+            "sources": [{"source_type": "content", "source_id": self.source_id}],
+            "artifacts": [self.ref(parent) for parent in self.parents],
+        }

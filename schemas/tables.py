@@ -1,0 +1,40 @@
+"""The Arrow schemas of a store's tables. docs/storage.md explains the format."""
+
+import pyarrow as pa
+
+FORMAT = 1
+
+SCOPE_ENTRY = "scope"
+ARTIFACT_ENTRY = "artifact"
+
+
+def _key(name: str, type_: pa.DataType) -> pa.Field:
+    return pa.field(name, type_, nullable=False, metadata={"lance-schema:unenforced-primary-key": "true"})
+
+
+STORE = pa.schema([_key("format", pa.int64()), ("shards", pa.int64())])
+
+SHARD = pa.schema(
+    [
+        _key("scope_id", pa.string()),
+        _key("seq", pa.int64()),
+        _key("family", pa.string()),  # empty, like artifact_id, in a scope entry
+        _key("artifact_id", pa.string()),
+        ("scope_hash", pa.int64()),  # what scans filter on, so that an id never becomes SQL
+        ("entry", pa.string()),
+        ("revision", pa.int64()),
+        ("body", pa.large_string()),  # a ScopeRecord or an Artifact
+        # Copied from the body, so that the channels need not read it.
+        ("state", pa.string()),
+        ("kind", pa.string()),
+        ("tags", pa.list_(pa.string())),
+        ("context", pa.string()),
+        # One element per passage. Null where the entry adds none.
+        ("analyzer", pa.string()),
+        ("tokens", pa.list_(pa.large_string())),  # joined by spaces
+        ("model", pa.string()),
+        ("vectors", pa.list_(pa.large_binary())),  # little-endian float32
+    ]
+)
+
+KEYS = pa.schema([_key("key_id", pa.string()), _key("seq", pa.int64()), ("body", pa.string())])

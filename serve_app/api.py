@@ -1,0 +1,43 @@
+"""The FastAPI application, around an engine. It runs with or without Ray."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from cluster.engine import Engine
+from schemas.errors import ScopefuseError, invalid_from
+from schemas.service import ErrorEnvelope
+from serve_app.bodies import error_response
+from serve_app.gate import Gate
+from serve_app.routes import artifacts, health, scopes, search
+
+
+def create_api(engine: Engine) -> FastAPI:
+    api = FastAPI(
+        title="scopefuse",
+        version=version("scopefuse"),
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        responses={"4XX": {"model": ErrorEnvelope}, "5XX": {"model": ErrorEnvelope}},
+        exception_handlers={RequestValidationError: _refuse_input, HTTPException: _refuse_route},
+    )
+    api.state.engine = engine
+    api.add_middleware(Gate, settings=engine.settings)
+    for module in (search, artifacts, scopes, health):  # tried in turn, so the busiest comes first
+        api.include_router(module.router)
+    return api
+
+
+async def _refuse_input(request: Request, error: RequestValidationError) -> Response:
+    # FastAPI starts each path with where the parameter stood: "body", "path", "query" or "header".
+    return error_response(invalid_from({**problem, "loc": problem["loc"][1:]} for problem in error.errors()))
+
+
+async def _refuse_route(request: Request, error: HTTPException) -> Response:
+    code = "method_not_allowed" if error.status_code == 405 else "not_found"
+    return error_response(
+        ScopefuseError(code, f"no route {request.method} {request.scope['path']}"), error.headers
+    )

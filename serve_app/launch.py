@@ -1,0 +1,26 @@
+"""Running the whole service for the length of a `with` block."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from cluster.embedders import load_embedders
+from cluster.launcher import ray_cluster, require_free_port, serving
+from cluster.store import Store
+from schemas.settings import Settings
+from serve_app.exposure import require_safe_exposure
+
+
+@contextmanager
+def running(settings: Settings) -> Iterator[str]:
+    """Yield the base URL. What can be checked without Ray is checked first, to fail quickly."""
+    require_safe_exposure(settings, settings.host)
+    if settings.address is None:
+        require_free_port(settings.host, settings.port)
+    Store(settings.data, create_with_shards=settings.shards)
+    load_embedders(settings)  # any download happens here, where its progress can be seen
+    with ray_cluster(settings.address, http_port=settings.port):
+        from serve_app.deployments import application  # only now: Ray reads its flags when imported
+
+        with serving(application(settings), settings.host, settings.port):
+            host = f"[{settings.host}]" if ":" in settings.host else settings.host
+            yield f"http://{host}:{settings.port}"
