@@ -1,0 +1,44 @@
+"""Working straight on a store, without Ray."""
+
+import orjson
+
+from cluster.engine import Engine
+from cluster.results import unified_response
+from cluster.store import Store
+from schemas.artifacts import BatchRequest
+from schemas.families import Family
+from schemas.search import SearchRequest
+from schemas.settings import NO_EMBEDDING, Settings
+from scopefuse.backends.base import Found
+
+
+class LocalBackend:
+    """Creates the store only for a write, and loads the model only for work that needs it."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._engines: dict[tuple[bool, bool], Engine] = {}
+
+    async def batch(self, scope_id: str, body: bytes) -> None:
+        request = BatchRequest.model_validate(orjson.loads(body))
+        await self._engine(writes=True, with_models=request.embed).batch(scope_id, request)
+
+    async def search(self, scope_id: str, family: Family, request: SearchRequest) -> Found:
+        engine = self._engine(with_models=request.mode in ("vector", "hybrid"))
+        answer = await engine.searcher.search(scope_id, family, request)
+        return Found(unified_response(family, answer, request.include_scores), answer.went_without)
+
+    async def may_have_vectors(self, scope_id: str) -> bool:
+        if self._settings.embedding == NO_EMBEDDING:
+            return False
+        _, record = (await self._engine().catalogs.existing(scope_id)).pin()
+        return record.model is not None
+
+    async def aclose(self) -> None:
+        self._engines.clear()
+
+    def _engine(self, *, writes: bool = False, with_models: bool = False) -> Engine:
+        if (writes, with_models) not in self._engines:
+            store = Store(self._settings.data, create_with_shards=self._settings.shards if writes else None)
+            self._engines[writes, with_models] = Engine.in_process(self._settings, store, with_models)
+        return self._engines[writes, with_models]

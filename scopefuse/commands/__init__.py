@@ -1,0 +1,1 @@
+"""One module per command. Each imports what is slow only when it runs, so that `--help` is quick."""

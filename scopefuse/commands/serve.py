@@ -1,0 +1,41 @@
+"""`scopefuse serve`."""
+
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from scopefuse.options import common_options
+from scopefuse.output import print_json
+
+
+@click.command()
+@click.option("--host", metavar="HOST", help="The address to listen on.  [default: 127.0.0.1]")
+@click.option("--port", metavar="N", type=int, help="The port to listen on.  [default: 8000]")
+@click.option("--address", metavar="HOST:PORT", help="Use this Ray cluster instead of starting one.")
+@common_options()
+def serve(config: Path | None, as_json: bool, **flags: str | int | None) -> None:
+    """Serve the HTTP API until Ctrl-C or SIGTERM.
+
+    \b
+      scopefuse serve --port 8080 --embedding none
+    """
+    # Being asked to stop is no failure, even before the server is ready.
+    with suppress(KeyboardInterrupt):
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.default_int_handler)
+
+        from schemas.settings import load_settings
+        from serve_app.launch import running
+
+        settings = load_settings(config, **flags)
+        with running(settings) as url:
+            if as_json:
+                print_json({"url": url, "data": settings.data})
+            else:
+                click.echo(f"scopefuse is ready at {url}, serving {settings.data}. Ctrl-C stops it.")
+            while True:
+                # Not `signal.pause`, which sleeps on when one of Ray's threads takes the signal.
+                time.sleep(0.2)

@@ -1,0 +1,58 @@
+"""The options that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from scopefuse.output import tell
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+family_option = click.option(
+    "--family", metavar="NAME", default="atomic-memory", show_default=True, help="The family of artifacts."
+)
+
+
+def _all_of(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def common_options(default_store: str = "./scopefuse-data") -> Callable[[Command], Command]:
+    """They have no defaults of their own, which would override the settings."""
+    return _all_of(
+        click.option("--data", metavar="FOLDER", help=f"The store.  [default: {default_store}]"),
+        click.option(
+            "--embedding",
+            metavar="NAME",
+            help="minilm, a model's folder, or none for text search alone.  [default: minilm]",
+        ),
+        click.option(
+            "--config",
+            metavar="FILE",
+            type=click.Path(path_type=Path),
+            help="Settings in YAML. SCOPEFUSE_* variables override them, and flags override both.",
+        ),
+        click.option("--json", "as_json", is_flag=True, help="Print one JSON value."),
+    )
+
+
+def server_options() -> Callable[[Command], Command]:
+    return _all_of(
+        click.option("--url", metavar="URL", help="Go through this server instead of straight to the store."),
+        click.option("--token", metavar="TOKEN", help="Sent to --url as a bearer token."),
+    )
+
+
+def check_destination(url: str | None, token: str | None, **store_flags: object) -> None:
+    if url is None and token is not None:
+        raise click.UsageError("--token needs --url.", click.get_current_context())
+    for name, value in store_flags.items():
+        if url is not None and value is not None:
+            tell(f"note: --{name} has no effect with --url; the server's own setting holds")

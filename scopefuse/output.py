@@ -1,0 +1,27 @@
+"""Results go to standard output, remarks to standard error."""
+
+import json
+import re
+
+import click
+
+# Control characters, and the marks that reorder the text after them.
+UNSAFE_IN_A_TERMINAL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Spell out what a terminal would obey instead of showing."""
+    return UNSAFE_IN_A_TERMINAL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def tell(remark: str) -> None:
+    click.echo(printable(remark).replace("\n", " "), err=True)
+
+
+def print_json(value: object) -> None:
+    """As UTF-8, whatever the locale."""
+    click.echo(json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace"))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
