@@ -18,7 +18,7 @@ from schemas.families import Channel
 def words_needed(word_count: int, coverage: float, min_matched_terms: int) -> int:
     if word_count <= 2:
         return 1
-    # Rounded first: 0.1 * 30 is a hair over 3 in floating point.
+    # Rounded first: 0.07 * 100 is a hair over 7 in floating point.
     return max(min_matched_terms, math.ceil(round(coverage * word_count, 9)))
 
 

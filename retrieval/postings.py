@@ -12,7 +12,7 @@ from retrieval.growable import Growable
 
 PASSAGE_BITS = 32
 PASSAGE_MASK = (1 << PASSAGE_BITS) - 1
-PYTHON_BYTES_PER_TOKEN = 140  # measured: the string, its number and a dictionary slot
+PYTHON_BYTES_PER_TOKEN = 120  # measured: the string, its number and a dictionary slot
 
 
 class Segment(NamedTuple):

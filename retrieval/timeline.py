@@ -11,7 +11,7 @@ from retrieval.growable import Growable
 from retrieval.ranking import Filter
 
 FOREVER = np.iinfo(np.int64).max
-PYTHON_BYTES_PER_SPAN = 420  # measured: its id, dictionary slots and list entries
+PYTHON_BYTES_PER_SPAN = 230  # measured: its id, dictionary slots and list entries
 PYTHON_BYTES_PER_TAG = 48
 
 

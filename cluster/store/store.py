@@ -1,14 +1,13 @@
 """A store: a folder of Lance tables, with a record of its format and shard count."""
 
-import contextlib
 import os
 from pathlib import Path
 
 import pyarrow as pa
 
-from cluster.store.durability import make_folder
+from cluster.store.files import locked, make_folder
 from cluster.store.shard import Shard, scope_hash
-from cluster.store.table import LostRace, Table, create_table
+from cluster.store.table import Table, create_table, table_exists
 from schemas import tables
 from schemas.errors import SetupError
 
@@ -56,23 +55,26 @@ class Store:
             raise SetupError(
                 f"{self._folder} is not a scopefuse store, and holds other files; choose another folder"
             )
-        # Every step can be repeated, so that a creation that was raced or killed is simply finished.
+        with locked(self._folder):
+            if not self._marker_records():
+                self._create(shard_count)
+
+    def _create(self, shard_count: int) -> None:
+        """The marker is begun first and filled last, so a creation that was killed can be run again."""
         create_table(self._folder / MARKER, tables.STORE)
+        for number in range(shard_count):
+            create_table(self._shard_path(number), tables.SHARD)
+        create_table(self._folder / "keys.lance", tables.KEYS)
         marker = Table(self._folder / MARKER)
-        while not (snapshot := marker.latest()).count_rows():
-            for number in range(shard_count):
-                create_table(self._shard_path(number), tables.SHARD)
-            create_table(self._folder / "keys.lance", tables.KEYS)
-            record = pa.Table.from_pylist([{"format": tables.FORMAT, "shards": shard_count}], tables.STORE)
-            with contextlib.suppress(LostRace):
-                marker.append(record, snapshot)
+        record = {"format": tables.FORMAT, "shards": shard_count}
+        marker.append(pa.Table.from_pylist([record], tables.STORE), marker.latest())
+
+    def _marker_records(self) -> list[dict[str, int]]:
+        marker = self._folder / MARKER
+        return list(Table(marker).latest().to_table().to_pylist()) if table_exists(marker) else []
 
     def _recorded_shard_count(self) -> int:
-        records = (
-            Table(marker).latest().to_table().to_pylist()
-            if (marker := self._folder / MARKER).exists()
-            else []
-        )
+        records = self._marker_records()
         if not records:
             raise SetupError(f"there is no scopefuse store in {self._folder}")
         record = max(records, key=lambda record: record["format"])
@@ -81,4 +83,4 @@ class Store:
                 f"the store in {self._folder} has format {record['format']}, and this scopefuse reads "
                 f"up to {tables.FORMAT}; upgrade scopefuse"
             )
-        return int(record["shards"])
+        return record["shards"]

@@ -11,7 +11,7 @@ import lance
 import pyarrow as pa
 from lance.commit import CommitConflictError
 
-from cluster.store.durability import sync
+from cluster.store.files import sync
 
 Snapshot: TypeAlias = lance.LanceDataset
 
@@ -25,14 +25,16 @@ class LostRace(Exception):
     """Another writer committed after the snapshot that a write was checked against."""
 
 
+def table_exists(path: Path) -> bool:
+    return any(path.glob("_versions/*.manifest"))
+
+
 def create_table(path: Path, schema: pa.Schema) -> None:
-    """Create the table, unless another process already has."""
-    try:
+    """Create the table if it is missing. Not to be raced: Lance creates by overwriting."""
+    if not table_exists(path):
         lance.write_dataset(schema.empty_table(), path, data_storage_version="2.2", session=SESSION)
-    except OSError:
-        if not any(path.glob("_versions/*.manifest")):
-            raise
-    sync([path, *path.glob("_versions/*.manifest"), *path.glob("_transactions/*.txn")])
+    (path / "data").mkdir(exist_ok=True)
+    sync([path, *path.rglob("*")])
 
 
 class Table:
@@ -86,14 +88,10 @@ class Table:
             for file in files:
                 file.unlink()
             raise LostRace from None
-        log = self._path / "_transactions" / f"{transaction.read_version}-{transaction.uuid}.txn"
-        sync(
-            [
-                log,
-                self._manifest(committed.version),
-                *([self._path / "data"] if not self._synced_version else []),
-            ]
-        )
+        # The log's name starts with the version it followed, which changes if a compaction came between.
+        followed = range(checked_against.version, committed.version)
+        logs = (self._path / f"_transactions/{version}-{transaction.uuid}.txn" for version in followed)
+        sync([*filter(Path.exists, logs), self._manifest(committed.version)])
         self._synced_version = committed.version
         self._adopt(committed)
         return committed
@@ -101,7 +99,7 @@ class Table:
     def make_durable(self, snapshot: Snapshot) -> None:
         """For a write that finds its work done: whoever did it may have died before syncing."""
         if snapshot.version > self._synced_version:
-            sync([self._manifest(snapshot.version), self._path / "_versions"])
+            sync([self._manifest(snapshot.version)])
             self._synced_version = snapshot.version
 
     def _manifest(self, version: int) -> Path:

@@ -1,0 +1,120 @@
+import asyncio
+import gc
+import tracemalloc
+from datetime import timedelta
+
+import lance
+import pytest
+
+from cluster.channels import LexicalChannels, Question
+from cluster.warm import Source
+from retrieval.ranking import Filter, Lookup
+from schemas.artifacts import BatchRequest
+from schemas.families import ATOMIC
+from schemas.search import SearchRequest
+from tests.support import memory, new_engine
+
+
+def question(seq, query="text"):
+    return Question(
+        Source("s", "", ATOMIC.name, "standard-1"), seq, Lookup(ATOMIC.name, query, Filter(), 9, 0, 1, 0)
+    )
+
+
+@pytest.mark.parametrize("mode", ["text", "vector"])
+def test_a_write_is_found_by_the_next_search_of_any_replica(open_api, minilm, mode):
+    writer, reader = open_api(minilm), open_api(minilm)
+    for number in range(6):
+        writer.batch("s", memory(f"m{number}", "apples"), memory("head", f"pears {number}"))
+        for api in (reader, writer):
+            assert {f"m{n}" for n in range(number + 1)} <= set(api.ids("s", "apples", mode=mode))
+            assert api.search("s", "pears", mode=mode)[0]["revision"] == number + 1
+
+
+def test_max_staleness_delays_only_other_processes_writes(open_api):
+    lagging = open_api(max_staleness=3600)
+    lagging.batch("s", memory("a", "text"))
+    open_api().batch("s", memory("b", "text"))
+    assert lagging.ids("s", "text") == ["a"]
+    lagging.batch("s", memory("c", "text"))
+    assert lagging.ids("s", "text") == ["a", "b", "c"]
+
+
+def test_compaction_and_cleanup_change_no_answer(open_api, tmp_path):
+    writer, reader = open_api(shards=1), open_api()
+    for number in range(8):
+        writer.batch("s", memory(f"m{number % 5}", "text " * (number + 1)))
+        writer.batch("neighbour", memory(f"m{number}", "text"))
+        if number == 3:
+            reader.search("s", "text")
+    expected = writer.search("s", "text", include_scores=True)
+    table = lance.dataset(tmp_path / "store/shard-0000.lance")
+    table.optimize.compact_files()
+    table.cleanup_old_versions(timedelta(0))
+    assert len(expected) == 5
+    for api in (writer, reader, open_api()):
+        assert api.search("s", "text", include_scores=True) == expected
+    assert reader.batch("s", memory("m0", "changed")) == [3]
+
+
+def test_a_pinned_search_sees_nothing_later(api):
+    for number in range(1, 4):
+        api.batch("s", memory("head", f"text {number}"), memory(f"m{number}", "text"))
+    channels = LexicalChannels(api.engine.store, 2**30)
+
+    async def revisions_at(*seqs):
+        rankings = [(await channels.search([question(seq)]))[0].rankings["text"] for seq in seqs]
+        return [dict(zip(ranking.artifact_ids, ranking.revisions, strict=True)) for ranking in rankings]
+
+    first, second = {"head": 1, "m1": 1}, {"head": 2, "m1": 1, "m2": 1}
+    assert asyncio.run(revisions_at(2, 1, 3, 2)) == [second, first, second | {"head": 3, "m3": 1}, second]
+
+
+def test_a_record_replaced_during_a_search_comes_back_as_it_was_ranked(tmp_path):
+    engine = new_engine(tmp_path)
+
+    async def run():
+        await engine.batch("s", BatchRequest(artifacts=[memory("a", "old text")]))
+        load = engine.lexical.warm.load
+
+        async def load_after_a_write(*pin):
+            await engine.batch("s", BatchRequest(artifacts=[memory("a", "unrelated")]))
+            return await load(*pin)
+
+        engine.lexical.warm.load = load_after_a_write
+        return await engine.searcher.search("s", ATOMIC, SearchRequest(query="old"))
+
+    assert [hit.artifact.content["text"] for hit in asyncio.run(run()).hits] == ["old text"]
+
+
+def test_a_write_leaves_its_shard_mates_warm(open_api, monkeypatch):
+    api = open_api(shards=1)
+    api.batch("quiet", memory("a", "text"))
+    api.search("quiet", "text")
+    api.batch("busy", memory("a", "text"))
+    monkeypatch.delattr(lance.LanceDataset, "scanner")
+    assert api.ids("quiet", "text") == ["a"]
+
+
+def test_a_small_cache_stays_within_its_bound_and_answers_alike(open_api):
+    api = open_api(cache_size=30_000)
+    for number in range(20):
+        api.batch(f"s{number}", memory(f"m{number}", "text"))
+    for number in [*range(20), 0]:
+        assert api.ids(f"s{number}", "text") == [f"m{number}"]
+        assert api.engine.lexical.warm.cache.nbytes <= 30_000
+    assert 1 < len(api.engine.lexical.warm.cache) < 20
+
+
+def test_the_stated_size_of_an_index_is_near_its_real_size(api):
+    api.batch(
+        "s", *(memory(f"memory-{n:05}", f"text number {n} of w{n % 97} and w{n % 31}") for n in range(1000))
+    )
+    api.search("s", "text")  # everything that is loaded once
+    channels = LexicalChannels(api.engine.store, 2**30)
+    tracemalloc.start()
+    asyncio.run(channels.search([question(1)]))
+    gc.collect()
+    real, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert channels.warm.cache.nbytes == pytest.approx(real, rel=0.3)

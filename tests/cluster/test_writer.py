@@ -1,0 +1,62 @@
+import asyncio
+import multiprocessing
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+
+from cluster.store import Store
+from schemas.artifacts import BatchRequest
+from schemas.errors import ScopefuseError
+from tests.support import memory, new_engine
+
+ROUNDS = 40
+
+
+def batch(*artifacts):
+    return BatchRequest(artifacts=list(artifacts))
+
+
+def test_waiting_writes_share_a_commit_and_fail_alone(tmp_path):
+    engine = new_engine(tmp_path, shards=1)
+
+    async def write():
+        good = [engine.batch(f"s{n % 2}", batch(memory("same", f"text {n}"))) for n in range(20)]
+        bad = engine.batch("s0", batch(memory("twice", "a"), memory("twice", "b")))
+        return await asyncio.gather(*good[:10], bad, *good[10:], return_exceptions=True)
+
+    outcomes = asyncio.run(write())
+    assert isinstance(outcomes.pop(10), ScopefuseError)
+    assert [artifacts[0].revision for artifacts in outcomes] == [n // 2 + 1 for n in range(20)]
+    snapshot = engine.store.shard(0).latest()
+    assert snapshot.version == 2
+    assert "twice" not in snapshot.to_table()["artifact_id"].to_pylist()
+
+
+def race(data, name, start):
+    """Create the store, then write batches that each hold a new id and two ids that the rival also writes."""
+    start.wait()
+    engine = new_engine(data, shards=1)
+
+    async def write():
+        revisions = []
+        for number in range(ROUNDS):
+            ids = (f"{name}{number}", "shared-a", "shared-b")
+            artifacts = await engine.batch("s", batch(*(memory(id_, f"{name} {number}") for id_ in ids)))
+            revisions.append(artifacts[1].revision)
+        return revisions
+
+    start.wait()
+    return asyncio.run(write())
+
+
+def test_two_racing_processes_lose_and_duplicate_nothing(tmp_path):
+    spawn = multiprocessing.get_context("spawn")
+    with spawn.Manager() as manager, ProcessPoolExecutor(2, spawn) as pool:
+        start = manager.Barrier(2, timeout=60)
+        left, right = pool.map(race, [tmp_path] * 2, ["left", "right"], [start] * 2)
+    assert sorted(left + right) == list(range(1, 2 * ROUNDS + 1))
+
+    rows = Store(str(tmp_path)).shard(0).latest().to_table().to_pylist()
+    artifacts = [row for row in rows if row["entry"] == "artifact"]
+    assert len(rows) - len(artifacts) == 1
+    assert Counter(row["seq"] for row in artifacts) == dict.fromkeys(range(1, 2 * ROUNDS + 1), 3)
+    assert len({(row["artifact_id"], row["revision"]) for row in artifacts}) == 6 * ROUNDS

@@ -1,0 +1,42 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import settings
+
+from cluster.embedders import load_embedder
+
+pytest.register_assert_rewrite("tests.support")
+from tests.support import api_without_ray  # noqa: E402
+
+settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+settings.load_profile("repeatable")
+
+for name in [name for name in os.environ if name.startswith("SCOPEFUSE_")]:
+    del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def minilm():
+    return load_embedder("minilm")
+
+
+@pytest.fixture
+def open_api(tmp_path):
+    """Opens the test's store once more, as another replica would."""
+    with ExitStack() as stack:
+
+        def open_(*embedders, data=tmp_path / "store", **settings):
+            return stack.enter_context(api_without_ray(data, embedders, **settings))
+
+        yield open_
+
+
+@pytest.fixture
+def api(open_api):
+    return open_api()
+
+
+@pytest.fixture
+def hybrid_api(open_api, minilm):
+    return open_api(minilm)

@@ -1,0 +1,121 @@
+"""Ways to drive scopefuse that several test modules share."""
+
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import quote
+
+import httpx
+from fastapi.testclient import TestClient
+
+from cluster.channels import EmbeddingChannels, LexicalChannels
+from cluster.engine import Engine
+from cluster.store import Store
+from schemas.settings import Settings
+from serve_app.api import create_api
+
+COMMAND = str(Path(sys.executable).with_name("scopefuse"))
+
+
+def memory(artifact_id, text, kind="note", **extras):
+    content = {"kind": kind, "text": text}
+    return {"family": "atomic-memory", "artifact_id": artifact_id, "content": content, **extras}
+
+
+def scope_path(scope):
+    return f"/v1/scopes/{quote(scope, safe='')}"
+
+
+def ok(response, status=200):
+    assert response.status_code == status, response.text
+    return response.json()
+
+
+def refusal(response):
+    """The status, code and dotted parameter path of an error."""
+    error = response.json()["error"]
+    assert error.keys() == {"code", "message", "details"}
+    details = error["details"] or {}
+    path = ".".join(map(str, details["errors"][0]["loc"])) if "errors" in details else details.get("field")
+    return response.status_code, error["code"], path or None
+
+
+class Api:
+    def __init__(self, http, engine=None):
+        self.http = http
+        self.engine = engine
+
+    def try_batch(self, scope, *artifacts, **options):
+        return self.http.post(f"{scope_path(scope)}/batch", json={"artifacts": artifacts, **options})
+
+    def batch(self, scope, *artifacts, **options):
+        """The revision of each artifact."""
+        return [ref["revision"] for ref in ok(self.try_batch(scope, *artifacts, **options))["artifacts"]]
+
+    def try_search(self, scope, query, family="atomic-memory", **options):
+        return self.http.post(
+            f"{scope_path(scope)}/artifacts/{family}/search", json={"query": query, **options}
+        )
+
+    def search(self, scope, query, **options):
+        return ok(self.try_search(scope, query, **options))["results"]
+
+    def ids(self, scope, query, **options):
+        return [result["artifact_id"] for result in self.search(scope, query, **options)]
+
+    def read(self, scope, artifact_id, family="atomic-memory", **options):
+        return self.http.get(
+            f"{scope_path(scope)}/artifacts/{family}/{quote(artifact_id, safe='')}", **options
+        )
+
+    def new_scope(self, key="key"):
+        body = {"title": "Title", "summary": "Summary", "idempotency_key": key}
+        return ok(self.http.post("/v1/scopes", json=body), 201)["scope_id"]
+
+
+def new_engine(data, embedders=(), **settings):
+    settings = Settings(**{"data": str(data), "shards": 2, "embedding": "none", **settings})
+    store = Store(settings.data, settings.shards)
+    lexical = LexicalChannels(store, settings.cache_size)
+    return Engine(settings, store, lexical, EmbeddingChannels(store, settings.cache_size, embedders))
+
+
+@contextmanager
+def api_without_ray(data, embedders=(), **settings):
+    engine = new_engine(data, embedders, **settings)
+    with TestClient(create_api(engine), base_url="http://localhost") as http:
+        yield Api(http, engine)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def served(data, *flags, cwd=None):
+    """A real cluster. Yields its `serve` process and an Api."""
+    port = free_port()
+    process = subprocess.Popen([COMMAND, "serve", "--data", str(data), "--port", str(port), *flags], cwd=cwd)
+    try:
+        with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as http:
+            deadline = time.monotonic() + 180
+            while not _is_ready(http):
+                assert process.poll() is None, "serve ended before it was ready"
+                assert time.monotonic() < deadline, "serve did not become ready"
+                time.sleep(0.25)
+            yield process, Api(http)
+    finally:
+        process.send_signal(signal.SIGTERM)
+        process.wait(60)
+
+
+def _is_ready(http):
+    try:
+        return http.get("/health/ready").status_code == 200
+    except httpx.TransportError:
+        return False
