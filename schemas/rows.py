@@ -52,6 +52,8 @@ def parse_row(value: object, family: Family, scope_id: str | None = None) -> Row
         raise invalid([], "a row must be a JSON object, one on each line")
     fields = {key: field for key, field in value.items() if field is not None}
     fields |= {name: str(fields[name]) for name in ID_FIELDS if type(fields.get(name)) is int}
+    if isinstance(position := fields.get("position"), float) and position.is_integer():
+        fields["position"] = int(position)  # as data frames write a column of integers that has gaps
     if scope_id is not None:
         fields["scope"] = scope_id
     id_field = "id" if "id" in fields else "_id"

@@ -35,6 +35,12 @@ class ReportingGroup(click.Group):
             print_json(failure.envelope())
         sys.exit(WRONG_INPUT if failure.status < 500 else FAILED)
 
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            raise click.Abort from None  # click would print an empty line first
+
 
 def _as_failure(error: Exception) -> ScopefuseError:
     match error:

@@ -3,7 +3,7 @@
 import asyncio
 import functools
 from collections.abc import Iterable, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,8 +12,9 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from jobs.ingest import Advance, check_files, write_rows
 from jobs.spool import Spool, temporary_spool
-from schemas.families import Family
-from scopefuse.backends.base import Backend
+from schemas.families import ATOMIC, Family
+from schemas.settings import Settings
+from scopefuse.backends import open_backend
 
 
 class Loaded(NamedTuple):
@@ -23,19 +24,30 @@ class Loaded(NamedTuple):
 
 
 def load_files(
-    files: Iterable[Path], backend: "aclosing[Backend]", family: Family, scope_id: str | None, embed: bool
+    files: Iterable[Path],
+    settings: Settings,
+    family: Family = ATOMIC,
+    *,
+    scope_id: str | None = None,
+    embed: bool = True,
+    url: str | None = None,
+    token: str | None = None,
 ) -> Loaded:
-    async def write(spool: Spool, advance: Advance) -> None:
-        async with backend as opened:
-            await write_rows(spool, opened.batch, embed, advance)
+    destination = open_backend(settings, url, token)
+
+    async def write(spool: Spool, rows: int) -> None:
+        async with destination as backend:
+            if rows:
+                backend.prepare_to_write(embed)  # a download draws a progress bar of its own
+                with _progress("Writing rows", total=rows) as advance:
+                    await write_rows(spool, backend.batch, embed, advance)
 
     with temporary_spool() as spool:
         # Outside the event loop, which would put off a Ctrl-C until this pass had ended.
         with _progress("Checking rows", total=None) as advance:
             other_keys = check_files(files, family, scope_id, spool, advance)
         rows, scopes = spool.counts()
-        with _progress("Writing rows", total=rows) as advance:
-            asyncio.run(write(spool, advance))
+        asyncio.run(write(spool, rows))
     return Loaded(rows, scopes, other_keys)
 
 

@@ -19,6 +19,9 @@ class LocalBackend:
         self._settings = settings
         self._engines: dict[tuple[bool, bool], Engine] = {}
 
+    def prepare_to_write(self, embed: bool) -> None:
+        self._engine(writes=True, with_models=embed)
+
     async def batch(self, scope_id: str, body: bytes) -> None:
         request = BatchRequest.model_validate(orjson.loads(body))
         await self._engine(writes=True, with_models=request.embed).batch(scope_id, request)

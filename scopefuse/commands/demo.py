@@ -50,13 +50,11 @@ def _free_port() -> int:
 def _load_sample(settings: "Settings") -> None:
     from importlib.resources import as_file
 
-    from schemas.families import ATOMIC
-    from scopefuse.backends import open_backend
     from scopefuse.loading import load_files
     from scopefuse.tour import SAMPLE
 
     with as_file(SAMPLE) as sample:
-        loaded = load_files([sample], open_backend(settings), ATOMIC, scope_id=None, embed=True)
+        loaded = load_files([sample], settings)
     tell(f"Loaded {loaded.rows} English and Chinese memories into {loaded.scopes} scopes.")
 
 

@@ -41,7 +41,6 @@ def ingest(
     """
     from schemas.families import searchable_family
     from schemas.settings import load_settings
-    from scopefuse.backends import open_backend
     from scopefuse.backends.base import check_scope_id
     from scopefuse.loading import load_files
 
@@ -49,8 +48,10 @@ def ingest(
     check_destination(url, token, **flags)
     if scope is not None:
         check_scope_id(scope)
-    backend = open_backend(load_settings(config, **flags), url, token)
-    loaded = load_files(files, backend, searchable_family(family), scope, embed=not no_embed)
+    settings = load_settings(config, **flags)
+    loaded = load_files(
+        files, settings, searchable_family(family), scope_id=scope, embed=not no_embed, url=url, token=token
+    )
     seconds = time.monotonic() - started
 
     if keys := loaded.keys_kept_as_metadata:

@@ -63,6 +63,10 @@ def test_null_and_an_empty_title_mean_absent(load):
     assert load(lines(GOOD | nulls | {"title": ""})) == [("s", [item])]
 
 
+def test_a_whole_position_may_be_written_with_a_point(load):
+    assert load(lines(GOOD | {"position": 3.0})) == load(lines(GOOD | {"position": 3}))
+
+
 def test_the_given_scope_replaces_the_rows_own(load):
     [(scope, items)] = load(lines(GOOD, {"id": "b", "text": "second"}), scope="given")
     assert (scope, len(items)) == ("given", 2)
@@ -98,6 +102,7 @@ def test_a_pipe_can_be_loaded(load):
         ({"title": 3}, "title"),
         ({"tags": ["ok", 3]}, "tags.1"),
         ({"position": "3"}, "position"),
+        ({"position": 1.5}, "position"),
         ({"time": "yesterday"}, "time"),
         ({"metadata": [], "other": 1}, "metadata"),
         ({"metadata": {"n": float("nan")}}, "metadata"),
