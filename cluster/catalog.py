@@ -5,18 +5,19 @@ import math
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from cluster.cache import Cache
+from cluster.heads import Head
 from cluster.store import START, Position, Snapshot, Store
 from schemas.errors import ScopefuseError, scope_not_found
 from schemas.records import Artifact, ScopeRecord
 from schemas.tables import ARTIFACT_ENTRY, SCOPE_ENTRY
 
 COLUMNS = ("entry", "family", "artifact_id", "body")
-PYTHON_BYTES_PER_HEAD = 200  # measured: its id, the header of its body, and a dictionary slot
 
 
 class Catalog:
@@ -28,7 +29,7 @@ class Catalog:
         self.checked_at = -math.inf
         self.lock = threading.Lock()
         self.refreshing = asyncio.Lock()
-        self._heads: dict[str, dict[str, bytes]] = {}
+        self._heads: dict[str, dict[str, Head]] = {}
         self._newest: tuple[int, ScopeRecord | None] = 0, None
 
     @property
@@ -40,8 +41,11 @@ class Catalog:
         return self._newest[1]
 
     def head(self, family: str, artifact_id: str) -> Artifact | None:
-        body = self._heads.get(family, {}).get(artifact_id)
-        return None if body is None else Artifact.decode(body)
+        head = self.heads(family).get(artifact_id)
+        return None if head is None else head.artifact()
+
+    def heads(self, family: str) -> Mapping[str, Head]:
+        return self._heads.get(family, {})
 
     def pin(self) -> tuple[int, ScopeRecord]:
         """An existing scope's newest sequence number, and its record as of that number."""
@@ -56,23 +60,22 @@ class Catalog:
 
     def _apply(self, rows: pa.Table) -> None:
         record = self.record
-        changed: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
+        changed: defaultdict[str, dict[str, Head]] = defaultdict(dict)
         names = (rows[column].to_pylist() for column in ("entry", "family", "artifact_id"))
         for entry, family, artifact_id, body in zip(*names, _bodies(rows), strict=True):
             if entry == ARTIFACT_ENTRY:
-                changed[family][artifact_id] = body
+                changed[family][artifact_id] = Head(body)
             elif entry == SCOPE_ENTRY:
                 record = ScopeRecord.decode(body)
             else:
                 raise ScopefuseError(
                     "internal_error", f"the scope holds a {entry!r} entry; upgrade scopefuse"
                 )
-        for family, bodies in changed.items():
+        for family, newer in changed.items():
             heads = self._heads.setdefault(family, {})
-            replaced = [heads[artifact_id] for artifact_id in bodies if artifact_id in heads]
-            self.nbytes += sum(map(len, bodies.values())) - sum(map(len, replaced))
-            self.nbytes += (len(bodies) - len(replaced)) * PYTHON_BYTES_PER_HEAD
-            heads.update(bodies)
+            self.nbytes += sum(head.nbytes for head in newer.values())
+            self.nbytes -= sum(heads[artifact_id].nbytes for artifact_id in newer if artifact_id in heads)
+            heads.update(newer)
         # The number last: whoever pins it finds everything up to it.
         self._newest = rows["seq"][-1].as_py(), record
 
@@ -126,13 +129,16 @@ class Catalogs:
                 catalog.advance(rows, Position.of(snapshot))
                 self._cache.put(scope_id, catalog, catalog.nbytes)
 
-    async def history(self, scope_id: str, family: str, artifact_id: str) -> dict[int, Artifact]:
-        """Every revision of an artifact, as it last stood."""
+    async def history(
+        self, scope_id: str, family: str, artifact_ids: list[str]
+    ) -> dict[tuple[str, int], Head]:
+        """Every revision of the artifacts, as it last stood, by id and revision."""
         shard = self._store.shard_of(scope_id)
-        rows = await asyncio.to_thread(lambda: shard.read(shard.latest(), scope_id, COLUMNS))
+        rows = await asyncio.to_thread(lambda: shard.read(shard.latest(), scope_id, (*COLUMNS, "revision")))
         if rows is None:
             return {}
         rows = rows.filter(
-            pc.and_(pc.equal(rows["family"], family), pc.equal(rows["artifact_id"], artifact_id))
+            pc.and_(pc.equal(rows["family"], family), pc.is_in(rows["artifact_id"], pa.array(artifact_ids)))
         )
-        return {artifact.revision: artifact for artifact in map(Artifact.decode, _bodies(rows))}
+        keys = zip(rows["artifact_id"].to_pylist(), rows["revision"].to_pylist(), strict=True)
+        return dict(zip(keys, map(Head, _bodies(rows)), strict=True))

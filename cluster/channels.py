@@ -74,7 +74,7 @@ class EmbeddingChannels:
         return [embedder.info for embedder in self._embedders.values()]
 
     async def embed_passages(self, model_id: str, texts: list[str]) -> Vectors:
-        return await self._embedders[model_id].embed(texts, "passage")
+        return _well_formed(await self._embedders[model_id].embed(texts, "passage"))
 
     async def search(self, questions: list[Question]) -> list[Findings | Exception]:
         indexes, vectors = await asyncio.gather(
@@ -98,7 +98,7 @@ class EmbeddingChannels:
 
     def _answer(self, question: Question, index: VectorIndex, vector: Vectors) -> Findings:
         source, seq, lookup = question
-        check_width(len(vector), source.width)
+        check_width(len(_well_formed(vector)), source.width)
         channels = FAMILIES[source.family].channels_of("vector")
         went_without = []
         if not index.view(channels[0], seq).complete:
@@ -107,6 +107,12 @@ class EmbeddingChannels:
             went_without.append(UNCOVERED_SCRIPT)
         rankings = {channel.name: index.search(channel, vector, lookup, seq) for channel in channels}
         return Findings(rankings, tuple(went_without))
+
+
+def _well_formed(vectors: Vectors) -> Vectors:
+    if not np.isfinite(vectors).all():
+        raise ScopefuseError("internal_error", "the model gave a vector that is all zero or not finite")
+    return vectors
 
 
 def check_width(width: int, stored_width: int | None) -> None:

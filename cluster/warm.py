@@ -12,13 +12,14 @@ import pyarrow.compute as pc
 from cluster.cache import Cache
 from cluster.store import START, Position, Store
 from retrieval.index import PassageIndex
-from retrieval.timeline import Event
+from retrieval.timeline import Event, Timeline
 from schemas.errors import ScopefuseError
 from schemas.fields import tag_key
 from schemas.records import ACTIVE
 
 Index = TypeVar("Index", bound=PassageIndex[Any])
 
+HISTORY_ALLOWANCE = 1000  # spans
 EVENT_COLUMNS = ("family", "artifact_id", "revision", "state", "kind", "tags")
 
 
@@ -49,10 +50,15 @@ class _Warm(Generic[Index]):
     first_seq: int = 0
     last_seq: int = 0
     position: Position = START
+    closed_when_built: int = 0
     loading: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def covering(self, seq: int) -> Index | None:
         return self.index if self.first_seq <= seq <= self.last_seq else None
+
+    def is_mostly_history(self, timeline: Timeline) -> bool:
+        """Counted from the last build, which cannot drop every closed span."""
+        return timeline.closed_spans > 2 * self.closed_when_built + timeline.open_spans + HISTORY_ALLOWANCE
 
 
 class WarmIndexes(Generic[Index]):
@@ -71,9 +77,9 @@ class WarmIndexes(Generic[Index]):
         async with warm.loading:
             if (index := warm.covering(seq)) is not None:
                 return index
-            if warm.index is None or seq < warm.first_seq or warm.index.timeline.is_mostly_history:
+            if warm.index is None or seq < warm.first_seq or warm.is_mostly_history(warm.index.timeline):
                 index, warm.last_seq, warm.position = await asyncio.to_thread(self._build, source, seq)
-                warm.index, warm.first_seq = index, seq
+                warm.index, warm.first_seq, warm.closed_when_built = index, seq, index.timeline.closed_spans
             else:
                 index = warm.index
                 rows, last_seq, position = await asyncio.to_thread(

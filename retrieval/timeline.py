@@ -48,8 +48,12 @@ class Timeline:
         return self._spans.nbytes + entries * PYTHON_BYTES_PER_SPAN + self._tag_count * PYTHON_BYTES_PER_TAG
 
     @property
-    def is_mostly_history(self) -> bool:
-        return len(self._spans) > 2 * len(self._newest_document) + 1000
+    def closed_spans(self) -> int:
+        return len(self._spans) - len(self._open_span)
+
+    @property
+    def open_spans(self) -> int:
+        return len(self._open_span)
 
     def record(self, events: Iterable[Event]) -> list[int]:
         """Take events in the order of their sequence numbers, and return the document of each."""

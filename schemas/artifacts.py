@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, ValidationInfo, field_validator
 
 from schemas.content import AtomicContent, Content
+from schemas.errors import ScopefuseError
 from schemas.families import FAMILIES
 from schemas.fields import (
     ArtifactId,
@@ -49,6 +50,14 @@ class Context(Shape):
 class FamilyContent(Shape):
     family: FamilyName
     content: Content
+
+    @field_validator("family", mode="before")
+    @classmethod
+    def _not_the_retired_family(cls, family: object) -> object:
+        if family == "memory":
+            message = "the family 'memory' is retired; write 'atomic-memory'"
+            raise ScopefuseError("legacy_memory_operation_unsupported", message)
+        return family
 
     @field_validator("content", mode="plain", json_schema_input_type=AtomicContent)
     @classmethod

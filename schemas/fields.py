@@ -95,7 +95,8 @@ def _storable(metadata: dict[str, Any]) -> dict[str, Any]:
 
 
 def format_time(moment: datetime) -> str:
-    return moment.isoformat().replace("+00:00", "Z")
+    text = moment.isoformat()
+    return text if moment.utcoffset() else text.removesuffix("+00:00") + "Z"
 
 
 def _with_zone(text: str) -> str:

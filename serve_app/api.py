@@ -5,6 +5,7 @@ from importlib.metadata import version
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
 
 from cluster.engine import Engine
 from schemas.errors import ScopefuseError, invalid_from
@@ -14,7 +15,7 @@ from serve_app.gate import Gate
 from serve_app.routes import artifacts, health, scopes, search
 
 
-def create_api(engine: Engine) -> FastAPI:
+def create_api(engine: Engine) -> ASGIApp:
     api = FastAPI(
         title="scopefuse",
         version=version("scopefuse"),
@@ -22,13 +23,20 @@ def create_api(engine: Engine) -> FastAPI:
         redoc_url=None,
         redirect_slashes=False,
         responses={"4XX": {"model": ErrorEnvelope}, "5XX": {"model": ErrorEnvelope}},
-        exception_handlers={RequestValidationError: _refuse_input, HTTPException: _refuse_route},
+        exception_handlers={
+            RequestValidationError: _refuse_input,
+            HTTPException: _refuse_route,
+            Exception: _leave_to_the_gate,
+        },
     )
     api.state.engine = engine
-    api.add_middleware(Gate, settings=engine.settings)
-    for module in (search, artifacts, scopes, health):  # tried in turn, so the busiest comes first
+    for module in (search, artifacts, scopes, health):
         api.include_router(module.router)
-    return api
+    return Gate(search.SearchShortcut(api, engine), engine.settings)
+
+
+async def _leave_to_the_gate(request: Request, error: Exception) -> Response:
+    raise error
 
 
 async def _refuse_input(request: Request, error: RequestValidationError) -> Response:

@@ -1,12 +1,13 @@
 """The three Ray Serve deployments: thin shells around the engine's plain classes."""
 
+import gc
 from typing import Any
 
-from fastapi import FastAPI
 from ray import serve
 from ray.exceptions import RayActorError, RayTaskError
 from ray.serve.exceptions import BackPressureError
 from ray.serve.handle import DeploymentHandle
+from starlette.types import ASGIApp
 
 from cluster.channels import EmbeddingChannels, LexicalChannels, Question, Vectors
 from cluster.embedders import load_embedders
@@ -22,6 +23,8 @@ from serve_app.exposure import require_safe_exposure
 
 # Serve's default of 5 would leave nothing to coalesce.
 MAX_ONGOING_REQUESTS = 1024
+# At Python's 700, the collector keeps walking over requests that are only waiting for a channel.
+ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 
 
 def _load_dictionary(settings: Settings) -> None:
@@ -44,7 +47,8 @@ class RemoteChannels:
     """Stands in for the channels of another deployment."""
 
     def __init__(self, handle: DeploymentHandle[Any]) -> None:
-        self._handle = handle
+        # Serve's default, cloudpickle, runs Python code for every tuple.
+        self._handle = handle.options(request_serialization="pickle", response_serialization="pickle")
 
     async def search(self, questions: list[Question]) -> list[Findings | Exception]:
         return list(await self._call("search", questions))
@@ -74,8 +78,9 @@ class Fusion:
         store = Store(settings.data, create_with_shards=settings.shards)
         self._engine = Engine(settings, store, RemoteChannels(lexical), RemoteChannels(vector))
         _load_dictionary(settings)
+        gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
 
-    def __serve_build_asgi_app__(self) -> FastAPI:
+    def __serve_build_asgi_app__(self) -> ASGIApp:
         return create_api(self._engine)
 
 

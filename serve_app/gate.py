@@ -1,7 +1,7 @@
 """What every request passes through: it gets an id, is screened, and fails only with the error envelope."""
 
 import logging
-import secrets
+import random
 from urllib.parse import unquote_to_bytes
 
 from starlette.requests import ClientDisconnect
@@ -24,7 +24,7 @@ class Gate:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        request_id = secrets.token_hex(16)
+        request_id = f"{random.getrandbits(128):032x}"
 
         async def send_with_id(message: Message) -> None:
             if message["type"] == "http.response.start":

@@ -1,5 +1,6 @@
 """Running the whole service for the length of a `with` block."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -18,6 +19,8 @@ def running(settings: Settings) -> Iterator[str]:
         require_free_port(settings.host, settings.port)
     Store(settings.data, create_with_shards=settings.shards)
     load_embedders(settings)  # any download happens here, where its progress can be seen
+    # Ray forks only to start other programs, which is safe.
+    warnings.filterwarnings("ignore", "lance is not fork-safe")
     with ray_cluster(settings.address, http_port=settings.port):
         from serve_app.deployments import application  # only now: Ray reads its flags when imported
 

@@ -25,7 +25,7 @@ TheEngine = Annotated[Engine, Depends(_engine)]
 
 class Route(APIRoute):
     def get_route_handler(self) -> Handler:
-        answer = self.answerer()
+        answer = super().get_route_handler()
 
         async def handle(request: Request) -> Response:
             request = JsonRequest(request.scope, request.receive)
@@ -34,6 +34,3 @@ class Route(APIRoute):
             return await answer(request)
 
         return handle
-
-    def answerer(self) -> Handler:
-        return super().get_route_handler()

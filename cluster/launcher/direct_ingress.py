@@ -25,6 +25,8 @@ def prepare_worker() -> None:
     # Its switch for SO_REUSEPORT, which would let two servers share the port, sets this instead.
     patch.object(http_util, "set_socket_reuse_port", _reuse_address).start()
     patch.object(replica, "start_asgi_http_server", _start_server_reusing_address).start()
+    # To notice a client hanging up, Serve runs two more tasks per request and buffers any body without limit.
+    patch.object(replica, "parse_disconnect_disabled_header", lambda headers: True).start()
 
 
 def drain(app_name: str, timeout_seconds: float) -> None:

@@ -40,6 +40,7 @@ def private_cluster(folder: Path, http_port: int | None) -> Variables:
         "RAY_task_events_report_interval_ms": "0",
         "RAY_event_stats": "0",
         "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "10000",
+        "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.3",
         # Workers started ahead lack the job's setup hook, so none would be used.
         "RAY_enable_worker_prestart": "0",
         "RAY_prestart_worker_first_driver": "0",

@@ -2,9 +2,12 @@
 
 import fcntl
 import os
+import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+TURN_SECONDS = 2
 
 
 @contextmanager
@@ -34,4 +37,17 @@ def make_folder(folder: Path) -> None:
 def locked(folder: Path) -> Iterator[None]:
     with _opened(folder) as descriptor:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+
+
+@contextmanager
+def taking_turns(folder: Path) -> Iterator[None]:
+    """Wait for other processes, but not for ever: one of them may have been suspended."""
+    deadline = time.monotonic() + TURN_SECONDS
+    with _opened(folder) as descriptor:
+        while time.monotonic() < deadline:
+            with suppress(BlockingIOError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            time.sleep(0.001)
         yield

@@ -2,8 +2,10 @@
 
 import functools
 import math
+import os
 import time
 import uuid
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -11,7 +13,8 @@ import lance
 import pyarrow as pa
 from lance.commit import CommitConflictError
 
-from cluster.store.files import sync
+from cluster.store.files import sync, taking_turns
+from schemas.errors import ScopefuseError
 
 Snapshot: TypeAlias = lance.LanceDataset
 
@@ -45,11 +48,18 @@ class Table:
         self._snapshot = lance.dataset(path, session=SESSION)
         self._checked_at = -math.inf
         self._synced_version = 0
+        self._was_replaced = False
 
     def latest(self) -> Snapshot:
         checked_at = time.monotonic()
         snapshot = self._snapshot
-        if (version := snapshot.latest_version) != snapshot.version:
+        version = snapshot.latest_version
+        if version < snapshot.version or self._was_replaced:
+            self._was_replaced = True
+            raise ScopefuseError(
+                "internal_error", "the store was replaced while it was open; restart scopefuse"
+            )
+        if version > snapshot.version:
             snapshot = snapshot.checkout_version(version)
         self._adopt(snapshot)
         self._checked_at = checked_at
@@ -67,11 +77,12 @@ class Table:
         if age < max_staleness:
             return True
         # A missing successor proves nothing once cleanup could have removed it, hence the other two tests.
-        return (
-            age < PROBE_TRUST_SECONDS
-            and not self._manifest(version + 1).exists()
-            and self._manifest(version).exists()
-        )
+        successor, own = self._manifest(version + 1), self._manifest(version)
+        return age < PROBE_TRUST_SECONDS and not os.access(successor, os.F_OK) and os.access(own, os.F_OK)
+
+    def turn(self) -> AbstractContextManager[None]:
+        """For fairness only: a large write would lose every race against a stream of small ones."""
+        return taking_turns(self._path)
 
     def append(self, rows: pa.Table, checked_against: Snapshot) -> Snapshot:
         """Put all the rows on disk, or none of them if anyone has appended since that snapshot."""
@@ -91,7 +102,7 @@ class Table:
         # The log's name starts with the version it followed, which changes if a compaction came between.
         followed = range(checked_against.version, committed.version)
         logs = (self._path / f"_transactions/{version}-{transaction.uuid}.txn" for version in followed)
-        sync([*filter(Path.exists, logs), self._manifest(committed.version)])
+        sync([*filter(Path.exists, logs), Path(self._manifest(committed.version))])
         self._synced_version = committed.version
         self._adopt(committed)
         return committed
@@ -99,11 +110,12 @@ class Table:
     def make_durable(self, snapshot: Snapshot) -> None:
         """For a write that finds its work done: whoever did it may have died before syncing."""
         if snapshot.version > self._synced_version:
-            sync([self._manifest(snapshot.version)])
+            sync([Path(self._manifest(snapshot.version))])
             self._synced_version = snapshot.version
 
-    def _manifest(self, version: int) -> Path:
-        return self._path / f"_versions/{2**64 - 1 - version:020}.manifest"
+    def _manifest(self, version: int) -> str:
+        """Not a Path, which takes longer to build than the file takes to probe."""
+        return f"{self._path}/_versions/{2**64 - 1 - version:020}.manifest"
 
 
 @functools.cache

@@ -82,7 +82,8 @@ class Writer:
         deadline = time.monotonic() + RACE_SECONDS
         while time.monotonic() < deadline:
             try:
-                return self._try_commit(shard, writes)
+                with shard.turn():
+                    return self._try_commit(shard, writes)
             except LostRace:
                 time.sleep(random.uniform(0, MAX_BACKOFF_SECONDS))
         raise ScopefuseError("server_overloaded", "other writers kept the shard busy; nothing was written")

@@ -29,7 +29,9 @@ class LocalBackend:
     async def search(self, scope_id: str, family: Family, request: SearchRequest) -> Found:
         engine = self._engine(with_models=request.mode in ("vector", "hybrid"))
         answer = await engine.searcher.search(scope_id, family, request)
-        return Found(unified_response(family, answer, request.include_scores), answer.went_without)
+        return Found(
+            orjson.loads(unified_response(family, answer, request.include_scores)), answer.went_without
+        )
 
     async def may_have_vectors(self, scope_id: str) -> bool:
         if self._settings.embedding == NO_EMBEDDING:

@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import shutil
 import tracemalloc
 from datetime import timedelta
 
@@ -84,7 +85,7 @@ def test_a_record_replaced_during_a_search_comes_back_as_it_was_ranked(tmp_path)
         engine.lexical.warm.load = load_after_a_write
         return await engine.searcher.search("s", ATOMIC, SearchRequest(query="old"))
 
-    assert [hit.artifact.content["text"] for hit in asyncio.run(run()).hits] == ["old text"]
+    assert [hit.head.artifact().content["text"] for hit in asyncio.run(run()).hits] == ["old text"]
 
 
 def test_a_write_leaves_its_shard_mates_warm(open_api, monkeypatch):
@@ -118,3 +119,24 @@ def test_the_stated_size_of_an_index_is_near_its_real_size(api):
     real, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert channels.warm.cache.nbytes == pytest.approx(real, rel=0.3)
+
+
+def test_retagging_does_not_make_every_later_write_a_rebuild(api):
+    def index_after(*artifacts):
+        api.batch("s", *artifacts)
+        api.search("s", "text")
+        ((warm, _),) = api.engine.lexical.warm.cache._entries.values()
+        return warm.index
+
+    indexes = [index_after(*(memory(str(n), "text", tags=[tag]) for n in range(1000))) for tag in "abcd"]
+    assert indexes[-1] is not indexes[0]
+    assert index_after(memory("new", "text")) is indexes[-1]
+
+
+def test_a_store_replaced_under_a_reader_is_an_error(open_api, tmp_path):
+    reader = open_api(shards=1)
+    for id_ in "ab":
+        reader.batch("s", memory(id_, "text"))
+    shutil.rmtree(tmp_path / "store")
+    open_api(shards=1).batch("s", memory("c", "text"))
+    assert "replaced" in reader.try_search("s", "text").json()["error"]["message"]

@@ -1,9 +1,13 @@
 import asyncio
 import multiprocessing
+import threading
+import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
-from cluster.store import Store
+import pytest
+
+from cluster.store import Store, files
 from schemas.artifacts import BatchRequest
 from schemas.errors import ScopefuseError
 from tests.support import memory, new_engine
@@ -31,8 +35,9 @@ def test_waiting_writes_share_a_commit_and_fail_alone(tmp_path):
     assert "twice" not in snapshot.to_table()["artifact_id"].to_pylist()
 
 
-def race(data, name, start):
+def race(data, name, start, turn_seconds):
     """Create the store, then write batches that each hold a new id and two ids that the rival also writes."""
+    files.TURN_SECONDS = turn_seconds
     start.wait()
     engine = new_engine(data, shards=1)
 
@@ -48,11 +53,12 @@ def race(data, name, start):
     return asyncio.run(write())
 
 
-def test_two_racing_processes_lose_and_duplicate_nothing(tmp_path):
+@pytest.mark.parametrize("turn_seconds", [files.TURN_SECONDS, 0], ids=["taking-turns", "the-fence-alone"])
+def test_two_racing_processes_lose_and_duplicate_nothing(tmp_path, turn_seconds):
     spawn = multiprocessing.get_context("spawn")
     with spawn.Manager() as manager, ProcessPoolExecutor(2, spawn) as pool:
         start = manager.Barrier(2, timeout=60)
-        left, right = pool.map(race, [tmp_path] * 2, ["left", "right"], [start] * 2)
+        left, right = pool.map(race, [tmp_path] * 2, ["left", "right"], [start] * 2, [turn_seconds] * 2)
     assert sorted(left + right) == list(range(1, 2 * ROUNDS + 1))
 
     rows = Store(str(tmp_path)).shard(0).latest().to_table().to_pylist()
@@ -60,3 +66,21 @@ def test_two_racing_processes_lose_and_duplicate_nothing(tmp_path):
     assert len(rows) - len(artifacts) == 1
     assert Counter(row["seq"] for row in artifacts) == dict.fromkeys(range(1, 2 * ROUNDS + 1), 3)
     assert len({(row["artifact_id"], row["revision"]) for row in artifacts}) == 6 * ROUNDS
+
+
+def test_a_large_batch_gets_its_turn_among_small_ones(open_api, monkeypatch):
+    monkeypatch.setattr("cluster.writes.writer.RACE_SECONDS", 5)
+    bulk, trickle = open_api(shards=1), open_api()
+    done = threading.Event()
+
+    def keep_writing():
+        while not done.is_set():
+            trickle.batch("small", memory("a", str(time.monotonic())))
+
+    rival = threading.Thread(target=keep_writing)
+    rival.start()
+    try:
+        assert bulk.batch("large", *(memory(str(n), f"text {n}") for n in range(1000))) == [1] * 1000
+    finally:
+        done.set()
+        rival.join()

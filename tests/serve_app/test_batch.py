@@ -144,3 +144,14 @@ def test_creating_a_scope_is_idempotent(open_api):
     )
     orphan = body | {"idempotency_key": "other", "parent_scope_id": "absent"}
     assert refusal(second.post("/v1/scopes", json=orphan))[:2] == (404, "scope_not_found")
+
+
+@pytest.mark.parametrize("time", ["2025-03-04T09:30:00+08:00", "2025-03-04T09:30:00+00:00:30"])
+def test_a_time_keeps_its_zone(api, time):
+    api.batch("s", memory("a", "text", context={"time": time}))
+    assert lineage(api)["context"] == {"time": time}
+
+
+def test_the_retired_family_has_its_own_code(api):
+    response = api.try_batch("s", memory("a", "text") | {"family": "memory"})
+    assert refusal(response)[:2] == (422, "legacy_memory_operation_unsupported")
