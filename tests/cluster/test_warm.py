@@ -128,7 +128,7 @@ def test_retagging_does_not_make_every_later_write_a_rebuild(api):
         ((warm, _),) = api.engine.lexical.warm.cache._entries.values()
         return warm.index
 
-    indexes = [index_after(*(memory(str(n), "text", tags=[tag]) for n in range(1000))) for tag in "abcd"]
+    indexes = [index_after(*(memory(str(n), "text", tags=[tag]) for n in range(1000))) for tag in "abcde"]
     assert indexes[-1] is not indexes[0]
     assert index_after(memory("new", "text")) is indexes[-1]
 
