@@ -16,4 +16,4 @@ def idf(holders: NDArray[Any], corpus_size: int) -> NDArray[np.float64]:
 
 def saturation(counts: NDArray[Any], lengths: NDArray[Any], mean_length: float) -> NDArray[np.float64]:
     """How much `counts` occurrences say in passages of those lengths, from 0 towards 1."""
-    return np.asarray(counts / (counts + K1 * (1 - B + B * lengths / mean_length)))
+    return np.asarray(counts / (counts + K1 * (1 - B) + lengths * (K1 * B / mean_length)))

@@ -77,23 +77,20 @@ class PassageIndex(ABC, Generic[Passages]):
     ) -> Ranking:
         if len(passages) > reach:
             # Everything that ties with the last leader stays, since ids decide among equals.
-            leading = scores >= np.partition(scores, -reach)[-reach]
+            partitioned = scores.copy()
+            partitioned.partition(-reach)
+            leading = (scores >= partitioned[-reach]).nonzero()
             passages, scores = passages[leading], scores[leading]
         documents = self._documents.values[passages].tolist()
         ids = [self.timeline.artifact_ids[document] for document in documents]
         ordered = sorted(
             zip((-scores).tolist(), ids, self._parts.values[passages].tolist(), documents, strict=True)
         )
-        ranking = Ranking([], [], [], [], [])
-        seen = set()
+        best: dict[int, tuple[str, int, float, int, int]] = {}
+        revisions = self.timeline.revisions
         for rank, (negated_score, artifact_id, part, document) in enumerate(ordered, 1):
-            if document not in seen:
-                seen.add(document)
-                ranking.artifact_ids.append(artifact_id)
-                ranking.revisions.append(self.timeline.revisions[document])
-                ranking.scores.append(-negated_score)
-                ranking.ranks.append(rank)
-                ranking.parts.append(part)
-                if len(seen) == depth:
+            if document not in best:
+                best[document] = artifact_id, revisions[document], -negated_score, rank, part
+                if len(best) == depth:
                     break
-        return ranking
+        return Ranking(*zip(*best.values(), strict=True))

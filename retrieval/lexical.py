@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from retrieval import bm25
 from retrieval.analysis.base import AnalyzedQuery
-from retrieval.index import NO_FILTER, PassageIndex
+from retrieval.index import NO_FILTER, PassageIndex, View
 from retrieval.postings import Occurrences, Postings
 from retrieval.ranking import Lookup, Ranking
 from schemas.families import Channel
@@ -26,6 +26,7 @@ class LexicalIndex(PassageIndex[pa.Array]):
     def __init__(self) -> None:
         super().__init__()
         self._postings = Postings()
+        self._mean_lengths: dict[Channel, tuple[View, float]] = {}
 
     @property
     def nbytes(self) -> int:
@@ -34,6 +35,13 @@ class LexicalIndex(PassageIndex[pa.Array]):
     def _add(self, passages: pa.Array) -> None:
         self._postings.add(passages)
 
+    def _mean_length(self, channel: Channel, corpus: View) -> float:
+        known = self._mean_lengths.get(channel)
+        if known is None or known[0] is not corpus:
+            total = int(self._postings.lengths.values.sum(where=corpus.live))
+            known = self._mean_lengths[channel] = corpus, total / corpus.size
+        return known[1]
+
     def search(self, channel: Channel, query: AnalyzedQuery, lookup: Lookup, seq: int) -> Ranking:
         corpus = self.view(channel, seq)  # unfiltered: filters do not change the statistics
         found = self._postings.find(list(query.weights))
@@ -41,12 +49,12 @@ class LexicalIndex(PassageIndex[pa.Array]):
             live = corpus.live[found.passages]
             found = Occurrences(found.tokens[live], found.passages[live], found.counts[live])
         if not len(found.passages):
-            return Ranking([], [], [], [], [])
+            return Ranking()
 
         lengths = self._postings.lengths.values
         holders = np.bincount(found.tokens, minlength=len(query.weights))
         token_weights = bm25.idf(holders, corpus.size) * list(query.weights.values())
-        mean_length = int(lengths.sum(where=corpus.live)) / corpus.size
+        mean_length = self._mean_length(channel, corpus)
         shares = token_weights[found.tokens] * bm25.saturation(
             found.counts, lengths[found.passages], mean_length
         )
@@ -64,6 +72,8 @@ def _words_held(
     query: AnalyzedQuery, passages: NDArray[np.int64], holders: NDArray[np.intp], passage_count: int
 ) -> NDArray[np.intp]:
     """How many of the query's words each passage holds. `passages` lists each token's holders in turn."""
+    if [word.forms for word in query.words] == [((token,),) for token in query.weights]:  # a token per word
+        return np.bincount(passages, minlength=passage_count)
     ends = holders.cumsum().tolist()
     holding = {
         token: passages[start:end] for token, start, end in zip(query.weights, [0, *ends], ends, strict=False)

@@ -1,5 +1,6 @@
 """What a channel is asked, and the ranking that it answers with."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
@@ -24,13 +25,13 @@ class Lookup(NamedTuple):
 class Ranking(NamedTuple):
     """A channel's candidates, best first. In columns, which cross between replicas faster than rows."""
 
-    artifact_ids: list[str]
-    revisions: list[int]
-    scores: list[float]
+    artifact_ids: Sequence[str] = ()
+    revisions: Sequence[int] = ()
+    scores: Sequence[float] = ()
     """Higher is better: BM25, or cosine."""
-    ranks: list[int]
+    ranks: Sequence[int] = ()
     """From 1, with gaps where an artifact's further passages stood."""
-    parts: list[int]
+    parts: Sequence[int] = ()
     """Which of the artifact's passages matched best."""
 
 

@@ -31,7 +31,7 @@ class VectorIndex(PassageIndex[NDArray[np.float32]]):
 
     def search(self, channel: Channel, query: NDArray[np.float32], lookup: Lookup, seq: int) -> Ranking:
         if not len(self._matrix):  # and so of no known width
-            return Ranking([], [], [], [], [])
+            return Ranking()
         # Row by row: a matrix product rounds a row differently by its place, so equal texts would not tie.
         cosines = np.maximum(np.vecdot(self._matrix.values, query), -1, dtype=np.float64)
         cosines[cosines > 1 - FLOAT32_SLACK] = 1

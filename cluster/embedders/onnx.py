@@ -15,6 +15,7 @@ from cluster.embedders.base import ModelInfo, Purpose
 from cluster.embedders.model_files import ModelFiles, model_error
 
 MAX_TOKENS = 256
+ONES, ZEROS = np.ones((1, MAX_TOKENS), np.int64), np.zeros((1, MAX_TOKENS), np.int64)
 THREADS_PER_POOL = 2
 MAX_TEXTS_PER_HANDOFF = 32  # bounds the work that a cancelled call leaves running
 # English BERT vocabularies have about 30,000 entries, multilingual ones well over 100,000.
@@ -58,10 +59,11 @@ class OnnxEmbedder:
     def _embed_text(self, text: str) -> NDArray[np.float32]:
         # JSON can carry a lone surrogate, which the tokenizer refuses.
         ids = np.array([self._tokenizer.encode(text.encode(errors="replace").decode()).ids], np.int64)
-        inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        length = ids.shape[1]
+        inputs = {"input_ids": ids, "attention_mask": ONES[:, :length], "token_type_ids": ZEROS[:, :length]}
         token_vectors = self._session.run(None, {name: inputs[name] for name in self._input_names})[0][0]
-        mean: NDArray[np.float32] = token_vectors.mean(axis=0, dtype=np.float32)
-        return mean / np.linalg.norm(mean)
+        total: NDArray[np.float32] = token_vectors.sum(axis=0)  # points the same way as the mean
+        return total / math.sqrt(total @ total)
 
 
 def _load_tokenizer(path: Path) -> CompiledTokenizer:
