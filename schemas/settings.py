@@ -81,6 +81,7 @@ class Settings(Section):
     host: str = Field("127.0.0.1", min_length=1)
     port: int = Field(8000, ge=1, le=65535)
     address: str | None = None
+    auth: bool = False
     allow_open_access: bool = False
 
 

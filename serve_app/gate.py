@@ -9,6 +9,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from schemas.errors import ScopefuseError, invalid
 from schemas.settings import Settings
+from serve_app.access import Caller
 from serve_app.bodies import error_response
 from serve_app.exposure import refuse_web_pages
 
@@ -36,6 +37,7 @@ class Gate:
 
         try:
             self._screen(scope)
+            scope["caller"] = Caller()
             await self._app(scope, receive, send_with_id)
         except ClientDisconnect:
             pass

@@ -7,6 +7,7 @@ from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
 
 from cluster.engine import Engine
+from serve_app.access import Caller, Permission
 from serve_app.bodies import JsonRequest
 
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
@@ -20,17 +21,34 @@ async def _engine(request: Request) -> Engine:
     return engine
 
 
+async def _caller(request: Request) -> Caller:
+    caller: Caller = request.scope["caller"]
+    return caller
+
+
 TheEngine = Annotated[Engine, Depends(_engine)]
+TheCaller = Annotated[Caller, Depends(_caller)]
+
+
+def needs(permission: Permission) -> dict[str, Any]:
+    """A route's `openapi_extra`, so that what is documented is what is enforced."""
+    return {"x-permission": permission, **({"security": []} if permission == "public" else {})}
 
 
 class Route(APIRoute):
+    """Authorises before anything is validated or read. A route that names no permission cannot be built."""
+
     def get_route_handler(self) -> Handler:
         answer = super().get_route_handler()
+        permission = (self.openapi_extra or {})["x-permission"]
 
         async def handle(request: Request) -> Response:
             request = JsonRequest(request.scope, request.receive)
-            if self.body_field:
-                await request.json()  # here, because FastAPI would turn our errors into its own 400
+            caller: Caller = request.scope["caller"]
+            caller.require(permission, request.path_params.get("scope_id"))
+            # Read here, because FastAPI would turn our errors into its own 400.
+            if self.body_field and isinstance(body := await request.json(), dict):
+                caller.require(permission, body.get("scope_id"))
             return await answer(request)
 
         return handle

@@ -8,13 +8,13 @@ from schemas.artifacts import BatchRequest, BatchResponse, FamilyName, Revision
 from schemas.errors import artifact_not_found
 from schemas.fields import ScopeId
 from serve_app.bodies import json_response
-from serve_app.routing import ARTIFACT, SCOPE, Route, TheEngine
+from serve_app.routing import ARTIFACT, SCOPE, Route, TheEngine, needs
 from serve_app.views import revision_view
 
 router = APIRouter(route_class=Route, tags=["artifacts"])
 
 
-@router.post(SCOPE + "/batch", response_model=BatchResponse)
+@router.post(SCOPE + "/batch", response_model=BatchResponse, openapi_extra=needs("write"))
 async def put_batch(scope_id: ScopeId, request: BatchRequest, engine: TheEngine) -> Response:
     """Write artifacts under your own ids, all or none. Creates the scope if it is new, and is safe to repeat."""
     return json_response(
@@ -22,7 +22,12 @@ async def put_batch(scope_id: ScopeId, request: BatchRequest, engine: TheEngine)
     )
 
 
-@router.get(ARTIFACT, response_model=Revision, responses={304: {"description": "The ETag still matches."}})
+@router.get(
+    ARTIFACT,
+    response_model=Revision,
+    responses={304: {"description": "The ETag still matches."}},
+    openapi_extra=needs("read"),
+)
 async def get_artifact(
     scope_id: str,
     family: FamilyName,

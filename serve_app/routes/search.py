@@ -11,14 +11,14 @@ from schemas.errors import invalid_from
 from schemas.families import searchable_family
 from schemas.search import FAMILY_FIELDS, SearchRequest, SearchResponse
 from serve_app.bodies import JsonRequest
-from serve_app.routing import SCOPE, Route, TheEngine
+from serve_app.routing import SCOPE, Route, TheEngine, needs
 
 PATH = SCOPE + "/artifacts/{family}/search"
 
 router = APIRouter(route_class=Route, tags=["search"])
 
 
-@router.post(PATH, response_model=SearchResponse)
+@router.post(PATH, response_model=SearchResponse, openapi_extra=needs("read"))
 async def search_artifacts(scope_id: str, family: str, request: SearchRequest, engine: TheEngine) -> Response:
     """The best heads of one family in one scope."""
     facts = searchable_family(family)
@@ -40,6 +40,7 @@ class SearchShortcut:
             await self._app(scope, receive, send)
             return
         scope_id, family = match.groups()
+        scope["caller"].require("read", scope_id)
         request = await self._validate(scope_id, family, await JsonRequest(scope, receive).json())
         response = await search_artifacts(scope_id, family, request, self._engine)
         await response(scope, receive, send)
