@@ -12,7 +12,7 @@ from schemas.errors import ScopefuseError, invalid_from
 from schemas.service import ErrorEnvelope
 from serve_app.bodies import error_response
 from serve_app.gate import Gate
-from serve_app.routes import artifacts, health, scopes, search
+from serve_app.routes import ROUTERS, search
 
 
 def create_api(engine: Engine) -> ASGIApp:
@@ -30,8 +30,8 @@ def create_api(engine: Engine) -> ASGIApp:
         },
     )
     api.state.engine = engine
-    for module in (search, artifacts, scopes, health):
-        api.include_router(module.router)
+    for router in ROUTERS:
+        api.include_router(router)
     return Gate(search.SearchShortcut(api, engine), engine.settings)
 
 
