@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
-from tokenizers import CompiledTokenizer, Tokenizer, Truncation
+from tokenizers import Tokenizer
 
 from cluster.embedders.base import ModelInfo, Purpose
 from cluster.embedders.model_files import ModelFiles, model_error
@@ -66,12 +66,12 @@ class OnnxEmbedder:
         return total / math.sqrt(total @ total)
 
 
-def _load_tokenizer(path: Path) -> CompiledTokenizer:
+def _load_tokenizer(path: Path) -> Tokenizer:
     tokenizer = Tokenizer.from_file(str(path))
     # MiniLM's own file pads and cuts every text to 128 tokens.
-    tokenizer.padding = None
-    tokenizer.truncation = Truncation(MAX_TOKENS)
-    return tokenizer.compile()
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(MAX_TOKENS)
+    return tokenizer
 
 
 def _load_session(path: Path) -> onnxruntime.InferenceSession:
