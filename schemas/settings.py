@@ -7,52 +7,23 @@ import yaml
 from pydantic import (
     AfterValidator,
     AliasChoices,
-    BaseModel,
     BeforeValidator,
     ByteSize,
-    ConfigDict,
     Field,
     ValidationError,
+    field_validator,
     model_validator,
 )
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from schemas.errors import ScopefuseError, invalid, invalid_from
+from schemas.model_settings import EmbeddingSettings, ModelName, RerankerSettings, is_none
+from schemas.sections import Section, absolute
 
 NO_EMBEDDING = "none"
 DEFAULT_SHARDS = 8
 
 ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
-
-
-def _absolute(location: str) -> str:
-    """Replicas do not share the caller's current folder."""
-    return location if "://" in location else str(Path(location).expanduser().absolute())
-
-
-def _embedding_name(name: object) -> object:
-    if name is None or (isinstance(name, str) and name.lower() == NO_EMBEDDING):
-        return NO_EMBEDDING
-    return _absolute(name) if isinstance(name, str) and name and Path(name).expanduser().is_dir() else name
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys_in_any_case(cls, values: object) -> object:
-        if not isinstance(values, dict):
-            return values
-        lowered = {str(key).lower(): value for key, value in values.items()}
-        aliases = (field.validation_alias for field in cls.model_fields.values())
-        known = {
-            *cls.model_fields,
-            *(name for a in aliases if isinstance(a, AliasChoices) for name in a.choices),
-        }
-        for key in lowered.keys() - known:
-            raise ValueError(f"{key!r} is not a setting; there are: {', '.join(cls.model_fields)}")
-        return lowered
 
 
 class Weights(Section):
@@ -69,12 +40,14 @@ class Weights(Section):
 
 
 class Settings(Section):
-    data: Annotated[str, Field(min_length=1), AfterValidator(_absolute)] = Field(
+    data: Annotated[str, Field(min_length=1), AfterValidator(absolute)] = Field(
         "scopefuse-data", validate_default=True
     )
     shards: int = Field(DEFAULT_SHARDS, ge=1, le=4096)
     analyzer: Annotated[Literal["standard", "plain"], ANY_CASE] = "standard"
-    embedding: Annotated[str, Field(min_length=1), BeforeValidator(_embedding_name)] = "minilm"
+    embedding: ModelName = "minilm"
+    embeddings: dict[ModelName, EmbeddingSettings] = Field(default_factory=dict)
+    reranker: RerankerSettings | None = None
     weights: Weights = Weights()
     cache_size: ByteSize = ByteSize(2**30)
     max_staleness: float = Field(0, ge=0)  # seconds
@@ -83,6 +56,40 @@ class Settings(Section):
     address: str | None = None
     auth: bool = False
     allow_open_access: bool = False
+
+    @field_validator("embedding", mode="before")
+    @classmethod
+    def _none_in_any_spelling(cls, name: object) -> object:
+        return NO_EMBEDDING if is_none(name) else name
+
+    @field_validator("embeddings", mode="before")
+    @classmethod
+    def _models_default_to_their_names(cls, listed: object) -> object:
+        if not isinstance(listed, dict):
+            return listed
+        if any(map(is_none, listed)):
+            raise ValueError(f"{NO_EMBEDDING!r} cannot name a model")
+        return {
+            name: {"model": name} | (entry or {}) if isinstance(entry, dict | None) else entry
+            for name, entry in listed.items()
+        }
+
+    @field_validator("reranker", mode="before")
+    @classmethod
+    def _a_name_or_a_section(cls, reranker: object) -> object:
+        if is_none(reranker) or reranker is False:  # YAML reads `off` as false
+            return None
+        return {"model": reranker} if isinstance(reranker, str) else reranker
+
+    def embedding_models(self) -> dict[str, EmbeddingSettings]:
+        """The models to load, by name, the default first."""
+        if self.embedding == NO_EMBEDDING:
+            return {}
+        # A name that comes from a variable has lost its letter case.
+        default = next((name for name in self.embeddings if name.lower() == self.embedding.lower()), None)
+        if default is None:
+            return {self.embedding: EmbeddingSettings(model=self.embedding)} | self.embeddings
+        return {default: self.embeddings[default]} | self.embeddings
 
 
 class _Variables(BaseSettings, Settings):

@@ -1,22 +1,48 @@
-"""Embedding models, loaded by the name that the operator gives."""
+"""Embedding models, loaded as the settings describe them."""
 
 import os
+from pathlib import Path
 
 from cluster.embedders.base import Embedder
-from schemas.settings import NO_EMBEDDING, Settings
+from cluster.embedders.model_files import MINILM_NAMES, find_model_files
+from cluster.embedders.prefixes import with_prefixes
+from cluster.embedders.pytorch import PyTorchEmbedder, has_pytorch_weights
+from schemas.errors import SetupError
+from schemas.model_settings import PRESETS, EmbeddingSettings
+from schemas.settings import Settings
 
 
-def load_embedder(name: str) -> Embedder:
-    """Load a preset, by its short or its hub name, or the model in a folder. Raises `SetupError`."""
+def load_embedder(name: str, settings: EmbeddingSettings | None = None) -> Embedder:
+    """Without settings, `name` is a preset, a hub name or a folder. Contacts no endpoint. Raises `SetupError`."""
+    settings = settings or EmbeddingSettings(model=name)
+    if settings.url:
+        from cluster.embedders.remote import RemoteEmbedder
+
+        return with_prefixes(RemoteEmbedder(name, settings), settings, {})
     # Both libraries read these when they are imported, and report usage otherwise.
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    from cluster.embedders.model_files import find_model_files
-    from cluster.embedders.onnx import OnnxEmbedder
+    if _runs_on_onnx(settings.model):
+        from cluster.embedders.onnx import OnnxEmbedder
 
-    return OnnxEmbedder(name, find_model_files(name))
+        return with_prefixes(OnnxEmbedder(name, find_model_files(settings.model)), settings, {})
+    embedder = PyTorchEmbedder(name, settings.model)
+    return with_prefixes(embedder, settings, embedder.own_prefixes)
 
 
 def load_embedders(settings: Settings) -> list[Embedder]:
     """The models that the settings list, the default first."""
-    return [] if settings.embedding == NO_EMBEDDING else [load_embedder(settings.embedding)]
+    by_id: dict[str, Embedder] = {}
+    for name, model_settings in settings.embedding_models().items():
+        embedder = load_embedder(name, model_settings)
+        # Merging the two could mix the vectors of endpoints that use one name for different models.
+        if twin := by_id.get(embedder.info.id):
+            raise SetupError(f"the embedding models {twin.info.name!r} and {name!r} are the same; keep one")
+        by_id[embedder.info.id] = embedder
+    return list(by_id.values())
+
+
+def _runs_on_onnx(model: str) -> bool:
+    if model in PRESETS or not Path(model).is_dir():
+        return model in MINILM_NAMES
+    return not has_pytorch_weights(Path(model))

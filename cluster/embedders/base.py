@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 
 Purpose = Literal["query", "passage"]
 
+# English BERT vocabularies have about 30,000 entries, multilingual ones well over 100,000.
+MAX_LATIN_VOCABULARY = 60_000
+
 
 class ModelInfo(NamedTuple):
     id: str
@@ -23,4 +26,12 @@ class Embedder(Protocol):
     def info(self) -> ModelInfo: ...
 
     async def embed(self, texts: Sequence[str], purpose: Purpose) -> NDArray[np.float32]:
-        """One row of unit length per text, which does not depend on the other texts."""
+        """One row of unit length per text, which does not depend on the other texts.
+
+        Queries come from different searches, so one that fails by itself may get a row of NaN instead.
+        """
+
+
+def sendable(text: str) -> str:
+    """JSON can bring in a lone surrogate, which neither UTF-8 nor a tokenizer takes."""
+    return text.encode(errors="replace").decode()

@@ -11,15 +11,13 @@ import onnxruntime
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
-from cluster.embedders.base import ModelInfo, Purpose
-from cluster.embedders.model_files import ModelFiles, model_error
+from cluster.embedders.base import MAX_LATIN_VOCABULARY, ModelInfo, Purpose, sendable
+from cluster.embedders.model_files import ModelFiles, fingerprint, model_error
 
 MAX_TOKENS = 256
 ONES, ZEROS = np.ones((1, MAX_TOKENS), np.int64), np.zeros((1, MAX_TOKENS), np.int64)
 THREADS_PER_POOL = 2
 MAX_TEXTS_PER_HANDOFF = 32  # bounds the work that a cancelled call leaves running
-# English BERT vocabularies have about 30,000 entries, multilingual ones well over 100,000.
-MAX_LATIN_VOCABULARY = 60_000
 FATAL_MESSAGES_ONLY = 4  # onnxruntime would print each error that it also raises
 
 
@@ -31,7 +29,7 @@ class OnnxEmbedder:
             self._input_names = [node.name for node in self._session.get_inputs()]
             # A trial run shows now, not at the first search, that the two files work together.
             (self._dimensions,) = self._embed_text("ready").shape
-            model_id = f"onnx-{files.fingerprint()}"
+            model_id = f"onnx-{fingerprint(files)}"
         except Exception as error:  # neither library gives its errors a narrower base class
             raise model_error(f"cannot load the model in {files.tokenizer.parent}", error) from error
         self.info = ModelInfo(model_id, name, self._tokenizer.get_vocab_size() <= MAX_LATIN_VOCABULARY)
@@ -57,8 +55,7 @@ class OnnxEmbedder:
         return np.stack([self._embed_text(text) for text in texts])
 
     def _embed_text(self, text: str) -> NDArray[np.float32]:
-        # JSON can carry a lone surrogate, which the tokenizer refuses.
-        ids = np.array([self._tokenizer.encode(text.encode(errors="replace").decode()).ids], np.int64)
+        ids = np.array([self._tokenizer.encode(sendable(text)).ids], np.int64)
         length = ids.shape[1]
         inputs = {"input_ids": ids, "attention_mask": ONES[:, :length], "token_type_ids": ZEROS[:, :length]}
         token_vectors = self._session.run(None, {name: inputs[name] for name in self._input_names})[0][0]

@@ -1,0 +1,39 @@
+"""The words that some models expect before a query and before a passage."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cluster.embedders.base import Embedder, Purpose
+from schemas.model_settings import EmbeddingSettings
+
+E5_PREFIXES = {"query": "query: ", "passage": "passage: "}
+
+
+class PrefixedEmbedder:
+    def __init__(self, bare: Embedder, query: str, passage: str) -> None:
+        self._bare = bare
+        self._prefixes = {"query": query, "passage": passage}
+        digest = hashlib.sha256(json.dumps([query, passage]).encode()).hexdigest()[:8]
+        self.info = bare.info._replace(id=f"{bare.info.id}+{digest}")
+
+    async def embed(self, texts: Sequence[str], purpose: Purpose) -> NDArray[np.float32]:
+        return await self._bare.embed([self._prefixes[purpose] + text for text in texts], purpose)
+
+
+def with_prefixes(bare: Embedder, settings: EmbeddingSettings, own: Mapping[str, str]) -> Embedder:
+    """The settings' prefixes, else those that the model's `own` files name, else e5's for an e5 model."""
+    usual = E5_PREFIXES if _is_e5(settings.model) and not any(own.values()) else own
+    query = usual.get("query", "") if settings.query_prefix is None else settings.query_prefix
+    passage = usual.get("passage", "") if settings.passage_prefix is None else settings.passage_prefix
+    return PrefixedEmbedder(bare, query, passage) if query or passage else bare
+
+
+def _is_e5(model: str) -> bool:
+    words = re.split(r"[^a-z0-9]", PurePath(model).name.lower())
+    return "e5" in words and "instruct" not in words  # those take a task's description instead

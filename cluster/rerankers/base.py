@@ -1,0 +1,8 @@
+"""The interface that every reranker stands behind."""
+
+from typing import Protocol
+
+
+class Reranker(Protocol):
+    async def score(self, query: str, texts: list[str]) -> list[float | None]:
+        """Each text's relevance, higher being better; None for a text that the reranker left out."""
