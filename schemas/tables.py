@@ -37,4 +37,10 @@ SHARD = pa.schema(
     ]
 )
 
-KEYS = pa.schema([_key("key_id", pa.string()), _key("seq", pa.int64()), ("body", pa.string())])
+KEYS = pa.schema(
+    [
+        _key("key_id", pa.string()),
+        _key("seq", pa.int64()),  # counts one key's entries, from 1
+        ("body", pa.string()),  # a KeyRecord
+    ]
+)

@@ -10,6 +10,8 @@ from scopefuse.output import tell
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
+DEFAULT_STORE = "./scopefuse-data"
+
 family_option = click.option(
     "--family", metavar="NAME", default="atomic-memory", show_default=True, help="The family of artifacts."
 )
@@ -24,15 +26,10 @@ def _all_of(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return decorate
 
 
-def common_options(default_store: str = "./scopefuse-data") -> Callable[[Command], Command]:
+def store_options(default_store: str = DEFAULT_STORE) -> Callable[[Command], Command]:
     """They have no defaults of their own, which would override the settings."""
     return _all_of(
         click.option("--data", metavar="FOLDER", help=f"The store.  [default: {default_store}]"),
-        click.option(
-            "--embedding",
-            metavar="NAME",
-            help="minilm, a model's folder, or none for text search alone.  [default: minilm]",
-        ),
         click.option(
             "--config",
             metavar="FILE",
@@ -40,6 +37,18 @@ def common_options(default_store: str = "./scopefuse-data") -> Callable[[Command
             help="Settings in YAML. SCOPEFUSE_* variables override them, and flags override both.",
         ),
         click.option("--json", "as_json", is_flag=True, help="Print one JSON value."),
+    )
+
+
+def common_options(default_store: str = DEFAULT_STORE) -> Callable[[Command], Command]:
+    """For the commands that may load a model."""
+    return _all_of(
+        click.option(
+            "--embedding",
+            metavar="NAME",
+            help="minilm, a model's folder, or none for text search alone.  [default: minilm]",
+        ),
+        store_options(default_store),
     )
 
 

@@ -1,6 +1,7 @@
 """The FastAPI application, around an engine. It runs with or without Ray."""
 
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -8,6 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
 from cluster.engine import Engine
+from cluster.keys import Keyring
 from schemas.errors import ScopefuseError, invalid_from
 from schemas.service import ErrorEnvelope
 from serve_app.bodies import error_response
@@ -15,8 +17,18 @@ from serve_app.gate import Gate
 from serve_app.routes import ROUTERS, search
 
 
+class _Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """FastAPI cannot know that the gate asks for keys."""
+        document = super().openapi()
+        if self.state.engine.settings.auth:
+            document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+            document["security"] = [{"key": []}]
+        return document
+
+
 def create_api(engine: Engine) -> ASGIApp:
-    api = FastAPI(
+    api = _Api(
         title="scopefuse",
         version=version("scopefuse"),
         docs_url=None,
@@ -30,9 +42,10 @@ def create_api(engine: Engine) -> ASGIApp:
         },
     )
     api.state.engine = engine
+    api.state.keyring = keyring = Keyring(engine.store)
     for router in ROUTERS:
         api.include_router(router)
-    return Gate(search.SearchShortcut(api, engine), engine.settings)
+    return Gate(search.SearchShortcut(api, engine), engine.settings, keyring)
 
 
 async def _leave_to_the_gate(request: Request, error: Exception) -> Response:

@@ -53,6 +53,8 @@ def json_response(body: Any, status: int = 200, headers: Mapping[str, str] | Non
 
 def error_response(error: ScopefuseError, headers: Mapping[str, str] | None = None) -> Response:
     headers = dict(headers or {})
+    if error.status == 401:
+        headers["WWW-Authenticate"] = "Bearer"
     if error.status == 503:
         headers["Retry-After"] = str(RETRY_AFTER_SECONDS)
     # Escaped to ASCII, since a message may quote a lone surrogate.

@@ -18,7 +18,7 @@ def is_loopback(host: str) -> bool:
 
 def require_safe_exposure(settings: Settings, host: str | None) -> None:
     """`host` is the address that the server listens on; None is every address."""
-    if settings.allow_open_access:
+    if settings.auth or settings.allow_open_access:
         return
     if os.environ.get("RAY_SERVE_ENABLE_HA_PROXY") == "1":
         where = "behind HAProxy, which listens on every interface,"
@@ -27,7 +27,8 @@ def require_safe_exposure(settings: Settings, host: str | None) -> None:
     else:
         return
     raise SetupError(
-        f"serving {where} would open every scope to the network; use a loopback address, or set allow_open_access"
+        f"serving {where} would open every scope to the network; "
+        "ask for keys with --auth, use a loopback address, or set allow_open_access"
     )
 
 

@@ -1,4 +1,4 @@
-"""What every request passes through: it gets an id, is screened, and fails only with the error envelope."""
+"""What every request passes through: it gets an id and a caller, and fails only with the error envelope."""
 
 import logging
 import random
@@ -7,19 +7,25 @@ from urllib.parse import unquote_to_bytes
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from cluster.keys import Keyring
 from schemas.errors import ScopefuseError, invalid
 from schemas.settings import Settings
-from serve_app.access import Caller
+from serve_app.access import NOBODY, Caller, authenticate
 from serve_app.bodies import error_response
 from serve_app.exposure import refuse_web_pages
 
 logger = logging.getLogger("ray.serve")
 
+# They hold no data, and neither a load balancer's probe nor a browser's address bar can send a token.
+PUBLIC_PATHS = frozenset(["/health/live", "/health/ready", "/openapi.json", "/docs"])
+PUBLIC_FOLDERS = ("/docs/",)
+
 
 class Gate:
-    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+    def __init__(self, app: ASGIApp, settings: Settings, keyring: Keyring) -> None:
         self._app = app
         self._settings = settings
+        self._keyring = keyring
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -36,8 +42,8 @@ class Gate:
             await send(message)
 
         try:
-            self._screen(scope)
-            scope["caller"] = Caller()
+            scope["caller"] = await self._identify(scope)
+            _check_path(scope["raw_path"])
             await self._app(scope, receive, send_with_id)
         except ClientDisconnect:
             pass
@@ -50,14 +56,23 @@ class Gate:
                 )
             await error_response(error)(scope, receive, send_with_id)
 
-    def _screen(self, scope: Scope) -> None:
+    async def _identify(self, scope: Scope) -> Caller:
         headers = {name: value.decode("latin-1") for name, value in scope["headers"]}
-        refuse_web_pages(self._settings, headers.get(b"host", ""), headers.get(b"origin"))
-        # Decoding would turn the first into a separator, and make two ids of the second kind one.
-        if b"%" in (raw_path := scope["raw_path"]):
-            if b"%2f" in raw_path.lower():
-                raise invalid(["path"], "an id must not hold '/'")
-            try:
-                unquote_to_bytes(raw_path).decode()
-            except UnicodeDecodeError:
-                raise invalid(["path"], "must be percent-encoded UTF-8") from None
+        if not self._settings.auth:
+            refuse_web_pages(self._settings, headers.get(b"host", ""), headers.get(b"origin"))
+            return Caller()
+        # Host and Origin need no check here: a browser never adds a bearer token by itself.
+        if scope["path"] in PUBLIC_PATHS or scope["path"].startswith(PUBLIC_FOLDERS):
+            return NOBODY
+        return await authenticate(self._keyring, headers.get(b"authorization", ""))
+
+
+def _check_path(raw_path: bytes) -> None:
+    # Decoding would turn the first into a separator, and make two ids of the second kind one.
+    if b"%" in raw_path:
+        if b"%2f" in raw_path.lower():
+            raise invalid(["path"], "an id must not hold '/'")
+        try:
+            unquote_to_bytes(raw_path).decode()
+        except UnicodeDecodeError:
+            raise invalid(["path"], "must be percent-encoded UTF-8") from None

@@ -1,14 +1,18 @@
 """Running the whole service for the length of a `with` block."""
 
+import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from cluster.embedders import load_embedders
+from cluster.keys import Keyring
 from cluster.launcher import ray_cluster, require_free_port, serving
 from cluster.store import Store
 from schemas.settings import Settings
 from serve_app.exposure import require_safe_exposure
+
+logger = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -17,7 +21,9 @@ def running(settings: Settings) -> Iterator[str]:
     require_safe_exposure(settings, settings.host)
     if settings.address is None:
         require_free_port(settings.host, settings.port)
-    Store(settings.data, create_with_shards=settings.shards)
+    store = Store(settings.data, create_with_shards=settings.shards)
+    if settings.auth and not any(key.state == "active" for key in Keyring(store).listed().keys):
+        logger.warning("note: the store has no active key; `scopefuse keys create` makes one")
     load_embedders(settings)  # any download happens here, where its progress can be seen
     # Ray forks only to start other programs, which is safe.
     warnings.filterwarnings("ignore", "lance is not fork-safe")

@@ -7,6 +7,7 @@ from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
 
 from cluster.engine import Engine
+from cluster.keys import Keyring
 from serve_app.access import Caller, Permission
 from serve_app.bodies import JsonRequest
 
@@ -21,12 +22,18 @@ async def _engine(request: Request) -> Engine:
     return engine
 
 
+async def _keyring(request: Request) -> Keyring:
+    keyring: Keyring = request.app.state.keyring
+    return keyring
+
+
 async def _caller(request: Request) -> Caller:
     caller: Caller = request.scope["caller"]
     return caller
 
 
 TheEngine = Annotated[Engine, Depends(_engine)]
+TheKeyring = Annotated[Keyring, Depends(_keyring)]
 TheCaller = Annotated[Caller, Depends(_caller)]
 
 
@@ -46,7 +53,8 @@ class Route(APIRoute):
             request = JsonRequest(request.scope, request.receive)
             caller: Caller = request.scope["caller"]
             caller.require(permission, request.path_params.get("scope_id"))
-            # Read here, because FastAPI would turn our errors into its own 400.
+            # Read here, because FastAPI would turn our errors into its own 400. It validates this very
+            # object, so a repeated key cannot show one scope to this check and another to the route.
             if self.body_field and isinstance(body := await request.json(), dict):
                 caller.require(permission, body.get("scope_id"))
             return await answer(request)

@@ -1,5 +1,6 @@
 """A store: a folder of Lance tables, with a record of its format and shard count."""
 
+import functools
 import os
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from schemas import tables
 from schemas.errors import SetupError
 
 MARKER = "store.lance"
+KEYS = "keys.lance"
 
 
 class Store:
@@ -36,6 +38,10 @@ class Store:
 
     def shard_of(self, scope_id: str) -> Shard:
         return self.shard(scope_hash(scope_id) % self.shard_count)
+
+    @functools.cached_property
+    def keys(self) -> Table:
+        return Table(self._folder / KEYS)
 
     def check(self) -> None:
         """Raise unless the store can still be read."""
@@ -64,7 +70,7 @@ class Store:
         create_table(self._folder / MARKER, tables.STORE)
         for number in range(shard_count):
             create_table(self._shard_path(number), tables.SHARD)
-        create_table(self._folder / "keys.lance", tables.KEYS)
+        create_table(self._folder / KEYS, tables.KEYS)
         marker = Table(self._folder / MARKER)
         record = {"format": tables.FORMAT, "shards": shard_count}
         marker.append(pa.Table.from_pylist([record], tables.STORE), marker.latest())

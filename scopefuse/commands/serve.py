@@ -15,6 +15,7 @@ from scopefuse.output import print_json
 @click.option("--host", metavar="HOST", help="The address to listen on.  [default: 127.0.0.1]")
 @click.option("--port", metavar="N", type=int, help="The port to listen on.  [default: 8000]")
 @click.option("--address", metavar="HOST:PORT", help="Use this Ray cluster instead of starting one.")
+@click.option("--auth", is_flag=True, default=None, help="Ask every caller for a key; see `scopefuse keys`.")
 @common_options()
 def serve(config: Path | None, as_json: bool, **flags: str | int | None) -> None:
     """Serve the HTTP API until Ctrl-C or SIGTERM.

@@ -85,6 +85,7 @@ def test_unknown_routes_get_the_envelope(api):
 def test_only_loopback_is_served_unless_allowed(monkeypatch):
     require_safe_exposure(Settings(), "127.0.0.1")
     require_safe_exposure(Settings(allow_open_access=True), "0.0.0.0")
+    require_safe_exposure(Settings(auth=True), "0.0.0.0")
     with pytest.raises(SetupError, match="allow_open_access"):
         require_safe_exposure(Settings(), "0.0.0.0")
     monkeypatch.setenv("RAY_SERVE_ENABLE_HA_PROXY", "1")

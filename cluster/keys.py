@@ -1,0 +1,165 @@
+"""A warm copy of the store's access keys, and the writes that change them."""
+
+import asyncio
+import dataclasses
+import hashlib
+import math
+import random
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+
+import pyarrow as pa
+
+from cluster.coalescer import Coalescer
+from cluster.store import START, LostRace, Position, Snapshot, Store
+from schemas import tables
+from schemas.errors import ScopefuseError, SetupError
+from schemas.fields import format_time
+from schemas.keys import CreateKey, KeyDescription, KeyList, KeyRecord, KeyState, NewKey
+
+ID_PREFIX = "key_"
+TOKEN_PREFIX = "sfk_"
+RACE_SECONDS = 60
+MAX_BACKOFF_SECONDS = 0.02
+
+
+def _token_hash(token: str) -> str:
+    """A token is 256 random bits, so neither a salt nor a slow hash would make it harder to guess."""
+    return hashlib.sha256(token.encode()).hexdigest()
+
+
+class Key:
+    """A key's newest entry, in the form that is quickest to check."""
+
+    __slots__ = ("_deadline", "id", "record", "scopes", "seq")
+
+    def __init__(self, key_id: str, seq: int, record: KeyRecord) -> None:
+        self.id = key_id
+        self.seq = seq
+        self.record = record
+        self.scopes = None if record.scopes is None else frozenset(record.scopes)
+        expiry = record.expires_at
+        self._deadline = math.inf if expiry is None else datetime.fromisoformat(expiry).timestamp()
+
+    @property
+    def state(self) -> KeyState:
+        if self.record.revoked_at is not None:
+            return "revoked"
+        return "active" if time.time() < self._deadline else "expired"
+
+    def description(self) -> KeyDescription:
+        return KeyDescription(
+            id=self.id,
+            role=self.record.role,
+            scopes=self.record.scopes,
+            state=self.state,
+            created_at=self.record.created_at,
+            expires_at=self.record.expires_at,
+            revoked_at=self.record.revoked_at,
+        )
+
+
+class Keyring:
+    """`find` belongs to one event loop. The other methods block, and are safe in any thread."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._position = START
+        self._by_id: dict[str, Key] = {}
+        self._by_token_hash: dict[str, Key] = {}
+        self._lock = threading.Lock()
+        self._refreshes: Coalescer[None, None] = Coalescer(self._refresh_in_thread, lanes=1)
+        # Its own thread: every request waits for a refresh, which must not queue behind loading scopes.
+        self._thread = ThreadPoolExecutor(1, "keys")
+
+    async def find(self, token: str) -> Key | None:
+        """Whether the table is read depends on the table alone, so a wrong token costs what a right one does."""
+        if self._position is START or not self._store.keys.is_surely_latest(self._position.version):
+            await self._refreshes.submit(None)
+        return self._by_token_hash.get(_token_hash(token))
+
+    def listed(self) -> KeyList:
+        """Oldest first."""
+        self._refresh()
+        with self._lock:
+            keys = list(self._by_id.values())
+        keys.sort(key=lambda key: datetime.fromisoformat(key.record.created_at))
+        return KeyList(keys=[key.description() for key in keys])
+
+    def create(self, request: CreateKey) -> NewKey:
+        new = NewKey(id=ID_PREFIX + secrets.token_hex(8), token=TOKEN_PREFIX + secrets.token_hex(32))
+        record = KeyRecord(
+            token_sha256=_token_hash(new.token),
+            role=request.role,
+            scopes=None if request.scopes is None else sorted(set(request.scopes)),
+            created_at=format_time(datetime.now(UTC)),
+            expires_at=request.expires,
+        )
+        self._write(lambda: Key(new.id, 1, record))
+        return new
+
+    def revoke(self, key_id: str) -> KeyDescription:
+        """Revoking again changes nothing."""
+
+        def revoked() -> Key:
+            if (key := self._by_id.get(key_id)) is None:
+                # Not quoted, since it may be a token given by mistake.
+                raise ScopefuseError("key_not_found", f"no key has that id; ids start with {ID_PREFIX}")
+            if key.state == "revoked":
+                return key
+            record = dataclasses.replace(key.record, revoked_at=format_time(datetime.now(UTC)))
+            return Key(key_id, key.seq + 1, record)
+
+        return self._write(revoked).description()
+
+    def _write(self, edit: Callable[[], Key]) -> Key:
+        """Return the edit's key once it is on disk. The edit runs again after a lost race."""
+        self._refresh()  # before waiting for a turn, since the first reading is the long one
+        table = self._store.keys
+        deadline = time.monotonic() + RACE_SECONDS
+        while time.monotonic() < deadline:
+            try:
+                with table.turn():
+                    snapshot = self._refresh()
+                    key = edit()
+                    if key is self._by_id.get(key.id):
+                        table.make_durable(table.latest())
+                    else:
+                        row = {"key_id": key.id, "seq": key.seq, "body": key.record.encode()}
+                        table.append(pa.Table.from_pylist([row], tables.KEYS), snapshot)
+                    return key
+            except LostRace:
+                time.sleep(random.uniform(0, MAX_BACKOFF_SECONDS))
+        raise ScopefuseError("server_overloaded", "other writers kept the keys busy; nothing was written")
+
+    async def _refresh_in_thread(self, waiting: list[None]) -> list[None]:
+        await asyncio.get_running_loop().run_in_executor(self._thread, self._refresh)
+        return waiting
+
+    def _refresh(self) -> Snapshot:
+        with self._lock:
+            try:
+                snapshot = self._store.keys.latest()
+                if snapshot.version > self._position.version:
+                    self._catch_up(snapshot)
+            # A TypeError is a field from a newer scopefuse, which might narrow the key.
+            except (OSError, ValueError, TypeError, pa.ArrowException) as error:
+                reason = str(error).partition("\n")[0]
+                raise SetupError(f"cannot read the store's keys table: {reason}") from error
+            return snapshot
+
+    def _catch_up(self, snapshot: Snapshot) -> None:
+        added = [number for number in snapshot.fragment_ids() if number > self._position.fragment]
+        if added:
+            fragments = [snapshot.get_fragment(number) for number in added]
+            for row in snapshot.scanner(fragments=fragments).to_table().to_pylist():  # type: ignore[arg-type]
+                known = self._by_id.get(row["key_id"])
+                # A compaction brings old entries again, in any order.
+                if known is None or row["seq"] > known.seq:
+                    key = Key(row["key_id"], row["seq"], KeyRecord.decode(row["body"]))
+                    self._by_id[key.id] = self._by_token_hash[key.record.token_sha256] = key
+        self._position = Position.of(snapshot)

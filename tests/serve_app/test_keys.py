@@ -1,0 +1,169 @@
+"""The keys routes, and what a server with `auth` makes of a token."""
+
+import logging
+import shutil
+import time
+from datetime import datetime, timedelta
+
+import pytest
+
+from tests.support import memory, ok, refusal
+
+SEARCH = "/v1/scopes/s/artifacts/atomic-memory/search"
+
+
+@pytest.fixture
+def guarded(open_api, api):
+    """A replica that asks for keys. `api` is another on the same store, which does not."""
+    api.batch("s", memory("a", "apples"))
+    return open_api(auth=True)
+
+
+def new_key(api, **fields):
+    return ok(api.http.post("/v1/keys", json=fields), 201)
+
+
+def search(api, authorization, **headers):
+    return api.http.post(
+        SEARCH, json={"query": "apples"}, headers={"authorization": authorization, **headers}
+    )
+
+
+def bearer(key):
+    return f"Bearer {key['token']}"
+
+
+def test_create_list_and_revoke(api):
+    response = api.http.post("/v1/keys", json={"scopes": ["not-yet"], "expires": "2h"})
+    first = ok(response, 201)
+    assert first.keys() == {"id", "token"}
+    assert response.headers["cache-control"] == "no-store"
+    second, third = new_key(api, all_scopes=True, write=True), new_key(api, admin=True)
+    for _ in range(2):
+        response = api.http.delete(f"/v1/keys/{second['id']}")
+        assert (response.status_code, response.content) == (204, b"")
+    listed = ok(api.http.get("/v1/keys"))["keys"]
+    assert [(key["id"], key["role"], key["scopes"], key["state"]) for key in listed] == [
+        (first["id"], "read", ["not-yet"], "active"),
+        (second["id"], "write", None, "revoked"),
+        (third["id"], "admin", None, "active"),
+    ]
+    assert listed[0].keys() == {"id", "role", "scopes", "state", "created_at", "expires_at", "revoked_at"}
+    life = datetime.fromisoformat(listed[0]["expires_at"]) - datetime.fromisoformat(listed[0]["created_at"])
+    assert round(life / timedelta(hours=1), 1) == 2
+    assert refusal(api.http.delete("/v1/keys/key_0"))[:2] == (404, "key_not_found")
+
+
+@pytest.mark.parametrize(
+    ("body", "path"),
+    [
+        ({}, None),
+        ({"write": True}, None),
+        ({"scopes": ["s"], "admin": True}, None),
+        ({"scopes": ["s"], "all_scopes": True}, None),
+        ({"scopes": []}, "scopes"),
+        ({"scopes": None}, "scopes"),
+        ({"scopes": ["a/b"]}, "scopes.0"),
+        ({"admin": "true"}, "admin"),
+        ({"admin": True, "token": "mine"}, "token"),
+        *(
+            ({"admin": True, "expires": expires}, "expires")
+            for expires in (
+                "soon",
+                "30",
+                30,
+                "0s",
+                "-1d",
+                "2001-01-01",
+                "9" * 60 + "d",
+                "9999-12-31T23:00-05:00",
+            )
+        ),
+    ],
+)
+def test_a_bad_request_makes_no_key(api, body, path):
+    assert refusal(api.http.post("/v1/keys", json=body)) == (422, "invalid_request", path)
+    assert ok(api.http.get("/v1/keys")) == {"keys": []}
+
+
+def test_only_a_bearer_token_counts_and_the_scheme_may_have_any_case(api, guarded):
+    key = new_key(api, scopes=["s"])
+    token = key["token"]
+    for accepted in (f"bearer {token}", f"BEARER  {token}"):
+        assert len(ok(search(guarded, accepted))["results"]) == 1
+    wrong_tokens = (token.upper(), token[:-1], key["id"], "")
+    for refused in (token, f"Basic {token}", b"Bearer \xff", *(f"Bearer {wrong}" for wrong in wrong_tokens)):
+        response = search(guarded, refused)
+        assert refusal(response) == (401, "unauthorized", None)
+        assert response.headers["www-authenticate"] == "Bearer"
+
+
+def test_another_replica_sees_a_creation_and_a_revocation_at_once(api, guarded):
+    for _ in range(3):
+        key = new_key(api, scopes=["s"])
+        ok(search(guarded, bearer(key)))
+        api.http.delete(f"/v1/keys/{key['id']}")
+        assert "revoked" in ok(search(guarded, bearer(key)), 401)["error"]["message"]
+
+
+def test_a_revocation_arrives_within_a_second_even_if_file_probes_are_stale(api, guarded, monkeypatch):
+    key = new_key(api, scopes=["s"])
+    ok(search(guarded, bearer(key)))
+    [newest] = sorted(guarded.engine.store.keys._path.glob("_versions/*.manifest"))[:1]
+    monkeypatch.setattr("cluster.store.table.os.access", lambda path, mode: path == str(newest))
+    api.http.delete(f"/v1/keys/{key['id']}")
+    time.sleep(1)
+    ok(search(guarded, bearer(key)), 401)
+
+
+def test_a_key_expires_without_any_write(api, guarded, monkeypatch):
+    key = new_key(api, scopes=["s"], expires="1h")
+    expiry = datetime.fromisoformat(ok(api.http.get("/v1/keys"))["keys"][0]["expires_at"]).timestamp()
+    monkeypatch.setattr(time, "time", lambda: expiry - 0.01)
+    ok(search(guarded, bearer(key)))
+    monkeypatch.setattr(time, "time", lambda: expiry)
+    assert "expired" in ok(search(guarded, bearer(key)), 401)["error"]["message"]
+
+
+@pytest.mark.parametrize("lost", ["", "data"])
+def test_unreadable_keys_let_nobody_in_until_they_are_back(api, guarded, tmp_path, caplog, lost):
+    key = new_key(api, admin=True)
+    ok(search(guarded, bearer(key)))
+    new_key(api, admin=True)
+    folder = tmp_path / "store" / "keys.lance" / lost
+    shutil.move(folder, tmp_path / "aside")
+    logging.getLogger("ray.serve").addHandler(caplog.handler)
+    try:
+        for _ in range(2):
+            message = ok(search(guarded, bearer(key)), 500)["error"]["message"]
+            assert message == "the server cannot read its keys; see its log"
+    finally:
+        logging.getLogger("ray.serve").removeHandler(caplog.handler)
+    assert "cannot read the store's keys table" in caplog.text
+    assert key["token"] not in caplog.text
+    ok(guarded.http.get("/health/live", headers={"authorization": bearer(key)}))
+    shutil.move(tmp_path / "aside", folder)
+    ok(search(guarded, bearer(key)))
+
+
+def test_with_keys_any_host_and_origin_will_do(api, guarded):
+    key = new_key(api, scopes=["s"])
+    ok(search(guarded, bearer(key), host="search.example", origin="https://app.example"))
+
+
+def test_allowing_open_access_does_not_switch_keys_off(open_api):
+    assert search(open_api(auth=True, allow_open_access=True), "").status_code == 401
+
+
+@pytest.mark.parametrize("path", ["/nowhere", "/v1/scopes/a%2Fb", "/docsx", "/health/live/"])
+def test_a_stranger_learns_nothing_of_paths(guarded, path):
+    assert guarded.http.get(path).status_code == 401
+
+
+def test_openapi_asks_for_a_key_only_where_the_server_does(api, guarded):
+    assert "security" not in ok(api.http.get("/openapi.json"))
+    document = ok(guarded.http.get("/openapi.json"))
+    [[name]] = document["security"]
+    assert document["components"]["securitySchemes"][name] == {"type": "http", "scheme": "bearer"}
+    assert document["paths"]["/health/live"]["get"]["security"] == []
+    assert "security" not in document["paths"]["/v1/keys"]["get"]
