@@ -5,7 +5,8 @@ import math
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 from cluster.cache import Cache
 from cluster.heads import Head
 from cluster.store import START, Position, Snapshot, Store
-from schemas.errors import ScopefuseError, scope_not_found
+from schemas.errors import ScopefuseError, artifact_not_found, scope_not_found
 from schemas.records import Artifact, ScopeRecord
 from schemas.tables import ARTIFACT_ENTRY, SCOPE_ENTRY
 
@@ -31,6 +32,7 @@ class Catalog:
         self.refreshing = asyncio.Lock()
         self._heads: dict[str, dict[str, Head]] = {}
         self._newest: tuple[int, ScopeRecord | None] = 0, None
+        self._orders: dict[tuple[str, object], tuple[int, list[str]]] = {}
 
     @property
     def seq(self) -> int:
@@ -40,12 +42,30 @@ class Catalog:
     def record(self) -> ScopeRecord | None:
         return self._newest[1]
 
+    @property
+    def incarnation(self) -> str:
+        return self.pin()[1].incarnation
+
     def head(self, family: str, artifact_id: str) -> Artifact | None:
         head = self.heads(family).get(artifact_id)
         return None if head is None else head.artifact()
 
+    def require_head(self, family: str, artifact_id: str) -> Artifact:
+        if (head := self.head(family, artifact_id)) is None:
+            raise artifact_not_found(family, artifact_id)
+        return head
+
     def heads(self, family: str) -> Mapping[str, Head]:
         return self._heads.get(family, {})
+
+    def ordered(self, family: str, place_of: Callable[[str, Head], str]) -> list[str]:
+        """The places of the family's heads, sorted. Kept until the next write, for a listing's next page."""
+        seq = self.seq
+        known = self._orders.get((family, place_of))
+        if known is None or known[0] != seq:
+            heads = self._heads.get(family, {}).copy()  # in one step, since a write may be adding to them
+            known = self._orders[family, place_of] = seq, sorted(map(place_of, heads, heads.values()))
+        return known[1]
 
     def pin(self) -> tuple[int, ScopeRecord]:
         """An existing scope's newest sequence number, and its record as of that number."""
@@ -88,12 +108,12 @@ def _bodies(rows: pa.Table) -> list[bytes]:
 class Catalogs:
     def __init__(self, store: Store, max_bytes: int, max_staleness: float) -> None:
         self._store = store
-        self._cache: Cache[Catalog] = Cache(max_bytes)
+        self.cache: Cache[Any] = Cache(max_bytes)
         self._max_staleness = max_staleness
 
     async def existing(self, scope_id: str) -> Catalog:
         """The scope with every write that was acknowledged before this call, by any process."""
-        catalog = self._cache.get(scope_id, Catalog)
+        catalog: Catalog = self.cache.get(scope_id, Catalog)
         shard = self._store.shard_of(scope_id)
         if not shard.is_surely_latest(catalog.position.version, self._max_staleness):
             asked_at = time.monotonic()
@@ -108,7 +128,7 @@ class Catalogs:
 
     def at_least(self, scope_id: str, snapshot: Snapshot) -> Catalog:
         """The scope as of the snapshot or later. Blocks."""
-        catalog = self._cache.get(scope_id, Catalog)
+        catalog: Catalog = self.cache.get(scope_id, Catalog)
         self._catch_up(scope_id, catalog, snapshot)
         return catalog
 
@@ -119,7 +139,7 @@ class Catalogs:
         with catalog.lock:
             if catalog.position.version == before.version:
                 catalog.advance(rows, Position.of(after))
-        self._cache.put(scope_id, catalog, catalog.nbytes)
+        self.cache.put(scope_id, catalog, catalog.nbytes)
 
     def _catch_up(self, scope_id: str, catalog: Catalog, snapshot: Snapshot) -> None:
         with catalog.lock:
@@ -127,18 +147,33 @@ class Catalogs:
                 shard = self._store.shard_of(scope_id)
                 rows = shard.read(snapshot, scope_id, COLUMNS, catalog.position, catalog.seq)
                 catalog.advance(rows, Position.of(snapshot))
-                self._cache.put(scope_id, catalog, catalog.nbytes)
+                self.cache.put(scope_id, catalog, catalog.nbytes)
 
-    async def history(
-        self, scope_id: str, family: str, artifact_ids: list[str]
+    async def head(self, scope_id: str, family: str, artifact_id: str) -> Artifact:
+        return (await self.existing(scope_id)).require_head(family, artifact_id)
+
+    async def revision(self, scope_id: str, family: str, artifact_id: str, number: int) -> Artifact:
+        head = await self.head(scope_id, family, artifact_id)
+        if number > head.revision:
+            message = f"{family} {artifact_id!r} has no revision {number}; its newest is {head.revision}"
+            raise ScopefuseError("artifact_not_found", message)
+        if number == head.revision:
+            return head
+        history = await asyncio.to_thread(self.history, scope_id, family, [(artifact_id, number)])
+        return history[artifact_id, number].artifact()
+
+    def history(
+        self, scope_id: str, family: str, wanted: list[tuple[str, int]]
     ) -> dict[tuple[str, int], Head]:
-        """Every revision of the artifacts, as it last stood, by id and revision."""
+        """Revisions by id and number, each as it last stood. Blocks."""
+        if not wanted:
+            return {}
+        ids, numbers = zip(*wanted, strict=True)
+        only = (pc.field("family") == family) & pc.field("artifact_id").isin(set(ids))
+        only &= (pc.field("revision") >= min(numbers)) & (pc.field("revision") <= max(numbers))
         shard = self._store.shard_of(scope_id)
-        rows = await asyncio.to_thread(lambda: shard.read(shard.latest(), scope_id, (*COLUMNS, "revision")))
+        rows = shard.read(shard.latest(), scope_id, ("artifact_id", "revision", "body"), only=only)
         if rows is None:
             return {}
-        rows = rows.filter(
-            pc.and_(pc.equal(rows["family"], family), pc.is_in(rows["artifact_id"], pa.array(artifact_ids)))
-        )
         keys = zip(rows["artifact_id"].to_pylist(), rows["revision"].to_pylist(), strict=True)
         return dict(zip(keys, map(Head, _bodies(rows)), strict=True))

@@ -10,6 +10,10 @@ class Models:
         self._channels = channels
         self._listed: list[ModelInfo] | None = None
 
+    @property
+    def surely_none(self) -> bool:
+        return self._listed == []
+
     async def listed(self) -> list[ModelInfo]:
         """Asked for on first need, so that text search never waits for the vector channel."""
         if self._listed is None:

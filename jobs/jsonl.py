@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from schemas.errors import ScopefuseError, invalid
 
-MAX_LINE_BYTES = 2**20  # far above the largest valid row
+MAX_LINE_BYTES = 16 * 2**20  # above the largest valid row, even with every character escaped
 
 
 class Place(NamedTuple):

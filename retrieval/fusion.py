@@ -21,6 +21,11 @@ def rrf(
     return {artifact_id: math.fsum(parts) / total for artifact_id, parts in shares.items()}
 
 
+def saturated(ranking: Ranking) -> dict[str, float]:
+    """A lone BM25 ranking's scores, brought into [0, 1)."""
+    return {id_: score / (1 + score) for id_, score in zip(ranking.artifact_ids, ranking.scores, strict=True)}
+
+
 def _without_overflow(weights: Mapping[str, float]) -> dict[str, float]:
     """The positive weights, scaled by a power of two, which keeps their ratios exact."""
     exponent = math.frexp(max(weights.values()))[1]

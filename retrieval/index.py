@@ -58,6 +58,8 @@ class PassageIndex(ABC, Generic[Passages]):
         eligible = self.timeline.eligible(seq, wanted)
         live = eligible[self._documents.values]
         complete = np.count_nonzero(live & (self._parts.values == 0)) == np.count_nonzero(eligible)
+        if channel.sees != "all":
+            live &= (self._parts.values == 0) == (channel.sees == "heading")
         view = View(live, int(np.count_nonzero(live)), bool(complete))
         if wanted == NO_FILTER:
             self._views[channel] = seq, view

@@ -1,9 +1,9 @@
 """From the channels' rankings to one ordered list of candidates."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from retrieval.fusion import rrf
+from retrieval.fusion import rrf, saturated
 from retrieval.plan import Plan
 from retrieval.ranking import Ranking
 
@@ -15,7 +15,10 @@ class Candidate(NamedTuple):
 
 
 def best_candidates(plan: Plan, rankings: Mapping[str, Ranking], count: int) -> list[Candidate]:
-    scores = rrf(rankings, plan.weights, plan.rank_constant)
+    if plan.rank_constant is None:
+        scores = saturated(*rankings.values())
+    else:
+        scores = rrf(rankings, plan.weights, plan.rank_constant)
     revisions: dict[str, int] = {}
     for ranking in rankings.values():
         revisions.update(zip(ranking.artifact_ids, ranking.revisions, strict=True))
@@ -26,3 +29,9 @@ def best_candidates(plan: Plan, rankings: Mapping[str, Ranking], count: int) -> 
     return [
         Candidate(artifact_id, revisions[artifact_id], -negated) for negated, artifact_id in order[:count]
     ]
+
+
+def reranked_order(scores: Sequence[float | None]) -> list[int]:
+    """The places of the candidates that a reranker kept, best first. If it kept none, all stay as they were."""
+    kept = sorted((-score, place) for place, score in enumerate(scores) if score is not None)
+    return [place for _, place in kept] or list(range(len(scores)))

@@ -3,11 +3,19 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from schemas.fields import tag_key
+
 
 class Filter(NamedTuple):
     kind: str | None = None
     tag_keys: tuple[str, ...] = ()
     all_tags: bool = True
+
+    def passes(self, kind: str | None, tags: Sequence[str]) -> bool:
+        """For one artifact. `Timeline.eligible` does the same for a whole scope."""
+        held = len(set(map(tag_key, tags)).intersection(self.tag_keys))
+        needed = len(self.tag_keys) if self.all_tags else min(1, len(self.tag_keys))
+        return self.kind in (None, kind) and held >= needed
 
 
 class Lookup(NamedTuple):

@@ -2,12 +2,13 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
-from schemas.content import AtomicContent, Content
+from schemas.content import AnyContent, Content
 from schemas.errors import ScopefuseError
-from schemas.families import FAMILIES
+from schemas.families import FAMILIES, FamilyName
 from schemas.fields import (
+    NOT_BLANK,
     ArtifactId,
     Count,
     Label,
@@ -15,14 +16,25 @@ from schemas.fields import (
     Omittable,
     RevisionNumber,
     Shape,
+    TagMatch,
     Tags,
+    TagsIfAny,
     Time,
     length,
 )
+from schemas.pages import PageInUrl
 
 MAX_BATCH = 1000
 
-FamilyName = Literal["atomic-memory"]
+
+def _not_the_retired_family(family: object) -> object:
+    if family == "memory":
+        message = "the family 'memory' is retired; write 'atomic-memory'"
+        raise ScopefuseError("legacy_memory_operation_unsupported", message)
+    return family
+
+
+WrittenFamily = Annotated[FamilyName, BeforeValidator(_not_the_retired_family)]
 
 
 class Ref(Shape):
@@ -33,6 +45,11 @@ class Ref(Shape):
 
 class Source(Shape):
     source_type: str
+    source_id: str
+
+
+class NamedSource(Shape):
+    name: str = Field(description="The source's type.")
     source_id: str
 
 
@@ -48,23 +65,29 @@ class Context(Shape):
 
 
 class FamilyContent(Shape):
-    family: FamilyName
+    family: WrittenFamily
     content: Content
 
-    @field_validator("family", mode="before")
-    @classmethod
-    def _not_the_retired_family(cls, family: object) -> object:
-        if family == "memory":
-            message = "the family 'memory' is retired; write 'atomic-memory'"
-            raise ScopefuseError("legacy_memory_operation_unsupported", message)
-        return family
-
-    @field_validator("content", mode="plain", json_schema_input_type=AtomicContent)
+    @field_validator("content", mode="plain", json_schema_input_type=AnyContent)
     @classmethod
     def _content_of_the_family(cls, content: object, info: ValidationInfo) -> object:
         if "family" not in info.data:  # already refused
             return content
         return FAMILIES[info.data["family"]].content.model_validate(content)
+
+
+class Replacement(Shape):
+    content: Any = Field(description="Of the family that the path names.")
+    restored_from_revision: RevisionNumber | None = Field(
+        None,
+        description="With `reason`, records a return to that revision's content. Not for atomic memories.",
+    )
+    reason: Annotated[str, length(1024), NOT_BLANK] | None = None
+
+    @field_validator("content", mode="plain", json_schema_input_type=AnyContent)
+    @classmethod
+    def _left_to_the_route(cls, content: object) -> object:
+        return content
 
 
 class BatchItem(FamilyContent):
@@ -104,3 +127,17 @@ class RevisionFacts(Created):
 
 class Revision(RevisionFacts):
     content: dict[str, Any]
+
+
+class Item(RevisionFacts):
+    """A revision without its content. The last four are null except for topics."""
+
+    title: str | None
+    summary: str | None
+    published_at: str | None
+    source_count: int | None
+
+
+class ArtifactListing(PageInUrl):
+    tag: TagsIfAny = Field([], description="Repeat it for more tags.")
+    tag_match: Omittable[TagMatch] = None

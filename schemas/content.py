@@ -3,9 +3,9 @@
 import unicodedata
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, StringConstraints
+from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo, field_validator
 
-from schemas.fields import Kind, Shape
+from schemas.fields import ALREADY_TRIMMED, NOT_BLANK, Kind, Shape, length
 
 MAX_ATOMIC_TEXT_BYTES = 8192
 
@@ -20,6 +20,8 @@ def _atomic_text(text: str) -> str:
 
 
 AtomicText = Annotated[str, StringConstraints(min_length=1), AfterValidator(_atomic_text)]
+Phrase = Annotated[str, length(512), NOT_BLANK]
+Prose = Annotated[str, length(8000), NOT_BLANK]
 
 
 class Content(Shape):
@@ -37,3 +39,88 @@ class AtomicContent(Content):
 
     def stored(self) -> dict[str, Any]:
         return {**self.model_dump(), "creation": None}
+
+
+class TopicContent(Content):
+    title: Phrase
+    summary: Prose
+    detail: Annotated[str, length(125_000), NOT_BLANK]
+
+
+class FailureSignature(Shape):
+    recall_cue: Phrase
+    symptom: Prose | None = None
+
+
+class FailureVerification(Shape):
+    condition: Prose
+    check_subject: Phrase
+
+
+class Failure(Shape):
+    signature: FailureSignature
+    repair_surface: Literal["experience_content", "working_state", "recall_policy", "acceptance_check"]
+    verification: FailureVerification
+
+
+class ExperienceContent(Content):
+    situation: Prose
+    action: Prose
+    outcome: Prose
+    lesson: Prose
+    failure: Failure | None = None
+
+
+def _one_line(text: str) -> str:
+    """PowerContext's SDK could not read a library that holds more."""
+    if "\n" in text:
+        raise ValueError("must be one line")
+    return text
+
+
+def _trimmed_at_its_end(text: str) -> str:
+    if text != text.rstrip():
+        raise ValueError("must not end with whitespace")
+    return text
+
+
+ONE_LINE = AfterValidator(_one_line)
+Sha256 = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
+SkillMetadata = dict[
+    Annotated[str, length(256), ALREADY_TRIMMED], Annotated[str, length(8000, shortest=0), ALREADY_TRIMMED]
+]
+
+
+class SkillPackage(Shape):
+    tree_digest: Sha256
+    archive_digest: Sha256
+    file_count: int = Field(ge=1, le=256)
+    uncompressed_size: int = Field(ge=1, le=4 * 2**20)
+    archive_size: int = Field(ge=1, le=5 * 2**20)
+
+
+class SkillContent(Content):
+    name: Annotated[str, length(64), StringConstraints(pattern="^[a-z0-9]+(-[a-z0-9]+)*$")]
+    description: Annotated[str, length(1024), ALREADY_TRIMMED, ONE_LINE]
+    package: SkillPackage | None = Field(
+        None, description="Kept as given, for skills read from PowerContext."
+    )
+    instructions: Annotated[str, length(131_072, shortest=0), AfterValidator(_trimmed_at_its_end)]
+    validation: list[Annotated[str, length(2000), ALREADY_TRIMMED, ONE_LINE]] = Field(max_length=32)
+    license: Annotated[str, length(512), ALREADY_TRIMMED] | None = None
+    compatibility: Annotated[str, length(500), ALREADY_TRIMMED] | None = None
+    metadata: Annotated[SkillMetadata, Field(max_length=64)] | None = None
+    allowed_tools: Annotated[str, length(2000), ALREADY_TRIMMED] | None = None
+
+    @field_validator("instructions", "validation")
+    @classmethod
+    def _empty_only_in_a_package(cls, value: object, info: ValidationInfo) -> object:
+        if not value and "package" in info.data and info.data["package"] is None:
+            raise ValueError("must not be empty, unless `package` is given")
+        return value
+
+    def stored(self) -> dict[str, Any]:
+        return {**self.model_dump(), "metadata": self.metadata or {}}
+
+
+AnyContent = AtomicContent | TopicContent | ExperienceContent | SkillContent

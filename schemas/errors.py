@@ -47,6 +47,16 @@ class ScopefuseError(Exception):
     def __str__(self) -> str:
         return self.message
 
+    @property
+    def parameter(self) -> str | None:
+        """The dotted path of the first parameter at fault, in whichever form it is reported."""
+        match self.details:
+            case {"errors": [{"loc": list(path)}, *_]}:
+                return ".".join(map(str, path))
+            case {"field": str(field)}:
+                return field
+        return None
+
     def envelope(self) -> dict[str, Any]:
         return {"error": {"code": self.code, "message": self.message, "details": self.details}}
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from schemas.content import AtomicContent, Content
+from schemas.content import AtomicContent, Content, ExperienceContent, SkillContent, TopicContent
 from schemas.errors import ScopefuseError
 
 ChannelType = Literal["lexical", "vector"]
@@ -18,6 +18,8 @@ TYPES_BY_MODE: dict[Mode, tuple[ChannelType, ...]] = {
 class Channel(NamedTuple):
     name: str
     type: ChannelType
+    sees: Literal["all", "heading", "detail"] = "all"
+    """Which of an artifact's passages. The heading is the first, and the detail the rest."""
 
 
 @dataclass(frozen=True)
@@ -26,16 +28,51 @@ class Family:
     content: type[Content]
     channels: tuple[Channel, ...]
     max_limit: int
+    max_query_length: int = 8192
+    max_query_terms: int | None = None
+    prefers_hybrid: bool = False
+    """Whether a request without a mode is hybrid where there is a model."""
+    takes_filters: bool = False
+    is_reranked: bool = False
+    lineage_names_predecessor: bool = False
+
+    @property
+    def has_vectors(self) -> bool:
+        return bool(self.channels_of("vector"))
 
     def channels_of(self, type_: ChannelType) -> list[Channel]:
         return [channel for channel in self.channels if channel.type == type_]
 
 
-ATOMIC = Family(
-    "atomic-memory", AtomicContent, (Channel("text", "lexical"), Channel("vector", "vector")), 100
-)
+TEXT = Channel("text", "lexical")
 
-FAMILIES = {family.name: family for family in (ATOMIC,)}
+ATOMIC = Family(
+    "atomic-memory",
+    AtomicContent,
+    (TEXT, Channel("vector", "vector")),
+    max_limit=100,
+    takes_filters=True,
+    is_reranked=True,
+    lineage_names_predecessor=True,
+)
+TOPIC = Family(
+    "topic-memory",
+    TopicContent,
+    (
+        Channel("topic_fts", "lexical", "heading"),
+        Channel("topic_vector", "vector", "heading"),
+        Channel("detail_fts", "lexical", "detail"),
+        Channel("detail_vector", "vector", "detail"),
+    ),
+    max_limit=20,
+    max_query_terms=64,
+    prefers_hybrid=True,
+)
+EXPERIENCE = Family("experience", ExperienceContent, (TEXT,), max_limit=200)
+SKILL = Family("skill", SkillContent, (TEXT,), max_limit=200, max_query_length=2000)
+
+FamilyName = Literal["atomic-memory", "topic-memory", "experience", "skill"]
+FAMILIES = {family.name: family for family in (ATOMIC, TOPIC, EXPERIENCE, SKILL)}
 FAMILIES_WITHOUT_SEARCH = ("profile", "handoff", "prompt")
 
 

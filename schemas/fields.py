@@ -37,6 +37,12 @@ def _not_blank(text: str) -> str:
     return text
 
 
+def _already_trimmed(text: str) -> str:
+    if text != text.strip():
+        raise ValueError("must not begin or end with whitespace")
+    return text
+
+
 def _trim(value: object) -> object:
     return value.strip() if isinstance(value, str) else value
 
@@ -63,8 +69,6 @@ def tag_key(tag: str) -> str:
 
 
 def _valid_tag(tag: str) -> str:
-    if tag != tag.strip():
-        raise ValueError("must not begin or end with whitespace")
     if any(unicodedata.category(character) in ("Cc", "Cn") for character in tag):
         raise ValueError("must not hold a control or unassigned character")
     return tag
@@ -109,23 +113,31 @@ def _with_zone(text: str) -> str:
     return format_time(moment)
 
 
-def length(longest: int) -> StringConstraints:
-    """From one to `longest` code points. Any constraint also makes pydantic refuse lone surrogates."""
-    return StringConstraints(min_length=1, max_length=longest)
+def length(longest: int, shortest: int = 1) -> StringConstraints:
+    """In code points. Any constraint also makes pydantic refuse lone surrogates."""
+    return StringConstraints(min_length=shortest, max_length=longest)
 
 
 NOT_BLANK = AfterValidator(_not_blank)
 TRIMMED = BeforeValidator(_trim)
+ALREADY_TRIMMED = AfterValidator(_already_trimmed)
 
 ScopeId = Annotated[str, length(256), AfterValidator(_fits_in_a_url)]
 ArtifactId = Annotated[str, length(128), AfterValidator(_printable_ascii), AfterValidator(_fits_in_a_url)]
 Label = Annotated[str, length(256), NOT_BLANK]
 Kind = Annotated[str, length(128), NOT_BLANK]
-Tag = Annotated[str, length(64), AfterValidator(_valid_tag)]
+Tag = Annotated[str, length(64), ALREADY_TRIMMED, AfterValidator(_valid_tag)]
 Tags = Annotated[list[Tag], Field(max_length=32), AfterValidator(_distinct_in_key_order)]
 WantedTags = Annotated[list[Tag], Field(min_length=1, max_length=16), AfterValidator(_distinct_in_key_order)]
+TagsIfAny = Annotated[list[Tag], Field(max_length=16), AfterValidator(_distinct_in_key_order)]
 TagMatch = Literal["all", "any"]
 Metadata = Annotated[dict[str, Any], AfterValidator(_storable)]
 Time = Annotated[str, length(64), AfterValidator(_with_zone)]
 Count = Annotated[int, Field(ge=0, lt=2**53)]
 RevisionNumber = Annotated[int, Field(ge=1, lt=2**53)]
+
+
+class InScope(Shape):
+    """A request that names its scope in the body."""
+
+    scope_id: ScopeId

@@ -1,11 +1,15 @@
 """What the store keeps of a scope and of an artifact. Both are stored as JSON, under these field names."""
 
+import hashlib
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import orjson
 
 ACTIVE = "active"
+FORGOTTEN = "forgotten"
+DEPRECATED = "deprecated"
+RETIRED = "retired"
 
 
 @dataclass(slots=True, kw_only=True)
@@ -53,11 +57,17 @@ class Artifact(Record):
     tags: list[str] = field(default_factory=list)
     state: str = ACTIVE
     state_version: int = 0
+    """Counts changes of state. A skill's is its `governance_generation`."""
     replacement_artifact_id: str | None = None
 
     @property
     def etag(self) -> str:
         return f'"revision:{self.revision}"'
+
+    @property
+    def tags_etag(self) -> str:
+        tagged = orjson.dumps([self.family, self.artifact_id, self.tags])
+        return f'"tags:{hashlib.sha256(tagged).hexdigest()[:32]}"'
 
     def ref(self, revision: int | None = None) -> dict[str, Any]:
         return {"family": self.family, "artifact_id": self.artifact_id, "revision": revision or self.revision}

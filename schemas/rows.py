@@ -1,6 +1,5 @@
 """A row of a file to ingest, and the batch item that it stands for."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
@@ -43,7 +42,9 @@ def _take_atomic_content(fields: Fields) -> Fields:
     return content
 
 
-TAKE_CONTENT: dict[str, Callable[[Fields], Fields]] = {ATOMIC.name: _take_atomic_content}
+def _take_content(family: Family, fields: Fields) -> Fields:
+    """A skill's content has a `metadata` of its own, which a row's then is."""
+    return _take_atomic_content(fields) if family is ATOMIC else _take(fields, *family.content.model_fields)
 
 
 def parse_row(value: object, family: Family, scope_id: str | None = None) -> Row:
@@ -64,7 +65,7 @@ def parse_row(value: object, family: Family, scope_id: str | None = None) -> Row
 
     scope = fields.pop("scope")
     item = {"family": family.name, "artifact_id": fields.pop(id_field)}
-    item |= {"content": TAKE_CONTENT[family.name](fields), **_take(fields, "tags", "metadata")}
+    item |= {"content": _take_content(family, fields), **_take(fields, "tags", "metadata")}
     if context := _take(fields, *Context.model_fields):
         item["context"] = context
     if fields and isinstance(metadata := item.get("metadata", {}), dict):

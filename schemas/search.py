@@ -1,10 +1,11 @@
 """The unified search request and its response."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
 from schemas.artifacts import Context, Ref, Source
+from schemas.errors import invalid
 from schemas.families import Mode
 from schemas.fields import TRIMMED, Kind, Omittable, Shape, TagMatch, WantedTags, length
 
@@ -17,6 +18,14 @@ class Filters(Shape):
     kind: Omittable[Kind] = None
     tags: Omittable[WantedTags] = None
     tag_match: TagMatch = "all"
+
+    @classmethod
+    def of(cls, **fields: object) -> Self:
+        """From a route on which null, or no tags, means that the field was not given."""
+        filters = cls.model_validate({name: value for name, value in fields.items() if value})
+        if fields.get("tag_match") and filters.tags is None:
+            raise invalid(["tag_match"], "needs tags")
+        return filters
 
 
 class Admission(Shape):

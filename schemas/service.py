@@ -1,4 +1,4 @@
-"""Responses about the service itself: errors and health."""
+"""Responses about the service itself: errors, health and capabilities."""
 
 from typing import Any, Literal
 
@@ -22,3 +22,12 @@ class Liveness(Shape):
 class Readiness(Shape):
     status: Literal["ready", "degraded", "not_ready"]
     checks: dict[str, str]
+
+
+class Capabilities(Shape):
+    source_types: list[str]
+    artifact_families: list[str]
+    context_versions: list[str]
+    search_modes: list[Literal["auto", "fts", "vector", "hybrid"]]
+    memory_extraction: bool
+    handoff_generation: bool

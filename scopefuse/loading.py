@@ -33,6 +33,7 @@ def load_files(
     url: str | None = None,
     token: str | None = None,
 ) -> Loaded:
+    embed = embed and family.has_vectors
     destination = open_backend(settings, url, token)
 
     async def write(spool: Spool, rows: int) -> None:

@@ -9,7 +9,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from schemas.errors import ScopefuseError, invalid_from
-from schemas.families import Family
+from schemas.families import ATOMIC, EXPERIENCE, SKILL, TOPIC, Family
 from schemas.search import SearchRequest
 from scopefuse.backends.base import Backend, Found
 from scopefuse.output import printable, tell
@@ -17,6 +17,12 @@ from scopefuse.output import printable, tell
 WENT_WITHOUT = {
     "unembedded-records": "some of the scope's records have no vectors, so only their words can find them",
     "query-script": "the embedding model does not cover the query's script, so text mode may rank better",
+}
+SHOWN_FIELDS = {
+    ATOMIC.name: ["text"],
+    TOPIC.name: ["title", "summary"],
+    EXPERIENCE.name: ["situation", "lesson"],
+    SKILL.name: ["name", "description"],
 }
 MAX_ID_COLUMNS = 28
 
@@ -34,14 +40,16 @@ async def search_in_best_mode(
     backend: Backend, scope_id: str, family: Family, request: SearchRequest
 ) -> Found:
     """The request's mode if it names one; else hybrid where that can be done, and text elsewhere."""
-    if request.mode is None and await backend.may_have_vectors(scope_id):
+    if request.mode is not None:
+        return await backend.search(scope_id, family, request)
+    if family.has_vectors and await backend.may_have_vectors(scope_id):
         try:
             return await backend.search(scope_id, family, request.model_copy(update={"mode": "hybrid"}))
         except ScopefuseError as refusal:
-            if refusal.code != "artifact_search_not_supported":
+            if refusal.parameter != "mode":
                 raise
             tell(f"note: searching by text alone ({refusal})")
-    return await backend.search(scope_id, family, request)
+    return await backend.search(scope_id, family, request.model_copy(update={"mode": "text"}))
 
 
 def tell_what_was_missing(found: Found) -> None:
@@ -64,7 +72,11 @@ def print_results(results: list[dict[str, Any]]) -> None:
     for result in results:
         scores = result["scores"]
         channels = "+".join(scores["channels"])
-        cells = f"{scores['retrieval']:.3f}", channels, result["artifact_id"], result["content"]["text"]
+        cells = f"{scores['retrieval']:.3f}", channels, result["artifact_id"], _gist(result)
         # A plain string would be read as markup.
         table.add_row(*(Text(printable(cell)) for cell in cells))
     Console().print(table)
+
+
+def _gist(result: dict[str, Any]) -> str:
+    return " — ".join(result["content"][field] for field in SHOWN_FIELDS[result["family"]])

@@ -1,10 +1,12 @@
 """Stored records as the API shows them."""
 
 import hashlib
+from collections.abc import Sequence
 from typing import Any
 
 import rfc8785
 
+from schemas.families import TOPIC
 from schemas.records import Artifact, ScopeRecord
 
 View = dict[str, Any]
@@ -22,13 +24,46 @@ def created_view(scope_id: str, artifact: Artifact) -> View:
     return {"scope_id": scope_id, **artifact.ref(), **artifact.lineage()}
 
 
-def revision_view(scope_id: str, artifact: Artifact) -> View:
+def _revision_facts(scope_id: str, artifact: Artifact) -> View:
     return {
         **created_view(scope_id, artifact),
-        "content": artifact.content,
         "content_digest": digest(artifact.content),
         "created_at": artifact.created_at,
         "created_by": artifact.created_by and {"type": "service", "id": artifact.created_by},
         "restored_from_revision": artifact.restored_from_revision,
         "reason": artifact.reason,
     }
+
+
+def revision_view(scope_id: str, artifact: Artifact) -> View:
+    return _revision_facts(scope_id, artifact) | {"content": artifact.content}
+
+
+def item_view(scope_id: str, artifact: Artifact) -> View:
+    of_topics: View = dict.fromkeys(("title", "summary", "published_at", "source_count"))
+    if artifact.family == TOPIC.name:
+        of_topics = {key: artifact.content[key] for key in ("title", "summary")}
+        of_topics |= {"published_at": artifact.created_at, "source_count": len(named_sources(artifact))}
+    return _revision_facts(scope_id, artifact) | of_topics
+
+
+def named_sources(artifact: Artifact) -> list[View]:
+    sources = artifact.lineage()["sources"]
+    return [{"name": source["source_type"], "source_id": source["source_id"]} for source in sources]
+
+
+def memory_state_view(memory: Artifact) -> View:
+    return {
+        "artifact": memory.ref(),
+        "state": memory.state,
+        "state_version": memory.state_version,
+        "merged_into_id": None,
+    }
+
+
+def memory_view(memory: Artifact) -> View:
+    return memory_state_view(memory) | {"kind": memory.content["kind"], "text": memory.content["text"]}
+
+
+def degraded_header(went_without: Sequence[str]) -> dict[str, str] | None:
+    return {"X-Scopefuse-Degraded": ", ".join(went_without)} if went_without else None

@@ -14,6 +14,7 @@ from fastapi.testclient import TestClient
 
 from cluster.channels import EmbeddingChannels, LexicalChannels
 from cluster.engine import Engine
+from cluster.rerankers import load_reranker
 from cluster.store import Store
 from schemas.settings import Settings
 from serve_app.api import create_api
@@ -26,8 +27,27 @@ def memory(artifact_id, text, kind="note", **extras):
     return {"family": "atomic-memory", "artifact_id": artifact_id, "content": content, **extras}
 
 
+def topic(artifact_id, title="Title", summary="Summary", detail="Detail", **extras):
+    content = {"title": title, "summary": summary, "detail": detail}
+    return {"family": "topic-memory", "artifact_id": artifact_id, "content": content, **extras}
+
+
+def experience(artifact_id, situation="Situation", **more_content):
+    content = {"situation": situation, "action": "Action", "outcome": "Outcome", "lesson": "Lesson"}
+    return {"family": "experience", "artifact_id": artifact_id, "content": content | more_content}
+
+
+def skill(artifact_id, description="Description", **more_content):
+    content = {"name": "name", "description": description, "instructions": "Steps", "validation": ["Check"]}
+    return {"family": "skill", "artifact_id": artifact_id, "content": content | more_content}
+
+
 def scope_path(scope):
     return f"/v1/scopes/{quote(scope, safe='')}"
+
+
+def artifact_path(scope, artifact_id, family="atomic-memory"):
+    return f"{scope_path(scope)}/artifacts/{family}/{quote(artifact_id, safe='')}"
 
 
 def ok(response, status=200):
@@ -68,9 +88,30 @@ class Api:
         return [result["artifact_id"] for result in self.search(scope, query, **options)]
 
     def read(self, scope, artifact_id, family="atomic-memory", **options):
-        return self.http.get(
-            f"{scope_path(scope)}/artifacts/{family}/{quote(artifact_id, safe='')}", **options
-        )
+        return self.http.get(artifact_path(scope, artifact_id, family), **options)
+
+    def post(self, route, **body):
+        return self.http.post(f"/v1/{route}", json=body)
+
+    def put(self, path, etag, **body):
+        return self.http.put(path, json=body, headers={"If-Match": etag} if etag else {})
+
+    def pages(self, path, body=None, **params):
+        """The items of every page: by POST if there is a body, and else by GET."""
+        page = ok(self.http.get(path, params=params) if body is None else self.http.post(path, json=body))
+        if page["next_cursor"] is None:
+            return [page["items"]]
+        cursor = {"cursor": page["next_cursor"]}
+        return [page["items"], *self.pages(path, body and body | cursor, **params | cursor)]
+
+    def try_forget(self, scope, artifact_id, revision=1, state_version=0):
+        artifact = {"family": "atomic-memory", "artifact_id": artifact_id, "revision": revision}
+        target = {"artifact": artifact, "state_version": state_version}
+        return self.post("atomic-memory/lifecycle", scope_id=scope, target=target, state="forgotten")
+
+    def try_govern(self, scope, artifact_id, state, generation=0, **more):
+        body = {"artifact_id": artifact_id, "expected_generation": generation, "lifecycle_state": state}
+        return self.post("skill/lifecycle", scope_id=scope, **body, **more)
 
     def new_scope(self, key="key"):
         body = {"title": "Title", "summary": "Summary", "idempotency_key": key}
@@ -81,7 +122,8 @@ def new_engine(data, embedders=(), **settings):
     settings = Settings(**{"data": str(data), "shards": 2, "embedding": "none", **settings})
     store = Store(settings.data, settings.shards)
     lexical = LexicalChannels(store, settings.cache_size)
-    return Engine(settings, store, lexical, EmbeddingChannels(store, settings.cache_size, embedders))
+    vector = EmbeddingChannels(store, settings.cache_size, embedders)
+    return Engine(settings, store, lexical, vector, load_reranker(settings))
 
 
 @contextmanager

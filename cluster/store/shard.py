@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from lance import LanceFragment
 
 from cluster.store.table import Snapshot, Table
+from schemas.tables import SCOPE_ENTRY
 
 SMALL_FRAGMENT_ROWS = 4096
 
@@ -58,6 +59,7 @@ class Shard(Table):
         columns: Sequence[str],
         after: Position = START,
         after_seq: int = 0,
+        only: pc.Expression | None = None,
     ) -> pa.Table | None:
         """The scope's rows past a position and a sequence number, in order; None if it has none."""
         wanted = scope_hash(scope_id)
@@ -69,12 +71,15 @@ class Shard(Table):
         }
         if not holding:
             return None
-        shared = any(scopes != frozenset([wanted]) for scopes in holding.values())
+        condition = None  # planning one takes longer than reading a small fragment
+        if only is not None:
+            condition = only & (pc.field("scope_hash") == wanted)
+        elif any(scopes != frozenset([wanted]) for scopes in holding.values()):
+            condition = f"scope_hash = {wanted:d} AND seq > {after_seq:d}"
         rows = snapshot.scanner(
             columns=["scope_id", "seq", *columns],
             fragments=[snapshot.get_fragment(number) for number in holding],  # type: ignore[misc]
-            # Planning a filter takes longer than reading a small fragment.
-            filter=f"scope_hash = {wanted:d} AND seq > {after_seq:d}" if shared else None,
+            filter=condition,
         ).to_table()
         own = pc.and_(pc.equal(rows["scope_id"], scope_id), pc.greater(rows["seq"], after_seq))
         if not pc.all(own).as_py():
@@ -83,6 +88,21 @@ class Shard(Table):
         if (seqs[1:] < seqs[:-1]).any():
             rows = rows.sort_by("seq")
         return rows if len(rows) else None
+
+    def read_scope_records(self, snapshot: Snapshot, after: Position) -> dict[str, bytes]:
+        """The newest record of each scope that has one past the position."""
+        fragments = [
+            fragment for fragment in snapshot.get_fragments() if fragment.fragment_id > after.fragment
+        ]
+        if not fragments:
+            return {}
+        scanner = snapshot.scanner(
+            columns=["scope_id", "seq", "body"], fragments=fragments, filter=f"entry = '{SCOPE_ENTRY}'"
+        )
+        rows = scanner.to_table().sort_by("seq")
+        return dict(
+            zip(rows["scope_id"].to_pylist(), rows["body"].cast(pa.large_binary()).to_pylist(), strict=True)
+        )
 
     def _survey(self, snapshot: Snapshot, numbers: list[int]) -> dict[int, frozenset[int] | None]:
         with self._surveying:

@@ -5,7 +5,8 @@ import uuid
 from datetime import UTC, datetime
 from typing import Any, Protocol
 
-from schemas.errors import scope_not_found
+from schemas.errors import artifact_not_found, scope_not_found
+from schemas.families import FAMILIES
 from schemas.fields import format_time
 from schemas.records import Artifact, ScopeRecord
 from schemas.scopes import ScopeDescription
@@ -50,6 +51,12 @@ class Draft:
             raise scope_not_found(self.scope_id)
         return self.record
 
+    def require_head(self, family: str, artifact_id: str) -> Artifact:
+        self.require_scope()
+        if (head := self.head(family, artifact_id)) is None:
+            raise artifact_not_found(family, artifact_id)
+        return head
+
     def create_scope(self, description: ScopeDescription) -> None:
         self.record = ScopeRecord(
             description=description.model_dump(include=set(ScopeDescription.model_fields)),
@@ -77,7 +84,7 @@ class Draft:
             first = {"context": {"time": self.now}, **fresh, **changes}
             return self.put(Artifact(family=family, artifact_id=artifact_id, revision=1, **first))
         following = {
-            "parents": [head.revision],
+            "parents": [head.revision] if FAMILIES[family].lineage_names_predecessor else [],
             "restored_from_revision": None,
             "reason": None,
             **fresh,

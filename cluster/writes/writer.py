@@ -57,7 +57,7 @@ class Writer:
         shard = self._store.shard_of(scope_id)
         if shard not in self._queues:
             self._queues[shard] = Coalescer(functools.partial(self._commit_in_thread, shard), lanes=1)
-        write = _Write(scope_id, edit, caller, RowMaker(embed and bool(await self._models.listed())))
+        write = _Write(scope_id, edit, caller, RowMaker(embed and not self._models.surely_none))
         while True:
             try:
                 result: Result = await self._queues[shard].submit(write)
@@ -67,6 +67,9 @@ class Writer:
                 await self._embed(write.maker, need)
 
     async def _embed(self, maker: RowMaker, need: VectorsNeeded) -> None:
+        if not await self._models.listed():
+            maker.embed = False
+            return
         model = await self._models.for_scope(need.record)
         if model is None:
             reason = await self._models.why_none_for(need.record)

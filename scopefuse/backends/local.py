@@ -3,6 +3,7 @@
 import orjson
 
 from cluster.engine import Engine
+from cluster.rerankers import load_reranker
 from cluster.results import unified_response
 from cluster.store import Store
 from schemas.artifacts import BatchRequest
@@ -17,7 +18,7 @@ class LocalBackend:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._engines: dict[tuple[bool, bool], Engine] = {}
+        self._engines: dict[tuple[bool, ...], Engine] = {}
 
     def prepare_to_write(self, embed: bool) -> None:
         self._engine(writes=True, with_models=embed)
@@ -27,7 +28,8 @@ class LocalBackend:
         await self._engine(writes=True, with_models=request.embed).batch(scope_id, request)
 
     async def search(self, scope_id: str, family: Family, request: SearchRequest) -> Found:
-        engine = self._engine(with_models=request.mode in ("vector", "hybrid"))
+        with_models = request.mode in ("vector", "hybrid")
+        engine = self._engine(with_models=with_models, reranks=family.is_reranked)
         answer = await engine.searcher.search(scope_id, family, request)
         return Found(
             orjson.loads(unified_response(family, answer, request.include_scores)), answer.went_without
@@ -42,8 +44,9 @@ class LocalBackend:
     async def aclose(self) -> None:
         self._engines.clear()
 
-    def _engine(self, *, writes: bool = False, with_models: bool = False) -> Engine:
-        if (writes, with_models) not in self._engines:
+    def _engine(self, *, writes: bool = False, with_models: bool = False, reranks: bool = False) -> Engine:
+        if (needs := (writes, with_models, reranks)) not in self._engines:
             store = Store(self._settings.data, create_with_shards=self._settings.shards if writes else None)
-            self._engines[writes, with_models] = Engine.in_process(self._settings, store, with_models)
-        return self._engines[writes, with_models]
+            reranker = load_reranker(self._settings) if reranks else None
+            self._engines[needs] = Engine.in_process(self._settings, store, with_models, reranker)
+        return self._engines[needs]

@@ -33,7 +33,8 @@ def ingest(
 
     A row has id (or _id), scope and text, and may have title, kind, tags, thread, position, time, author
     and metadata. Other keys are kept in metadata. Nothing is written unless every row is good, and loading
-    a file again changes nothing.
+    a file again changes nothing. With --family, the fields of that family's content stand in place of text,
+    title and kind.
 
     \b
       {"id": "m1", "scope": "team", "text": "Deploys freeze on Fridays."}

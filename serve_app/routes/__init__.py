@@ -1,5 +1,19 @@
 """The HTTP routes, one module per subject."""
 
-from serve_app.routes import artifacts, health, keys, scopes, search
+from serve_app.routes import (
+    artifacts,
+    health,
+    keys,
+    memories,
+    memory_search,
+    scopes,
+    search,
+    skills,
+    tags,
+    topics,
+)
 
-ROUTERS = [module.router for module in (search, artifacts, scopes, keys, health)]
+ROUTERS = [
+    module.router
+    for module in (search, memory_search, topics, scopes, artifacts, tags, memories, skills, keys, health)
+]

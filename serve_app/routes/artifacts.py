@@ -1,44 +1,171 @@
-"""Writing and reading artifacts."""
+"""Writing and reading artifacts of any family."""
 
-from typing import Annotated
+import functools
+from collections.abc import Iterator
+from typing import Annotated, Any
+from urllib.parse import quote
 
-from fastapi import APIRouter, Header, Response
+from fastapi import APIRouter, Path, Query, Response
+from pydantic import ValidationError
 
-from schemas.artifacts import BatchRequest, BatchResponse, FamilyName, Revision
-from schemas.errors import artifact_not_found
+from cluster import listing
+from cluster.engine import Engine
+from cluster.writes import artifacts
+from cluster.writes.draft import new_id
+from retrieval.plan import to_filter
+from schemas.artifacts import (
+    ArtifactListing,
+    BatchRequest,
+    BatchResponse,
+    Created,
+    FamilyContent,
+    Item,
+    Replacement,
+    Revision,
+    WrittenFamily,
+)
+from schemas.errors import invalid, invalid_from
+from schemas.families import ATOMIC, FAMILIES, TOPIC, FamilyName
 from schemas.fields import ScopeId
+from schemas.pages import Page, PageInUrl
+from schemas.search import Filters
 from serve_app.bodies import json_response
-from serve_app.routing import ARTIFACT, SCOPE, Route, TheEngine, needs
-from serve_app.views import revision_view
+from serve_app.etags import NOT_MODIFIED, IfMatch, IfNoneMatch, unless_known
+from serve_app.paging import page_response
+from serve_app.routing import ARTIFACT, SCOPE, Route, TheCaller, TheEngine, needs
+from serve_app.views import View, created_view, item_view, revision_view
 
 router = APIRouter(route_class=Route, tags=["artifacts"])
 
 
 @router.post(SCOPE + "/batch", response_model=BatchResponse, openapi_extra=needs("write"))
-async def put_batch(scope_id: ScopeId, request: BatchRequest, engine: TheEngine) -> Response:
+async def put_batch(
+    scope_id: ScopeId, request: BatchRequest, engine: TheEngine, caller: TheCaller
+) -> Response:
     """Write artifacts under your own ids, all or none. Creates the scope if it is new, and is safe to repeat."""
-    return json_response(
-        {"artifacts": [artifact.ref() for artifact in await engine.batch(scope_id, request)]}
+    written = await engine.batch(scope_id, request, caller.key_id)
+    return json_response({"artifacts": [artifact.ref() for artifact in written]})
+
+
+@router.post(SCOPE + "/artifacts", status_code=201, response_model=Created, openapi_extra=needs("write"))
+async def create_artifact(
+    scope_id: str, request: FamilyContent, engine: TheEngine, caller: TheCaller
+) -> Response:
+    """Write one artifact under an id that the server picks."""
+    edit = functools.partial(artifacts.create, request.family, new_id("art"), request.content.stored())
+    created = await engine.writer.write(scope_id, edit, caller.key_id)
+    location = ARTIFACT.format(
+        scope_id=quote(scope_id, safe=""), family=created.family, artifact_id=created.artifact_id
     )
+    return json_response(created_view(scope_id, created), 201, {"ETag": created.etag, "Location": location})
 
 
-@router.get(
-    ARTIFACT,
-    response_model=Revision,
-    responses={304: {"description": "The ETag still matches."}},
-    openapi_extra=needs("read"),
-)
+@router.get(SCOPE + "/artifacts/{family}", response_model=Page[Item], openapi_extra=needs("read"))
+async def list_artifacts(
+    scope_id: str,
+    family: FamilyName,
+    request: Annotated[ArtifactListing, Query()],
+    engine: TheEngine,
+    caller: TheCaller,
+) -> Response:
+    """A family's heads in any state: topics newest first, others by id."""
+    wanted = to_filter(Filters.of(tags=request.tag, tag_match=request.tag_match))
+    catalog = await engine.catalogs.existing(scope_id)
+    walk = listing.newest_first if family == TOPIC.name else listing.by_id
+
+    def entries(after: str) -> Iterator[tuple[str, View]]:
+        for place, head in walk(catalog, family, after):
+            if wanted.passes(None, head.tags):
+                yield place, item_view(scope_id, head)
+
+    return await page_response(request, caller, [catalog.incarnation, family], entries)
+
+
+@router.get(ARTIFACT, response_model=Revision, responses=NOT_MODIFIED, openapi_extra=needs("read"))
 async def get_artifact(
+    scope_id: str, family: FamilyName, artifact_id: str, engine: TheEngine, if_none_match: IfNoneMatch = ""
+) -> Response:
+    """The newest revision, with its ETag."""
+    head = await engine.catalogs.head(scope_id, family, artifact_id)
+    return unless_known(revision_view(scope_id, head), head.etag, if_none_match)
+
+
+@router.put(ARTIFACT, response_model=Revision, openapi_extra=needs("write"))
+async def replace_artifact(
+    scope_id: str,
+    family: WrittenFamily,
+    artifact_id: str,
+    request: Replacement,
+    etags: IfMatch,
+    engine: TheEngine,
+    caller: TheCaller,
+) -> Response:
+    """Add a revision, unless another has been added since the ETag was read."""
+    try:
+        content = FAMILIES[family].content.model_validate(request.content).stored()
+    except ValidationError as error:
+        raise invalid_from(
+            {**problem, "loc": ["content", *problem["loc"]]} for problem in error.errors()
+        ) from None
+    facts = request.model_dump(exclude={"content"}, exclude_none=True)
+    if facts:
+        await _check_return(engine, scope_id, family, artifact_id, content, request)
+    edit = functools.partial(artifacts.replace, family, artifact_id, etags, content, **facts)
+    head = await engine.writer.write(scope_id, edit, caller.key_id)
+    return json_response(revision_view(scope_id, head), headers={"ETag": head.etag})
+
+
+async def _check_return(
+    engine: Engine,
+    scope_id: str,
+    family: str,
+    artifact_id: str,
+    content: dict[str, Any],
+    request: Replacement,
+) -> None:
+    if family == ATOMIC.name:
+        given = "restored_from_revision" if request.restored_from_revision else "reason"
+        raise invalid([given], "is not for atomic memories; use /v1/atomic-memory/restorations")
+    if request.restored_from_revision is None:
+        raise invalid(["restored_from_revision"], "must be given with reason")
+    if request.reason is None:
+        raise invalid(["reason"], "must be given with restored_from_revision")
+    original = await engine.catalogs.revision(scope_id, family, artifact_id, request.restored_from_revision)
+    if original.content != content:
+        raise invalid(["restored_from_revision"], "names a revision with other content")
+
+
+@router.get(ARTIFACT + "/revisions", response_model=Page[Item], openapi_extra=needs("read"))
+async def list_artifact_revisions(
     scope_id: str,
     family: FamilyName,
     artifact_id: str,
+    request: Annotated[PageInUrl, Query()],
     engine: TheEngine,
-    if_none_match: Annotated[str, Header()] = "",
+    caller: TheCaller,
 ) -> Response:
-    head = (await engine.catalogs.existing(scope_id)).head(family, artifact_id)
-    if head is None:
-        raise artifact_not_found(family, artifact_id)
-    headers = {"ETag": head.etag}
-    if head.etag in (tag.strip().removeprefix("W/") for tag in if_none_match.split(",")):
-        return Response(status_code=304, headers=headers)
-    return json_response(revision_view(scope_id, head), headers=headers)
+    """Newest first."""
+    catalog = await engine.catalogs.existing(scope_id)
+    head = catalog.require_head(family, artifact_id)
+
+    def entries(after: str) -> Iterator[tuple[str, View]]:
+        newest = int(after) - 1 if after.isdecimal() else head.revision
+        numbers = range(newest, 0, -1)[: request.limit + 1]
+        history = engine.catalogs.history(scope_id, family, [(artifact_id, number) for number in numbers])
+        for (_, number), revision in sorted(history.items(), reverse=True):
+            yield str(number), item_view(scope_id, revision.artifact())
+
+    return await page_response(request, caller, [catalog.incarnation, family, artifact_id], entries)
+
+
+@router.get(ARTIFACT + "/revisions/{revision}", response_model=Revision, openapi_extra=needs("read"))
+async def get_artifact_revision(
+    scope_id: str,
+    family: FamilyName,
+    artifact_id: str,
+    revision: Annotated[int, Path(ge=1)],
+    engine: TheEngine,
+) -> Response:
+    return json_response(
+        revision_view(scope_id, await engine.catalogs.revision(scope_id, family, artifact_id, revision))
+    )

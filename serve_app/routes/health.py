@@ -1,11 +1,12 @@
-"""Health checks."""
+"""Health checks, and what the service can do."""
 
 import asyncio
 from collections.abc import Awaitable
 
 from fastapi import APIRouter, Response
 
-from schemas.service import Liveness, Readiness
+from schemas.families import FAMILIES
+from schemas.service import Capabilities, Liveness, Readiness
 from serve_app.bodies import json_response
 from serve_app.routing import Route, TheEngine, needs
 
@@ -26,15 +27,34 @@ async def get_liveness() -> Response:
     openapi_extra=needs("public"),
 )
 async def get_readiness(engine: TheEngine) -> Response:
-    """Ready while text can be searched. Without the vector channel the status is `degraded`, and still 200."""
-    probes = asyncio.to_thread(engine.store.check), engine.lexical.search([]), engine.vector.search([])
-    checks = dict(
-        zip(("store", "lexical", "vector"), await asyncio.gather(*map(_outcome, probes)), strict=True)
-    )
+    """Ready while the store and the lexical channel answer. Without another part: `degraded`, and still 200."""
+    probes: dict[str, Awaitable[object]] = {
+        "store": asyncio.to_thread(engine.store.check),
+        "lexical": engine.lexical.search([]),
+        "vector": engine.vector.search([]),
+    }
+    if engine.reranker:
+        probes["reranker"] = engine.reranker.score("", [])
+    checks = dict(zip(probes, await asyncio.gather(*map(_outcome, probes.values())), strict=True))
     failed = {name for name, outcome in checks.items() if outcome != "ready"}
-    if failed - {"vector"}:
+    if failed & {"store", "lexical"}:
         return json_response({"status": "not_ready", "checks": checks}, 503)
     return json_response({"status": "degraded" if failed else "ready", "checks": checks})
+
+
+@router.get("/v1/capabilities", response_model=Capabilities, openapi_extra=needs("key"))
+async def get_capabilities(engine: TheEngine) -> Response:
+    vector_modes = ["vector", "hybrid"] if await engine.models.listed() else []
+    return json_response(
+        {
+            "source_types": ["content"],
+            "artifact_families": list(FAMILIES),
+            "context_versions": [],
+            "search_modes": ["auto", "fts", *vector_modes],
+            "memory_extraction": False,
+            "handoff_generation": False,
+        }
+    )
 
 
 async def _outcome(probe: Awaitable[object]) -> str:

@@ -1,25 +1,29 @@
 """Scopes."""
 
 import functools
+from collections.abc import Iterator
+from typing import Annotated
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Query, Response
 
 from cluster.writes import scopes
-from schemas.scopes import CreateScope, Scope
+from schemas.pages import Page
+from schemas.scopes import CreateScope, Scope, ScopeListing
 from serve_app.bodies import json_response
-from serve_app.routing import SCOPE, Route, TheEngine, needs
-from serve_app.views import scope_view
+from serve_app.paging import page_response
+from serve_app.routing import SCOPE, Route, TheCaller, TheEngine, needs
+from serve_app.views import View, scope_view
 
 router = APIRouter(route_class=Route, tags=["scopes"])
 
 
 @router.post("/v1/scopes", status_code=201, response_model=Scope, openapi_extra=needs("admin"))
-async def create_scope(request: CreateScope, engine: TheEngine) -> Response:
+async def create_scope(request: CreateScope, engine: TheEngine, caller: TheCaller) -> Response:
     """Create a scope under an id that the server picks. Repeating the request returns the same scope."""
     for other in filter(None, [request.parent_scope_id, *request.context_references]):
         await engine.catalogs.existing(other)
-    scope_id = scopes.scope_id_for(request, None)
-    record = await engine.writer.write(scope_id, functools.partial(scopes.create_scope, request), embed=False)
+    scope_id = scopes.scope_id_for(request, caller.key_id)
+    record = await engine.writer.write(scope_id, functools.partial(scopes.create_scope, request))
     return json_response(scope_view(scope_id, record), 201)
 
 
@@ -27,3 +31,32 @@ async def create_scope(request: CreateScope, engine: TheEngine) -> Response:
 async def get_scope(scope_id: str, engine: TheEngine) -> Response:
     _, record = (await engine.catalogs.existing(scope_id)).pin()
     return json_response(scope_view(scope_id, record))
+
+
+@router.get("/v1/scopes", response_model=Page[Scope], openapi_extra=needs("key"))
+async def list_scopes(
+    request: Annotated[ScopeListing, Query()], engine: TheEngine, caller: TheCaller
+) -> Response:
+    """The scopes that the key opens, by id."""
+
+    def entries(after: str) -> Iterator[tuple[str, View]]:
+        for scope_id, record in engine.directory.scopes(after, caller.scopes):
+            if _is_asked_for(scope := scope_view(scope_id, record), request):
+                yield scope_id, scope
+
+    return await page_response(request, caller, [], entries)
+
+
+def _is_asked_for(scope: View, request: ScopeListing) -> bool:
+    references = [
+        reference
+        for reference in scope["external_references"]
+        if request.external_reference_kind in (None, reference["kind"])
+    ]
+    texts = [(field, scope[field]) for field in ("scope_id", "title", "summary")]
+    texts += [("external_reference_value", reference["value"]) for reference in references]
+    return (
+        request.parent_scope_id in (None, scope["parent_scope_id"])
+        and (request.external_reference_kind is None or bool(references))
+        and any(request.query in text for field, text in texts if request.query_field in (None, field))
+    )

@@ -12,6 +12,7 @@ from schemas.families import searchable_family
 from schemas.search import FAMILY_FIELDS, SearchRequest, SearchResponse
 from serve_app.bodies import JsonRequest
 from serve_app.routing import SCOPE, Route, TheEngine, needs
+from serve_app.views import degraded_header
 
 PATH = SCOPE + "/artifacts/{family}/search"
 
@@ -23,7 +24,7 @@ async def search_artifacts(scope_id: str, family: str, request: SearchRequest, e
     """The best heads of one family in one scope."""
     facts = searchable_family(family)
     answer = await engine.searcher.search(scope_id, facts, request)
-    headers = {"X-Scopefuse-Degraded": ", ".join(answer.went_without)} if answer.went_without else None
+    headers = degraded_header(answer.went_without)
     return Response(unified_response(facts, answer, request.include_scores), 200, headers, "application/json")
 
 

@@ -12,7 +12,13 @@ THREE_TO_ONE = Weights(lexical=3, vector=1)
 
 
 def fuse(ranked, defaults=None, **request):
-    plan = plan_search(ATOMIC, SearchRequest(query="q", **request), defaults or Weights(), None)
+    plan = plan_search(
+        ATOMIC,
+        SearchRequest(query="q", **request),
+        request.get("mode", "text"),
+        defaults or Weights(),
+        "plain-1",
+    )
     rankings = {
         channel: Ranking(
             list(ids), [1] * len(ids), [1.0] * len(ids), list(range(1, len(ids) + 1)), [0] * len(ids)

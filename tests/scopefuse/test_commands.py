@@ -13,6 +13,7 @@ from rich.cells import cell_len
 
 from scopefuse.cli import main
 from scopefuse.tour import CODING, SAMPLE, steps
+from tests.support import experience, skill, topic
 
 
 @pytest.fixture(autouse=True)
@@ -162,3 +163,18 @@ def test_importing_stays_light(module, unwanted):
     loaded = run_python("-c", f"import sys, {module}; print(*sys.modules)").stdout.split()
     assert module in loaded
     assert not unwanted.intersection(loaded)
+
+
+@pytest.mark.parametrize("artifact", [topic("a", "ledger"), experience("a", "ledger"), skill("a", "ledger")])
+def test_a_family_s_rows_hold_its_content(artifact):
+    family = "--family", artifact["family"]
+    row = {"id": "a", "scope": "s", "tags": ["t"], **artifact["content"]}
+    assert run("ingest", write_rows(row), *family).exit_code == 0
+    (found,) = json.loads(run("search", "s", "ledger", "--json", *family).stdout)["results"]
+    assert found["content"].items() >= artifact["content"].items()
+    assert (found["lineage"]["tags"], found["lineage"]["metadata"]) == (["t"], {})
+    assert "ledger" in run("search", "s", "ledger", *family).stdout
+
+    missing, _ = row.popitem()
+    refused = run("ingest", write_rows(row), *family)
+    assert (refused.exit_code, missing in refused.stderr, "rows.jsonl" in refused.stderr) == (2, True, True)

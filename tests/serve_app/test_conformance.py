@@ -10,7 +10,6 @@ from tests.support import api_without_ray, refusal
 RECORDED = [
     json.loads(line) for line in Path(__file__).with_name("conformance.jsonl").read_text().splitlines()
 ]
-CASES = [case for case in RECORDED if case["name"].startswith(("atomic-", "route-"))]
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +21,7 @@ def apis(tmp_path_factory, minilm):
         yield {True: with_model, False: text_only}
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+@pytest.mark.parametrize("case", RECORDED, ids=lambda case: case["name"])
 def test_recorded_request(apis, case):
     api = apis[case["embedding"]]
     scope = api.new_scope()

@@ -1,0 +1,53 @@
+"""Walking through a store's scopes in the order of their ids."""
+
+import heapq
+from bisect import bisect_right
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from cluster.cache import Cache
+from cluster.store import START, Position, Shard, Store
+from schemas.records import ScopeRecord
+
+PYTHON_BYTES_PER_SCOPE = 200  # its id, a dictionary slot and a list entry
+
+
+class _Roll(NamedTuple):
+    """One shard's scopes. Never changed, so that threads can share it."""
+
+    position: Position
+    bodies: dict[str, bytes]
+    ids: list[str]
+
+
+class Directory:
+    def __init__(self, store: Store, cache: Cache[Any]) -> None:
+        self._store = store
+        self._cache = cache
+
+    def scopes(self, after: str, among: frozenset[str] | None = None) -> Iterator[tuple[str, ScopeRecord]]:
+        """Blocks."""
+        everywhere = map(self._store.shard, range(self._store.shard_count))
+        shards = set(everywhere if among is None else map(self._store.shard_of, among))
+        for scope_id, body in heapq.merge(*(_walk(self._roll(shard), after, among) for shard in shards)):
+            yield scope_id, ScopeRecord.decode(body)
+
+    def _roll(self, shard: Shard) -> _Roll:
+        roll: _Roll = self._cache.get(shard, lambda: _Roll(START, {}, []))
+        snapshot = shard.latest()
+        if roll.position.version < snapshot.version:
+            if newer := shard.read_scope_records(snapshot, roll.position):
+                bodies = roll.bodies | newer
+                roll = roll._replace(
+                    bodies=bodies, ids=sorted([*roll.ids, *(newer.keys() - roll.bodies.keys())])
+                )
+            roll = roll._replace(position=Position.of(snapshot))
+            nbytes = sum(map(len, roll.bodies.values())) + PYTHON_BYTES_PER_SCOPE * len(roll.ids)
+            self._cache.put(shard, roll, nbytes)
+        return roll
+
+
+def _walk(roll: _Roll, after: str, among: frozenset[str] | None) -> Iterator[tuple[str, bytes]]:
+    ids = roll.ids if among is None else sorted(roll.bodies.keys() & among)
+    for place in range(bisect_right(ids, after), len(ids)):
+        yield ids[place], roll.bodies[ids[place]]

@@ -1,0 +1,30 @@
+"""The edits of one artifact of any family. Each checks its precondition against the state that it commits on."""
+
+import dataclasses
+from typing import Any
+
+from cluster.writes.draft import Draft
+from schemas.errors import ScopefuseError
+from schemas.records import Artifact
+
+
+def create(family: str, artifact_id: str, content: dict[str, Any], draft: Draft, **facts: Any) -> Artifact:
+    draft.require_scope()
+    return draft.add_revision(family, artifact_id, content, **facts)
+
+
+def replace(
+    family: str, artifact_id: str, etags: list[str], content: dict[str, Any], draft: Draft, **facts: Any
+) -> Artifact:
+    head = draft.require_head(family, artifact_id)
+    if head.etag not in etags:
+        message = f"If-Match does not name the head, whose ETag is {head.etag}"
+        raise ScopefuseError("revision_conflict", message, status=412)
+    return draft.add_revision(family, artifact_id, content, **facts)
+
+
+def replace_tags(family: str, artifact_id: str, etags: list[str], tags: list[str], draft: Draft) -> Artifact:
+    head = draft.require_head(family, artifact_id)
+    if head.tags_etag not in etags:
+        raise ScopefuseError("tag_precondition_failed", "If-Match is not the tags' ETag; read them again")
+    return head if tags == head.tags else draft.put(dataclasses.replace(head, tags=tags))

@@ -1,0 +1,43 @@
+"""The requests and responses of the routes that serve skills alone."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from schemas.artifacts import NamedSource, Ref
+from schemas.content import SkillContent
+from schemas.fields import TRIMMED, ArtifactId, Count, InScope, Shape, length
+
+SkillState = Literal["active", "deprecated", "retired"]
+
+
+class LibraryQuery(InScope):
+    query: Annotated[str, length(2000), TRIMMED] | None = None
+    include_deprecated: bool = False
+    limit: int = Field(100, ge=1, le=200)
+
+
+class Governance(Shape):
+    artifact: Ref
+    lifecycle_state: SkillState
+    replacement_artifact_id: str | None
+    governance_generation: int
+
+
+class LibraryEntry(Shape):
+    artifact: Ref
+    content: SkillContent
+    source_refs: list[NamedSource]
+    artifact_refs: list[Ref]
+    governance: Governance
+
+
+class Library(Shape):
+    skills: list[LibraryEntry]
+
+
+class SkillLifecycleChange(InScope):
+    artifact_id: ArtifactId
+    expected_generation: Count
+    lifecycle_state: SkillState
+    replacement_artifact_id: ArtifactId | None = None

@@ -1,0 +1,43 @@
+"""Reading, replacing and querying artifacts' tags."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from schemas.artifacts import Ref
+from schemas.families import FamilyName
+from schemas.fields import Shape, TagMatch, Tags, WantedTags
+from schemas.pages import PageRequest
+
+# PowerContext's further families and target type can be asked for, and have no artifacts here.
+QueriedFamily = Literal[FamilyName, "memory", "handoff", "profile", "prompt"]
+TargetType = Literal["artifact", "memory_entry"]
+
+
+class NewTags(Shape):
+    tags: Tags
+
+
+class TagQuery(PageRequest):
+    tags: WantedTags
+    match: TagMatch = "all"
+    families: Annotated[list[QueriedFamily], Field(min_length=1, max_length=8)] | None = None
+    target_types: Annotated[list[TargetType], Field(min_length=1, max_length=2)] | None = None
+    include_inactive: bool = False
+
+
+class TagTarget(Shape):
+    type: Literal["artifact"]
+    family: FamilyName
+    artifact_id: str
+
+
+class TagSet(Shape):
+    scope_id: str
+    target: TagTarget
+    tags: list[str]
+    tag_digest: str
+
+
+class TaggedArtifact(TagSet):
+    reference: Ref

@@ -1,0 +1,98 @@
+"""Remembering, listing, forgetting and restoring atomic memories."""
+
+import functools
+from collections.abc import Iterator
+
+from fastapi import APIRouter, Response
+
+from cluster import listing
+from cluster.writes import artifacts, lifecycle
+from cluster.writes.draft import new_id
+from retrieval.plan import to_filter
+from schemas.content import AtomicContent
+from schemas.errors import ScopefuseError
+from schemas.families import ATOMIC
+from schemas.memories import (
+    Forget,
+    MemoryChange,
+    MemoryListing,
+    MemoryRecord,
+    MemoryState,
+    Remember,
+    Restoration,
+    Restore,
+)
+from schemas.pages import Page
+from serve_app.bodies import json_response
+from serve_app.etags import NOT_MODIFIED, IfNoneMatch, unless_known
+from serve_app.paging import page_response
+from serve_app.routing import SCOPE, Route, TheCaller, TheEngine, needs
+from serve_app.views import View, memory_state_view, memory_view
+
+router = APIRouter(route_class=Route, tags=["atomic memories"])
+
+
+@router.post("/v1/memory/remember", response_model=MemoryChange, openapi_extra=needs("write"))
+async def remember_memory(request: Remember, engine: TheEngine, caller: TheCaller) -> Response:
+    """Write a new memory, even if one with the same text exists."""
+    if request.expected_revision is not None:
+        message = "expected_revision is retired; replace a memory with PUT and If-Match"
+        raise ScopefuseError("legacy_memory_operation_unsupported", message, {"field": "expected_revision"})
+    content = AtomicContent.model_validate(request.model_dump(include={"kind", "text"})).stored()
+    edit = functools.partial(
+        artifacts.create, ATOMIC.name, new_id("art"), content, reason=request.reason or None
+    )
+    memory = await engine.writer.write(request.scope_id, edit, caller.key_id)
+    return json_response({"changed": True, "records": [memory_view(memory)]})
+
+
+@router.get(
+    SCOPE + "/artifacts/atomic-memory/{artifact_id}/state",
+    response_model=MemoryState,
+    responses=NOT_MODIFIED,
+    openapi_extra=needs("read"),
+)
+async def get_atomic_memory_state(
+    scope_id: str, artifact_id: str, engine: TheEngine, if_none_match: IfNoneMatch = ""
+) -> Response:
+    head = await engine.catalogs.head(scope_id, ATOMIC.name, artifact_id)
+    etag = f'"revision:{head.revision}:state:{head.state_version}"'
+    return unless_known(memory_state_view(head), etag, if_none_match)
+
+
+@router.post("/v1/atomic-memory/list", response_model=Page[MemoryRecord], openapi_extra=needs("read"))
+async def list_atomic_memories(request: MemoryListing, engine: TheEngine, caller: TheCaller) -> Response:
+    """By id."""
+    wanted = to_filter(request.filters())
+    catalog = await engine.catalogs.existing(request.scope_id)
+
+    def entries(after: str) -> Iterator[tuple[str, View]]:
+        for place, head in listing.by_id(catalog, ATOMIC.name, after):
+            if head.state in (request.states or ["active"]) and wanted.passes(head.content["kind"], head.tags):
+                yield place, memory_view(head)
+
+    return await page_response(request, caller, [catalog.incarnation], entries)
+
+
+@router.post("/v1/atomic-memory/lifecycle", response_model=MemoryChange, openapi_extra=needs("write"))
+async def change_atomic_memory_lifecycle(request: Forget, engine: TheEngine) -> Response:
+    """Take a memory out of search. It can still be read, replaced and restored."""
+    edit = functools.partial(lifecycle.forget, request.target)
+    memory, changed = await engine.writer.write(request.scope_id, edit)
+    return json_response({"changed": changed, "records": [memory_view(memory)]})
+
+
+@router.post("/v1/atomic-memory/restorations", response_model=Restoration, openapi_extra=needs("write"))
+async def restore_atomic_memory(request: Restore, engine: TheEngine, caller: TheCaller) -> Response:
+    """Bring a forgotten memory back, or return a memory to an earlier revision's content."""
+    target, original = request.target, None
+    if target.revision is not None:
+        original = await engine.catalogs.revision(
+            request.scope_id, ATOMIC.name, target.artifact_id, target.revision
+        )
+    edit = functools.partial(lifecycle.restore, target.artifact_id, original)
+    memory = await engine.writer.write(request.scope_id, edit, caller.key_id)
+    restored = [memory.ref()] if memory else []
+    return json_response(
+        {"changed": bool(memory), "restored": restored, "retired": [], "undo_merge_results": []}
+    )

@@ -1,0 +1,48 @@
+"""The two dedicated searches of atomic memories, which score by the raw sum of rank fusion."""
+
+from fastapi import APIRouter, Response
+
+from cluster.searcher import Answer
+from schemas.families import ATOMIC
+from schemas.memories import AtomicSearch, MemoryHits, MemorySearch
+from schemas.search import Filters, SearchRequest
+from serve_app.bodies import json_response
+from serve_app.routing import Route, TheEngine, needs
+from serve_app.views import degraded_header, memory_view
+
+router = APIRouter(route_class=Route, tags=["search"])
+
+
+@router.post("/v1/atomic-memory/search", response_model=MemoryHits, openapi_extra=needs("read"))
+async def search_atomic_memory(request: AtomicSearch, engine: TheEngine) -> Response:
+    search = SearchRequest(
+        query=request.query, limit=request.limit, mode=request.mode, filters=request.filters()
+    )
+    return _response(await engine.searcher.search(request.scope_id, ATOMIC, search))
+
+
+@router.post("/v1/memory/search", response_model=MemoryHits, openapi_extra=needs("read"))
+async def search_memory(request: MemorySearch, engine: TheEngine) -> Response:
+    """Mode `auto` is hybrid while a model answers, and text otherwise."""
+    search = SearchRequest(query=request.query, limit=request.limit)
+    if request.mode != "auto":
+        search.mode = "text" if request.mode == "fts" else request.mode
+    if request.tag_filter:
+        search.filters = Filters.of(tags=request.tag_filter.tags, tag_match=request.tag_filter.match)
+    return _response(await engine.searcher.search(request.scope_id, ATOMIC, search, auto=True))
+
+
+def _response(answer: Answer) -> Response:
+    plan = answer.plan
+    assert plan.rank_constant is not None
+    # What leading everywhere adds up to, with the weights scaled to average 1.
+    best_sum = len(plan.weights) / (plan.rank_constant + 1)
+    hits = [
+        {
+            "memory": memory_view(hit.head.artifact()),
+            "score": hit.candidate.score * best_sum,
+            "matched_by": list(answer.deciding_parts(ATOMIC, hit)),
+        }
+        for hit in answer.hits
+    ]
+    return json_response({"mode": plan.mode, "hits": hits}, headers=degraded_header(answer.went_without))

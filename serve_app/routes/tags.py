@@ -1,0 +1,76 @@
+"""Tags, which belong to an artifact as a whole and make no revision."""
+
+import functools
+from collections.abc import Iterator
+
+from fastapi import APIRouter, Response
+
+from cluster import listing
+from cluster.writes import artifacts
+from retrieval.plan import to_filter
+from schemas.artifacts import WrittenFamily
+from schemas.families import FAMILIES, FamilyName
+from schemas.pages import Page
+from schemas.records import ACTIVE, Artifact
+from schemas.search import Filters
+from schemas.tags import NewTags, TaggedArtifact, TagQuery, TagSet
+from serve_app.bodies import json_response
+from serve_app.etags import NOT_MODIFIED, IfMatch, IfNoneMatch, unless_known
+from serve_app.paging import page_response
+from serve_app.routing import ARTIFACT, SCOPE, Route, TheCaller, TheEngine, needs
+from serve_app.views import View, digest
+
+router = APIRouter(route_class=Route, tags=["tags"])
+
+
+@router.get(ARTIFACT + "/tags", response_model=TagSet, responses=NOT_MODIFIED, openapi_extra=needs("read"))
+async def get_artifact_tags(
+    scope_id: str, family: FamilyName, artifact_id: str, engine: TheEngine, if_none_match: IfNoneMatch = ""
+) -> Response:
+    """The tags, with an ETag of their own."""
+    head = await engine.catalogs.head(scope_id, family, artifact_id)
+    return unless_known(_tag_set(scope_id, head), head.tags_etag, if_none_match)
+
+
+@router.put(ARTIFACT + "/tags", response_model=TagSet, openapi_extra=needs("write"))
+async def replace_artifact_tags(
+    scope_id: str,
+    family: WrittenFamily,
+    artifact_id: str,
+    request: NewTags,
+    etags: IfMatch,
+    engine: TheEngine,
+) -> Response:
+    edit = functools.partial(artifacts.replace_tags, family, artifact_id, etags, request.tags)
+    head = await engine.writer.write(scope_id, edit)
+    return json_response(_tag_set(scope_id, head), headers={"ETag": head.tags_etag})
+
+
+@router.post(SCOPE + "/artifact-tags/query", response_model=Page[TaggedArtifact], openapi_extra=needs("read"))
+async def query_artifact_tags(
+    scope_id: str, request: TagQuery, engine: TheEngine, caller: TheCaller
+) -> Response:
+    """The artifacts that have the tags, by family and id."""
+    catalog = await engine.catalogs.existing(scope_id)
+    wanted = to_filter(Filters.of(tags=request.tags, tag_match=request.match))
+    families = sorted(FAMILIES.keys() & (request.families or FAMILIES))
+    if request.target_types and "artifact" not in request.target_types:
+        families = []
+
+    def entries(after: str) -> Iterator[tuple[str, View]]:
+        last_family, _, last_id = after.partition(" ")
+        for family in (family for family in families if family >= last_family):
+            for place, head in listing.by_id(catalog, family, last_id if family == last_family else ""):
+                if (request.include_inactive or head.state == ACTIVE) and wanted.passes(None, head.tags):
+                    yield f"{family} {place}", _tag_set(scope_id, head) | {"reference": head.ref()}
+
+    return await page_response(request, caller, [catalog.incarnation], entries)
+
+
+def _tag_set(scope_id: str, artifact: Artifact) -> View:
+    return {
+        "scope_id": scope_id,
+        "target": {"type": "artifact", "family": artifact.family, "artifact_id": artifact.artifact_id},
+        "tags": artifact.tags,
+        "tag_digest": digest({"tags": artifact.tags}),
+    }

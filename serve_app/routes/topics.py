@@ -1,0 +1,70 @@
+"""The dedicated routes of topic memories."""
+
+import asyncio
+
+from fastapi import APIRouter, Response
+
+from cluster.searcher import Answer, Hit
+from retrieval.analysis import Analyzer, load_analyzer
+from retrieval.passages import passages_of
+from retrieval.snippets import snippet_of
+from schemas.errors import ScopefuseError
+from schemas.families import TOPIC
+from schemas.records import Artifact
+from schemas.search import SearchRequest
+from schemas.topics import GetTopic, Topic, TopicHits, TopicSearch
+from serve_app.bodies import json_response
+from serve_app.routing import Route, TheEngine, needs
+from serve_app.views import View, degraded_header, named_sources
+
+router = APIRouter(route_class=Route)
+
+
+@router.post(
+    "/v1/topic-memory/search", tags=["search"], response_model=TopicHits, openapi_extra=needs("read")
+)
+async def search_topic_memory(request: TopicSearch, engine: TheEngine) -> Response:
+    """Hybrid while a model answers, and text otherwise. Scores run from 0 to 100."""
+    search = SearchRequest(query=request.query, limit=request.limit)
+    try:
+        answer = await engine.searcher.search(request.scope_id, TOPIC, search, auto=True)
+    except ScopefuseError as error:
+        # On this route, the contract has the term limit name its parameter in the message alone.
+        raise ScopefuseError(error.code, error.message, status=error.status) from error
+    _, record = (await engine.catalogs.existing(request.scope_id)).pin()
+    hits = await asyncio.to_thread(_hits, answer, load_analyzer(record.analyzer))  # details can be long
+    mode = "hybrid" if answer.plan.mode == "hybrid" else "fts"
+    return json_response({"mode": mode, "hits": hits}, headers=degraded_header(answer.went_without))
+
+
+@router.post("/v1/topic-memory/get", tags=["artifacts"], response_model=Topic, openapi_extra=needs("read"))
+async def get_topic_memory(request: GetTopic, engine: TheEngine) -> Response:
+    """One revision of a topic."""
+    ref = request.artifact
+    topic = await engine.catalogs.revision(request.scope_id, TOPIC.name, ref.artifact_id, ref.revision)
+    return json_response(
+        _heading(topic) | {"detail": topic.content["detail"], "source_refs": named_sources(topic)}
+    )
+
+
+def _heading(topic: Artifact) -> View:
+    return {"artifact": topic.ref(), "title": topic.content["title"], "summary": topic.content["summary"]}
+
+
+def _hits(answer: Answer, analyzer: Analyzer) -> list[View]:
+    weights = analyzer.query(answer.plan.lookup.query).weights
+
+    def view(hit: Hit) -> View:
+        topic = hit.head.artifact()
+        parts = answer.deciding_parts(TOPIC, hit)
+        snippet = None
+        if part := parts.get("detail_fts") or parts.get("detail_vector"):
+            chunk = passages_of(TOPIC.name, topic.content)[part].lexical
+            snippet = snippet_of(chunk, analyzer, weights if "detail_fts" in parts else {})
+        return _heading(topic) | {
+            "snippet": snippet,
+            "score": 100 * hit.candidate.score,
+            "matched_by": list(parts),
+        }
+
+    return list(map(view, answer.hits))
