@@ -14,7 +14,7 @@ from retrieval.analysis import CURRENT_VERSIONS, load_analyzer
 from schemas.settings import Settings
 from serve_app.api import create_api
 from serve_app.exposure import require_safe_exposure
-from serve_app.remotes import Handle, RemoteChannels, RemoteReranker
+from serve_app.remotes import DeployedChannels, DeployedReranker, Handle
 
 # Serve's default of 5 would leave nothing to coalesce.
 MAX_ONGOING_REQUESTS = 1024
@@ -54,8 +54,8 @@ class Fusion:
     ) -> None:
         require_safe_exposure(settings, settings.host)
         store = Store(settings.data, create_with_shards=settings.shards)
-        reranker = None if rerank is None else RemoteReranker(rerank)
-        self._engine = Engine(settings, store, RemoteChannels(lexical), RemoteChannels(vector), reranker)
+        reranker = None if rerank is None else DeployedReranker(rerank)
+        self._engine = Engine(settings, store, DeployedChannels(lexical), DeployedChannels(vector), reranker)
         _load_dictionary(settings)
         gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
 

@@ -14,7 +14,7 @@ from schemas.errors import ScopefuseError
 Handle: TypeAlias = DeploymentHandle[Any]
 
 
-class _Remote:
+class _Deployed:
     def __init__(self, handle: Handle) -> None:
         # Serve's default, cloudpickle, runs Python code for every tuple.
         self._handle = handle.options(request_serialization="pickle", response_serialization="pickle")
@@ -29,7 +29,7 @@ class _Remote:
             raise ScopefuseError("server_overloaded", message) from error
 
 
-class RemoteChannels(_Remote):
+class DeployedChannels(_Deployed):
     async def search(self, questions: list[Question]) -> list[Findings | Exception]:
         return list(await self._call("search", questions))
 
@@ -41,6 +41,6 @@ class RemoteChannels(_Remote):
         return vectors
 
 
-class RemoteReranker(_Remote):
+class DeployedReranker(_Deployed):
     async def score(self, query: str, texts: list[str]) -> list[float | None]:
         return list(await self._call("score", query, texts))

@@ -123,7 +123,7 @@ def test_a_bad_row_names_its_file_line_and_field(load, change, field):
         (b'{"text": ', "not JSON"),
         (b"[1]", "JSON object"),
         (b"[" * 100_000, "too deep"),
-        (b"x" * 2**21, "longer than"),
+        (b"x" * 2**25, "longer than"),
     ],
     ids=lambda value: value[:12],
 )
