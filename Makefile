@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint constraints
+.PHONY: demo test test-torch test-all lint constraints
 
 demo: $(VENV)/.product
 	$(BIN)/scopefuse demo
@@ -10,15 +10,21 @@ demo: $(VENV)/.product
 test: $(VENV)/.dev
 	$(BIN)/pytest
 
+# The tests that need PyTorch, and only those.
+test-torch: $(VENV)/.torch
+	$(BIN)/pytest -m torch
+
+test-all: test test-torch
+
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Pins the versions that are installed now.
-constraints: $(VENV)/.dev
-	$(BIN)/pip freeze --exclude-editable > constraints.txt
+# Pins the versions that are installed now, without a build's label such as +cpu.
+constraints: $(VENV)/.torch
+	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' > constraints.txt
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
@@ -30,3 +36,7 @@ $(VENV)/.product: pyproject.toml | $(BIN)/pip
 $(VENV)/.dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@ $(VENV)/.product
+
+$(VENV)/.torch: $(VENV)/.dev
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,torch]'
+	touch $@
