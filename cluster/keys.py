@@ -19,7 +19,7 @@ from cluster.store import START, LostRace, Position, Snapshot, Store
 from schemas import tables
 from schemas.errors import ScopefuseError, SetupError
 from schemas.fields import format_time
-from schemas.keys import CreateKey, KeyDescription, KeyList, KeyRecord, KeyState, NewKey
+from schemas.keys import CreateKey, KeyDescription, KeyRecord, KeyState, NewKey
 
 ID_PREFIX = "key_"
 TOKEN_PREFIX = "sfk_"
@@ -50,6 +50,11 @@ class Key:
         if self.record.revoked_at is not None:
             return "revoked"
         return "active" if time.time() < self._deadline else "expired"
+
+    @property
+    def place(self) -> str:
+        """Sorts by age. Without the zone, a whole second comes before its fractions."""
+        return f"{self.record.created_at.removesuffix('Z')} {self.id}"
 
     def description(self) -> KeyDescription:
         return KeyDescription(
@@ -82,13 +87,12 @@ class Keyring:
             await self._refreshes.submit(None)
         return self._by_token_hash.get(_token_hash(token))
 
-    def listed(self) -> KeyList:
-        """Oldest first."""
+    def listed(self, after: str = "") -> list[Key]:
+        """The keys past a place, oldest first."""
         self._refresh()
         with self._lock:
             keys = list(self._by_id.values())
-        keys.sort(key=lambda key: datetime.fromisoformat(key.record.created_at))
-        return KeyList(keys=[key.description() for key in keys])
+        return sorted((key for key in keys if key.place > after), key=lambda key: key.place)
 
     def create(self, request: CreateKey) -> NewKey:
         new = NewKey(id=ID_PREFIX + secrets.token_hex(8), token=TOKEN_PREFIX + secrets.token_hex(32))

@@ -71,10 +71,6 @@ class KeyDescription(Shape):
     revoked_at: str | None
 
 
-class KeyList(Shape):
-    keys: list[KeyDescription]
-
-
 @dataclass(slots=True, kw_only=True)
 class KeyRecord(Record):
     token_sha256: str

@@ -22,7 +22,7 @@ def running(settings: Settings) -> Iterator[str]:
     if settings.address is None:
         require_free_port(settings.host, settings.port)
     store = Store(settings.data, create_with_shards=settings.shards)
-    if settings.auth and not any(key.state == "active" for key in Keyring(store).listed().keys):
+    if settings.auth and not any(key.state == "active" for key in Keyring(store).listed()):
         logger.warning("note: the store has no active key; `scopefuse keys create` makes one")
     load_embedders(settings)  # any download happens here, where its progress can be seen
     # Ray forks only to start other programs, which is safe.

@@ -78,12 +78,12 @@ def create(
 @store_options()
 def list_(data: str | None, config: Path | None, as_json: bool) -> None:
     """Show every key, oldest first."""
-    listed = _keyring(config, data).listed()
+    listed = [key.description() for key in _keyring(config, data).listed()]
     if as_json:
-        print_json(listed.model_dump())
-    elif listed.keys:
+        print_json({"keys": [key.model_dump() for key in listed]})
+    elif listed:
         click.echo(LIST_LINE.format("id", "role", "state", "created", "expires", "scopes"))
-        click.echo("\n".join(map(_line, listed.keys)))
+        click.echo("\n".join(map(_line, listed)))
     else:
         click.echo("No keys.")
 

@@ -1,9 +1,15 @@
-"""Access keys. The keyring blocks, so FastAPI runs these in its threads."""
+"""Access keys. The keyring blocks, so FastAPI runs the routes that write in its threads."""
 
-from fastapi import APIRouter, Response
+from collections.abc import Iterator
+from typing import Annotated
 
-from schemas.keys import CreateKey, KeyList, NewKey
-from serve_app.routing import Route, TheKeyring, needs
+from fastapi import APIRouter, Query, Response
+
+from schemas.keys import CreateKey, KeyDescription, NewKey
+from schemas.pages import Page, PageInUrl
+from serve_app.paging import page_response
+from serve_app.routing import Route, TheCaller, TheKeyring, needs
+from serve_app.views import View
 
 router = APIRouter(route_class=Route, tags=["keys"])
 
@@ -15,10 +21,16 @@ def create_key(request: CreateKey, keyring: TheKeyring, response: Response) -> N
     return keyring.create(request)
 
 
-@router.get("/v1/keys", openapi_extra=needs("admin"))
-def list_keys(keyring: TheKeyring) -> KeyList:
+@router.get("/v1/keys", response_model=Page[KeyDescription], openapi_extra=needs("admin"))
+async def list_keys(
+    request: Annotated[PageInUrl, Query()], keyring: TheKeyring, caller: TheCaller
+) -> Response:
     """Every key, expired and revoked ones too, oldest first."""
-    return keyring.listed()
+
+    def entries(after: str) -> Iterator[tuple[str, View]]:
+        return ((key.place, key.description().model_dump()) for key in keyring.listed(after))
+
+    return await page_response(request, caller, ["keys"], entries)
 
 
 @router.delete("/v1/keys/{key_id}", status_code=204, response_class=Response, openapi_extra=needs("admin"))

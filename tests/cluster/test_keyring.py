@@ -24,7 +24,7 @@ def open_keyring(tmp_path):
 
 
 def states(keyring):
-    return [key.state for key in keyring.listed().keys]
+    return [key.state for key in keyring.listed()]
 
 
 def test_the_stored_format(open_keyring, tmp_path):
@@ -80,7 +80,7 @@ def test_racing_writers_lose_nothing(open_keyring, tmp_path, monkeypatch, with_l
             for ids in pool.map(revoke_and_create, [open_keyring() for _ in range(6)])
             for key_id in ids
         ]
-    found = {key.id: key.state for key in open_keyring().listed().keys}
+    found = {key.id: key.state for key in open_keyring().listed()}
     assert found == {doomed.id: "revoked"} | dict.fromkeys(made, "active")
     assert lance.dataset(tmp_path / "keys.lance").count_rows() == 2 + 24
 

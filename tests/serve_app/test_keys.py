@@ -42,7 +42,7 @@ def test_create_list_and_revoke(api):
     for _ in range(2):
         response = api.http.delete(f"/v1/keys/{second['id']}")
         assert (response.status_code, response.content) == (204, b"")
-    listed = ok(api.http.get("/v1/keys"))["keys"]
+    listed = ok(api.http.get("/v1/keys"))["items"]
     assert [(key["id"], key["role"], key["scopes"], key["state"]) for key in listed] == [
         (first["id"], "read", ["not-yet"], "active"),
         (second["id"], "write", None, "revoked"),
@@ -52,6 +52,14 @@ def test_create_list_and_revoke(api):
     life = datetime.fromisoformat(listed[0]["expires_at"]) - datetime.fromisoformat(listed[0]["created_at"])
     assert round(life / timedelta(hours=1), 1) == 2
     assert refusal(api.http.delete("/v1/keys/key_0"))[:2] == (404, "key_not_found")
+
+
+def test_the_list_is_paged(api):
+    made = [new_key(api, admin=True)["id"] for _ in range(3)]
+    first = ok(api.http.get("/v1/keys", params={"limit": 2}))
+    last = ok(api.http.get("/v1/keys", params={"limit": 2, "cursor": first["next_cursor"]}))
+    assert [[key["id"] for key in page["items"]] for page in (first, last)] == [made[:2], made[2:]]
+    assert last["next_cursor"] is None
 
 
 @pytest.mark.parametrize(
@@ -83,7 +91,7 @@ def test_create_list_and_revoke(api):
 )
 def test_a_bad_request_makes_no_key(api, body, path):
     assert refusal(api.http.post("/v1/keys", json=body)) == (422, "invalid_request", path)
-    assert ok(api.http.get("/v1/keys")) == {"keys": []}
+    assert ok(api.http.get("/v1/keys"))["items"] == []
 
 
 def test_only_a_bearer_token_counts_and_the_scheme_may_have_any_case(api, guarded):
@@ -118,7 +126,7 @@ def test_a_revocation_arrives_within_a_second_even_if_file_probes_are_stale(api,
 
 def test_a_key_expires_without_any_write(api, guarded, monkeypatch):
     key = new_key(api, scopes=["s"], expires="1h")
-    expiry = datetime.fromisoformat(ok(api.http.get("/v1/keys"))["keys"][0]["expires_at"]).timestamp()
+    expiry = datetime.fromisoformat(ok(api.http.get("/v1/keys"))["items"][0]["expires_at"]).timestamp()
     monkeypatch.setattr(time, "time", lambda: expiry - 0.01)
     ok(search(guarded, bearer(key)))
     monkeypatch.setattr(time, "time", lambda: expiry)
