@@ -17,9 +17,9 @@ from benchmarks.datasets import Query, corpus_file, read_rows
 from benchmarks.errors import BenchmarkError
 from benchmarks.search_api import connect, search
 from benchmarks.speed_report import Reading, as_table, compare
-from benchmarks.systems import Baseline, Scopefuse, System
+from benchmarks.systems import Baseline, Scopefuse, ScopefuseWithKeys, System
 from benchmarks.workload import Workload
-from benchmarks.wrk import run_wrk
+from benchmarks.wrk import Target, run_wrk
 
 MODES = ("text", "hybrid")
 CONNECTIONS = 32
@@ -30,7 +30,7 @@ WARM_UP_SECONDS = 2
 def loaded_store(system: System, corpus: str, work: Path) -> Path:
     """Reuses a store only if it was loaded to the end from these very records."""
     folder = work / hashlib.sha256(corpus.encode()).hexdigest()[:12]
-    store, finished = folder / system.name, folder / f"{system.name}.loaded"
+    store, finished = folder / system.store_name, folder / f"{system.store_name}.loaded"
     if not (finished.exists() and store.exists()):
         click.echo(f"Loading {system.name}", err=True)
         finished.unlink(missing_ok=True)
@@ -43,9 +43,10 @@ def loaded_store(system: System, corpus: str, work: Path) -> Path:
     return store
 
 
-def warm_scopes(url: str, queries: Iterator[Query], mode: str, scopes: int) -> float:
+def warm_scopes(target: Target, queries: Iterator[Query], mode: str, scopes: int) -> float:
     """Searches every scope, and returns the mean number of results in an answer."""
-    with connect(url) as client:
+    with connect(target.url) as client:
+        client.headers.update(target.headers)
         answers = [
             search(client, query, mode) for query in islice(queries, scopes * WARM_UP_SEARCHES_PER_SCOPE)
         ]
@@ -55,11 +56,13 @@ def warm_scopes(url: str, queries: Iterator[Query], mode: str, scopes: int) -> f
     return fmean(len(answer.ranking) for answer in answers)
 
 
-def measure(url: str, queries: Iterator[Query], mode: str, scopes: int, seconds: int) -> dict[str, float]:
-    results_per_answer = warm_scopes(url, queries, mode, scopes)
-    run_wrk(url, queries, mode, CONNECTIONS, WARM_UP_SECONDS)  # one connection warms only one worker
-    loaded = run_wrk(url, queries, mode, CONNECTIONS, seconds)
-    alone = run_wrk(url, queries, mode, 1, seconds)
+def measure(
+    target: Target, queries: Iterator[Query], mode: str, scopes: int, seconds: int
+) -> dict[str, float]:
+    results_per_answer = warm_scopes(target, queries, mode, scopes)
+    run_wrk(target, queries, mode, CONNECTIONS, WARM_UP_SECONDS)  # one connection warms only one worker
+    loaded = run_wrk(target, queries, mode, CONNECTIONS, seconds)
+    alone = run_wrk(target, queries, mode, 1, seconds)
     return {
         "searches_per_second": loaded.searches_per_second,
         "p50_ms": alone.p50_milliseconds,
@@ -78,8 +81,9 @@ def run_rounds(
         for system in systems:
             click.echo(f"Round {number} of {rounds}: {system.name}", err=True)
             with system.serving(stores[system.name]) as url:
+                target = Target(url, system.headers(stores[system.name]))
                 for mode in MODES:
-                    figures = measure(url, streams[system.name], mode, len(workload.scopes), seconds)
+                    figures = measure(target, streams[system.name], mode, len(workload.scopes), seconds)
                     yield from (Reading(system.name, mode, name, value) for name, value in figures.items())
 
 
@@ -94,17 +98,28 @@ def run_rounds(
     type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
     help="Keep the loaded stores here and reuse them. Empty it when the way they are loaded changes.",
 )
+@click.option("--keys", is_flag=True, help="Also measure scopefuse with --auth, against scopefuse without.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 def main(
-    locomo: Path, rounds: int, seconds: int, scopes: int, records: int, work: Path | None, as_json: bool
+    locomo: Path,
+    rounds: int,
+    seconds: int,
+    scopes: int,
+    records: int,
+    work: Path | None,
+    keys: bool,
+    as_json: bool,
 ) -> None:
     """Compare scopefuse's speed with the baseline's. LOCOMO is a folder with LoCoMo's corpus.jsonl."""
     if not shutil.which("wrk"):
         raise BenchmarkError("wrk is not installed; Debian and Homebrew have a package of that name")
     workload = Workload(read_rows(corpus_file(locomo)), scopes, records)
+    systems: list[System] = [Scopefuse(), *([ScopefuseWithKeys()] if keys else []), Baseline()]
     with TemporaryDirectory() as scratch:
-        readings = run_rounds([Scopefuse(), Baseline()], workload, work or Path(scratch), rounds, seconds)
-        comparisons = compare(readings, subject=Scopefuse.name)
+        readings = list(run_rounds(systems, workload, work or Path(scratch), rounds, seconds))
+    report = {"comparisons": compare(readings, Scopefuse.name, Baseline.name)}
+    if keys:
+        report["keys"] = compare(readings, ScopefuseWithKeys.name, Scopefuse.name)
     if as_json:
         setup = {
             "cores": os.cpu_count(),
@@ -114,9 +129,9 @@ def main(
             "rounds": rounds,
             "seconds": seconds,
         }
-        click.echo(json.dumps({"setup": setup, "comparisons": comparisons}, indent=2))
+        click.echo(json.dumps({"setup": setup, **report}, indent=2))
     else:
-        Console().print(as_table(comparisons))
+        Console().print(*map(as_table, report.values()))
 
 
 if __name__ == "__main__":

@@ -29,13 +29,14 @@ class Comparison(TypedDict):
     """The subject's median over each other system's; None where that is 0."""
 
 
-def compare(readings: Iterable[Reading], subject: str) -> list[Comparison]:
+def compare(readings: Iterable[Reading], subject: str, *others: str) -> list[Comparison]:
+    """Readings of systems that are not named are left out."""
     rounds: defaultdict[tuple[str, str], dict[str, list[float]]] = defaultdict(dict)
     for reading in readings:
         rounds[reading.mode, reading.measure].setdefault(reading.system, []).append(reading.value)
     comparisons = []
     for (mode, measure), values in rounds.items():
-        spreads = {system: _spread(values[system]) for system in values}
+        spreads = {system: _spread(values[system]) for system in (subject, *others)}
         ratios = {
             system: spreads[subject]["median"] / spread["median"] if spread["median"] else None
             for system, spread in spreads.items()

@@ -1,10 +1,11 @@
 """The measured systems, each loaded and started as its user would."""
 
 import asyncio
+import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Protocol
@@ -18,6 +19,8 @@ from benchmarks.search_api import connect
 
 class System(Protocol):
     name: str
+    store_name: str
+    """Systems with the same one share a store."""
 
     def load(self, corpus: Path, store: Path) -> None:
         """Makes a new store from a JSON Lines file."""
@@ -25,9 +28,13 @@ class System(Protocol):
     def serving(self, store: Path) -> AbstractContextManager[str]:
         """Gives the URL of a server that is ready, and stops it afterwards."""
 
+    def headers(self, store: Path) -> Mapping[str, str]:
+        """What each search of that store must carry."""
+
 
 class Scopefuse:
-    name = "scopefuse"
+    name = store_name = "scopefuse"
+    serve_flags: tuple[str, ...] = ()
 
     def __init__(self, config: Path | None = None) -> None:
         self._program = str(Path(sys.executable).with_name("scopefuse"))
@@ -44,12 +51,28 @@ class Scopefuse:
         port = free_port()
         url = f"http://{LOOPBACK}:{port}"
         command = [self._program, "serve", "--data", str(store), "--host", LOOPBACK, "--port", str(port)]
-        with running([*command, *self._config_flags], is_ready=lambda _: _reports_ready(url)):
+        command += [*self.serve_flags, *self._config_flags]
+        with running(command, is_ready=lambda _: _reports_ready(url)):
             yield url
+
+    def headers(self, store: Path) -> Mapping[str, str]:
+        return {}
+
+
+class ScopefuseWithKeys(Scopefuse):
+    name = "with keys"
+    serve_flags = ("--auth",)
+
+    def headers(self, store: Path) -> Mapping[str, str]:
+        command = [self._program, "keys", "create", "--all-scopes", "--expires", "1d", "--json"]
+        created = subprocess.run([*command, "--data", str(store)], stdout=subprocess.PIPE)
+        if created.returncode:
+            raise BenchmarkError(f"scopefuse could not create a key in {store}")
+        return {"Authorization": f"Bearer {json.loads(created.stdout)['token']}"}
 
 
 class Baseline:
-    name = "baseline"
+    name = store_name = "baseline"
     WORKERS = 2
 
     def load(self, corpus: Path, store: Path) -> None:
@@ -69,6 +92,9 @@ class Baseline:
         env = {**os.environ, "BASELINE_STORE": str(store), "LANCEDB_LOG": "error"}
         with running(command, self._all_workers_started, env):
             yield f"http://{LOOPBACK}:{port}"
+
+    def headers(self, store: Path) -> Mapping[str, str]:
+        return {}
 
     def _all_workers_started(self, output: str) -> bool:
         """A health check would pass with one worker up, which would then get every connection."""

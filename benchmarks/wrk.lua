@@ -9,9 +9,10 @@ local function fail(reason)
 end
 
 function init(args)
+  wrk.headers["Content-Type"] = "application/json"
   for line in io.lines(args[1]) do
     local path, body = line:match("^(%S+) (.*)$")
-    requests[#requests + 1] = wrk.format("POST", path, { ["Content-Type"] = "application/json" }, body)
+    requests[#requests + 1] = wrk.format("POST", path, wrk.headers, body)
   end
 end
 

@@ -2,7 +2,7 @@
 
 import json
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -16,19 +16,25 @@ QUERIES_PER_SECOND = 5000  # the supply; a server that outruns it fails the run
 SCRIPT = Path(__file__).with_suffix(".lua")
 
 
+class Target(NamedTuple):
+    url: str
+    headers: Mapping[str, str]
+
+
 class Timing(NamedTuple):
     searches_per_second: float
     p50_milliseconds: float
 
 
-def run_wrk(url: str, queries: Iterator[Query], mode: str, connections: int, seconds: int) -> Timing:
+def run_wrk(target: Target, queries: Iterator[Query], mode: str, connections: int, seconds: int) -> Timing:
     """Takes the whole supply from the stream, sent or not, so that every system starts each run alike."""
     with NamedTemporaryFile("w", encoding="utf-8") as requests:
         for query in islice(queries, seconds * QUERIES_PER_SECOND):
             requests.write(f"{search_path(query)} {json.dumps(search_body(query, mode))}\n")
         requests.flush()
         command = ["wrk", "--threads=1", f"--connections={connections}", f"--duration={seconds}s"]
-        command += [f"--timeout={TIMEOUT_SECONDS}s", f"--script={SCRIPT}", url, "--", requests.name]
+        command += [f"--header={name}: {value}" for name, value in target.headers.items()]
+        command += [f"--timeout={TIMEOUT_SECONDS}s", f"--script={SCRIPT}", target.url, "--", requests.name]
         finished = subprocess.run(command, capture_output=True, text=True)
     if finished.returncode:
         raise BenchmarkError(f"wrk failed in {mode} mode: {finished.stderr.strip()}")

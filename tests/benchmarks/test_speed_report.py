@@ -1,10 +1,10 @@
 from benchmarks.speed_report import Reading, compare
 
 
-def test_the_ratio_is_between_medians():
-    rounds = {"ours": [900, 300, 400], "theirs": [100, 250, 200]}
+def test_the_ratio_is_between_the_named_systems_medians():
+    rounds = {"ours": [900, 300, 400], "theirs": [100, 250, 200], "third": [1, 2, 3]}
     readings = [Reading(system, "text", "rate", value) for system in rounds for value in rounds[system]]
-    assert compare(readings, subject="ours") == [
+    assert compare(readings, "ours", "theirs") == [
         {
             "mode": "text",
             "measure": "rate",
