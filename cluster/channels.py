@@ -111,7 +111,9 @@ class EmbeddingChannels:
 
 def _well_formed(vectors: Vectors) -> Vectors:
     if not np.isfinite(vectors).all():
-        raise ScopefuseError("internal_error", "the model gave a vector that is all zero or not finite")
+        raise ScopefuseError(
+            "internal_error", "the model refused a text, or gave a vector that is all zero or not finite"
+        )
     return vectors
 
 

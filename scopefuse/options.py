@@ -46,7 +46,7 @@ def common_options(default_store: str = DEFAULT_STORE) -> Callable[[Command], Co
         click.option(
             "--embedding",
             metavar="NAME",
-            help="minilm, a model's folder, or none for text search alone.  [default: minilm]",
+            help="minilm, multilingual, a model's hub name or folder, or none for text alone.  [default: minilm]",
         ),
         store_options(default_store),
     )

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from cluster.embedders import load_embedders
 from cluster.keys import Keyring
 from cluster.launcher import ray_cluster, require_free_port, serving
+from cluster.rerankers import load_reranker
 from cluster.store import Store
 from schemas.settings import Settings
 from serve_app.exposure import require_safe_exposure
@@ -24,7 +25,9 @@ def running(settings: Settings) -> Iterator[str]:
     store = Store(settings.data, create_with_shards=settings.shards)
     if settings.auth and not any(key.state == "active" for key in Keyring(store).listed()):
         logger.warning("note: the store has no active key; `scopefuse keys create` makes one")
-    load_embedders(settings)  # any download happens here, where its progress can be seen
+    # Any download happens here, where its progress can be seen.
+    load_embedders(settings)
+    load_reranker(settings)
     # Ray forks only to start other programs, which is safe.
     warnings.filterwarnings("ignore", "lance is not fork-safe")
     with ray_cluster(settings.address, http_port=settings.port):

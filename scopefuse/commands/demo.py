@@ -30,7 +30,8 @@ def demo(data: str | None, embedding: str | None, config: Path | None, as_json: 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the temporary store is removed
     with TemporaryDirectory(prefix="scopefuse-demo-") as scratch:
         settings = load_settings(config, data=scratch if data is None else data, embedding=embedding)
-        settings = settings.model_copy(update={"host": LOOPBACK, "port": _free_port(), "address": None})
+        private = {"host": LOOPBACK, "port": _free_port(), "address": None, "auth": False}
+        settings = settings.model_copy(update=private)
         _load_sample(settings)
         tell("Starting the cluster...")
         with running(settings) as url:
