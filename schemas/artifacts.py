@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
 from schemas.content import AnyContent, Content
 from schemas.errors import ScopefuseError
-from schemas.families import FAMILIES, FamilyName
+from schemas.families import FAMILIES, EmptyFamilyName, FamilyName
 from schemas.fields import (
     NOT_BLANK,
     ArtifactId,
@@ -27,14 +27,16 @@ from schemas.pages import PageInUrl
 MAX_BATCH = 1000
 
 
-def _not_the_retired_family(family: object) -> object:
-    if family == "memory":
-        message = "the family 'memory' is retired; write 'atomic-memory'"
+def _not_retired(name: object) -> object:
+    if name in ("memory", "memory_entry"):
+        message = f"{name!r} is retired; use the family 'atomic-memory'"
         raise ScopefuseError("legacy_memory_operation_unsupported", message)
-    return family
+    return name
 
 
-WrittenFamily = Annotated[FamilyName, BeforeValidator(_not_the_retired_family)]
+NOT_RETIRED = BeforeValidator(_not_retired)
+WrittenFamily = Annotated[FamilyName, NOT_RETIRED]
+ReadFamily = Annotated[Literal[FamilyName, EmptyFamilyName], NOT_RETIRED]
 
 
 class Ref(Shape):

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo, field_validator
 
-from schemas.fields import ALREADY_TRIMMED, NOT_BLANK, Kind, Shape, length
+from schemas.fields import ALREADY_TRIMMED, FEW_KEYS, NOT_BLANK, Kind, Shape, length
 
 MAX_ATOMIC_TEXT_BYTES = 8192
 
@@ -39,6 +39,10 @@ class AtomicContent(Content):
 
     def stored(self) -> dict[str, Any]:
         return {**self.model_dump(), "creation": None}
+
+
+class StoredAtomicContent(AtomicContent):
+    creation: None
 
 
 class TopicContent(Content):
@@ -87,7 +91,7 @@ def _trimmed_at_its_end(text: str) -> str:
 ONE_LINE = AfterValidator(_one_line)
 Sha256 = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
 SkillMetadata = dict[
-    Annotated[str, length(256), ALREADY_TRIMMED], Annotated[str, length(8000, shortest=0), ALREADY_TRIMMED]
+    Annotated[str, length(128), ALREADY_TRIMMED], Annotated[str, length(2000, shortest=0), ALREADY_TRIMMED]
 ]
 
 
@@ -109,7 +113,7 @@ class SkillContent(Content):
     validation: list[Annotated[str, length(2000), ALREADY_TRIMMED, ONE_LINE]] = Field(max_length=32)
     license: Annotated[str, length(512), ALREADY_TRIMMED] | None = None
     compatibility: Annotated[str, length(500), ALREADY_TRIMMED] | None = None
-    metadata: Annotated[SkillMetadata, Field(max_length=64)] | None = None
+    metadata: Annotated[SkillMetadata, Field(max_length=64), FEW_KEYS] | None = None
     allowed_tools: Annotated[str, length(2000), ALREADY_TRIMMED] | None = None
 
     @field_validator("instructions", "validation")

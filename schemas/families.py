@@ -1,7 +1,7 @@
 """The facts that set one family of artifacts apart from another."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from schemas.content import AtomicContent, Content, ExperienceContent, SkillContent, TopicContent
 from schemas.errors import ScopefuseError
@@ -67,19 +67,21 @@ TOPIC = Family(
     max_limit=20,
     max_query_terms=64,
     prefers_hybrid=True,
+    lineage_names_predecessor=True,
 )
 EXPERIENCE = Family("experience", ExperienceContent, (TEXT,), max_limit=200)
 SKILL = Family("skill", SkillContent, (TEXT,), max_limit=200, max_query_length=2000)
 
 FamilyName = Literal["atomic-memory", "topic-memory", "experience", "skill"]
 FAMILIES = {family.name: family for family in (ATOMIC, TOPIC, EXPERIENCE, SKILL)}
-FAMILIES_WITHOUT_SEARCH = ("profile", "handoff", "prompt")
+EmptyFamilyName = Literal["profile", "handoff", "prompt"]
+"""PowerContext's further families. They can be read here, but neither written nor searched."""
 
 
 def searchable_family(name: str) -> Family:
     if name in FAMILIES:
         return FAMILIES[name]
-    if name in FAMILIES_WITHOUT_SEARCH:
+    if name in get_args(EmptyFamilyName):
         raise ScopefuseError(
             "artifact_search_not_supported", f"family {name!r} has no search", {"field": "family"}
         )

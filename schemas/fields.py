@@ -13,9 +13,11 @@ from pydantic import (
     Field,
     GetPydanticSchema,
     StringConstraints,
+    model_validator,
 )
 
 MAX_BODY_BYTES = 16 * 2**20
+MAX_KEYS = 64
 MAX_METADATA_BYTES = 64 * 2**10
 MAX_METADATA_DEPTH = 32
 
@@ -25,10 +27,22 @@ Omittable = Annotated[T | None, GetPydanticSchema(lambda source, handler: handle
 """May be left out, and is then None; an explicit `null` is refused."""
 
 
+def _few_keys(value: object) -> object:
+    """Checked first, since pydantic would spend seconds on an error for each of a million keys."""
+    if isinstance(value, dict) and len(value) > MAX_KEYS:
+        raise ValueError(f"must have at most {MAX_KEYS} keys")
+    return value
+
+
+FEW_KEYS = BeforeValidator(_few_keys)
+
+
 class Shape(BaseModel):
     """A JSON object with no unknown keys and no coercion."""
 
     model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False, serialize_by_alias=True)
+
+    _has_few_keys = model_validator(mode="before")(staticmethod(_few_keys))
 
 
 def _not_blank(text: str) -> str:

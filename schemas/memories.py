@@ -15,7 +15,6 @@ from schemas.fields import (
     RevisionNumber,
     Shape,
     TagMatch,
-    TagsIfAny,
     WantedTags,
     length,
 )
@@ -49,7 +48,7 @@ class Remember(InScope):
 
 class MemorySelection(InScope):
     kind: Kind | None = None
-    tags: TagsIfAny | None = None
+    tags: WantedTags | None = None
     tag_match: TagMatch | None = None
 
     def filters(self) -> Filters:
@@ -58,7 +57,10 @@ class MemorySelection(InScope):
 
 class MemoryListing(PageRequest, MemorySelection):
     states: (
-        Annotated[list[Literal["active", "forgotten", "merged", "retired"]], Field(max_length=16)] | None
+        Annotated[
+            list[Literal["active", "forgotten", "merged", "retired"]], Field(min_length=1, max_length=16)
+        ]
+        | None
     ) = Field(None, description="By default, `active`.")
 
 

@@ -1,17 +1,26 @@
 """Creating and describing a scope."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
-from schemas.fields import NOT_BLANK, Kind, Label, Omittable, ScopeId, Shape, length
+from schemas.fields import ALREADY_TRIMMED, TRIMMED, Kind, Label, Omittable, ScopeId, Shape, length
 from schemas.pages import PageInUrl
 
-Paragraph = Annotated[str, length(2000), NOT_BLANK]
+
+def _distinct(references: list[Any]) -> list[Any]:
+    if any(reference in references[:place] for place, reference in enumerate(references)):
+        raise ValueError("must be distinct")
+    return references
+
+
+DISTINCT = AfterValidator(_distinct)
+Name = Annotated[str, length(256), ALREADY_TRIMMED]
+Paragraph = Annotated[str, length(2000), ALREADY_TRIMMED]
 
 
 class ExternalReference(Shape):
-    kind: Kind
+    kind: Annotated[str, length(128), ALREADY_TRIMMED]
     value: Paragraph
 
 
@@ -19,12 +28,15 @@ class ScopeDescription(Shape):
     title: Label
     summary: Paragraph
     parent_scope_id: ScopeId | None = None
-    context_references: list[ScopeId] = Field([], max_length=256)
-    external_references: list[ExternalReference] = Field([], max_length=256)
+    context_references: Annotated[list[ScopeId], Field(max_length=256), DISTINCT, AfterValidator(sorted)] = (
+        Field([])
+    )
+    external_references: Annotated[list[ExternalReference], Field(max_length=256), DISTINCT] = Field([])
 
 
 class CreateScope(ScopeDescription):
-    idempotency_key: Label
+    title: Name
+    idempotency_key: Name
 
 
 class Scope(ScopeDescription):
@@ -32,12 +44,16 @@ class Scope(ScopeDescription):
     version: int
 
 
+QueryField = Literal["scope_id", "title", "summary", "external_reference_value", "binding_external_id"]
+NO_BINDINGS = "Matches nothing, since scopes have no bindings here."
+
+
 class ScopeListing(PageInUrl):
-    query: Annotated[str, length(256, shortest=0)] = Field(
-        "", description="Text that `query_field` must hold."
+    query: Annotated[str, length(256, shortest=0), TRIMMED] = Field(
+        "", description="Text that `query_field` must hold, in the same letter case."
     )
-    query_field: Omittable[Literal["scope_id", "title", "summary", "external_reference_value"]] = Field(
-        None, description="By default, any of them."
-    )
+    query_field: Omittable[QueryField] = Field(None, description="Given exactly when `query` is.")
     parent_scope_id: Omittable[ScopeId] = None
     external_reference_kind: Omittable[Kind] = None
+    binding_integration: Omittable[Kind] = Field(None, description=NO_BINDINGS)
+    binding_kind: Omittable[Kind] = Field(None, description=NO_BINDINGS)

@@ -7,7 +7,7 @@ from pydantic import Field
 from schemas.artifacts import Context, Ref, Source
 from schemas.errors import invalid
 from schemas.families import Mode
-from schemas.fields import TRIMMED, Kind, Omittable, Shape, TagMatch, WantedTags, length
+from schemas.fields import FEW_KEYS, TRIMMED, Kind, Omittable, Shape, TagMatch, WantedTags, length
 
 Query = Annotated[str, length(8192), TRIMMED]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -36,7 +36,7 @@ class Admission(Shape):
 
 class FusionParams(Shape):
     rank_constant: int = Field(60, ge=1)
-    weights: dict[Annotated[str, length(128)], Weight] = Field({})
+    weights: Annotated[dict[Annotated[str, length(128)], Weight], FEW_KEYS] = Field({})
 
 
 class Fusion(Shape):

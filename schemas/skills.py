@@ -2,17 +2,19 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from schemas.artifacts import NamedSource, Ref
 from schemas.content import SkillContent
-from schemas.fields import TRIMMED, ArtifactId, Count, InScope, Shape, length
+from schemas.fields import ArtifactId, Count, InScope, Shape, length
 
 SkillState = Literal["active", "deprecated", "retired"]
 
 
 class LibraryQuery(InScope):
-    query: Annotated[str, length(2000), TRIMMED] | None = None
+    query: Annotated[str, length(2000), AfterValidator(str.strip)] | None = Field(
+        None, description="One of only whitespace counts as none."
+    )
     include_deprecated: bool = False
     limit: int = Field(100, ge=1, le=200)
 
@@ -40,4 +42,4 @@ class SkillLifecycleChange(InScope):
     artifact_id: ArtifactId
     expected_generation: Count
     lifecycle_state: SkillState
-    replacement_artifact_id: ArtifactId | None = None
+    replacement_artifact_id: ArtifactId | None = Field(None, description="Only with `deprecated`.")

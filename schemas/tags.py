@@ -4,14 +4,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from schemas.artifacts import Ref
+from schemas.artifacts import NOT_RETIRED, ReadFamily, Ref
 from schemas.families import FamilyName
 from schemas.fields import Shape, TagMatch, Tags, WantedTags
 from schemas.pages import PageRequest
 
-# PowerContext's further families and target type can be asked for, and have no artifacts here.
-QueriedFamily = Literal[FamilyName, "memory", "handoff", "profile", "prompt"]
-TargetType = Literal["artifact", "memory_entry"]
+TargetType = Annotated[Literal["artifact"], NOT_RETIRED]
 
 
 class NewTags(Shape):
@@ -21,7 +19,7 @@ class NewTags(Shape):
 class TagQuery(PageRequest):
     tags: WantedTags
     match: TagMatch = "all"
-    families: Annotated[list[QueriedFamily], Field(min_length=1, max_length=8)] | None = None
+    families: Annotated[list[ReadFamily], Field(min_length=1, max_length=8)] | None = None
     target_types: Annotated[list[TargetType], Field(min_length=1, max_length=2)] | None = None
     include_inactive: bool = False
 

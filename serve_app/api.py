@@ -1,40 +1,33 @@
 """The FastAPI application, around an engine. It runs with or without Ray."""
 
+import functools
 from importlib.metadata import version
-from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
 from cluster.engine import Engine
 from cluster.keys import Keyring
 from schemas.errors import ScopefuseError, invalid_from
-from schemas.service import ErrorEnvelope
 from serve_app.bodies import error_response
 from serve_app.gate import Gate
+from serve_app.openapi import completed
 from serve_app.routes import ROUTERS, search
 
 
-class _Api(FastAPI):
-    def openapi(self) -> dict[str, Any]:
-        """FastAPI cannot know that the gate asks for keys."""
-        document = super().openapi()
-        if self.state.engine.settings.auth:
-            document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-            document["security"] = [{"key": []}]
-        return document
-
-
 def create_api(engine: Engine) -> ASGIApp:
-    api = _Api(
+    api = FastAPIOffline(
         title="scopefuse",
         version=version("scopefuse"),
-        docs_url=None,
+        static_url="/docs/assets",
         redoc_url=None,
+        swagger_ui_parameters={"validatorUrl": None},  # its default is a site on the internet
+        generate_unique_id_function=lambda route: route.name,
+        separate_input_output_schemas=False,
         redirect_slashes=False,
-        responses={"4XX": {"model": ErrorEnvelope}, "5XX": {"model": ErrorEnvelope}},
         exception_handlers={
             RequestValidationError: _refuse_input,
             HTTPException: _refuse_route,
@@ -45,6 +38,8 @@ def create_api(engine: Engine) -> ASGIApp:
     api.state.keyring = keyring = Keyring(engine.store)
     for router in ROUTERS:
         api.include_router(router)
+    generate = api.openapi
+    api.openapi = functools.cache(lambda: completed(generate(), engine.settings.auth))  # type: ignore[method-assign]
     return Gate(search.SearchShortcut(api, engine), engine.settings, keyring)
 
 

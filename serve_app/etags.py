@@ -1,32 +1,29 @@
 """The headers that make a request conditional."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from fastapi import Depends, Header, Response
+from fastapi import Header, Response
 
 from schemas.errors import ScopefuseError
 from serve_app.bodies import json_response
+from serve_app.openapi import ETAG, sends
 from serve_app.views import View
 
-NOT_MODIFIED: dict[int | str, dict[str, Any]] = {304: {"description": "The ETag still matches."}}
+CONDITIONAL_READ = sends(ETAG) | {304: {"description": "The ETag still matches.", "headers": ETAG}}
+
+# Optional to FastAPI, which would answer 422 without it.
+IfMatch = Annotated[str | None, Header(alias="If-Match", description="The ETag that was read.")]
+IfNoneMatch = Annotated[str, Header(alias="If-None-Match", description="An ETag that was read.")]
 
 
 def _listed(header: str) -> list[str]:
     return [tag.strip() for tag in header.split(",")]
 
 
-async def _if_match(
-    if_match: Annotated[
-        str, Header(description="The ETag that was read. Without it the answer is 428.")
-    ] = "",
-) -> list[str]:
-    if not if_match:
+def expected_etags(if_match: str | None) -> list[str]:
+    if if_match is None:
         raise ScopefuseError("precondition_required", "send the ETag that you read, in If-Match")
     return _listed(if_match)
-
-
-IfMatch = Annotated[list[str], Depends(_if_match)]
-IfNoneMatch = Annotated[str, Header(alias="If-None-Match")]
 
 
 def unless_known(view: View, etag: str, if_none_match: str) -> Response:

@@ -5,7 +5,7 @@ from typing import Any
 
 from cluster.writes.draft import Draft
 from schemas.errors import ScopefuseError
-from schemas.records import Artifact
+from schemas.records import RETIRED, Artifact
 
 
 def create(family: str, artifact_id: str, content: dict[str, Any], draft: Draft, **facts: Any) -> Artifact:
@@ -16,11 +16,16 @@ def create(family: str, artifact_id: str, content: dict[str, Any], draft: Draft,
 def replace(
     family: str, artifact_id: str, etags: list[str], content: dict[str, Any], draft: Draft, **facts: Any
 ) -> Artifact:
-    head = draft.require_head(family, artifact_id)
+    require_replaceable(draft.require_head(family, artifact_id), etags)
+    return draft.add_revision(family, artifact_id, content, **facts)
+
+
+def require_replaceable(head: Artifact, etags: list[str]) -> None:
     if head.etag not in etags:
         message = f"If-Match does not name the head, whose ETag is {head.etag}"
         raise ScopefuseError("revision_conflict", message, status=412)
-    return draft.add_revision(family, artifact_id, content, **facts)
+    if head.state == RETIRED:
+        raise ScopefuseError("invalid_lifecycle", f"a retired {head.family} takes no new revision")
 
 
 def replace_tags(family: str, artifact_id: str, etags: list[str], tags: list[str], draft: Draft) -> Artifact:

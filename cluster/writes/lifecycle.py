@@ -3,7 +3,7 @@
 import dataclasses
 
 from cluster.writes.draft import Draft
-from schemas.errors import ScopefuseError
+from schemas.errors import ScopefuseError, invalid
 from schemas.families import ATOMIC, SKILL
 from schemas.memories import StateSeen
 from schemas.records import ACTIVE, DEPRECATED, FORGOTTEN, RETIRED, Artifact
@@ -22,34 +22,36 @@ def forget(seen: StateSeen, draft: Draft) -> tuple[Artifact, bool]:
     return draft.put(dataclasses.replace(head, state=FORGOTTEN, state_version=head.state_version + 1)), True
 
 
-def restore(artifact_id: str, original: Artifact | None, draft: Draft) -> Artifact | None:
-    """Make the memory active with the original's content, by default its head's. None if it is so already."""
+def restore(artifact_id: str, original: Artifact | None, draft: Draft) -> tuple[Artifact, bool]:
+    """Make the memory active with the original's content, by default its head's. Also, whether that changed it."""
     head = draft.require_head(ATOMIC.name, artifact_id)
     if head.state == ACTIVE and original is None:
-        return None
+        return head, False
     original = original or head
-    return draft.add_revision(
+    restored = draft.add_revision(
         ATOMIC.name,
         artifact_id,
         original.content,
         parents=list(dict.fromkeys([head.revision, original.revision])),
-        restored_from_revision=original.revision,
         state=ACTIVE,
         state_version=head.state_version + (head.state != ACTIVE),
     )
+    return restored, True
 
 
 def govern_skill(change: SkillLifecycleChange, draft: Draft) -> Artifact:
     head = draft.require_head(SKILL.name, change.artifact_id)
-    if head.state_version != change.expected_generation:
-        raise ScopefuseError("generation_conflict", f"the skill's generation is {head.state_version}")
     if head.state == RETIRED and change.lifecycle_state != RETIRED:
         raise _impossible("lifecycle_state", "a retired skill stays retired")
+    if head.state_version != change.expected_generation:
+        raise ScopefuseError("generation_conflict", f"the skill's generation is {head.state_version}")
     if (replacement := change.replacement_artifact_id) is not None:
+        if replacement == head.artifact_id:
+            raise _impossible("replacement_artifact_id", "must name another skill")
+        if draft.require_head(SKILL.name, replacement).state == RETIRED:
+            raise _impossible("replacement_artifact_id", "names a retired skill")
         if change.lifecycle_state != DEPRECATED:
-            raise _impossible("replacement_artifact_id", "only a deprecated skill has a replacement")
-        if replacement == head.artifact_id or draft.head(SKILL.name, replacement) is None:
-            raise _impossible("replacement_artifact_id", "must name another skill of the scope")
+            raise invalid(["replacement_artifact_id"], "only a deprecated skill has a replacement")
     changed = dataclasses.replace(
         head,
         state=change.lifecycle_state,

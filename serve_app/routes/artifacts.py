@@ -20,17 +20,20 @@ from schemas.artifacts import (
     Created,
     FamilyContent,
     Item,
+    ReadFamily,
     Replacement,
     Revision,
     WrittenFamily,
 )
 from schemas.errors import invalid, invalid_from
-from schemas.families import ATOMIC, FAMILIES, TOPIC, FamilyName
+from schemas.families import ATOMIC, FAMILIES, TOPIC
 from schemas.fields import ScopeId
 from schemas.pages import Page, PageInUrl
+from schemas.records import Artifact
 from schemas.search import Filters
 from serve_app.bodies import json_response
-from serve_app.etags import NOT_MODIFIED, IfMatch, IfNoneMatch, unless_known
+from serve_app.etags import CONDITIONAL_READ, IfMatch, IfNoneMatch, expected_etags, unless_known
+from serve_app.openapi import ETAG, LOCATION, refuses, sends
 from serve_app.paging import page_response
 from serve_app.routing import ARTIFACT, SCOPE, Route, TheCaller, TheEngine, needs
 from serve_app.views import View, created_view, item_view, revision_view
@@ -47,7 +50,13 @@ async def put_batch(
     return json_response({"artifacts": [artifact.ref() for artifact in written]})
 
 
-@router.post(SCOPE + "/artifacts", status_code=201, response_model=Created, openapi_extra=needs("write"))
+@router.post(
+    SCOPE + "/artifacts",
+    status_code=201,
+    response_model=Created,
+    responses=sends(ETAG | LOCATION, 201),
+    openapi_extra=needs("write"),
+)
 async def create_artifact(
     scope_id: str, request: FamilyContent, engine: TheEngine, caller: TheCaller
 ) -> Response:
@@ -63,7 +72,7 @@ async def create_artifact(
 @router.get(SCOPE + "/artifacts/{family}", response_model=Page[Item], openapi_extra=needs("read"))
 async def list_artifacts(
     scope_id: str,
-    family: FamilyName,
+    family: ReadFamily,
     request: Annotated[ArtifactListing, Query()],
     engine: TheEngine,
     caller: TheCaller,
@@ -81,24 +90,29 @@ async def list_artifacts(
     return await page_response(request, caller, [catalog.incarnation, family], entries)
 
 
-@router.get(ARTIFACT, response_model=Revision, responses=NOT_MODIFIED, openapi_extra=needs("read"))
+@router.get(ARTIFACT, response_model=Revision, responses=CONDITIONAL_READ, openapi_extra=needs("read"))
 async def get_artifact(
-    scope_id: str, family: FamilyName, artifact_id: str, engine: TheEngine, if_none_match: IfNoneMatch = ""
+    scope_id: str, family: ReadFamily, artifact_id: str, engine: TheEngine, if_none_match: IfNoneMatch = ""
 ) -> Response:
     """The newest revision, with its ETag."""
     head = await engine.catalogs.head(scope_id, family, artifact_id)
     return unless_known(revision_view(scope_id, head), head.etag, if_none_match)
 
 
-@router.put(ARTIFACT, response_model=Revision, openapi_extra=needs("write"))
+@router.put(
+    ARTIFACT,
+    response_model=Revision,
+    responses=sends(ETAG) | refuses("revision_conflict", status=412),
+    openapi_extra=needs("write"),
+)
 async def replace_artifact(
     scope_id: str,
     family: WrittenFamily,
     artifact_id: str,
     request: Replacement,
-    etags: IfMatch,
     engine: TheEngine,
     caller: TheCaller,
+    if_match: IfMatch = None,
 ) -> Response:
     """Add a revision, unless another has been added since the ETag was read."""
     try:
@@ -107,22 +121,22 @@ async def replace_artifact(
         raise invalid_from(
             {**problem, "loc": ["content", *problem["loc"]]} for problem in error.errors()
         ) from None
+    etags = expected_etags(if_match)
     facts = request.model_dump(exclude={"content"}, exclude_none=True)
     if facts:
-        await _check_return(engine, scope_id, family, artifact_id, content, request)
+        number = _revision_returned_to(family, request)
+        head = await engine.catalogs.head(scope_id, family, artifact_id)
+        artifacts.require_replaceable(head, etags)
+        await _check_return(engine, scope_id, head, number, content)
+        etags = [head.etag]  # the lineage holds for this head alone
+        if FAMILIES[family].lineage_names_predecessor:
+            facts["parents"] = [head.revision, number]
     edit = functools.partial(artifacts.replace, family, artifact_id, etags, content, **facts)
     head = await engine.writer.write(scope_id, edit, caller.key_id)
     return json_response(revision_view(scope_id, head), headers={"ETag": head.etag})
 
 
-async def _check_return(
-    engine: Engine,
-    scope_id: str,
-    family: str,
-    artifact_id: str,
-    content: dict[str, Any],
-    request: Replacement,
-) -> None:
+def _revision_returned_to(family: str, request: Replacement) -> int:
     if family == ATOMIC.name:
         given = "restored_from_revision" if request.restored_from_revision else "reason"
         raise invalid([given], "is not for atomic memories; use /v1/atomic-memory/restorations")
@@ -130,15 +144,23 @@ async def _check_return(
         raise invalid(["restored_from_revision"], "must be given with reason")
     if request.reason is None:
         raise invalid(["reason"], "must be given with restored_from_revision")
-    original = await engine.catalogs.revision(scope_id, family, artifact_id, request.restored_from_revision)
+    return request.restored_from_revision
+
+
+async def _check_return(
+    engine: Engine, scope_id: str, head: Artifact, number: int, content: dict[str, Any]
+) -> None:
+    if number >= head.revision:
+        raise invalid(["restored_from_revision"], f"must be earlier than the head, revision {head.revision}")
+    original = await engine.catalogs.revision(scope_id, head.family, head.artifact_id, number)
     if original.content != content:
-        raise invalid(["restored_from_revision"], "names a revision with other content")
+        raise invalid(["content"], f"is not that of revision {number}, which restored_from_revision names")
 
 
 @router.get(ARTIFACT + "/revisions", response_model=Page[Item], openapi_extra=needs("read"))
 async def list_artifact_revisions(
     scope_id: str,
-    family: FamilyName,
+    family: ReadFamily,
     artifact_id: str,
     request: Annotated[PageInUrl, Query()],
     engine: TheEngine,
@@ -161,11 +183,12 @@ async def list_artifact_revisions(
 @router.get(ARTIFACT + "/revisions/{revision}", response_model=Revision, openapi_extra=needs("read"))
 async def get_artifact_revision(
     scope_id: str,
-    family: FamilyName,
+    family: ReadFamily,
     artifact_id: str,
     revision: Annotated[int, Path(ge=1)],
     engine: TheEngine,
 ) -> Response:
+    """Any revision, which never changes."""
     return json_response(
         revision_view(scope_id, await engine.catalogs.revision(scope_id, family, artifact_id, revision))
     )

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Response
 from schemas.families import FAMILIES
 from schemas.service import Capabilities, Liveness, Readiness
 from serve_app.bodies import json_response
-from serve_app.routing import Route, TheEngine, needs
+from serve_app.routing import Route, TheEngine, TheKeyring, needs
 
 CHECK_SECONDS = 3
 
@@ -23,21 +23,23 @@ async def get_liveness() -> Response:
 @router.get(
     "/health/ready",
     response_model=Readiness,
-    responses={503: {"model": Readiness}},
+    responses={503: {"model": Readiness, "description": "Not ready."}},
     openapi_extra=needs("public"),
 )
-async def get_readiness(engine: TheEngine) -> Response:
-    """Ready while the store and the lexical channel answer. Without another part: `degraded`, and still 200."""
+async def get_readiness(engine: TheEngine, keyring: TheKeyring) -> Response:
+    """Ready while text can be searched. Without the vector channel or the reranker: `degraded`, and still 200."""
     probes: dict[str, Awaitable[object]] = {
         "store": asyncio.to_thread(engine.store.check),
         "lexical": engine.lexical.search([]),
         "vector": engine.vector.search([]),
     }
+    if engine.settings.auth:
+        probes["keys"] = keyring.find("")
     if engine.reranker:
         probes["reranker"] = engine.reranker.score("", [])
     checks = dict(zip(probes, await asyncio.gather(*map(_outcome, probes.values())), strict=True))
     failed = {name for name, outcome in checks.items() if outcome != "ready"}
-    if failed & {"store", "lexical"}:
+    if failed - {"vector", "reranker"}:
         return json_response({"status": "not_ready", "checks": checks}, 503)
     return json_response({"status": "degraded" if failed else "ready", "checks": checks})
 

@@ -24,7 +24,8 @@ from schemas.memories import (
 )
 from schemas.pages import Page
 from serve_app.bodies import json_response
-from serve_app.etags import NOT_MODIFIED, IfNoneMatch, unless_known
+from serve_app.etags import CONDITIONAL_READ, IfNoneMatch, unless_known
+from serve_app.openapi import refuses
 from serve_app.paging import page_response
 from serve_app.routing import SCOPE, Route, TheCaller, TheEngine, needs
 from serve_app.views import View, memory_state_view, memory_view
@@ -49,12 +50,13 @@ async def remember_memory(request: Remember, engine: TheEngine, caller: TheCalle
 @router.get(
     SCOPE + "/artifacts/atomic-memory/{artifact_id}/state",
     response_model=MemoryState,
-    responses=NOT_MODIFIED,
+    responses=CONDITIONAL_READ,
     openapi_extra=needs("read"),
 )
 async def get_atomic_memory_state(
     scope_id: str, artifact_id: str, engine: TheEngine, if_none_match: IfNoneMatch = ""
 ) -> Response:
+    """Whether the memory is forgotten, and the `state_version` that forgetting needs."""
     head = await engine.catalogs.head(scope_id, ATOMIC.name, artifact_id)
     etag = f'"revision:{head.revision}:state:{head.state_version}"'
     return unless_known(memory_state_view(head), etag, if_none_match)
@@ -68,13 +70,20 @@ async def list_atomic_memories(request: MemoryListing, engine: TheEngine, caller
 
     def entries(after: str) -> Iterator[tuple[str, View]]:
         for place, head in listing.by_id(catalog, ATOMIC.name, after):
-            if head.state in (request.states or ["active"]) and wanted.passes(head.content["kind"], head.tags):
+            if head.state in (request.states or ["active"]) and wanted.passes(
+                head.content["kind"], head.tags
+            ):
                 yield place, memory_view(head)
 
     return await page_response(request, caller, [catalog.incarnation], entries)
 
 
-@router.post("/v1/atomic-memory/lifecycle", response_model=MemoryChange, openapi_extra=needs("write"))
+@router.post(
+    "/v1/atomic-memory/lifecycle",
+    response_model=MemoryChange,
+    responses=refuses("revision_conflict", "atomic_memory_changed"),
+    openapi_extra=needs("write"),
+)
 async def change_atomic_memory_lifecycle(request: Forget, engine: TheEngine) -> Response:
     """Take a memory out of search. It can still be read, replaced and restored."""
     edit = functools.partial(lifecycle.forget, request.target)
@@ -91,8 +100,7 @@ async def restore_atomic_memory(request: Restore, engine: TheEngine, caller: The
             request.scope_id, ATOMIC.name, target.artifact_id, target.revision
         )
     edit = functools.partial(lifecycle.restore, target.artifact_id, original)
-    memory = await engine.writer.write(request.scope_id, edit, caller.key_id)
-    restored = [memory.ref()] if memory else []
+    memory, changed = await engine.writer.write(request.scope_id, edit, caller.key_id)
     return json_response(
-        {"changed": bool(memory), "restored": restored, "retired": [], "undo_merge_results": []}
+        {"changed": changed, "restored": [memory.ref()], "retired": [], "undo_merge_results": []}
     )

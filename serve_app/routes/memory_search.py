@@ -7,10 +7,11 @@ from schemas.families import ATOMIC
 from schemas.memories import AtomicSearch, MemoryHits, MemorySearch
 from schemas.search import Filters, SearchRequest
 from serve_app.bodies import json_response
+from serve_app.openapi import DEGRADED, sends
 from serve_app.routing import Route, TheEngine, needs
 from serve_app.views import degraded_header, memory_view
 
-router = APIRouter(route_class=Route, tags=["search"])
+router = APIRouter(route_class=Route, tags=["search"], responses=sends(DEGRADED))
 
 
 @router.post("/v1/atomic-memory/search", response_model=MemoryHits, openapi_extra=needs("read"))

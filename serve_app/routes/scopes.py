@@ -7,9 +7,11 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from cluster.writes import scopes
+from schemas.errors import invalid
 from schemas.pages import Page
 from schemas.scopes import CreateScope, Scope, ScopeListing
 from serve_app.bodies import json_response
+from serve_app.openapi import refuses
 from serve_app.paging import page_response
 from serve_app.routing import SCOPE, Route, TheCaller, TheEngine, needs
 from serve_app.views import View, scope_view
@@ -17,7 +19,13 @@ from serve_app.views import View, scope_view
 router = APIRouter(route_class=Route, tags=["scopes"])
 
 
-@router.post("/v1/scopes", status_code=201, response_model=Scope, openapi_extra=needs("admin"))
+@router.post(
+    "/v1/scopes",
+    status_code=201,
+    response_model=Scope,
+    responses=refuses("scope_not_found", "scope_idempotency_conflict"),
+    openapi_extra=needs("admin"),
+)
 async def create_scope(request: CreateScope, engine: TheEngine, caller: TheCaller) -> Response:
     """Create a scope under an id that the server picks. Repeating the request returns the same scope."""
     for other in filter(None, [request.parent_scope_id, *request.context_references]):
@@ -38,6 +46,8 @@ async def list_scopes(
     request: Annotated[ScopeListing, Query()], engine: TheEngine, caller: TheCaller
 ) -> Response:
     """The scopes that the key opens, by id."""
+    if bool(request.query) != bool(request.query_field):
+        raise invalid(["query"], "must be given together with query_field")
 
     def entries(after: str) -> Iterator[tuple[str, View]]:
         for scope_id, record in engine.directory.scopes(after, caller.scopes):
@@ -56,7 +66,8 @@ def _is_asked_for(scope: View, request: ScopeListing) -> bool:
     texts = [(field, scope[field]) for field in ("scope_id", "title", "summary")]
     texts += [("external_reference_value", reference["value"]) for reference in references]
     return (
-        request.parent_scope_id in (None, scope["parent_scope_id"])
+        not (request.binding_integration or request.binding_kind)
+        and request.parent_scope_id in (None, scope["parent_scope_id"])
         and (request.external_reference_kind is None or bool(references))
         and any(request.query in text for field, text in texts if request.query_field in (None, field))
     )

@@ -1,6 +1,8 @@
 """Unified search."""
 
-from fastapi import APIRouter, Response
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Response
 from pydantic import ValidationError
 from starlette.routing import compile_path
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -8,19 +10,24 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from cluster.engine import Engine
 from cluster.results import unified_response
 from schemas.errors import invalid_from
-from schemas.families import searchable_family
+from schemas.families import FAMILIES, searchable_family
 from schemas.search import FAMILY_FIELDS, SearchRequest, SearchResponse
 from serve_app.bodies import JsonRequest
+from serve_app.openapi import DEGRADED, sends
 from serve_app.routing import SCOPE, Route, TheEngine, needs
 from serve_app.views import degraded_header
 
 PATH = SCOPE + "/artifacts/{family}/search"
+# Listed but not validated here, since an unknown family is a 404.
+AnyFamily = Annotated[str, Path(json_schema_extra={"enum": list(FAMILIES)})]
 
 router = APIRouter(route_class=Route, tags=["search"])
 
 
-@router.post(PATH, response_model=SearchResponse, openapi_extra=needs("read"))
-async def search_artifacts(scope_id: str, family: str, request: SearchRequest, engine: TheEngine) -> Response:
+@router.post(PATH, response_model=SearchResponse, responses=sends(DEGRADED), openapi_extra=needs("read"))
+async def search_artifacts(
+    scope_id: str, family: AnyFamily, request: SearchRequest, engine: TheEngine
+) -> Response:
     """The best heads of one family in one scope."""
     facts = searchable_family(family)
     answer = await engine.searcher.search(scope_id, facts, request)

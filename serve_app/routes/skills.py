@@ -15,6 +15,7 @@ from schemas.records import ACTIVE, DEPRECATED, Artifact
 from schemas.search import SearchRequest
 from schemas.skills import Governance, Library, LibraryQuery, SkillLifecycleChange
 from serve_app.bodies import json_response
+from serve_app.openapi import refuses
 from serve_app.routing import Route, TheEngine, needs
 from serve_app.views import View, named_sources
 
@@ -25,7 +26,7 @@ router = APIRouter(route_class=Route, tags=["skills"])
 async def list_managed_skills(request: LibraryQuery, engine: TheEngine) -> Response:
     """The active skills, by id or as the query ranks them; then, if asked, deprecated ones that hold the query."""
     catalog = await engine.catalogs.existing(request.scope_id)
-    if request.query is None:
+    if not request.query:
         skills = _in_state(catalog, ACTIVE)
     else:
         search = SearchRequest(query=request.query, limit=request.limit)
@@ -40,7 +41,12 @@ async def list_managed_skills(request: LibraryQuery, engine: TheEngine) -> Respo
     return json_response({"skills": await asyncio.to_thread(lambda: list(entries))})
 
 
-@router.post("/v1/skill/lifecycle", response_model=Governance, openapi_extra=needs("write"))
+@router.post(
+    "/v1/skill/lifecycle",
+    response_model=Governance,
+    responses=refuses("generation_conflict"),
+    openapi_extra=needs("write"),
+)
 async def update_skill_lifecycle(request: SkillLifecycleChange, engine: TheEngine) -> Response:
     """Deprecate, reactivate or retire a skill. Only active skills are searched, and retiring is final."""
     edit = functools.partial(lifecycle.govern_skill, request)

@@ -8,14 +8,15 @@ from fastapi import APIRouter, Response
 from cluster import listing
 from cluster.writes import artifacts
 from retrieval.plan import to_filter
-from schemas.artifacts import WrittenFamily
-from schemas.families import FAMILIES, FamilyName
+from schemas.artifacts import ReadFamily, WrittenFamily
+from schemas.families import FAMILIES
 from schemas.pages import Page
 from schemas.records import ACTIVE, Artifact
 from schemas.search import Filters
 from schemas.tags import NewTags, TaggedArtifact, TagQuery, TagSet
 from serve_app.bodies import json_response
-from serve_app.etags import NOT_MODIFIED, IfMatch, IfNoneMatch, unless_known
+from serve_app.etags import CONDITIONAL_READ, IfMatch, IfNoneMatch, expected_etags, unless_known
+from serve_app.openapi import ETAG, refuses, sends
 from serve_app.paging import page_response
 from serve_app.routing import ARTIFACT, SCOPE, Route, TheCaller, TheEngine, needs
 from serve_app.views import View, digest
@@ -23,24 +24,33 @@ from serve_app.views import View, digest
 router = APIRouter(route_class=Route, tags=["tags"])
 
 
-@router.get(ARTIFACT + "/tags", response_model=TagSet, responses=NOT_MODIFIED, openapi_extra=needs("read"))
+@router.get(
+    ARTIFACT + "/tags", response_model=TagSet, responses=CONDITIONAL_READ, openapi_extra=needs("read")
+)
 async def get_artifact_tags(
-    scope_id: str, family: FamilyName, artifact_id: str, engine: TheEngine, if_none_match: IfNoneMatch = ""
+    scope_id: str, family: ReadFamily, artifact_id: str, engine: TheEngine, if_none_match: IfNoneMatch = ""
 ) -> Response:
     """The tags, with an ETag of their own."""
     head = await engine.catalogs.head(scope_id, family, artifact_id)
     return unless_known(_tag_set(scope_id, head), head.tags_etag, if_none_match)
 
 
-@router.put(ARTIFACT + "/tags", response_model=TagSet, openapi_extra=needs("write"))
+@router.put(
+    ARTIFACT + "/tags",
+    response_model=TagSet,
+    responses=sends(ETAG) | refuses("tag_precondition_failed"),
+    openapi_extra=needs("write"),
+)
 async def replace_artifact_tags(
     scope_id: str,
     family: WrittenFamily,
     artifact_id: str,
     request: NewTags,
-    etags: IfMatch,
     engine: TheEngine,
+    if_match: IfMatch = None,
 ) -> Response:
+    """Set all the tags, unless they have changed since their ETag was read."""
+    etags = expected_etags(if_match)
     edit = functools.partial(artifacts.replace_tags, family, artifact_id, etags, request.tags)
     head = await engine.writer.write(scope_id, edit)
     return json_response(_tag_set(scope_id, head), headers={"ETag": head.tags_etag})
@@ -54,8 +64,6 @@ async def query_artifact_tags(
     catalog = await engine.catalogs.existing(scope_id)
     wanted = to_filter(Filters.of(tags=request.tags, tag_match=request.match))
     families = sorted(FAMILIES.keys() & (request.families or FAMILIES))
-    if request.target_types and "artifact" not in request.target_types:
-        families = []
 
     def entries(after: str) -> Iterator[tuple[str, View]]:
         last_family, _, last_id = after.partition(" ")

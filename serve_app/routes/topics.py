@@ -14,6 +14,7 @@ from schemas.records import Artifact
 from schemas.search import SearchRequest
 from schemas.topics import GetTopic, Topic, TopicHits, TopicSearch
 from serve_app.bodies import json_response
+from serve_app.openapi import DEGRADED, sends
 from serve_app.routing import Route, TheEngine, needs
 from serve_app.views import View, degraded_header, named_sources
 
@@ -21,7 +22,11 @@ router = APIRouter(route_class=Route)
 
 
 @router.post(
-    "/v1/topic-memory/search", tags=["search"], response_model=TopicHits, openapi_extra=needs("read")
+    "/v1/topic-memory/search",
+    tags=["search"],
+    response_model=TopicHits,
+    responses=sends(DEGRADED),
+    openapi_extra=needs("read"),
 )
 async def search_topic_memory(request: TopicSearch, engine: TheEngine) -> Response:
     """Hybrid while a model answers, and text otherwise. Scores run from 0 to 100."""

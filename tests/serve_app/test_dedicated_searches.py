@@ -43,7 +43,7 @@ def test_default_modes_and_filters(api):
     assert hits(api, "memory/search", "apples", tag_filter={"tags": ["red", "x"], "match": "any"}) == only_a
     assert hits(api, "memory/search", "apples", mode="fts", limit=1) == only_a
     assert hits(api, "atomic-memory/search", "apples", tags=["RED"]) == only_a
-    assert hits(api, "atomic-memory/search", "apples", kind="note", tags=[]) == only_a
+    assert hits(api, "atomic-memory/search", "apples", kind="note", tags=None) == only_a
 
 
 @pytest.mark.parametrize("route", MEMORY_ROUTES)
@@ -88,7 +88,7 @@ def test_the_library_lists_and_searches_and_adds_deprecated_skills_last(api):
     )
     ok(api.try_govern("s", "a", "deprecated"))
     ok(api.try_govern("s", "b", "retired"))
-    assert library() == library(query=None) == ["c", "d"]
+    assert library() == library(query=None) == library(query=" ") == ["c", "d"]
     assert library(include_deprecated=True) == ["c", "d", "a"]
     assert library(include_deprecated=True, limit=2) == ["c", "d"]
     assert library(query="roll back") == ["d"]

@@ -95,10 +95,11 @@ def test_another_model_of_the_same_width_is_never_compared(open_api, mock, chang
     assert api.ids("s", "trains", mode="text") == ["trains"]
 
 
-def test_a_cluster_starts_with_its_embedder_down_and_its_replica_has_the_key(tmp_path, mock, monkeypatch):
+def test_a_cluster_starts_with_its_endpoints_down_and_its_replicas_have_the_key(tmp_path, mock, monkeypatch):
     monkeypatch.setenv("MOCK_KEY", "made-up")
     config = tmp_path / "settings.yaml"
-    config.write_text(json.dumps({"embeddings": {"mock": mock.section(api_key_env="MOCK_KEY")}}))
+    endpoint = mock.section(api_key_env="MOCK_KEY")
+    config.write_text(json.dumps({"embeddings": {"mock": endpoint}, "reranker": endpoint}))
     mock.faults.down = True
     with served(tmp_path / "store", "--config", str(config), "--embedding", "mock") as (_, api):
         assert mock.requests == []
@@ -106,4 +107,7 @@ def test_a_cluster_starts_with_its_embedder_down_and_its_replica_has_the_key(tmp
         mock.recover()
         api.batch("s", *NOTES)
         assert api.ids("s", "red", mode="vector") == ["trains"]
+        assert ok(api.http.get("/health/ready"))["checks"]["reranker"] == "ready"
+        mock.faults.down = True  # of the two, a text search needs only the reranker
+        assert refusal(api.try_search("s", "trains")) == (503, "inference_unavailable", None)
     assert {request.authorization for request in mock.requests} == {"Bearer made-up"}

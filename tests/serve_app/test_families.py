@@ -135,6 +135,8 @@ def test_a_skill_as_powercontext_rewrote_it_is_accepted(api):
         (skill("a", instructions="padded\n"), "instructions"),
         (skill("a", validation=[]), "validation"),
         (skill("a", metadata={"key": 1}), "metadata.key"),
+        (skill("a", metadata={"key": "v" * 2001}), "metadata.key"),
+        (skill("a", metadata={"k" * 129: "v"}), f"metadata.{'k' * 129}.[key]"),
         (skill("a", extra=1), "extra"),
     ],
 )

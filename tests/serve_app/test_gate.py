@@ -4,7 +4,7 @@ from schemas.errors import SetupError
 from schemas.fields import MAX_BODY_BYTES
 from schemas.settings import Settings
 from serve_app.exposure import require_safe_exposure
-from tests.support import ok, refusal
+from tests.support import ok, refusal, skill
 
 SEARCH = "/v1/scopes/s/artifacts/atomic-memory/search"
 JSON = {"content-type": "application/json"}
@@ -73,6 +73,21 @@ def test_an_oversized_body_is_refused(api, chunked):
 )
 def test_values_that_cannot_be_held_are_refused(api, body):
     assert refusal(api.http.post(SEARCH, content=body, headers=JSON))[:2] == (422, "invalid_request")
+
+
+def test_an_object_with_very_many_keys_gets_one_error(api):
+    many = dict.fromkeys(map(str, range(1000)))
+    api.batch("s", skill("a"))
+    for response, path in (
+        (api.try_search("s", "q", **many), None),
+        (
+            api.try_search("s", "q", fusion={"method": "rrf", "params": {"weights": many}}),
+            "fusion.params.weights",
+        ),
+        (api.try_batch("s", skill("a", metadata=many)), "artifacts.0.content.metadata"),
+    ):
+        assert refusal(response) == (422, "invalid_request", path)
+        assert len(response.json()["error"]["details"]["errors"]) == 1
 
 
 def test_unknown_routes_get_the_envelope(api):

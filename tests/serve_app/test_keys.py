@@ -150,6 +150,7 @@ def test_unreadable_keys_let_nobody_in_until_they_are_back(api, guarded, tmp_pat
     assert "cannot read the store's keys table" in caplog.text
     assert key["token"] not in caplog.text
     ok(guarded.http.get("/health/live", headers={"authorization": bearer(key)}))
+    assert ok(guarded.http.get("/health/ready"), 503)["checks"]["keys"] == "unavailable"
     shutil.move(tmp_path / "aside", folder)
     ok(search(guarded, bearer(key)))
 

@@ -1,5 +1,7 @@
 """Remembering, forgetting and restoring memories, and the states of skills."""
 
+import pytest
+
 from tests.support import artifact_path, memory, ok, refusal, skill
 
 A = artifact_path("s", "a")
@@ -53,17 +55,17 @@ def test_a_forgotten_memory_stays_out_of_search_until_it_is_restored(open_api, m
 def test_restoring_an_active_memory_needs_a_revision_to_do_anything(api):
     api.batch("s", memory("a", "apples"))
     api.batch("s", memory("a", "pears"))
-    assert ok(restore(api)) == {"changed": False, "restored": [], "retired": [], "undo_merge_results": []}
+    unchanged = ok(restore(api))
+    assert (unchanged["changed"], [ref["revision"] for ref in unchanged["restored"]]) == (False, [2])
     assert refusal(restore(api, revision=3))[:2] == (404, "artifact_not_found")
     assert ok(restore(api, revision=1))["changed"] is True
     (found,) = api.search("s", "apples")
     assert (found["revision"], [ref["revision"] for ref in found["lineage"]["artifacts"]]) == (3, [2, 1])
+    assert (state(api), ok(api.read("s", "a"))["restored_from_revision"]) == ('"revision:3:state:0"', None)
 
 
 def test_only_active_skills_are_searched_and_retiring_is_final(api):
     api.batch("s", skill("a", "ledger"), skill("b"))
-    unknown = api.try_govern("s", "a", "deprecated", replacement_artifact_id="absent")
-    assert refusal(unknown) == (422, "invalid_lifecycle", "replacement_artifact_id")
     deprecated = ok(api.try_govern("s", "a", "deprecated", replacement_artifact_id="b"))
     assert (deprecated["governance_generation"], deprecated["replacement_artifact_id"]) == (1, "b")
     assert api.ids("s", "ledger", family="skill") == []
@@ -71,4 +73,24 @@ def test_only_active_skills_are_searched_and_retiring_is_final(api):
     assert ok(api.try_govern("s", "a", "active", 1))["replacement_artifact_id"] is None
     assert api.ids("s", "ledger", family="skill") == ["a"]
     ok(api.try_govern("s", "a", "retired", 2))
-    assert refusal(api.try_govern("s", "a", "active", 3))[:2] == (422, "invalid_lifecycle")
+    for generation in (3, 0):
+        assert refusal(api.try_govern("s", "a", "active", generation))[:2] == (422, "invalid_lifecycle")
+    revised = api.put(artifact_path("s", "a", "skill"), '"revision:1"', content=skill("a")["content"])
+    assert refusal(revised)[:2] == (422, "invalid_lifecycle")
+    assert ok(api.try_govern("s", "a", "retired", 3))["governance_generation"] == 4
+
+
+@pytest.mark.parametrize(
+    ("new_state", "replacement", "refused"),
+    [
+        ("deprecated", "absent", (404, "artifact_not_found", None)),
+        ("deprecated", "a", (422, "invalid_lifecycle", "replacement_artifact_id")),
+        ("deprecated", "retired", (422, "invalid_lifecycle", "replacement_artifact_id")),
+        ("active", "b", (422, "invalid_request", "replacement_artifact_id")),
+        ("retired", "b", (422, "invalid_request", "replacement_artifact_id")),
+    ],
+)
+def test_a_replacement_is_another_living_skill_for_a_deprecated_one(api, new_state, replacement, refused):
+    api.batch("s", skill("a"), skill("b"), skill("retired"))
+    ok(api.try_govern("s", "retired", "retired"))
+    assert refusal(api.try_govern("s", "a", new_state, replacement_artifact_id=replacement)) == refused

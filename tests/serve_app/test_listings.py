@@ -51,6 +51,8 @@ def test_memories_are_listed_by_state_kind_and_tags(api):
     assert listed(limit=1, cursor=None) == [["b"], ["c"]]
     assert listed(states=["forgotten", "merged"]) == [["a"]]
     assert (listed(kind="fact"), listed(tags=["T"])) == ([["b"]], [["c"]])
+    for field in ("states", "tags"):
+        assert refusal(api.post("atomic-memory/list", scope_id="s", **{field: []}))[::2] == (422, field)
 
 
 def test_a_tag_query_spans_the_families(api):
@@ -63,7 +65,9 @@ def test_a_tag_query_spans_the_families(api):
     ok(api.try_forget("s", "m1"))
     assert queried(limit=1) == [["m2"], ["m3"], ["k"], ["a"]]
     assert queried(include_inactive=True, families=["atomic-memory", "prompt"]) == [["m1", "m2", "m3"]]
-    assert queried(target_types=["memory_entry"]) == [[]]
+    for retired in ({"target_types": ["memory_entry"]}, {"families": ["memory"]}):
+        response = api.post("scopes/s/artifact-tags/query", tags=["t"], **retired)
+        assert refusal(response)[:2] == (422, "legacy_memory_operation_unsupported")
 
 
 def test_scopes_are_listed_across_shards_and_processes(open_api):
@@ -84,10 +88,36 @@ def test_scopes_are_filtered(api):
         {"parent_scope_id": parent},
         {"external_reference_kind": "repo"},
         {"query": "acme/", "query_field": "external_reference_value"},
-        {"query": "Chi"},
+        {"query": " Chi ", "query_field": "title"},
     ):
         assert ids(api.pages("/v1/scopes", **filters), "title") == [["Child"]]
-    assert api.pages("/v1/scopes", query="Chi", query_field="summary") == [[]]
+    for filters in (
+        {"query": "Chi", "query_field": "summary"},
+        {"query": "chi", "query_field": "title"},
+        {"query": "Chi", "query_field": "binding_external_id"},
+        {"binding_kind": "repo"},
+        {"binding_integration": "repo"},
+    ):
+        assert api.pages("/v1/scopes", **filters) == [[]]
+    for half in ({"query": "Chi"}, {"query_field": "title"}):
+        assert refusal(api.http.get("/v1/scopes", params=half)) == (422, "invalid_request", "query")
+
+
+def test_a_scope_s_references_are_distinct_and_its_texts_trimmed(api):
+    def create(**fields):
+        return api.post("scopes", **{"title": "T", "summary": "S", "idempotency_key": "k", **fields})
+
+    others = sorted([api.new_scope("one"), api.new_scope("two")])
+    for field, value in (
+        ("context_references", others * 2),
+        ("external_references", [{"kind": "repo", "value": "acme"}] * 2),
+        ("title", " T"),
+        ("summary", "S "),
+        ("idempotency_key", " k"),
+    ):
+        assert refusal(create(**{field: value})) == (422, "invalid_request", field)
+    created = ok(create(context_references=others[::-1]), 201)
+    assert (created["context_references"], created) == (others, ok(create(context_references=others), 201))
 
 
 def test_a_cursor_belongs_to_its_query_and_lasts_an_hour(api, monkeypatch):

@@ -50,7 +50,7 @@ def test_a_replace_needs_the_head_s_etag_and_always_adds_a_revision(api):
 def test_what_a_replace_refuses(api):
     api.batch("s", memory("a", "apples"))
     assert refusal(api.put(A, FIRST, content=note(" "))) == (422, "invalid_request", "content.text")
-    assert refusal(api.put(A, FIRST, content=[])) == (422, "invalid_request", "content")
+    assert refusal(api.put(A, None, content=[])) == (422, "invalid_request", "content")
     assert refusal(api.put(A, FIRST, content=note("x"), reason="why"))[::2] == (422, "reason")
     assert refusal(api.put(A + "b", FIRST, content=note("x")))[:2] == (404, "artifact_not_found")
     retired = api.put(artifact_path("s", "a", "memory"), FIRST, content=note("x"))
@@ -93,19 +93,47 @@ def test_every_revision_stays_readable(api, artifact_id):
     assert pages[-1][0]["content_digest"] == ok(api.http.get(f"{path}/revisions/1"))["content_digest"]
 
 
-def test_a_return_to_an_earlier_revision_is_recorded(api):
-    path, old = artifact_path("s", "a", "experience"), experience("a", "old")
+@pytest.mark.parametrize(
+    ("make", "of_replace", "of_return"), [(topic, [1], [2, 1]), (experience, [], []), (skill, [], [])]
+)
+def test_a_return_to_an_earlier_revision_is_recorded(api, make, of_replace, of_return):
+    def parents(revision):
+        return [parent["revision"] for parent in revision["artifacts"]]
+
+    def go_back(etag='"revision:2"', content=None, **facts):
+        return api.put(path, etag, content=content or old["content"], **facts)
+
+    old, new = make("a", "old"), make("a", "new")
+    path = artifact_path("s", "a", old["family"])
     api.batch("s", old)
-    api.batch("s", experience("a", "new"))
-
-    def go_back(**facts):
-        return api.put(path, '"revision:2"', content=old["content"], **facts)
-
+    assert parents(ok(api.put(path, FIRST, content=new["content"]))) == of_replace
     assert refusal(go_back(restored_from_revision=1))[::2] == (422, "reason")
     assert refusal(go_back(reason="why"))[::2] == (422, "restored_from_revision")
-    assert refusal(go_back(restored_from_revision=2, reason="why"))[::2] == (422, "restored_from_revision")
+    for number, path_at_fault in (
+        (1, "content"),
+        (2, "restored_from_revision"),
+        (3, "restored_from_revision"),
+    ):
+        facts = {"content": new["content"], "restored_from_revision": number, "reason": "why"}
+        assert refusal(go_back(**facts))[::2] == (422, path_at_fault)
+        assert refusal(go_back(FIRST, **facts))[:2] == (412, "revision_conflict")
     head = ok(go_back(restored_from_revision=1, reason="why"))
-    assert (head["restored_from_revision"], head["reason"], head["artifacts"]) == (1, "why", [])
+    assert (head["restored_from_revision"], head["reason"], parents(head)) == (1, "why", of_return)
+
+
+@pytest.mark.parametrize(
+    ("family", "listed", "read"),
+    [
+        ("profile", 200, (404, "artifact_not_found")),
+        ("memory", 422, (422, "legacy_memory_operation_unsupported")),
+        ("unknown", 422, (422, "invalid_request")),
+    ],
+)
+def test_reading_a_family_that_is_not_ours(api, family, listed, read):
+    api.batch("s", memory("a", "apples"))
+    assert ok(api.http.get(f"{scope_path('s')}/artifacts/{family}"), listed).get("items", []) == []
+    for suffix in ("", "/tags", "/revisions", "/revisions/1"):
+        assert refusal(api.http.get(artifact_path("s", "a", family) + suffix))[:2] == read
 
 
 def test_a_topic_is_read_by_its_reference(api):
