@@ -1,6 +1,7 @@
 """The lexical and the vector channel, as plain classes. Each answers a group of searches at a time."""
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
@@ -12,12 +13,13 @@ from cluster.embedders.base import Embedder, ModelInfo
 from cluster.store import Store
 from cluster.warm import Index, Layout, Source, WarmIndexes
 from retrieval.analysis import load_analyzer
+from retrieval.fusion import POOL
 from retrieval.lexical import LexicalIndex
 from retrieval.ranking import Findings, Lookup
 from retrieval.scripts import is_mostly_latin
 from retrieval.vectors import VectorIndex
 from schemas.errors import ScopefuseError
-from schemas.families import FAMILIES
+from schemas.families import FAMILIES, Channel
 
 UNEMBEDDED = "unembedded-records"
 UNCOVERED_SCRIPT = "query-script"
@@ -55,13 +57,18 @@ class LexicalChannels:
         self.warm = WarmIndexes(store, TOKENS, cache_bytes)
 
     async def search(self, questions: list[Question]) -> list[Findings | Exception]:
+        started = time.perf_counter()
         indexes = await _indexes_for(self.warm, questions)
-        return [_attempt(self._answer, *pair) for pair in zip(questions, indexes, strict=True)]
+        return [_attempt(self._answer, started, *pair) for pair in zip(questions, indexes, strict=True)]
 
     def _answer(self, question: Question, index: LexicalIndex) -> Findings:
         source, seq, lookup = question
         query = load_analyzer(source.maker).query(lookup.query)
-        channels = FAMILIES[source.family].channels_of("lexical")
+        family = FAMILIES[source.family]
+        if lookup.pool:
+            everything = Channel(POOL, "lexical", "layers" if family.has_layers else "all")
+            return Findings({POOL: index.search_pool(everything, query, lookup.pool, seq)})
+        channels = family.channels_of("lexical")
         return Findings({channel.name: index.search(channel, query, lookup, seq) for channel in channels})
 
 
@@ -77,10 +84,14 @@ class EmbeddingChannels:
         return _well_formed(await self._embedders[model_id].embed(texts, "passage"))
 
     async def search(self, questions: list[Question]) -> list[Findings | Exception]:
+        started = time.perf_counter()
         indexes, vectors = await asyncio.gather(
             _indexes_for(self.warm, questions), self._embed_queries(questions)
         )
-        return [_attempt(self._answer, *triple) for triple in zip(questions, indexes, vectors, strict=True)]
+        return [
+            _attempt(self._answer, started, *triple)
+            for triple in zip(questions, indexes, vectors, strict=True)
+        ]
 
     async def _embed_queries(self, questions: list[Question]) -> list[Vectors | Exception]:
         vectors: dict[int, Vectors | Exception] = {}
@@ -140,12 +151,12 @@ async def _indexes_for(warm: WarmIndexes[Index], questions: list[Question]) -> l
     return [found[pin] for pin in pins]
 
 
-def _attempt(answer: Callable[..., Findings], *inputs: object) -> Findings | Exception:
+def _attempt(answer: Callable[..., Findings], started: float, *inputs: object) -> Findings | Exception:
     """One search's failure must not fail the others in its group."""
     for given in inputs:
         if isinstance(given, Exception):
             return given
     try:
-        return answer(*inputs)
+        return answer(*inputs)._replace(seconds=time.perf_counter() - started)
     except Exception as error:
         return error

@@ -37,7 +37,7 @@ class Engine:
         self.catalogs = Catalogs(store, settings.cache_size, settings.max_staleness)
         self.directory = Directory(store, self.catalogs.cache)
         self.models = Models(vector)
-        self.searcher = Searcher(self.catalogs, lexical, vector, self.models, reranker, settings.weights)
+        self.searcher = Searcher(self.catalogs, lexical, vector, self.models, reranker, settings)
         self.writer = Writer(store, self.catalogs, vector, self.models, CURRENT_VERSIONS[settings.analyzer])
 
     @classmethod

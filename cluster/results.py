@@ -1,28 +1,43 @@
 """A search's answer as the unified response, which `schemas.search.SearchResponse` describes."""
 
+import json
 from typing import Any
 
 import orjson
 
 from cluster.searcher import Answer, Hit
+from retrieval.explaining import Explainer
 from retrieval.vectors import l2_distance
 from schemas.families import Family
+from schemas.search import SearchRequest
 
 
-def unified_response(family: Family, answer: Answer, include_scores: bool) -> bytes:
+def unified_response(family: Family, request: SearchRequest, answer: Answer) -> bytes:
     results = [hit.head.listing().result for hit in answer.hits]
-    if include_scores:
-        scores = (orjson.dumps(_scores(family, answer, hit)) for hit in answer.hits)
-        results = [
-            b'%b,"scores":%b}' % (result[:-1], own) for result, own in zip(results, scores, strict=True)
-        ]
-    return b'{"results":[%b]}' % b",".join(results)
+    if request.include_scores:
+        results = _each_with("scores", results, [_scores(family, answer, hit) for hit in answer.hits])
+    if not request.wants_explanation:
+        return b'{"results":[%b]}' % b",".join(results)
+
+    explainer = Explainer(answer.retrieval, answer.selection)
+    explanation = explainer.search()
+    if request.why is not None:
+        explanation["why"] = explainer.why(request.why, answer.catalog.head(family.name, request.why))
+    explained = [explainer.result(candidate, head.artifact()) for head, candidate in answer.hits]
+    results = _each_with("explain", results, explained)
+    # Not orjson, which refuses a rank constant of more than 64 bits.
+    return b'{"results":[%b],"explain":%b}' % (b",".join(results), json.dumps(explanation).encode())
+
+
+def _each_with(key: str, objects: list[bytes], values: list[dict[str, Any]]) -> list[bytes]:
+    pairs = zip(objects, map(orjson.dumps, values), strict=True)
+    return [b'%b,"%b":%b}' % (encoded[:-1], key.encode(), value) for encoded, value in pairs]
 
 
 def _scores(family: Family, answer: Answer, hit: Hit) -> dict[str, Any]:
     channels = {}
     for channel, ranking, place in answer.matches(family, hit):
-        score = ranking.scores[place]
+        score = ranking.raw(place)
         if channel.type == "lexical":
             channels[channel.name] = {"raw": score, "metric": "bm25", "higher_is_better": True}
         else:

@@ -2,27 +2,38 @@
 
 import asyncio
 import functools
+import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from cluster.catalog import Catalog, Catalogs
-from cluster.channels import Channels, Question
+from cluster.channels import UNCOVERED_SCRIPT, Channels, Question
 from cluster.coalescer import Coalescer
 from cluster.heads import Head
 from cluster.models import Models
 from cluster.rerankers.base import Reranker
 from cluster.warm import Source
-from retrieval.pipeline import Candidate, best_candidates, reranked_order
-from retrieval.plan import Plan, asks_for_vectors, can_do_without_vectors, plan_search
-from retrieval.ranking import Findings, Ranking
+from retrieval.explaining import Retrieval
+from retrieval.pipeline import Candidate, Selection, pool_of
+from retrieval.plan import (
+    Setting,
+    asks_for_vectors,
+    can_do_without_vectors,
+    for_an_uncovered_script,
+    plan_search,
+)
+from retrieval.ranking import Findings, Lookup, Ranking
 from schemas.errors import ScopefuseError, invalid
 from schemas.families import ATOMIC, TYPES_BY_MODE, Channel, Family, Mode
+from schemas.profiles import no_such_profile
+from schemas.records import ScopeRecord
 from schemas.search import SearchRequest
-from schemas.settings import Weights
+from schemas.settings import Settings
 
 # While one call is being worked on, the next is already on its way.
 CALLS_IN_FLIGHT = 2
 TEXT_FALLBACK = "text-fallback"
+UNKNOWN_PROFILE = "scope-profile"
 
 
 class Hit(NamedTuple):
@@ -31,22 +42,39 @@ class Hit(NamedTuple):
 
 
 class Answer(NamedTuple):
-    plan: Plan
     hits: list[Hit]
-    rankings: dict[str, Ranking]
+    retrieval: Retrieval
+    selection: Selection
+    catalog: Catalog
     went_without: tuple[str, ...]
 
     def matches(self, family: Family, hit: Hit) -> Iterator[tuple[Channel, Ranking, int]]:
-        """Each channel that admitted the hit, with its ranking and the hit's position there."""
+        """Each channel that returned the hit, with its ranking and the hit's position there."""
         for channel in family.channels:
-            ranking = self.rankings.get(channel.name)
+            ranking = self.retrieval.rankings.get(channel.name)
             if ranking and hit.candidate.artifact_id in ranking.artifact_ids:
                 yield channel, ranking, ranking.artifact_ids.index(hit.candidate.artifact_id)
 
     def deciding_parts(self, family: Family, hit: Hit) -> dict[str, int]:
         """The channels that gave the hit its score, each with the passage that it matched."""
-        matches = self.matches(family, hit)
-        return {c.name: ranking.parts[place] for c, ranking, place in matches if self.plan.weights[c.name]}
+        weights = self.retrieval.plan.weights
+        return {
+            c.name: ranking.parts[place] for c, ranking, place in self.matches(family, hit) if weights[c.name]
+        }
+
+
+class _Search(NamedTuple):
+    """A request, and its scope as of one sequence number."""
+
+    scope_id: str
+    seq: int
+    record: ScopeRecord
+    family: Family
+    request: SearchRequest
+    setting: Setting
+
+    def source(self, maker: str, width: int = 0) -> Source:
+        return Source(self.scope_id, self.record.incarnation, self.family.name, maker, width)
 
 
 class Searcher:
@@ -57,12 +85,12 @@ class Searcher:
         vector: Channels,
         models: Models,
         reranker: Reranker | None,
-        weights: Weights,
+        settings: Settings,
     ) -> None:
         self._catalogs = catalogs
         self._models = models
         self._reranker = reranker
-        self._weights = weights
+        self._settings = settings
         # A queue per mode, not per channel: the quick lexical channel then gets groups as large as the model's.
         by_type = {"lexical": lexical, "vector": vector}
         self._queues = {
@@ -75,74 +103,99 @@ class Searcher:
     ) -> Answer:
         """With `auto`, a request without a mode is hybrid while a model answers, and text otherwise."""
         catalog = await self._catalogs.existing(scope_id)
+        seq, record = catalog.pin()
+        setting, went_without = self._setting(request, record)
+        search = _Search(scope_id, seq, record, family, request, setting)
         if request.mode is None and (auto or family.prefers_hybrid):
-            plan, found = await self._retrieve_in_best_mode(scope_id, catalog, family, request, auto)
+            retrieval = await self._retrieve_in_best_mode(search, auto)
         else:
-            plan, found = await self._retrieve(scope_id, catalog, family, request, request.mode or "text")
+            retrieval = await self._retrieve(search, request.mode or "text")
 
-        reranker = self._reranker if family.is_reranked else None
-        candidates = best_candidates(plan, found.rankings, plan.rerank_pool if reranker else plan.limit)
-        hits = await self._fetch(scope_id, catalog, family, candidates)
-        if reranker and hits:
-            scores = await reranker.score(
-                request.query, [hit.head.artifact().content["text"] for hit in hits]
-            )
-            hits = [hits[place] for place in reranked_order(scores)[: plan.limit]]
-        return Answer(plan, hits, found.rankings, found.went_without)
+        selection = Selection(retrieval.plan, retrieval.rankings)
+        if self._reranker and family.is_reranked:
+            selection.cut_to_rerank_budget()
+            heads = await self._fetch(search, catalog, retrieval, selection)
+            if texts := [
+                heads[found.artifact_id].artifact().content["text"] for found in selection.candidates
+            ]:
+                selection.rerank(await self._reranker.score(request.query, texts))
+            selection.finish()
+        else:
+            selection.finish()
+            heads = await self._fetch(search, catalog, retrieval, selection)
+        hits = [Hit(heads[found.artifact_id], found) for found in selection.candidates]
+        return Answer(hits, retrieval, selection, catalog, retrieval.went_without + went_without)
 
-    async def _retrieve_in_best_mode(
-        self, scope_id: str, catalog: Catalog, family: Family, request: SearchRequest, auto: bool
-    ) -> tuple[Plan, Findings]:
-        retrieve = functools.partial(self._retrieve, scope_id, catalog, family, request)
+    def _setting(self, request: SearchRequest, record: ScopeRecord) -> tuple[Setting, tuple[str, ...]]:
+        """A scope whose profile has left the settings is ranked by the default, and the answer says so."""
+        settings = self._settings
+        name = request.profile or record.profile or settings.profile
+        went_without: tuple[str, ...] = ()
+        if name not in settings.profiles:
+            if request.profile:
+                raise invalid(["profile"], no_such_profile(name, settings.profiles))
+            name, went_without = settings.profile, (UNKNOWN_PROFILE,)
+        return Setting(name, settings.profiles[name], settings.weights, record.analyzer), went_without
+
+    async def _retrieve_in_best_mode(self, search: _Search, auto: bool) -> Retrieval:
+        family, request = search.family, search.request
         try:
             hybrid = asks_for_vectors(family, request) or await self._models.listed()
-            return await retrieve("hybrid" if hybrid else "text")
+            return await self._retrieve(search, "hybrid" if hybrid else "text")
         except ScopefuseError as error:
-            if error.status != 503 or not (auto or can_do_without_vectors(family, request, self._weights)):
+            if error.status != 503 or not (auto or can_do_without_vectors(family, request, search.setting)):
                 raise
-        plan, found = await retrieve("text")
-        return plan, found._replace(went_without=(TEXT_FALLBACK,))
+        return (await self._retrieve(search, "text"))._replace(went_without=(TEXT_FALLBACK,))
 
-    async def _retrieve(
-        self, scope_id: str, catalog: Catalog, family: Family, request: SearchRequest, mode: Mode
-    ) -> tuple[Plan, Findings]:
-        seq, record = catalog.pin()
-        plan = plan_search(family, request, mode, self._weights, record.analyzer)
-        sources = {"lexical": Source(scope_id, record.incarnation, family.name, record.analyzer)}
+    async def _retrieve(self, search: _Search, mode: Mode) -> Retrieval:
+        started = time.perf_counter()
+        family, record = search.family, search.record
+        plan = plan_search(family, search.request, mode, search.setting)
+        sources = {"lexical": search.source(record.analyzer)}
         if mode != "text":
             model = await self._models.for_scope(record)
             if model is None:
                 raise _without_vectors(family, mode, await self._models.why_none_for(record))
-            sources["vector"] = Source(scope_id, record.incarnation, family.name, model.id, record.width or 0)
+            sources["vector"] = search.source(model.id, record.width or 0)
 
-        questions = [Question(sources[type_], seq, plan.lookup) for type_ in TYPES_BY_MODE[mode]]
         rankings: dict[str, Ranking] = {}
-        went_without: tuple[str, ...] = ()
-        for found in await self._queues[mode].submit(questions):
-            if isinstance(found, Exception):
-                raise found
-            rankings |= found.rankings
-            went_without += found.went_without
-        return plan, Findings(rankings, went_without)
+        seconds: dict[str, float] = {}
+        went_without: list[str] = []
+
+        async def ask(mode: Mode, lookup: Lookup) -> None:
+            questions = [Question(sources[type_], search.seq, lookup) for type_ in TYPES_BY_MODE[mode]]
+            for found in await self._queues[mode].submit(questions):
+                if isinstance(found, Exception):
+                    raise found
+                rankings.update(found.rankings)
+                seconds.update(dict.fromkeys(found.rankings, found.seconds))
+                went_without.extend(found.went_without)
+
+        await ask(mode, plan.lookup)
+        if UNCOVERED_SCRIPT in went_without:
+            plan = for_an_uncovered_script(plan, family, search.request)
+        if pool := pool_of(plan, rankings):
+            await ask("text", plan.lookup._replace(pool=pool))
+        return Retrieval(plan, rankings, tuple(went_without), time.perf_counter() - started, seconds)
 
     async def _fetch(
-        self, scope_id: str, catalog: Catalog, family: Family, candidates: list[Candidate]
-    ) -> list[Hit]:
-        """Each candidate as it was ranked, unless its artifact has since left search."""
-        heads = catalog.heads(family.name)
-        hits = [
-            Hit(head, found) for found in candidates if (head := heads[found.artifact_id]).listing().eligible
-        ]
+        self, search: _Search, catalog: Catalog, retrieval: Retrieval, selection: Selection
+    ) -> dict[str, Head]:
+        """Each candidate as it was ranked. One whose artifact has since left search leaves the selection."""
+        family = search.family.name
+        newest = catalog.heads(family)
+        ids = (found.artifact_id for found in selection.candidates)
+        heads = {id_: head for id_ in ids if (head := newest[id_]).listing().eligible}
+        ranked: dict[str, int] = {}
+        for ranking in retrieval.rankings.values():
+            ranked.update(zip(ranking.artifact_ids, ranking.revisions, strict=True))
         if replaced := [
-            (found.artifact_id, found.revision)
-            for head, found in hits
-            if head.listing().revision != found.revision
+            (id_, ranked[id_]) for id_, head in heads.items() if head.listing().revision != ranked[id_]
         ]:
-            history = await asyncio.to_thread(self._catalogs.history, scope_id, family.name, replaced)
-            hits = [
-                Hit(history.get((found.artifact_id, found.revision), head), found) for head, found in hits
-            ]
-        return hits
+            history = await asyncio.to_thread(self._catalogs.history, search.scope_id, family, replaced)
+            heads |= {id_: history[id_, revision] for id_, revision in replaced}
+        selection.keep_fetched(heads)
+        return heads
 
 
 def _without_vectors(family: Family, mode: Mode, why: str) -> ScopefuseError:

@@ -20,7 +20,7 @@ from schemas.records import ACTIVE
 Index = TypeVar("Index", bound=PassageIndex[Any])
 
 HISTORY_ALLOWANCE = 1000  # spans
-EVENT_COLUMNS = ("family", "artifact_id", "revision", "state", "kind", "tags")
+EVENT_COLUMNS = ("family", "artifact_id", "revision", "state", "kind", "tags", "context")
 
 
 class Source(NamedTuple):
@@ -113,8 +113,10 @@ class WarmIndexes(Generic[Index]):
             return
         columns = (rows[name].to_pylist() for name in ("seq", *EVENT_COLUMNS[1:]))
         events = [
-            Event(seq, artifact_id, revision, state == ACTIVE, kind, tags and list(map(tag_key, tags)))
-            for seq, artifact_id, revision, state, kind, tags in zip(*columns, strict=True)
+            Event(
+                seq, artifact_id, revision, state == ACTIVE, kind, tags and list(map(tag_key, tags)), context
+            )
+            for seq, artifact_id, revision, state, kind, tags, context in zip(*columns, strict=True)
         ]
         ours = pc.fill_null(pc.equal(rows[self._layout.maker_column], source.maker), False)
         passages = rows[self._layout.passages_column].filter(ours).combine_chunks()

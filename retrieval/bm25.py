@@ -5,15 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-K1 = 1.2
-B = 0.75
-
 
 def idf(holders: NDArray[Any], corpus_size: int) -> NDArray[np.float64]:
     """Of tokens that `holders` of the corpus's passages hold. Always positive."""
     return np.asarray(np.log1p((corpus_size + 0.5 - holders) / (holders + 0.5)))
 
 
-def saturation(counts: NDArray[Any], lengths: NDArray[Any], mean_length: float) -> NDArray[np.float64]:
+def saturation(
+    counts: NDArray[Any], lengths: NDArray[Any], mean_length: float, k1: float, b: float
+) -> NDArray[np.float64]:
     """How much `counts` occurrences say in passages of those lengths, from 0 towards 1."""
-    return np.asarray(counts / (counts + K1 * (1 - B) + lengths * (K1 * B / mean_length)))
+    return np.asarray(counts / (counts + k1 * (1 - b) + lengths * (k1 * b / mean_length)))

@@ -1,28 +1,48 @@
-"""What the lexical and the vector index share: passages, their eligibility, and folding them into artifacts."""
+"""What the lexical and the vector index share: passages, and which of them a search sees."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from retrieval.growable import Growable
-from retrieval.ranking import Filter, Ranking
+from retrieval.neighbours import Links, runs
+from retrieval.ranking import Filter, Reach
 from retrieval.timeline import Event, Timeline
 from schemas.families import Channel
 
 Passages = TypeVar("Passages")
+Derived = TypeVar("Derived")
 NO_FILTER = Filter()
+VIEW_BYTES_PER_PASSAGE = 100  # with the links and statistics of one profile that uses neighbours
 
 
-class View(NamedTuple):
-    """The passages that one channel sees at one sequence number."""
+class View:
+    """What one channel sees of the eligible documents."""
 
-    live: NDArray[np.bool_]
-    size: int
-    complete: bool
-    """False if some eligible head has no passages in the index."""
+    def __init__(self, index: "PassageIndex[Any]", channel: Channel, eligible: NDArray[np.bool_]) -> None:
+        self.eligible = eligible
+        self.live: NDArray[np.bool_] = eligible[index.documents.values]
+        is_main = index.parts.values == 0
+        self.complete = bool(np.count_nonzero(self.live & is_main) == np.count_nonzero(eligible))
+        """False if some eligible head has no passages in the index."""
+        if channel.sees in ("heading", "detail"):
+            self.live &= is_main == (channel.sees == "heading")
+        self.counted = self.live & is_main if channel.sees == "layers" else self.live
+        """The passages that make the statistics. Layers only restate the main one."""
+        self.size = int(np.count_nonzero(self.counted))
+        self.sees_all_passages = bool(self.live.all())
+        self.has_layers = self.size < np.count_nonzero(self.live)
+        self._derived: dict[Hashable, Any] = {}
+
+    def derived(self, name: Hashable, compute: Callable[[], Derived]) -> Derived:
+        """Computed once for all searches of this view."""
+        if name not in self._derived:
+            self._derived[name] = compute()
+        value: Derived = self._derived[name]
+        return value
 
 
 class PassageIndex(ABC, Generic[Passages]):
@@ -30,22 +50,23 @@ class PassageIndex(ABC, Generic[Passages]):
 
     def __init__(self) -> None:
         self.timeline = Timeline()
-        self._documents = Growable(np.int32)
-        self._parts = Growable(np.int16)
+        self.documents = Growable(np.int32)
+        """Of each passage."""
+        self.parts = Growable(np.int16)
+        """Each passage's place among its document's."""
         self._views: dict[Channel, tuple[int, View]] = {}
 
     @property
     def nbytes(self) -> int:
-        return self.timeline.nbytes + self._documents.nbytes + self._parts.nbytes + 2 * len(self._parts)
+        arrays = self.documents.nbytes + self.parts.nbytes
+        return self.timeline.nbytes + arrays + len(self.parts) * VIEW_BYTES_PER_PASSAGE
 
     def extend(
         self, events: Sequence[Event], passage_counts: NDArray[np.integer], passages: Passages
     ) -> None:
         """Add events, of which each brings its count of the passages, in order."""
-        documents = self.timeline.record(events)
-        firsts = np.cumsum(passage_counts) - passage_counts
-        self._documents.extend(np.repeat(documents, passage_counts))
-        self._parts.extend(np.arange(passage_counts.sum()) - np.repeat(firsts, passage_counts))
+        self.documents.extend(np.repeat(self.timeline.record(events), passage_counts))
+        self.parts.extend(runs(np.zeros_like(passage_counts), passage_counts))
         self._add(passages)
         self._views.clear()
 
@@ -55,44 +76,15 @@ class PassageIndex(ABC, Generic[Passages]):
     def view(self, channel: Channel, seq: int, wanted: Filter = NO_FILTER) -> View:
         if wanted == NO_FILTER and (known := self._views.get(channel)) and known[0] == seq:
             return known[1]
-        eligible = self.timeline.eligible(seq, wanted)
-        live = eligible[self._documents.values]
-        complete = np.count_nonzero(live & (self._parts.values == 0)) == np.count_nonzero(eligible)
-        if channel.sees != "all":
-            live &= (self._parts.values == 0) == (channel.sees == "heading")
-        view = View(live, int(np.count_nonzero(live)), bool(complete))
+        view = View(self, channel, self.timeline.eligible(seq, wanted))
         if wanted == NO_FILTER:
             self._views[channel] = seq, view
         return view
 
-    def fold(self, admitted: NDArray[np.intp], scores: NDArray[Any], depth: int) -> Ranking:
-        """The best `depth` artifacts among the admitted passages, each at its best passage."""
-        reach = depth
-        while True:
-            ranking = self._fold_leaders(admitted, scores, reach, depth)
-            if len(ranking.ranks) == depth or reach >= len(admitted):
-                return ranking
-            reach *= 4
+    def links(self, view: View, reach: Reach) -> Links | None:
+        """None if no record has a neighbour."""
 
-    def _fold_leaders(
-        self, passages: NDArray[np.intp], scores: NDArray[Any], reach: int, depth: int
-    ) -> Ranking:
-        if len(passages) > reach:
-            # Everything that ties with the last leader stays, since ids decide among equals.
-            partitioned = scores.copy()
-            partitioned.partition(-reach)
-            leading = (scores >= partitioned[-reach]).nonzero()
-            passages, scores = passages[leading], scores[leading]
-        documents = self._documents.values[passages].tolist()
-        ids = [self.timeline.artifact_ids[document] for document in documents]
-        ordered = sorted(
-            zip((-scores).tolist(), ids, self._parts.values[passages].tolist(), documents, strict=True)
-        )
-        best: dict[int, tuple[str, int, float, int, int]] = {}
-        revisions = self.timeline.revisions
-        for rank, (negated_score, artifact_id, part, document) in enumerate(ordered, 1):
-            if document not in best:
-                best[document] = artifact_id, revisions[document], -negated_score, rank, part
-                if len(best) == depth:
-                    break
-        return Ranking(*zip(*best.values(), strict=True))
+        def linked() -> Links | None:
+            return Links(self.timeline.contexts(), reach, view.eligible, self.documents.values) or None
+
+        return view.derived(("links", reach), linked) if reach else None

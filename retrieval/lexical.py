@@ -2,6 +2,7 @@
 
 import math
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,10 +10,14 @@ from numpy.typing import NDArray
 
 from retrieval import bm25
 from retrieval.analysis.base import AnalyzedQuery
-from retrieval.index import NO_FILTER, PassageIndex, View
-from retrieval.postings import Occurrences, Postings
-from retrieval.ranking import Lookup, Ranking
+from retrieval.folding import Scored, fold, rank
+from retrieval.index import PassageIndex, View
+from retrieval.neighbours import Links
+from retrieval.postings import PASSAGE_BITS, Occurrences, Postings
+from retrieval.priors import length_prior
+from retrieval.ranking import Lookup, Pool, Ranking, Report
 from schemas.families import Channel
+from schemas.search import K1, B
 
 
 def words_needed(word_count: int, coverage: float, min_matched_terms: int) -> int:
@@ -26,7 +31,6 @@ class LexicalIndex(PassageIndex[pa.Array]):
     def __init__(self) -> None:
         super().__init__()
         self._postings = Postings()
-        self._mean_lengths: dict[Channel, tuple[View, float]] = {}
 
     @property
     def nbytes(self) -> int:
@@ -35,54 +39,82 @@ class LexicalIndex(PassageIndex[pa.Array]):
     def _add(self, passages: pa.Array) -> None:
         self._postings.add(passages)
 
-    def _mean_length(self, channel: Channel, corpus: View) -> float:
-        known = self._mean_lengths.get(channel)
-        if known is None or known[0] is not corpus:
-            total = int(self._postings.lengths.values.sum(where=corpus.live))
-            known = self._mean_lengths[channel] = corpus, total / corpus.size
-        return known[1]
-
     def search(self, channel: Channel, query: AnalyzedQuery, lookup: Lookup, seq: int) -> Ranking:
         corpus = self.view(channel, seq)  # unfiltered: filters do not change the statistics
+        scores, found = self._bm25(corpus, query, self.links(corpus, lookup.lexical_neighbours), K1, B)
+        holders = _holders_of_each_word(query, found)
+        held = np.bincount(np.concatenate([found.passages[:0], *holders]), minlength=len(scores))
+        needed = words_needed(len(query.words), lookup.coverage, lookup.min_matched_terms)
+
+        def shortfall(passages: NDArray[np.intp]) -> str:
+            return f"it holds {held[passages].max()} of {len(query.words)} terms, and needs {needed}"
+
+        def terms(passage: int) -> list[str]:
+            return [word.text for word, own in zip(query.words, holders, strict=True) if passage in own]
+
+        prior = None
+        if lookup.priors and lookup.priors.length and corpus.size:
+            prior = corpus.derived("length prior", lambda: self._length_prior(corpus))
+            prior = prior * np.float32(lookup.priors.length)
+        return rank(self, channel, Scored(scores, held >= needed, shortfall, terms, None, prior), lookup, seq)
+
+    def search_pool(self, channel: Channel, query: AnalyzedQuery, pool: Pool, seq: int) -> Ranking:
+        """With no admission, and with statistics from the pool alone."""
+        eligible = self.view(channel, seq).eligible
+        pooled = np.zeros_like(eligible)
+        pooled[np.array([self.timeline.head_of(id_, eligible) for id_ in pool.artifact_ids], np.intp)] = True
+        scores, _ = self._bm25(View(self, channel, pooled), query, None, pool.k1, pool.b)
+        passages = scores.nonzero()[0]
+        ranking, _ = fold(self, channel, passages, scores[passages], scores, len(pool.artifact_ids))
+        return ranking._replace(report=Report(len(pool.artifact_ids), len(ranking.artifact_ids), (), None))
+
+    def _bm25(
+        self, corpus: View, query: AnalyzedQuery, links: Links | None, k1: float, b: float
+    ) -> tuple[NDArray[np.float64], Occurrences]:
+        """Every passage's score, and the occurrences that made it."""
         found = self._postings.find(list(query.weights))
-        if corpus.size < len(corpus.live):
+        if not corpus.sees_all_passages:
             live = corpus.live[found.passages]
             found = Occurrences(found.tokens[live], found.passages[live], found.counts[live])
         if not len(found.passages):
-            return Ranking()
+            return np.zeros(len(corpus.live)), found
 
-        lengths = self._postings.lengths.values
-        holders = np.bincount(found.tokens, minlength=len(query.weights))
+        holding = found.tokens
+        if corpus.has_layers:  # a head counts once
+            holding = (
+                np.unique(holding << PASSAGE_BITS | self.documents.values[found.passages]) >> PASSAGE_BITS
+            )
+        holders = np.bincount(holding, minlength=len(query.weights))
         token_weights = bm25.idf(holders, corpus.size) * list(query.weights.values())
-        mean_length = self._mean_length(channel, corpus)
-        shares = token_weights[found.tokens] * bm25.saturation(
-            found.counts, lengths[found.passages], mean_length
-        )
-        scores = np.bincount(found.passages, shares, len(lengths))
+        lengths, mean_length = corpus.derived(("lengths", links), lambda: self._lengths(corpus, links))
+        if links:
+            found = links.shared(found)
+        saturations = bm25.saturation(found.counts, lengths[found.passages], mean_length, k1, b)
+        scores = np.bincount(found.passages, token_weights[found.tokens] * saturations, len(lengths))
+        return np.asarray(scores), found
 
-        needed = words_needed(len(query.words), lookup.coverage, lookup.min_matched_terms)
-        admitted = _words_held(query, found.passages, holders, len(lengths)) >= needed
-        if lookup.filter != NO_FILTER:
-            admitted &= self.view(channel, seq, lookup.filter).live
-        passages = admitted.nonzero()[0]
-        return self.fold(passages, scores[passages], lookup.depth)
+    def _lengths(self, corpus: View, links: Links | None) -> tuple[NDArray[Any], float]:
+        lengths = self._postings.lengths.values
+        if links:
+            lengths = lengths + links.received(lengths)
+        return lengths, float(lengths[corpus.counted].mean()) or 1.0  # 0 if only layers have tokens
+
+    def _length_prior(self, corpus: View) -> NDArray[np.float32]:
+        lengths = np.zeros(len(corpus.eligible), np.int32)
+        lengths[self.documents.values[corpus.counted]] = self._postings.lengths.values[corpus.counted]
+        return length_prior(lengths[corpus.eligible])
 
 
-def _words_held(
-    query: AnalyzedQuery, passages: NDArray[np.int64], holders: NDArray[np.intp], passage_count: int
-) -> NDArray[np.intp]:
-    """How many of the query's words each passage holds. `passages` lists each token's holders in turn."""
-    if [word.forms for word in query.words] == [((token,),) for token in query.weights]:  # a token per word
-        return np.bincount(passages, minlength=passage_count)
-    ends = holders.cumsum().tolist()
+def _holders_of_each_word(query: AnalyzedQuery, found: Occurrences) -> list[NDArray[np.int64]]:
+    edges = found.tokens.searchsorted(np.arange(len(query.weights) + 1)).tolist()
     holding = {
-        token: passages[start:end] for token, start, end in zip(query.weights, [0, *ends], ends, strict=False)
+        token: found.passages[start:end]
+        for token, start, end in zip(query.weights, edges, edges[1:], strict=False)
     }
-    holding_words = [passages[:0]]
-    for word in query.words:
-        holding_forms = [reduce(_in_both, [holding[token] for token in form]) for form in word.forms]
-        holding_words.append(reduce(np.union1d, holding_forms))
-    return np.bincount(np.concatenate(holding_words), minlength=passage_count)
+    return [
+        reduce(np.union1d, [reduce(_in_both, [holding[token] for token in form]) for form in word.forms])
+        for word in query.words
+    ]
 
 
 def _in_both(first: NDArray[np.int64], second: NDArray[np.int64]) -> NDArray[np.int64]:

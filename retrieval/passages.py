@@ -2,49 +2,55 @@
 
 from collections.abc import Callable
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from retrieval.chunks import chunks_of
 from schemas.families import ATOMIC, EXPERIENCE, SKILL, TOPIC
-
-Content = dict[str, Any]
+from schemas.records import Artifact
 
 
 class Passage(NamedTuple):
+    name: str
     lexical: str
     embedded: str
 
 
-def passages_of(family: str, content: Content) -> list[Passage]:
-    return PROJECTIONS[family](content)
+def passages_of(artifact: Artifact) -> list[Passage]:
+    return PROJECTIONS[artifact.family](artifact)
 
 
-def _joined(*texts: str | None) -> Passage:
+def _joined(name: str, *texts: str | None) -> Passage:
     text = "\n".join(filter(None, texts))
-    return Passage(text, text)
+    return Passage(name, text, text)
 
 
-def _atomic(content: Content) -> list[Passage]:
+def _atomic(memory: Artifact) -> list[Passage]:
+    texts = [("text", memory.content["text"]), *sorted(memory.layers.items())]
     # The kind is left out of the vector: it would pull all memories of one kind together.
-    return [Passage(f"{content['kind']}\n{content['text']}", content["text"])]
+    return [Passage(name, f"{memory.content['kind']}\n{text}", text) for name, text in texts]
 
 
-def _topic(content: Content) -> list[Passage]:
-    return [_joined(content["title"], content["summary"]), *map(_joined, chunks_of(content["detail"]))]
+def _topic(topic: Artifact) -> list[Passage]:
+    chunks = enumerate(chunks_of(topic.content["detail"]), 1)
+    heading = _joined("heading", topic.content["title"], topic.content["summary"])
+    return [heading, *(_joined(f"detail {number}", chunk) for number, chunk in chunks)]
 
 
-def _experience(content: Content) -> list[Passage]:
+def _experience(experience: Artifact) -> list[Passage]:
+    content = experience.content
+    story = (content[key] for key in ("situation", "action", "outcome", "lesson"))
     signature = content["failure"]["signature"].values() if content["failure"] else ()
-    return [_joined(*(content[key] for key in ("situation", "action", "outcome", "lesson")), *signature)]
+    return [_joined("text", *story, *signature)]
 
 
-def _skill(content: Content) -> list[Passage]:
+def _skill(skill: Artifact) -> list[Passage]:
+    content = skill.content
     keys = "name", "description", "instructions", "license", "compatibility", "allowed_tools"
     metadata = chain.from_iterable(content["metadata"].items())
-    return [_joined(*(content[key] for key in keys), *content["validation"], *metadata)]
+    return [_joined("text", *(content[key] for key in keys), *content["validation"], *metadata)]
 
 
-PROJECTIONS: dict[str, Callable[[Content], list[Passage]]] = {
+PROJECTIONS: dict[str, Callable[[Artifact], list[Passage]]] = {
     ATOMIC.name: _atomic,
     TOPIC.name: _topic,
     EXPERIENCE.name: _experience,

@@ -1,18 +1,20 @@
 """Checking a search request against its family's rules, and settling everything it left open."""
 
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from retrieval.analysis import load_analyzer
-from retrieval.profiles import CLASSIC
-from retrieval.ranking import Filter, Lookup
+from retrieval.contexts import MICROSECOND, microseconds
+from retrieval.dates import periods_in
+from retrieval.fusion import METHODS, POOL, SATURATION
+from retrieval.ranking import Filter, Lookup, Reach, WantedPriors
 from schemas.errors import invalid
 from schemas.families import TYPES_BY_MODE, ChannelType, Family, Mode
 from schemas.fields import tag_key
+from schemas.profiles import Neighbours, Priors, Profile, Weights
 from schemas.search import Admission, Filters, FusionParams, SearchRequest
-from schemas.settings import Weights
 
 DEFAULT_ADMISSION = Admission()
-DEFAULT_FUSION = FusionParams()
 TYPE_OF_ADMISSION_FIELD: dict[str, ChannelType] = {
     "lexical_coverage": "lexical",
     "lexical_min_matched_terms": "lexical",
@@ -20,40 +22,69 @@ TYPE_OF_ADMISSION_FIELD: dict[str, ChannelType] = {
 }
 
 
+class Setting(NamedTuple):
+    """What a search takes from its surroundings."""
+
+    profile_name: str
+    profile: Profile
+    weights: Weights
+    """The deployment's."""
+    analyzer: str
+
+
 class Plan(NamedTuple):
     mode: Mode
     lookup: Lookup
     weights: dict[str, float]
     """Of each enabled channel."""
-    rank_constant: int | None
-    """None where there is nothing to fuse, and the score is BM25's own."""
+    method: str
+    params: FusionParams
     min_score: float
     limit: int
-    rerank_pool: int
+    setting: Setting
 
 
-def plan_search(family: Family, request: SearchRequest, mode: Mode, defaults: Weights, analyzer: str) -> Plan:
-    _check_against_family(family, request, mode, analyzer)
-    admission = _admission(request, mode)
+def plan_search(family: Family, request: SearchRequest, mode: Mode, setting: Setting) -> Plan:
+    _check_against_family(family, request, mode, setting.analyzer)
+    profile = setting.profile
+    fusion = request.fusion or profile.fusion
+    method = fusion.method if len(family.channels) > 1 else SATURATION
+    weights = _weights(family, request, mode, setting)
+    if method == "bm25_scored" and fusion.params.lexical_weight:
+        weights[POOL] = fusion.params.lexical_weight
+    admission = _admission(
+        request, mode, profile.admission if family.takes_whole_profile else DEFAULT_ADMISSION
+    )
     lookup = Lookup(
         family.name,
         request.query,
         to_filter(request.filters),
-        CLASSIC.depth(request.limit),
+        profile.depth(request.limit),
         admission.lexical_coverage,
         admission.lexical_min_matched_terms,
         admission.min_semantic_similarity,
+        wants_spread=METHODS[method].needs_spread,
+        wants_report=request.wants_explanation,
+        why=request.why,
     )
-    fusion = request.fusion.params if request.fusion else DEFAULT_FUSION
-    return Plan(
-        mode,
-        lookup,
-        _weights(family, request, mode, defaults),
-        fusion.rank_constant if len(family.channels) > 1 else None,
-        request.min_score,
-        request.limit,
-        CLASSIC.rerank_pool(request.limit),
-    )
+    if family.takes_whole_profile:
+        lookup = lookup._replace(
+            lexical_neighbours=_reach(profile.lexical_neighbours),
+            vector_neighbours=_reach(profile.vector_neighbours),
+            centred=profile.centred_vectors,
+            priors=_priors(profile.priors, request) if lookup.wants_spread else None,
+        )
+    return Plan(mode, lookup, weights, method, fusion.params, request.min_score, request.limit, setting)
+
+
+def for_an_uncovered_script(plan: Plan, family: Family, request: SearchRequest) -> Plan:
+    """With the vector channels muted, if the profile wants that and the request leaves it open."""
+    muted = {channel.name: 0.0 for channel in family.channels_of("vector")}
+    named = request.fusion.params.weights if request.fusion else {}
+    has_text = any(plan.weights.get(channel.name) for channel in family.channels_of("lexical"))
+    if plan.setting.profile.mute_uncovered_script and has_text and muted.keys().isdisjoint(named):
+        return plan._replace(weights=plan.weights | muted)
+    return plan
 
 
 def asks_for_vectors(family: Family, request: SearchRequest) -> bool:
@@ -65,8 +96,8 @@ def asks_for_vectors(family: Family, request: SearchRequest) -> bool:
     )
 
 
-def can_do_without_vectors(family: Family, request: SearchRequest, defaults: Weights) -> bool:
-    weights = _weights(family, request, "hybrid", defaults)
+def can_do_without_vectors(family: Family, request: SearchRequest, setting: Setting) -> bool:
+    weights = _weights(family, request, "hybrid", setting)
     return not asks_for_vectors(family, request) and any(
         weights[c.name] for c in family.channels_of("lexical")
     )
@@ -77,7 +108,25 @@ def to_filter(filters: Filters | None) -> Filter:
         return Filter()
     if filters.tags is None and "tag_match" in filters.model_fields_set:
         raise invalid(["filters", "tag_match"], "needs tags")
-    return Filter(filters.kind, tuple(map(tag_key, filters.tags or ())), filters.tag_match == "all")
+    since, until = (microseconds(time) if time else None for time in (filters.since, filters.until))
+    if since is not None and until is not None and until < since:
+        raise invalid(["filters", "until"], "must not lie before `since`")
+    tag_keys = tuple(map(tag_key, filters.tags or ()))
+    return Filter(filters.kind, tag_keys, filters.tag_match == "all", filters.thread, since, until)
+
+
+def _reach(neighbours: Neighbours) -> Reach:
+    if not (neighbours.before or neighbours.after):
+        return ()
+    before = [(-distance, weight) for distance, weight in enumerate(neighbours.before, 1)]
+    return tuple(link for link in (*before, *enumerate(neighbours.after, 1)) if link[1])
+
+
+def _priors(weights: Priors, request: SearchRequest) -> WantedPriors:
+    now = datetime.fromisoformat(request.now) if request.now else datetime.now(UTC)
+    periods = periods_in(request.query, now.date()) if weights.date else ()
+    offset = (now.utcoffset() or timedelta()) // MICROSECOND
+    return WantedPriors(weights.length, weights.date, weights.author, periods, offset)
 
 
 def _check_against_family(family: Family, request: SearchRequest, mode: Mode, analyzer: str) -> None:
@@ -99,18 +148,19 @@ def _check_against_family(family: Family, request: SearchRequest, mode: Mode, an
             )
 
 
-def _admission(request: SearchRequest, mode: Mode) -> Admission:
+def _admission(request: SearchRequest, mode: Mode, defaults: Admission) -> Admission:
     if request.admission is None:
-        return DEFAULT_ADMISSION
+        return defaults
     for name, channel_type in TYPE_OF_ADMISSION_FIELD.items():
         if name in request.admission.model_fields_set and channel_type not in TYPES_BY_MODE[mode]:
             raise invalid(["admission", name], f"has no effect in mode {mode!r}")
-    return request.admission
+    return defaults.model_copy(update=request.admission.model_dump(exclude_unset=True))
 
 
-def _weights(family: Family, request: SearchRequest, mode: Mode, defaults: Weights) -> dict[str, float]:
+def _weights(family: Family, request: SearchRequest, mode: Mode, setting: Setting) -> dict[str, float]:
     enabled = [channel for channel in family.channels if channel.type in TYPES_BY_MODE[mode]]
     if request.fusion is None:
+        defaults = setting.profile.weights or setting.weights
         return {c.name: getattr(defaults, c.type) if mode == "hybrid" else 1.0 for c in enabled}
     weights = {channel.name: 1.0 for channel in enabled}
     for name, weight in request.fusion.params.weights.items():

@@ -1,7 +1,7 @@
 """An inverted index that takes small additions cheaply."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -31,7 +31,7 @@ class Occurrences(NamedTuple):
     tokens: NDArray[np.intp]
     """Positions in the list of asked tokens."""
     passages: NDArray[np.int64]
-    counts: NDArray[np.int32]
+    counts: NDArray[Any]
 
 
 EMPTY = Segment(np.empty(0, np.int64), np.empty(0, np.int32))

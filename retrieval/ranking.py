@@ -3,19 +3,47 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from retrieval.dates import Period
+from schemas.explanations import ChannelOutcome
 from schemas.fields import tag_key
+
+Reach = tuple[tuple[int, float], ...]
+"""Neighbours in a thread, each as its offset (-1 is the previous record) and its weight."""
 
 
 class Filter(NamedTuple):
     kind: str | None = None
     tag_keys: tuple[str, ...] = ()
     all_tags: bool = True
+    thread: str | None = None
+    since: int | None = None  # microseconds since 1970
+    until: int | None = None
 
     def passes(self, kind: str | None, tags: Sequence[str]) -> bool:
-        """For one artifact. `Timeline.eligible` does the same for a whole scope."""
+        """For one artifact of a listing, which has no filter on context."""
         held = len(set(map(tag_key, tags)).intersection(self.tag_keys))
         needed = len(self.tag_keys) if self.all_tags else min(1, len(self.tag_keys))
         return self.kind in (None, kind) and held >= needed
+
+
+class WantedPriors(NamedTuple):
+    length: float
+    date: float
+    author: float
+    periods: tuple[Period, ...]
+    utc_offset: int
+    """Of the zone that the periods' days are in, in microseconds."""
+
+
+class Pool(NamedTuple):
+    """Candidates for the lexical channel to score as if they were the whole scope."""
+
+    artifact_ids: tuple[str, ...]
+    k1: float
+    b: float
 
 
 class Lookup(NamedTuple):
@@ -28,6 +56,45 @@ class Lookup(NamedTuple):
     coverage: float
     min_matched_terms: int
     min_similarity: float
+    lexical_neighbours: Reach = ()
+    vector_neighbours: Reach = ()
+    centred: bool = False
+    wants_spread: bool = False
+    priors: WantedPriors | None = None
+    wants_report: bool = False
+    why: str | None = None
+    pool: Pool | None = None
+
+
+class Spread(NamedTuple):
+    """A channel's scores of all eligible heads, in the log's order, which every channel shares."""
+
+    scores: NDArray[np.float64]
+    """NaN for a head that has no vector."""
+    mean: float
+    deviation: float
+    """0 if they all tie."""
+    places: NDArray[np.intp]
+    """Where the ranking's own candidates stand in these arrays."""
+    priors: dict[str, NDArray[np.float32]]
+    raws: NDArray[np.float64] | None = None
+    """Only with a report."""
+
+
+class Verdict(NamedTuple):
+    outcome: ChannelOutcome
+    reason: str
+
+
+class Report(NamedTuple):
+    """What a channel did, for an explanation."""
+
+    searched: int
+    admitted: int
+    terms: Sequence[Sequence[str]]
+    """Of each candidate: the query's words that admitted it."""
+    verdict: Verdict | None
+    """On the artifact that `why` names, if it is eligible."""
 
 
 class Ranking(NamedTuple):
@@ -38,9 +105,16 @@ class Ranking(NamedTuple):
     scores: Sequence[float] = ()
     """Higher is better: BM25, or cosine."""
     ranks: Sequence[int] = ()
-    """From 1, with gaps where an artifact's further passages stood."""
+    """From 1, with gaps where a topic's further chunks stood."""
     parts: Sequence[int] = ()
     """Which of the artifact's passages matched best."""
+    plain_cosines: Sequence[float] = ()
+    """Only where the profile made other scores of them."""
+    spread: Spread | None = None
+    report: Report | None = None
+
+    def raw(self, place: int) -> float:
+        return (self.plain_cosines or self.scores)[place]
 
 
 class Findings(NamedTuple):
@@ -48,3 +122,5 @@ class Findings(NamedTuple):
 
     rankings: dict[str, Ranking]
     went_without: tuple[str, ...] = ()
+    seconds: float = 0
+    """In the channel's replica, with loading and embedding, which a group of searches shares."""

@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from retrieval.contexts import Contexts
 from retrieval.growable import Growable
 from retrieval.ranking import Filter
 
 FOREVER = np.iinfo(np.int64).max
 PYTHON_BYTES_PER_SPAN = 230  # measured: its id, dictionary slots and list entries
 PYTHON_BYTES_PER_TAG = 48
+BYTES_PER_CONTEXT = 160  # a typical one as JSON, which is more than it takes once read
 
 
 class Event(NamedTuple):
@@ -24,6 +26,8 @@ class Event(NamedTuple):
     eligible: bool
     kind: str | None
     tag_keys: list[str]
+    context: str
+    """As JSON."""
 
 
 class Timeline:
@@ -36,6 +40,9 @@ class Timeline:
         self.artifact_ids: list[str] = []
         self.revisions: list[int] = []
         self._newest_document: dict[str, int] = {}
+        self._previous_document: dict[int, int] = {}
+        self._contexts = Contexts()
+        self._unread_contexts: list[str] = []
         self._open_span: dict[str, int] = {}
         self._spans = Growable(np.int64, 3)  # document, first sequence number, first one no longer
         self._spans_by_kind: defaultdict[str | None, list[int]] = defaultdict(list)
@@ -45,7 +52,8 @@ class Timeline:
     @property
     def nbytes(self) -> int:
         entries = max(len(self._spans), len(self.artifact_ids))
-        return self._spans.nbytes + entries * PYTHON_BYTES_PER_SPAN + self._tag_count * PYTHON_BYTES_PER_TAG
+        python_bytes = entries * PYTHON_BYTES_PER_SPAN + self._tag_count * PYTHON_BYTES_PER_TAG
+        return self._spans.nbytes + python_bytes + len(self.artifact_ids) * BYTES_PER_CONTEXT
 
     @property
     def closed_spans(self) -> int:
@@ -80,9 +88,26 @@ class Timeline:
     def _document_of(self, event: Event) -> int:
         document = self._newest_document.get(event.artifact_id)
         if document is None or self.revisions[document] != event.revision:
+            if document is not None:
+                self._previous_document[len(self.artifact_ids)] = document
             document = self._newest_document[event.artifact_id] = len(self.artifact_ids)
             self.artifact_ids.append(event.artifact_id)
             self.revisions.append(event.revision)
+            self._unread_contexts.append(event.context)
+        return document
+
+    def contexts(self) -> Contexts:
+        """Read only when a search needs them, so that other searches' loads stay quick."""
+        if self._unread_contexts:
+            self._contexts.add(self._unread_contexts)
+            self._unread_contexts = []
+        return self._contexts
+
+    def head_of(self, artifact_id: str, eligible: NDArray[np.bool_]) -> int | None:
+        """The artifact's document among the eligible ones."""
+        document = self._newest_document.get(artifact_id)
+        while document is not None and not eligible[document]:
+            document = self._previous_document.get(document)
         return document
 
     def eligible(self, seq: int, wanted: Filter) -> NDArray[np.bool_]:
@@ -96,6 +121,8 @@ class Timeline:
             held &= matches >= (len(wanted.tag_keys) if wanted.all_tags else 1)
         eligible = np.zeros(len(self.artifact_ids), np.bool_)
         eligible[documents[held]] = True
+        if (of_context := (wanted.thread, wanted.since, wanted.until)) != (None, None, None):
+            eligible &= self.contexts().passing(*of_context)
         return eligible
 
     def _times_listed(self, span_lists: list[list[int]]) -> NDArray[np.int8]:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
-from schemas.content import AnyContent, Content
+from schemas.content import AnyContent, AtomicText, Content
 from schemas.errors import ScopefuseError
 from schemas.families import FAMILIES, EmptyFamilyName, FamilyName
 from schemas.fields import (
@@ -66,6 +66,13 @@ class Context(Shape):
     author: Label | None = None
 
 
+class Layers(Shape):
+    """Further texts that find an atomic memory. An omitted key keeps its value and `null` removes it."""
+
+    l0: AtomicText | None = Field(None, description="An abstract.")
+    l1: AtomicText | None = Field(None, description="An overview.")
+
+
 class FamilyContent(Shape):
     family: WrittenFamily
     content: Content
@@ -96,7 +103,15 @@ class BatchItem(FamilyContent):
     artifact_id: ArtifactId
     tags: Omittable[Tags] = None
     context: Omittable[Context] = None
+    layers: Omittable[Layers] = None
     metadata: Omittable[Metadata] = None
+
+    @field_validator("layers")
+    @classmethod
+    def _only_where_the_family_has_them(cls, layers: Layers, info: ValidationInfo) -> Layers:
+        if (family := FAMILIES.get(info.data.get("family", ""))) and not family.has_layers:
+            raise ValueError(f"{family.name} has no layers")
+        return layers
 
 
 class BatchRequest(Shape):

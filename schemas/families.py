@@ -18,8 +18,9 @@ TYPES_BY_MODE: dict[Mode, tuple[ChannelType, ...]] = {
 class Channel(NamedTuple):
     name: str
     type: ChannelType
-    sees: Literal["all", "heading", "detail"] = "all"
-    """Which of an artifact's passages. The heading is the first, and the detail the rest."""
+    sees: Literal["all", "layers", "heading", "detail"] = "all"
+    """Which of an artifact's passages. The heading is the first and the detail the rest; layers are all,
+    where the rest restate the first."""
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,17 @@ class Family:
     """Whether a request without a mode is hybrid where there is a model."""
     takes_filters: bool = False
     is_reranked: bool = False
+    takes_whole_profile: bool = False
+    """Admission, neighbours, centring and priors too."""
     lineage_names_predecessor: bool = False
 
     @property
     def has_vectors(self) -> bool:
         return bool(self.channels_of("vector"))
+
+    @property
+    def has_layers(self) -> bool:
+        return self.channels[0].sees == "layers"
 
     def channels_of(self, type_: ChannelType) -> list[Channel]:
         return [channel for channel in self.channels if channel.type == type_]
@@ -49,10 +56,11 @@ TEXT = Channel("text", "lexical")
 ATOMIC = Family(
     "atomic-memory",
     AtomicContent,
-    (TEXT, Channel("vector", "vector")),
+    (Channel("text", "lexical", "layers"), Channel("vector", "vector", "layers")),
     max_limit=100,
     takes_filters=True,
     is_reranked=True,
+    takes_whole_profile=True,
     lineage_names_predecessor=True,
 )
 TOPIC = Family(

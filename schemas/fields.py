@@ -13,6 +13,7 @@ from pydantic import (
     Field,
     GetPydanticSchema,
     StringConstraints,
+    ValidationError,
     model_validator,
 )
 
@@ -43,6 +44,14 @@ class Shape(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False, serialize_by_alias=True)
 
     _has_few_keys = model_validator(mode="before")(staticmethod(_few_keys))
+
+
+def refused_key(key: object, reason: str) -> ValidationError:
+    """For the validator of an object to raise, so that the error's path ends in the key."""
+    printable = str(key).encode(errors="backslashreplace").decode()
+    return ValidationError.from_exception_data(
+        "", [{"type": "value_error", "loc": (printable,), "input": None, "ctx": {"error": reason}}]
+    )
 
 
 def _not_blank(text: str) -> str:

@@ -35,6 +35,8 @@ class ScopeRecord(Record):
     width: int | None = None
     table: str | None = None
     """A table of the scope's own that holds its artifacts; None for its hash shard."""
+    profile: str | None = None
+    """The name of the scope's ranking profile; None for the deployment's."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -53,6 +55,7 @@ class Artifact(Record):
     restored_from_revision: int | None = None
     reason: str | None = None
     context: dict[str, Any] = field(default_factory=dict)
+    layers: dict[str, str] = field(default_factory=dict)
     metadata: dict[str, Any] = field(default_factory=dict)
     tags: list[str] = field(default_factory=list)
     state: str = ACTIVE

@@ -65,7 +65,7 @@ def parse_row(value: object, family: Family, scope_id: str | None = None) -> Row
 
     scope = fields.pop("scope")
     item = {"family": family.name, "artifact_id": fields.pop(id_field)}
-    item |= {"content": _take_content(family, fields), **_take(fields, "tags", "metadata")}
+    item |= {"content": _take_content(family, fields), **_take(fields, "tags", "layers", "metadata")}
     if context := _take(fields, *Context.model_fields):
         item["context"] = context
     if fields and isinstance(metadata := item.get("metadata", {}), dict):

@@ -57,3 +57,7 @@ class ScopeListing(PageInUrl):
     external_reference_kind: Omittable[Kind] = None
     binding_integration: Omittable[Kind] = Field(None, description=NO_BINDINGS)
     binding_kind: Omittable[Kind] = Field(None, description=NO_BINDINGS)
+
+
+class ScopeSettings(Shape):
+    profile: Label | None = Field(description="The scope's ranking profile; `null` for the server's.")

@@ -2,22 +2,43 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator
 
 from schemas.artifacts import Context, Ref, Source
 from schemas.errors import invalid
+from schemas.explanations import ResultExplanation, SearchExplanation
 from schemas.families import Mode
-from schemas.fields import FEW_KEYS, TRIMMED, Kind, Omittable, Shape, TagMatch, WantedTags, length
+from schemas.fields import (
+    FEW_KEYS,
+    TRIMMED,
+    ArtifactId,
+    Kind,
+    Label,
+    Omittable,
+    Shape,
+    TagMatch,
+    Time,
+    WantedTags,
+    length,
+    refused_key,
+)
 
 Query = Annotated[str, length(8192), TRIMMED]
 Share = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0)]
+MethodName = Literal["rrf", "score_max", "score_sum", "bm25_scored", "z_sum"]
+
+FURTHER_PARAMS = {"rrf": ("rank_constant",), "bm25_scored": ("k1", "b", "lexical_weight")}
+K1, B = 1.2, 0.75  # BM25's
 
 
 class Filters(Shape):
     kind: Omittable[Kind] = None
     tags: Omittable[WantedTags] = None
     tag_match: TagMatch = "all"
+    thread: Omittable[Label] = None
+    since: Omittable[Time] = Field(None, description="The earliest time of a result's context.")
+    until: Omittable[Time] = Field(None, description="Results lie before this time.")
 
     @classmethod
     def of(cls, **fields: object) -> Self:
@@ -35,13 +56,29 @@ class Admission(Shape):
 
 
 class FusionParams(Shape):
-    rank_constant: int = Field(60, ge=1)
     weights: Annotated[dict[Annotated[str, length(128)], Weight], FEW_KEYS] = Field({})
+    rank_constant: int = Field(60, ge=1, description="For `rrf`.")
+    k1: float = Field(K1, ge=0, le=1000, description="For `bm25_scored`.")
+    b: Share = Field(B, description="For `bm25_scored`.")
+    lexical_weight: Weight = Field(1, description="For `bm25_scored`: the weight of its extra channel.")
 
 
 class Fusion(Shape):
-    method: Literal["rrf"]
-    params: FusionParams = Field(default_factory=FusionParams)
+    method: MethodName
+    params: FusionParams = FusionParams()
+
+    @field_validator("params", mode="before")
+    @classmethod
+    def _params_of_the_method(cls, params: object, info: ValidationInfo) -> object:
+        if isinstance(params, dict) and (method := info.data.get("method")):
+            valid = "weights", *FURTHER_PARAMS.get(method, ())
+            for key in (key for key in params if cls._as_compared(key) not in valid):
+                raise refused_key(key, f"is not a parameter of {method}; there are: {', '.join(valid)}")
+        return params
+
+    @staticmethod
+    def _as_compared(key: str) -> str:
+        return key
 
 
 class SearchRequest(Shape):
@@ -53,6 +90,14 @@ class SearchRequest(Shape):
     filters: Omittable[Filters] = None
     admission: Omittable[Admission] = None
     fusion: Omittable[Fusion] = None
+    profile: Omittable[Label] = Field(None, description="By default the scope's, or else the server's.")
+    now: Omittable[Time] = Field(None, description="The clock and zone that dates in the query are read by.")
+    explain: bool = False
+    why: Omittable[ArtifactId] = Field(None, description="Also explain what became of this artifact.")
+
+    @property
+    def wants_explanation(self) -> bool:
+        return self.explain or self.why is not None
 
 
 FAMILY_FIELDS = frozenset({"mode", "filters", "admission", "fusion"})
@@ -84,7 +129,9 @@ class SearchResult(Ref):
     content: dict[str, Any]
     lineage: Lineage
     scores: Omittable[Scores] = None
+    explain: Omittable[ResultExplanation] = None
 
 
 class SearchResponse(Shape):
     results: list[SearchResult]
+    explain: Omittable[SearchExplanation] = None

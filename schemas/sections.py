@@ -11,7 +11,9 @@ def absolute(location: str) -> str:
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True, hide_input_in_errors=True)
+    model_config = ConfigDict(
+        strict=False, extra="forbid", allow_inf_nan=False, frozen=True, hide_input_in_errors=True
+    )
 
     @model_validator(mode="before")
     @classmethod

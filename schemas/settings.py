@@ -1,42 +1,29 @@
 """Settings: a YAML file, overridden by SCOPEFUSE_* variables, overridden by flags."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 import yaml
 from pydantic import (
     AfterValidator,
-    AliasChoices,
     BeforeValidator,
     ByteSize,
     Field,
     ValidationError,
+    ValidationInfo,
     field_validator,
-    model_validator,
 )
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from schemas.errors import ScopefuseError, invalid, invalid_from
 from schemas.model_settings import EmbeddingSettings, ModelName, RerankerSettings, is_none
+from schemas.profiles import CLASSIC, Profile, ProfileName, Weights, as_listed, with_built_in
 from schemas.sections import Section, absolute
 
 NO_EMBEDDING = "none"
 DEFAULT_SHARDS = 8
 
 ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
-
-
-class Weights(Section):
-    """Of the two types of channel, in a hybrid search that names no fusion."""
-
-    lexical: float = Field(1, ge=0, validation_alias=AliasChoices("lexical", "keyword", "text"))
-    vector: float = Field(1, ge=0)
-
-    @model_validator(mode="after")
-    def _one_is_positive(self) -> Self:
-        if not (self.lexical or self.vector):
-            raise ValueError("must not both be 0")
-        return self
 
 
 class Settings(Section):
@@ -49,6 +36,9 @@ class Settings(Section):
     embeddings: dict[ModelName, EmbeddingSettings] = Field(default_factory=dict)
     reranker: RerankerSettings | None = None
     weights: Weights = Weights()
+    profiles: dict[ProfileName, Profile] = Field({}, validate_default=True)
+    """Once validated, the built-in ones too."""
+    profile: ProfileName = CLASSIC
     cache_size: ByteSize = ByteSize(2**30)
     max_staleness: float = Field(0, ge=0)  # seconds
     host: str = Field("127.0.0.1", min_length=1)
@@ -80,6 +70,23 @@ class Settings(Section):
         if is_none(reranker) or reranker is False:  # YAML reads `off` as false
             return None
         return {"model": reranker} if isinstance(reranker, str) else reranker
+
+    @field_validator("profiles", mode="before")
+    @classmethod
+    def _an_empty_profile_has_the_defaults(cls, listed: object) -> object:
+        if not isinstance(listed, dict):
+            return {} if listed is None else listed
+        return {name: {} if profile is None else profile for name, profile in listed.items()}
+
+    @field_validator("profiles")
+    @classmethod
+    def _complete_profiles(cls, own: dict[str, Profile]) -> dict[str, Profile]:
+        return with_built_in(own)
+
+    @field_validator("profile")
+    @classmethod
+    def _a_listed_profile(cls, name: str, info: ValidationInfo) -> str:
+        return as_listed(name, info.data["profiles"]) if "profiles" in info.data else name
 
     def embedding_models(self) -> dict[str, EmbeddingSettings]:
         """The models to load, by name, the default first."""

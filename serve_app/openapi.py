@@ -28,7 +28,8 @@ ETAG = _header("ETag", "For If-Match and If-None-Match, with its quotes.")
 LOCATION = _header("Location", "The path of the new artifact.")
 DEGRADED = _header(
     "X-Scopefuse-Degraded",
-    "What the search went without, separated by commas: `text-fallback`, `unembedded-records`, `query-script`.",
+    "What the search went without, separated by commas: "
+    "`text-fallback`, `unembedded-records`, `query-script`, `scope-profile`.",
     required=False,
 )
 REQUEST_ID = _header("X-PowerContext-Request-ID", "Names this request in the server's log.")

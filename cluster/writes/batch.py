@@ -9,6 +9,7 @@ import orjson
 from cluster.writes.draft import Draft
 from schemas.artifacts import BatchItem
 from schemas.errors import invalid
+from schemas.fields import Shape
 from schemas.records import Artifact
 from schemas.scopes import ScopeDescription
 
@@ -26,21 +27,22 @@ def put_batch(items: Sequence[BatchItem], draft: Draft) -> list[Artifact]:
 
 def _put(item: BatchItem, draft: Draft) -> Artifact:
     head = draft.head(item.family, item.artifact_id)
-    content = item.content.stored()
-    context = head.context if head else {"time": draft.now}
-    if item.context is not None:
-        merged = context | item.context.model_dump(exclude_unset=True)
-        context = {key: value for key, value in merged.items() if value is not None}
-    metadata = item.metadata if item.metadata is not None else head.metadata if head else {}
+    revised = {
+        "content": item.content.stored(),
+        "context": _patched(head.context if head else {"time": draft.now}, item.context),
+        "layers": _patched(head.layers if head else {}, item.layers),
+        "metadata": item.metadata if item.metadata is not None else head.metadata if head else {},
+    }
     tags = item.tags if item.tags is not None else head.tags if head else []
 
-    if head is None or not _same_json(
-        [content, context, metadata], [head.content, head.context, head.metadata]
-    ):
-        return draft.add_revision(
-            item.family, item.artifact_id, content, context=context, metadata=metadata, tags=tags
-        )
+    if head is None or not _same_json(revised, {name: getattr(head, name) for name in revised}):
+        return draft.add_revision(item.family, item.artifact_id, **revised, tags=tags)
     return head if tags == head.tags else draft.put(dataclasses.replace(head, tags=tags))
+
+
+def _patched(values: dict[str, Any], patch: Shape | None) -> dict[str, Any]:
+    merged = values | (patch.model_dump(exclude_unset=True) if patch else {})
+    return {key: value for key, value in merged.items() if value is not None}
 
 
 def _same_json(first: Any, second: Any) -> bool:

@@ -72,7 +72,7 @@ class Draft:
     def add_revision(
         self, family: str, artifact_id: str, content: dict[str, Any], **changes: Any
     ) -> Artifact:
-        """The artifact's next revision. It keeps the head's tags, state, context and metadata unless changed."""
+        """The artifact's next revision. What is not content stays as the head has it, unless changed."""
         fresh = {
             "content": content,
             "source_id": new_id("src"),

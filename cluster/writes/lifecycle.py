@@ -33,6 +33,7 @@ def restore(artifact_id: str, original: Artifact | None, draft: Draft) -> tuple[
         artifact_id,
         original.content,
         parents=list(dict.fromkeys([head.revision, original.revision])),
+        layers=original.layers,
         state=ACTIVE,
         state_version=head.state_version + (head.state != ACTIVE),
     )

@@ -41,11 +41,7 @@ class RowMaker:
         self._vectors.update(zip(texts, (vector.astype("<f4").tobytes() for vector in vectors), strict=True))
 
     def rows(self, draft: Draft) -> list[Row]:
-        revised = {
-            key: passages_of(a.family, a.content)
-            for key, a in draft.changed.items()
-            if _is_new_revision(draft, a)
-        }
+        revised = {key: passages_of(a) for key, a in draft.changed.items() if _is_new_revision(draft, a)}
         embedded = {key for key in revised if self.embed and FAMILIES[key[0]].has_vectors}
         if embedded:
             self._settle_model(draft, [passage.embedded for key in embedded for passage in revised[key]])

@@ -1,5 +1,6 @@
-"""The edit that creates a scope under an id of the server's choosing."""
+"""The edits of a scope's own record."""
 
+import dataclasses
 import hashlib
 
 import orjson
@@ -23,3 +24,8 @@ def create_scope(request: CreateScope, draft: Draft) -> ScopeRecord:
             "scope_idempotency_conflict", "this idempotency_key created a scope with other values"
         )
     return draft.require_scope()
+
+
+def set_profile(name: str | None, draft: Draft) -> None:
+    if (record := draft.require_scope()).profile != name:
+        draft.record = dataclasses.replace(record, profile=name)

@@ -31,9 +31,7 @@ class LocalBackend:
         with_models = request.mode in ("vector", "hybrid")
         engine = self._engine(with_models=with_models, reranks=family.is_reranked)
         answer = await engine.searcher.search(scope_id, family, request)
-        return Found(
-            orjson.loads(unified_response(family, answer, request.include_scores)), answer.went_without
-        )
+        return Found(orjson.loads(unified_response(family, request, answer)), answer.went_without)
 
     async def may_have_vectors(self, scope_id: str) -> bool:
         if self._settings.embedding == NO_EMBEDDING:

@@ -16,6 +16,9 @@ from scopefuse.output import print_json
     "--mode", metavar="MODE", help="text, vector or hybrid.  [default: hybrid if there are vectors]"
 )
 @click.option("--limit", metavar="N", type=int, help="The most results to show.  [default: 10]")
+@click.option("--profile", metavar="NAME", help="The ranking profile.  [default: the scope's]")
+@click.option("--explain", is_flag=True, help="Show how each score came about.")
+@click.option("--why", metavar="ID", help="Say at which stage this record was lost.")
 @common_options()
 @server_options()
 def search(
@@ -24,6 +27,9 @@ def search(
     family: str,
     mode: str | None,
     limit: int | None,
+    profile: str | None,
+    explain: bool,
+    why: str | None,
     config: Path | None,
     as_json: bool,
     url: str | None,
@@ -36,6 +42,7 @@ def search(
 
     \b
       scopefuse search team "when can we deploy?"
+      scopefuse search team "what did Ada say last week?" --profile contextual --why note-17
     """
     import asyncio
 
@@ -43,12 +50,15 @@ def search(
     from schemas.settings import load_settings
     from scopefuse.backends import open_backend
     from scopefuse.backends.base import Found, check_scope_id
+    from scopefuse.explaining import print_explanation, print_why
     from scopefuse.searching import print_results, search_in_best_mode, search_request, tell_what_was_missing
 
     check_destination(url, token, **flags)
     check_scope_id(scope)
     searched_family = searchable_family(family)
-    request = search_request(query=query, mode=mode, limit=limit)
+    request = search_request(
+        query=query, mode=mode, limit=limit, profile=profile, explain=explain or None, why=why
+    )
 
     async def run() -> Found:
         async with open_backend(load_settings(config, **flags), url, token) as backend:
@@ -58,5 +68,9 @@ def search(
     tell_what_was_missing(found)
     if as_json:
         print_json(found.response)
-    else:
-        print_results(found.response["results"])
+        return
+    print_results(found.response["results"])
+    if explain:
+        print_explanation(found.response)
+    if why is not None:
+        print_why(found.response["explain"]["why"])

@@ -5,6 +5,7 @@ from fastapi import APIRouter, Response
 from cluster.searcher import Answer
 from schemas.families import ATOMIC
 from schemas.memories import AtomicSearch, MemoryHits, MemorySearch
+from schemas.profiles import CLASSIC
 from schemas.search import Filters, SearchRequest
 from serve_app.bodies import json_response
 from serve_app.openapi import DEGRADED, sends
@@ -17,7 +18,11 @@ router = APIRouter(route_class=Route, tags=["search"], responses=sends(DEGRADED)
 @router.post("/v1/atomic-memory/search", response_model=MemoryHits, openapi_extra=needs("read"))
 async def search_atomic_memory(request: AtomicSearch, engine: TheEngine) -> Response:
     search = SearchRequest(
-        query=request.query, limit=request.limit, mode=request.mode, filters=request.filters()
+        query=request.query,
+        limit=request.limit,
+        mode=request.mode,
+        filters=request.filters(),
+        profile=CLASSIC,
     )
     return _response(await engine.searcher.search(request.scope_id, ATOMIC, search))
 
@@ -25,7 +30,7 @@ async def search_atomic_memory(request: AtomicSearch, engine: TheEngine) -> Resp
 @router.post("/v1/memory/search", response_model=MemoryHits, openapi_extra=needs("read"))
 async def search_memory(request: MemorySearch, engine: TheEngine) -> Response:
     """Mode `auto` is hybrid while a model answers, and text otherwise."""
-    search = SearchRequest(query=request.query, limit=request.limit)
+    search = SearchRequest(query=request.query, limit=request.limit, profile=CLASSIC)
     if request.mode != "auto":
         search.mode = "text" if request.mode == "fts" else request.mode
     if request.tag_filter:
@@ -34,10 +39,9 @@ async def search_memory(request: MemorySearch, engine: TheEngine) -> Response:
 
 
 def _response(answer: Answer) -> Response:
-    plan = answer.plan
-    assert plan.rank_constant is not None
+    plan = answer.retrieval.plan
     # What leading everywhere adds up to, with the weights scaled to average 1.
-    best_sum = len(plan.weights) / (plan.rank_constant + 1)
+    best_sum = len(plan.weights) / (plan.params.rank_constant + 1)
     hits = [
         {
             "memory": memory_view(hit.head.artifact()),

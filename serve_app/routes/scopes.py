@@ -9,7 +9,8 @@ from fastapi import APIRouter, Query, Response
 from cluster.writes import scopes
 from schemas.errors import invalid
 from schemas.pages import Page
-from schemas.scopes import CreateScope, Scope, ScopeListing
+from schemas.profiles import no_such_profile
+from schemas.scopes import CreateScope, Scope, ScopeListing, ScopeSettings
 from serve_app.bodies import json_response
 from serve_app.openapi import refuses
 from serve_app.paging import page_response
@@ -39,6 +40,21 @@ async def create_scope(request: CreateScope, engine: TheEngine, caller: TheCalle
 async def get_scope(scope_id: str, engine: TheEngine) -> Response:
     _, record = (await engine.catalogs.existing(scope_id)).pin()
     return json_response(scope_view(scope_id, record))
+
+
+@router.get(SCOPE + "/settings", response_model=ScopeSettings, openapi_extra=needs("read"))
+async def get_scope_settings(scope_id: str, engine: TheEngine) -> Response:
+    _, record = (await engine.catalogs.existing(scope_id)).pin()
+    return json_response({"profile": record.profile})
+
+
+@router.put(SCOPE + "/settings", response_model=ScopeSettings, openapi_extra=needs("admin"))
+async def replace_scope_settings(scope_id: str, request: ScopeSettings, engine: TheEngine) -> Response:
+    """They hold from the next search on, in every replica."""
+    if request.profile is not None and request.profile not in engine.settings.profiles:
+        raise invalid(["profile"], no_such_profile(request.profile, engine.settings.profiles))
+    await engine.writer.write(scope_id, functools.partial(scopes.set_profile, request.profile))
+    return json_response(request.model_dump())
 
 
 @router.get("/v1/scopes", response_model=Page[Scope], openapi_extra=needs("key"))

@@ -32,7 +32,7 @@ async def search_artifacts(
     facts = searchable_family(family)
     answer = await engine.searcher.search(scope_id, facts, request)
     headers = degraded_header(answer.went_without)
-    return Response(unified_response(facts, answer, request.include_scores), 200, headers, "application/json")
+    return Response(unified_response(facts, request, answer), 200, headers, "application/json")
 
 
 class SearchShortcut:

@@ -11,6 +11,7 @@ from cluster import listing
 from cluster.catalog import Catalog
 from cluster.writes import lifecycle
 from schemas.families import SKILL
+from schemas.profiles import CLASSIC
 from schemas.records import ACTIVE, DEPRECATED, Artifact
 from schemas.search import SearchRequest
 from schemas.skills import Governance, Library, LibraryQuery, SkillLifecycleChange
@@ -29,7 +30,7 @@ async def list_managed_skills(request: LibraryQuery, engine: TheEngine) -> Respo
     if not request.query:
         skills = _in_state(catalog, ACTIVE)
     else:
-        search = SearchRequest(query=request.query, limit=request.limit)
+        search = SearchRequest(query=request.query, limit=request.limit, profile=CLASSIC)
         skills = (
             hit.head.artifact()
             for hit in (await engine.searcher.search(request.scope_id, SKILL, search)).hits

@@ -5,11 +5,12 @@ import asyncio
 from fastapi import APIRouter, Response
 
 from cluster.searcher import Answer, Hit
-from retrieval.analysis import Analyzer, load_analyzer
+from retrieval.analysis import load_analyzer
 from retrieval.passages import passages_of
 from retrieval.snippets import snippet_of
 from schemas.errors import ScopefuseError
 from schemas.families import TOPIC
+from schemas.profiles import CLASSIC
 from schemas.records import Artifact
 from schemas.search import SearchRequest
 from schemas.topics import GetTopic, Topic, TopicHits, TopicSearch
@@ -30,15 +31,14 @@ router = APIRouter(route_class=Route)
 )
 async def search_topic_memory(request: TopicSearch, engine: TheEngine) -> Response:
     """Hybrid while a model answers, and text otherwise. Scores run from 0 to 100."""
-    search = SearchRequest(query=request.query, limit=request.limit)
+    search = SearchRequest(query=request.query, limit=request.limit, profile=CLASSIC)
     try:
         answer = await engine.searcher.search(request.scope_id, TOPIC, search, auto=True)
     except ScopefuseError as error:
         # On this route, the contract has the term limit name its parameter in the message alone.
         raise ScopefuseError(error.code, error.message, status=error.status) from error
-    _, record = (await engine.catalogs.existing(request.scope_id)).pin()
-    hits = await asyncio.to_thread(_hits, answer, load_analyzer(record.analyzer))  # details can be long
-    mode = "hybrid" if answer.plan.mode == "hybrid" else "fts"
+    hits = await asyncio.to_thread(_hits, answer)  # details can be long
+    mode = "hybrid" if answer.retrieval.plan.mode == "hybrid" else "fts"
     return json_response({"mode": mode, "hits": hits}, headers=degraded_header(answer.went_without))
 
 
@@ -56,15 +56,16 @@ def _heading(topic: Artifact) -> View:
     return {"artifact": topic.ref(), "title": topic.content["title"], "summary": topic.content["summary"]}
 
 
-def _hits(answer: Answer, analyzer: Analyzer) -> list[View]:
-    weights = analyzer.query(answer.plan.lookup.query).weights
+def _hits(answer: Answer) -> list[View]:
+    analyzer = load_analyzer(answer.retrieval.plan.setting.analyzer)
+    weights = analyzer.query(answer.retrieval.plan.lookup.query).weights
 
     def view(hit: Hit) -> View:
         topic = hit.head.artifact()
         parts = answer.deciding_parts(TOPIC, hit)
         snippet = None
         if part := parts.get("detail_fts") or parts.get("detail_vector"):
-            chunk = passages_of(TOPIC.name, topic.content)[part].lexical
+            chunk = passages_of(topic)[part].lexical
             snippet = snippet_of(chunk, analyzer, weights if "detail_fts" in parts else {})
         return _heading(topic) | {
             "snippet": snippet,

@@ -107,18 +107,20 @@ def test_a_small_cache_stays_within_its_bound_and_answers_alike(open_api):
     assert 1 < len(api.engine.lexical.warm.cache) < 20
 
 
-def test_the_stated_size_of_an_index_is_near_its_real_size(api):
-    api.batch(
-        "s", *(memory(f"memory-{n:05}", f"text number {n} of w{n % 97} and w{n % 31}") for n in range(1000))
-    )
-    api.search("s", "text")  # everything that is loaded once
+@pytest.mark.parametrize("reach", [(), ((-1, 0.5), (-2, 0.25), (1, 0.25), (2, 0.125))])
+def test_the_stated_size_of_an_index_covers_its_real_size(api, reach):
+    context = {"thread": "thread", "author": "Ada"}
+    texts = (f"text number {n} of w{n % 97} and w{n % 31}" for n in range(1000))
+    api.batch("s", *(memory(f"memory-{n:05}", text, context=context) for n, text in enumerate(texts)))
+    api.search("s", "text", profile="contextual")  # everything that is loaded once
     channels = LexicalChannels(api.engine.store, 2**30)
+    asked = question(1)
     tracemalloc.start()
-    asyncio.run(channels.search([question(1)]))
+    asyncio.run(channels.search([asked._replace(lookup=asked.lookup._replace(lexical_neighbours=reach))]))
     gc.collect()
     real, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert channels.warm.cache.nbytes == pytest.approx(real, rel=0.3)
+    assert real < channels.warm.cache.nbytes < 1.5 * real
 
 
 def test_retagging_does_not_make_every_later_write_a_rebuild(api):

@@ -20,7 +20,7 @@ writes = st.tuples(st.sampled_from("uvwxyz"), documents, st.booleans(), st.sampl
 
 
 def add(index, seq, *rows):
-    events = [Event(seq, id_, seq, eligible, kind, []) for id_, _, eligible, kind in rows]
+    events = [Event(seq, id_, seq, eligible, kind, [], "{}") for id_, _, eligible, kind in rows]
     index.extend(
         events, np.ones(len(rows), int), pa.array([" ".join(row[1]) for row in rows], pa.large_string())
     )

@@ -1,13 +1,13 @@
 import pytest
 
-from retrieval.pipeline import best_candidates
-from retrieval.plan import plan_search
-from retrieval.profiles import CLASSIC
+from retrieval.pipeline import Selection
+from retrieval.plan import Setting, plan_search
 from retrieval.ranking import Ranking
 from schemas.families import ATOMIC
+from schemas.profiles import BUILT_IN, Weights
 from schemas.search import SearchRequest
-from schemas.settings import Weights
 
+CLASSIC = BUILT_IN["classic"]
 THREE_TO_ONE = Weights(lexical=3, vector=1)
 
 
@@ -16,8 +16,7 @@ def fuse(ranked, defaults=None, **request):
         ATOMIC,
         SearchRequest(query="q", **request),
         request.get("mode", "text"),
-        defaults or Weights(),
-        "plain-1",
+        Setting("classic", CLASSIC, defaults or Weights(), "plain-1"),
     )
     rankings = {
         channel: Ranking(
@@ -25,7 +24,7 @@ def fuse(ranked, defaults=None, **request):
         )
         for channel, ids in ranked.items()
     }
-    return {found.artifact_id: found.score for found in best_candidates(plan, rankings, plan.limit)}
+    return {found.artifact_id: found.score for found in Selection(plan, rankings).candidates}
 
 
 def rrf(**params):

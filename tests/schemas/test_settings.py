@@ -1,7 +1,9 @@
+import pickle
+
 import pytest
 
 from schemas.errors import ScopefuseError
-from schemas.settings import Settings, load_settings
+from schemas.settings import load_settings
 
 
 @pytest.fixture
@@ -71,7 +73,7 @@ def test_variables_define_models_and_amend_those_of_the_file(load, monkeypatch):
     new, old = settings.embedding_models().values()
     assert (new.model, new.dimensions, old.model, old.query_prefix) == ("Big", 8, "a/b", "Find: ")
     assert (settings.reranker.model, settings.reranker.timeout) == ("r", 2)
-    assert Settings.model_validate_json(settings.model_dump_json()) == settings
+    assert pickle.loads(pickle.dumps(settings)) == settings  # as they reach the replicas
 
 
 @pytest.mark.parametrize(("value", "model"), [("Owner/Other", "Owner/Other"), ("None", None)])

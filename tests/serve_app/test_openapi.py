@@ -74,6 +74,7 @@ def aim_at_real_data(api, case):
     real = {"scope_id": "s", "artifact_id": artifact_id, "revision": 1, "query": "apples"}
     real |= {"state_version": 0, "expected_generation": 0, "replacement_artifact_id": "a", "cursor": None}
     real |= {"parent_scope_id": "s", "context_references": ["s"], "idempotency_key": uuid.uuid4().hex}
+    real |= {"profile": "contextual", "why": "a"}
     if "{key_id}" in case.path:
         real["key_id"] = ok(api.post("keys", all_scopes=True), 201)["id"]
     if spec["operationId"] == "query_artifact_tags":
@@ -85,7 +86,7 @@ def aim_at_real_data(api, case):
     case.path_parameters, case.query, case.body = (
         replaced(part, real) for part in (case.path_parameters, case.query, case.body)
     )
-    if case.method == "PUT":
+    if "If-Match" in (parameter["name"] for parameter in spec.get("parameters", [])):
         case.headers = {"If-Match": api.http.get(case.formatted_path).headers["ETag"]}
 
 

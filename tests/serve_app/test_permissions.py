@@ -16,6 +16,7 @@ ROUTES = {
     "key": ["GET /v1/capabilities", "GET /v1/scopes"],
     "read": [
         f"GET {S}",
+        f"GET {S}/settings",
         f"POST {S}/artifacts/{{family}}/search",
         f"GET {S}/artifacts/{{family}}",
         f"POST {S}/artifact-tags/query",
@@ -41,7 +42,13 @@ ROUTES = {
         "POST /v1/atomic-memory/restorations",
         "POST /v1/skill/lifecycle",
     ],
-    "admin": ["POST /v1/scopes", "POST /v1/keys", "GET /v1/keys", "DELETE /v1/keys/{key_id}"],
+    "admin": [
+        "POST /v1/scopes",
+        f"PUT {S}/settings",
+        "POST /v1/keys",
+        "GET /v1/keys",
+        "DELETE /v1/keys/{key_id}",
+    ],
 }
 NEEDED = {route: permission for permission, routes in ROUTES.items() for route in routes}
 DOCUMENTS = re.compile(r"/openapi\.json|/docs(/.*)?")

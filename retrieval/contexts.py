@@ -1,0 +1,79 @@
+"""The thread, position, time and author of each of a scope's documents."""
+
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
+from retrieval.authors import Authors
+from retrieval.growable import Growable
+
+NONE = -1
+LAST = np.iinfo(np.int64).max
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+MICROSECOND = timedelta(microseconds=1)
+# Big-endian, so that rows compare as bytes. The document comes last, and settles ties by order of writing.
+PLACE = np.dtype([("thread", ">u8"), ("position", ">u8"), ("time", ">u8"), ("document", ">u8")])
+PLACE_AS_BYTES = f"S{PLACE.itemsize}"
+
+
+def microseconds(time: str) -> int:
+    return (datetime.fromisoformat(time) - EPOCH) // MICROSECOND
+
+
+class Contexts:
+    def __init__(self) -> None:
+        self.author_names = Authors()
+        self._thread_numbers: dict[str, int] = {}
+        self._threads = Growable(np.int32)
+        self._times = Growable(np.int64)
+        self._authors = Growable(np.int32)
+        self._places = np.empty(0, PLACE_AS_BYTES)  # sorted
+
+    @property
+    def times(self) -> NDArray[np.int64]:
+        """In microseconds since 1970."""
+        return self._times.values
+
+    @property
+    def authors(self) -> NDArray[np.int32]:
+        return self._authors.values
+
+    def add(self, encoded: list[str]) -> None:
+        """The next documents' contexts, as JSON. Only these are sorted; they are then merged in."""
+        contexts = list(map(orjson.loads, encoded))
+        threads = np.array([self._thread_number(c["thread"]) if "thread" in c else NONE for c in contexts])
+        times = np.array([microseconds(c["time"]) for c in contexts], np.int64)
+        places = np.empty(len(contexts), PLACE)
+        places["thread"] = threads
+        places["position"] = [c.get("position", LAST) for c in contexts]
+        places["time"] = times + LAST // 2  # unsigned
+        places["document"] = np.arange(len(contexts)) + len(self._times)
+        added = np.sort(places[threads != NONE].view(PLACE_AS_BYTES))
+        self._places = np.insert(self._places, self._places.searchsorted(added), added)
+        self._threads.extend(threads)
+        self._times.extend(times)
+        self._authors.extend(
+            [self.author_names.number(c["author"]) if "author" in c else NONE for c in contexts]
+        )
+
+    def _thread_number(self, thread: str) -> int:
+        return self._thread_numbers.setdefault(thread, len(self._thread_numbers))
+
+    def passing(self, thread: str | None, since: int | None, until: int | None) -> NDArray[np.bool_]:
+        passing = (self.times >= (-LAST if since is None else since)) & (
+            self.times < (LAST if until is None else until)
+        )
+        if thread is not None:
+            passing &= self._threads.values == self._thread_numbers.get(thread, len(self._thread_numbers))
+        return passing
+
+    def pairs(self, eligible: NDArray[np.bool_], offset: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """The eligible documents that have an eligible neighbour at that offset, and those neighbours."""
+        ordered = self._places.view(PLACE)["document"].astype(np.intp)
+        ordered = ordered[eligible[ordered]]
+        earlier, later = ordered[: -abs(offset)], ordered[abs(offset) :]
+        together = self._threads.values[earlier] == self._threads.values[later]
+        earlier, later = earlier[together], later[together]
+        return (earlier, later) if offset > 0 else (later, earlier)

@@ -1,0 +1,147 @@
+"""From a channel's score for every passage to its ranking of artifacts."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from retrieval.index import NO_FILTER, PassageIndex, View
+from retrieval.priors import context_priors
+from retrieval.ranking import Lookup, Ranking, Report, Spread, Verdict
+from schemas.families import Channel
+
+# Scores closer than this, relative to their size, differ by rounding alone.
+TIE = 1e-12
+
+
+class Scored(NamedTuple):
+    """Each array has an element for every passage of the index."""
+
+    scores: NDArray[np.float64]
+    admitted: NDArray[np.bool_]
+    shortfall: Callable[[NDArray[np.intp]], str]
+    """Why the best of some passages was not admitted."""
+    terms: Callable[[int], Sequence[str]] | None = None
+    plain_cosines: NDArray[np.float64] | None = None
+    length_prior: NDArray[np.float32] | None = None
+    """This one has an element for every eligible head."""
+
+
+def rank(index: PassageIndex[Any], channel: Channel, scored: Scored, lookup: Lookup, seq: int) -> Ranking:
+    corpus = index.view(channel, seq)
+    searched = corpus if lookup.filter == NO_FILTER else index.view(channel, seq, lookup.filter)
+    admitted = (scored.admitted & searched.live).nonzero()[0]
+    keys = scored.scores[admitted]
+    spread = None
+    if lookup.wants_spread:
+        heads = corpus.derived("heads", lambda: corpus.eligible.nonzero()[0])
+        priors = context_priors(index.timeline, lookup)
+        spread = _spread(index, corpus, heads, scored, lookup.wants_report)
+        spread.priors.update((name, values[heads]) for name, values in priors.items())
+        if priors:  # a record that they will lift must not be lost at the cut
+            lifts = np.sum(list(priors.values()), axis=0)[index.documents.values[admitted]]
+            keys = keys + (spread.deviation or 1) * lifts
+
+    ranking, passages = fold(index, channel, admitted, keys, scored.scores, lookup.depth)
+    if scored.plain_cosines is not None:
+        ranking = ranking._replace(plain_cosines=scored.plain_cosines[passages].tolist())
+    if spread:
+        places = heads.searchsorted(index.documents.values[passages])
+        ranking = ranking._replace(spread=spread._replace(places=places))
+    if lookup.wants_report:
+        report = Report(
+            int(np.count_nonzero(searched.eligible)),
+            len(np.unique(index.documents.values[admitted])),
+            list(map(scored.terms, passages)) if scored.terms else [],
+            _verdict(index, lookup, corpus, searched, scored, admitted, ranking),
+        )
+        ranking = ranking._replace(report=report)
+    return ranking
+
+
+def fold(
+    index: PassageIndex[Any],
+    channel: Channel,
+    admitted: NDArray[np.intp],
+    keys: NDArray[np.float64],
+    scores: NDArray[np.float64],
+    depth: int,
+) -> tuple[Ranking, list[int]]:
+    """The `depth` artifacts with the highest keys, in order of score, and the best passage of each."""
+    documents, timeline = index.documents.values, index.timeline
+    reach = depth
+    while True:
+        leading = _highest(keys, reach)
+        passages = admitted[leading]
+        owners = documents[passages].tolist()
+        ids = [timeline.artifact_ids[document] for document in owners]
+        ordered = sorted(zip((-keys[leading]).tolist(), ids, passages.tolist(), owners, strict=True))
+        best: dict[int, tuple[int, str, int]] = {}
+        for place, (_, artifact_id, passage, document) in enumerate(ordered, 1):
+            if document not in best and len(best) < depth:
+                best[document] = place, artifact_id, passage
+        if len(best) == depth or reach >= len(admitted):
+            break
+        reach *= 4
+    if not best:
+        return Ranking(), []
+
+    places, ids, chosen = map(list, zip(*best.values(), strict=True))
+    revisions = [timeline.revisions[document] for document in best]
+    parts = index.parts.values[chosen].tolist()
+    rows = sorted(zip((-scores[chosen]).tolist(), ids, revisions, parts, chosen, strict=True))
+    negated, ids, revisions, parts, chosen = map(list, zip(*rows, strict=True))
+    # Only a topic's chunks leave gaps: having layers earns no second vote, and costs others nothing.
+    ranks = places if channel.sees == "detail" else range(1, len(ids) + 1)
+    return Ranking(ids, revisions, [-score for score in negated], ranks, parts), chosen
+
+
+def _highest(keys: NDArray[np.float64], count: int) -> NDArray[np.intp] | slice:
+    """With everything that ties with the last of them, since ids decide among equals."""
+    if len(keys) <= count:
+        return slice(None)
+    return np.flatnonzero(keys >= np.partition(keys, -count)[-count])
+
+
+def _spread(
+    index: PassageIndex[Any], corpus: View, heads: NDArray[np.intp], scored: Scored, with_raws: bool
+) -> Spread:
+    def best_of_each_head(scores: NDArray[np.float64]) -> NDArray[np.float64]:
+        best = np.full(len(corpus.eligible), np.nan)
+        np.fmax.at(best, index.documents.values[corpus.live], scores[corpus.live])
+        return best[heads]
+
+    scores = best_of_each_head(scored.scores)
+    known = scores if corpus.complete else scores[~np.isnan(scores)]
+    mean, deviation = (float(known.mean()), float(known.std())) if len(known) else (0.0, 0.0)
+    raws = None
+    if with_raws:
+        raws = scores if scored.plain_cosines is None else best_of_each_head(scored.plain_cosines)
+    priors = {} if scored.length_prior is None else {"length": scored.length_prior}
+    return Spread(scores, mean, deviation if deviation > TIE * abs(mean) else 0.0, heads[:0], priors, raws)
+
+
+def _verdict(
+    index: PassageIndex[Any],
+    lookup: Lookup,
+    corpus: View,
+    searched: View,
+    scored: Scored,
+    admitted: NDArray[np.intp],
+    ranking: Ranking,
+) -> Verdict | None:
+    if lookup.why is None or (document := index.timeline.head_of(lookup.why, corpus.eligible)) is None:
+        return None
+    if not searched.eligible[document]:
+        return Verdict("filtered", "it does not pass the filters")
+    if lookup.why in ranking.artifact_ids:
+        return Verdict("found", f"rank {ranking.ranks[ranking.artifact_ids.index(lookup.why)]}")
+    own = ((index.documents.values == document) & corpus.live).nonzero()[0]
+    if not len(own):
+        return Verdict("no_vector", "it has no vector")
+    if not scored.admitted[own].any():
+        return Verdict("not_admitted", scored.shortfall(own))
+    score = scored.scores[own[scored.admitted[own]]].max()
+    rivals = np.unique(index.documents.values[admitted[scored.scores[admitted] >= score]])
+    return Verdict("below_depth", f"rank {len(rivals)} by score, and the depth is {lookup.depth}")

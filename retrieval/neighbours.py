@@ -1,0 +1,62 @@
+"""Letting a record's neighbours in its thread speak for it."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from retrieval.contexts import Contexts
+from retrieval.postings import PASSAGE_BITS, PASSAGE_MASK, Occurrences
+from retrieval.ranking import Reach
+
+
+def runs(starts: NDArray[Any], sizes: NDArray[Any]) -> NDArray[np.intp]:
+    """The ranges from each start, of each size, one after another."""
+    return np.asarray(np.arange(sizes.sum()) + np.repeat(starts - (sizes.cumsum() - sizes), sizes))
+
+
+class Links:
+    """Weighted links from a record's main passage, the giver, to every passage of its neighbours."""
+
+    def __init__(
+        self, contexts: Contexts, reach: Reach, eligible: NDArray[np.bool_], documents: NDArray[np.int32]
+    ) -> None:
+        """`documents` gives each passage's. A document's passages stand together, the main one first."""
+        sizes = np.bincount(documents, minlength=len(eligible))
+        mains = np.zeros(len(eligible), np.intp)
+        owners, firsts = np.unique(documents, return_index=True)
+        mains[owners] = firsts
+        givers, receivers, weights = [], [], []
+        for offset, weight in reach:
+            receiving, giving = contexts.pairs(eligible, offset)
+            counts = sizes[receiving] * (sizes[giving] > 0)  # a record may have no vector
+            givers.append(mains[giving].repeat(counts))
+            receivers.append(runs(mains[receiving], counts))
+            weights.append(np.full(counts.sum(), weight))
+        order = np.concatenate(givers).argsort(kind="stable")
+        self._givers = np.concatenate(givers)[order].astype(np.int32)
+        self._receivers = np.concatenate(receivers)[order].astype(np.int32)
+        self._weights = np.concatenate(weights)[order]
+        self._starts = self._givers.searchsorted(np.arange(len(documents) + 1))
+        self._passage_count = len(documents)
+        self.weight_received = self.received(np.ones(len(documents)))
+
+    def __len__(self) -> int:
+        return len(self._givers)
+
+    def received(self, values: NDArray[Any]) -> NDArray[np.float64]:
+        """For each passage, the weighted sum of its neighbours' values."""
+        return np.asarray(
+            np.bincount(self._receivers, self._weights * values[self._givers], self._passage_count)
+        )
+
+    def shared(self, found: Occurrences) -> Occurrences:
+        """As if each passage also held its neighbours' tokens, each counting for the link's weight."""
+        starts = self._starts[found.passages]
+        sizes = self._starts[found.passages + 1] - starts
+        links = runs(starts, sizes)
+        tokens = found.tokens << PASSAGE_BITS
+        keys = np.concatenate([tokens | found.passages, tokens.repeat(sizes) | self._receivers[links]])
+        counts = np.concatenate([found.counts, found.counts.repeat(sizes) * self._weights[links]])
+        keys, places = np.unique(keys, return_inverse=True)
+        return Occurrences(keys >> PASSAGE_BITS, keys & PASSAGE_MASK, np.bincount(places, counts))
