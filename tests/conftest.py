@@ -14,6 +14,7 @@ settings.load_profile("repeatable")
 
 for name in [name for name in os.environ if name.startswith("SCOPEFUSE_")]:
     del os.environ[name]
+os.environ["NUMBA_DISABLE_JIT"] = "1"  # before bm25s imports numba: compiling ranx takes a minute
 
 
 @pytest.fixture(scope="session")

@@ -24,9 +24,12 @@ def periods_in(query: str, today: date) -> tuple[Period, ...]:
     periods: list[Period] = []
     for pattern, read in rules:
         for match in pattern.finditer(text):
-            with suppress(ValueError, OverflowError):  # no such day
-                if len(periods) < MAX_PERIODS and (days := read(match, today)):
-                    periods.append(Period(match[0], *days))
-                    # So that a later, shorter pattern does not find the year in a month.
-                    text = text[: match.start()] + "|" * len(match[0]) + text[match.end() :]
+            if len(periods) == MAX_PERIODS:
+                break
+            with suppress(ValueError, OverflowError):  # no such day, so it names nothing
+                if not (days := read(match, today)):
+                    continue
+                periods.append(Period(match[0], *days))
+            # So that a later, shorter pattern does not find the year in a month.
+            text = text[: match.start()] + "|" * len(match[0]) + text[match.end() :]
     return tuple(periods)

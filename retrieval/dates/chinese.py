@@ -25,7 +25,7 @@ _DIGIT = "[0-9〇零一二三四五六七八九]"
 _SMALL = r"[0-9]{1,3}|[一二三四五六七八九]?十[一二三四五六七八九]?|[一二两兩三四五六七八九]"
 _NO_NUMBER_BEFORE = rf"(?<![0-9a-zA-Z.十百千])(?<!{_DIGIT})"
 _MONTH_AND_DAY = rf"(?P<month>{_SMALL}) ?月份?(?: ?(?P<day>{_SMALL}) ?[日号號])?"
-_STEP = rf"(?P<step>{'|'.join(STEPS)})[个個]?"
+_STEP = rf"(?<![马馬晚早])(?P<step>{'|'.join(STEPS)})[个個]?"  # jieba cuts `马上周五` wrongly
 _UNIT = rf"[个個]?(?P<unit>{'|'.join(UNITS)})"
 
 
@@ -45,7 +45,7 @@ def _weekday(match: re.Match[str], today: date) -> Days:
 
 
 def _starts_a_word(match: re.Match[str]) -> bool:
-    """`目前天气` holds `前天`, and `马上周五` holds `上周五`."""
+    """`目前天气` holds `前天`."""
     before = match.string[max(0, match.start() - CONTEXT_CHARACTERS) : match.start()]
     if match[0][0].isascii() or not before:
         return True

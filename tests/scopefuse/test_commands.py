@@ -178,3 +178,21 @@ def test_a_family_s_rows_hold_its_content(artifact):
     missing, _ = row.popitem()
     refused = run("ingest", write_rows(row), *family)
     assert (refused.exit_code, missing in refused.stderr, "rows.jsonl" in refused.stderr) == (2, True, True)
+
+
+def test_search_explains_and_says_why():
+    rows = [{"id": "a", "text": "x", "layers": {"l0": "red ripe apples"}}, {"id": "b", "text": "red apples"}]
+    run("ingest", write_rows(*rows, {"id": "c", "text": "apples"}), "--scope", "s")
+    shown = run("search", "s", "red ripe apples yesterday", "--profile", "contextual", "--explain").stdout
+    for part in (
+        "z_sum",
+        "date      yesterday",
+        "text: rank 1 by l0",
+        "+3.000  date prior",
+        "terms: red ripe",
+    ):
+        assert part in shown
+    shown = run("search", "s", "red ripe apples", "--why", "c").stdout
+    assert shown.endswith("c was not admitted: text: it holds 1 of 3 terms, and needs 2\n")
+    unknown = run("search", "s", "apples", "--profile", "best")
+    assert (unknown.exit_code, "classic, contextual" in unknown.stderr) == (2, True)
