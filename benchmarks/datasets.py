@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from benchmarks.errors import BenchmarkError
 
+CONTEXT = ("thread", "position", "time", "author")
+
 
 class Query(NamedTuple):
     scope: str
@@ -27,6 +29,11 @@ def corpus_file(dataset: Path) -> Path:
 def read_rows(file: Path) -> list[dict[str, Any]]:
     with file.open(encoding="utf-8") as lines:
         return [json.loads(line) for line in lines if line.strip()]
+
+
+def write_without_context(corpus: Path, copy: Path) -> None:
+    rows = ({key: value for key, value in row.items() if key not in CONTEXT} for row in read_rows(corpus))
+    copy.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
 
 
 def read_labelled_queries(dataset: Path) -> list[LabelledQuery]:

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
@@ -11,8 +12,9 @@ import httpx
 from rich.console import Console
 from rich.table import Column, Table
 
-from benchmarks.datasets import LabelledQuery, corpus_file, read_labelled_queries
-from benchmarks.search_api import LIMIT, connect, search
+from benchmarks.datasets import LabelledQuery, corpus_file, read_labelled_queries, write_without_context
+from benchmarks.errors import BenchmarkError
+from benchmarks.search_api import LIMIT, search
 from benchmarks.systems import Scopefuse
 from retrieval.metrics import ndcg_at, recall_at, reciprocal_rank_at
 
@@ -20,9 +22,17 @@ MODES = ("text", "vector", "hybrid")
 METRICS = {f"recall@{LIMIT}": recall_at, f"nDCG@{LIMIT}": ndcg_at, f"MRR@{LIMIT}": reciprocal_rank_at}
 
 
-def measure(client: httpx.Client, queries: Sequence[LabelledQuery], mode: str) -> list[str]:
+def chosen_queries(dataset: Path, scopes: Sequence[str], sample: int | None) -> list[LabelledQuery]:
+    queries = read_labelled_queries(dataset)
+    if unknown := set(scopes) - {query.scope for query, _ in queries}:
+        raise BenchmarkError(f"{dataset} has no labelled query for the scope {min(unknown)!r}")
+    queries = [labelled for labelled in queries if not scopes or labelled.query.scope in scopes]
+    return random.Random(0).sample(queries, sample) if sample and sample < len(queries) else queries
+
+
+def measure(client: httpx.Client, queries: Sequence[LabelledQuery], mode: str, profile: str) -> list[str]:
     """The cells of one row: each metric in percent, then mean milliseconds."""
-    answers = [(search(client, query, mode), labels) for query, labels in queries]
+    answers = [(search(client, query, mode, profile=profile), labels) for query, labels in queries]
     percentages = [
         100 * fmean(metric(LIMIT, answer.ranking, labels) for answer, labels in answers)
         for metric in METRICS.values()
@@ -31,29 +41,38 @@ def measure(client: httpx.Client, queries: Sequence[LabelledQuery], mode: str) -
     return [f"{figure:.1f}" for figure in (*percentages, milliseconds)]
 
 
-@click.command()
+@click.command(context_settings={"show_default": True})
 @click.argument(
     "datasets", nargs=-1, required=True, type=click.Path(exists=True, file_okay=False, path_type=Path)
 )
 @click.option("--config", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="Settings file.")
 @click.option("--sample", type=click.IntRange(min=1), help="Ask this many queries of each set, not all.")
+@click.option("--scope", "scopes", multiple=True, help="Ask only this scope's queries. Repeatable.")
 @click.option("--mode", "modes", type=click.Choice(MODES), multiple=True, default=MODES, help="Repeatable.")
-def main(datasets: Sequence[Path], config: Path | None, sample: int | None, modes: Sequence[str]) -> None:
+@click.option("--profile", "profiles", multiple=True, default=("classic", "contextual"), help="Repeatable.")
+@click.option("--without-context", is_flag=True, help="Load no thread, position, time or author.")
+def main(
+    datasets: Sequence[Path],
+    config: Path | None,
+    sample: int | None,
+    scopes: Sequence[str],
+    modes: Sequence[str],
+    profiles: Sequence[str],
+    without_context: bool,
+) -> None:
     """Measure ranking quality on DATASETS: folders with corpus.jsonl, queries.jsonl and qrels.tsv."""
-    scopefuse = Scopefuse(config)
     figures = [Column(title, justify="right") for title in ("queries", *METRICS, "ms")]
-    table = Table(Column("set", overflow="fold"), "mode", *figures)
+    table = Table(*(Column(title, overflow="fold") for title in ("set", "profile", "mode")), *figures)
     for dataset in datasets:
-        queries = read_labelled_queries(dataset)
-        if sample and sample < len(queries):
-            queries = random.Random(0).sample(queries, sample)
+        queries, corpus = chosen_queries(dataset, scopes, sample), corpus_file(dataset)
         with TemporaryDirectory() as folder:
-            store = Path(folder, "store")
-            scopefuse.load(corpus_file(dataset), store)
-            with scopefuse.serving(store) as url, connect(url) as client:
-                for mode in modes:
-                    click.echo(f"{dataset}: {len(queries)} {mode} searches", err=True)
-                    table.add_row(dataset.name, mode, str(len(queries)), *measure(client, queries, mode))
+            if without_context:
+                write_without_context(corpus, corpus := Path(folder, corpus.name))
+            with Scopefuse(config).holding(corpus) as client:
+                for profile, mode in product(profiles, modes):
+                    click.echo(f"{dataset}: {len(queries)} {mode} searches by {profile}", err=True)
+                    cells = measure(client, queries, mode, profile)
+                    table.add_row(dataset.name, profile, mode, str(len(queries)), *cells)
     Console().print(table)
 
 

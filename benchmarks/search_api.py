@@ -24,8 +24,8 @@ def search_path(query: Query) -> str:
     return ROUTE.format(scope=quote(query.scope, safe=""))
 
 
-def search_body(query: Query, mode: str) -> dict[str, Any]:
-    return {"query": query.text, "mode": mode, "limit": LIMIT}
+def search_body(query: Query, mode: str, **fields: object) -> dict[str, Any]:
+    return {"query": query.text, "mode": mode, "limit": LIMIT, **fields}
 
 
 def connect(url: str) -> httpx.Client:
@@ -33,9 +33,9 @@ def connect(url: str) -> httpx.Client:
     return httpx.Client(base_url=url, timeout=TIMEOUT_SECONDS, trust_env=False)
 
 
-def search(client: httpx.Client, query: Query, mode: str) -> Answer:
+def search(client: httpx.Client, query: Query, mode: str, **fields: object) -> Answer:
     try:
-        response = client.post(search_path(query), json=search_body(query, mode))
+        response = client.post(search_path(query), json=search_body(query, mode, **fields))
     except httpx.TransportError as error:
         raise BenchmarkError(f"{mode} search for {query.text!r} got no answer: {error!r}") from error
     if response.status_code != httpx.codes.OK:

@@ -17,7 +17,7 @@ from benchmarks.datasets import Query, corpus_file, read_rows
 from benchmarks.errors import BenchmarkError
 from benchmarks.search_api import connect, search
 from benchmarks.speed_report import Reading, as_table, compare
-from benchmarks.systems import Baseline, Scopefuse, ScopefuseWithKeys, System
+from benchmarks.systems import Baseline, Scopefuse, ScopefuseContextual, ScopefuseWithKeys, System
 from benchmarks.workload import Workload
 from benchmarks.wrk import Target, run_wrk
 
@@ -99,6 +99,7 @@ def run_rounds(
     help="Keep the loaded stores here and reuse them. Empty it when the way they are loaded changes.",
 )
 @click.option("--keys", is_flag=True, help="Also measure scopefuse with --auth, against scopefuse without.")
+@click.option("--contextual", is_flag=True, help="Also measure the profile contextual, against classic.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 def main(
     locomo: Path,
@@ -108,18 +109,21 @@ def main(
     records: int,
     work: Path | None,
     keys: bool,
+    contextual: bool,
     as_json: bool,
 ) -> None:
     """Compare scopefuse's speed with the baseline's. LOCOMO is a folder with LoCoMo's corpus.jsonl."""
     if not shutil.which("wrk"):
         raise BenchmarkError("wrk is not installed; Debian and Homebrew have a package of that name")
     workload = Workload(read_rows(corpus_file(locomo)), scopes, records)
-    systems: list[System] = [Scopefuse(), *([ScopefuseWithKeys()] if keys else []), Baseline()]
+    variants: dict[str, System] = {"keys": ScopefuseWithKeys()} if keys else {}
+    if contextual:
+        variants["contextual"] = ScopefuseContextual()
+    systems: list[System] = [Scopefuse(), *variants.values(), Baseline()]
     with TemporaryDirectory() as scratch:
         readings = list(run_rounds(systems, workload, work or Path(scratch), rounds, seconds))
     report = {"comparisons": compare(readings, Scopefuse.name, Baseline.name)}
-    if keys:
-        report["keys"] = compare(readings, ScopefuseWithKeys.name, Scopefuse.name)
+    report |= {title: compare(readings, variant.name, Scopefuse.name) for title, variant in variants.items()}
     if as_json:
         setup = {
             "cores": os.cpu_count(),

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Protocol
 
 import httpx
@@ -35,6 +36,7 @@ class System(Protocol):
 class Scopefuse:
     name = store_name = "scopefuse"
     serve_flags: tuple[str, ...] = ()
+    profile: str | None = None
 
     def __init__(self, config: Path | None = None) -> None:
         self._program = str(Path(sys.executable).with_name("scopefuse"))
@@ -52,11 +54,25 @@ class Scopefuse:
         url = f"http://{LOOPBACK}:{port}"
         command = [self._program, "serve", "--data", str(store), "--host", LOOPBACK, "--port", str(port)]
         command += [*self.serve_flags, *self._config_flags]
-        with running(command, is_ready=lambda _: _reports_ready(url)):
+        env = {**os.environ, "SCOPEFUSE_PROFILE": self.profile} if self.profile else None
+        with running(command, lambda _: _reports_ready(url), env):
             yield url
+
+    @contextmanager
+    def holding(self, corpus: Path) -> Iterator[httpx.Client]:
+        """A client of a server with a temporary store of these records."""
+        with TemporaryDirectory() as folder:
+            store = Path(folder, "store")
+            self.load(corpus, store)
+            with self.serving(store) as url, connect(url) as client:
+                yield client
 
     def headers(self, store: Path) -> Mapping[str, str]:
         return {}
+
+
+class ScopefuseContextual(Scopefuse):
+    name = profile = "contextual"
 
 
 class ScopefuseWithKeys(Scopefuse):

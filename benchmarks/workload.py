@@ -5,6 +5,7 @@ import random
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
 from itertools import cycle
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from benchmarks.datasets import Query
 from benchmarks.errors import BenchmarkError
 
 SENTENCES_PER_RECORD = 2  # about the length of a LoCoMo turn
+RECORDS_PER_THREAD = 22  # about the length of a LoCoMo session
+FIRST_THREAD = datetime(2023, 1, 2)
 WORDS_PER_PHRASE = (4, 5)  # a name and two phrases are about the length of a LoCoMo question
 DRAWS_PER_QUERY = 1000  # this many repeats in a row mean that the sentences are used up
 
@@ -42,10 +45,10 @@ class Workload:
         return list(self._sentences)
 
     def corpus(self) -> str:
-        """JSON Lines. A record is a speaker's name and some sentences, the form of a LoCoMo turn."""
+        """JSON Lines. A record has the form of a LoCoMo turn: a speaker's name, some sentences, a context."""
         rng = random.Random(f"records {self._seed}")
         return "".join(
-            json.dumps({"_id": f"record-{number}", "scope": scope, "text": _record(sentences, rng)}) + "\n"
+            json.dumps({"_id": f"record-{number}", "scope": scope, **_record(number, sentences, rng)}) + "\n"
             for scope, sentences in self._sentences.items()
             for number in range(self._records_per_scope)
         )
@@ -80,9 +83,16 @@ def _conversations(turns: Sequence[Mapping[str, str]]) -> list[list[Sentence]]:
     return list(conversations.values())
 
 
-def _record(sentences: Sequence[Sentence], rng: random.Random) -> str:
+def _record(number: int, sentences: Sequence[Sentence], rng: random.Random) -> dict[str, str | int]:
     chosen = rng.choices(sentences, k=SENTENCES_PER_RECORD)
-    return f"{chosen[0].speaker}: {' '.join(sentence.text for sentence in chosen)}"
+    thread, position = divmod(number, RECORDS_PER_THREAD)
+    return {
+        "text": f"{chosen[0].speaker}: {' '.join(sentence.text for sentence in chosen)}",
+        "author": chosen[0].speaker,
+        "thread": f"thread-{thread}",
+        "position": position,
+        "time": (FIRST_THREAD + timedelta(weeks=thread)).isoformat(),
+    }
 
 
 def _query(sentences: Sequence[Sentence], rng: random.Random) -> str:

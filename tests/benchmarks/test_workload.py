@@ -62,3 +62,10 @@ def test_queries_run_out_rather_than_repeat_even_across_scopes():
 def test_a_corpus_without_speakers_is_refused():
     with pytest.raises(BenchmarkError, match="LoCoMo"):
         Workload([{"scope": "wiki", "text": "Nobody is known to have said this."}], 1, 1)
+
+
+def test_records_stand_in_threads_with_their_speaker_and_a_time():
+    made = records(Workload(TURNS, 1, 30))
+    assert all(record["text"].startswith(f"{record['author']}: ") for record in made)
+    assert len({(record["thread"], record["position"]) for record in made}) == 30
+    assert len({record["thread"] for record in made}) == len({record["time"] for record in made}) == 2
