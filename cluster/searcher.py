@@ -111,14 +111,15 @@ class Searcher:
         else:
             retrieval = await self._retrieve(search, request.mode or "text")
 
-        selection = Selection(retrieval.plan, retrieval.rankings)
-        if self._reranker and family.is_reranked:
+        reranker = self._reranker if family.is_reranked else None
+        selection = Selection(retrieval.plan, retrieval.rankings, will_rerank=reranker is not None)
+        if reranker:
             selection.cut_to_rerank_budget()
             heads = await self._fetch(search, catalog, retrieval, selection)
             if texts := [
                 heads[found.artifact_id].artifact().content["text"] for found in selection.candidates
             ]:
-                selection.rerank(await self._reranker.score(request.query, texts))
+                selection.rerank(await reranker.score(request.query, texts))
             selection.finish()
         else:
             selection.finish()

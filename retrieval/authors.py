@@ -23,6 +23,9 @@ class Authors:
         self._by_first_name: defaultdict[str, list[int]] = defaultdict(list)
         self._name_lengths: defaultdict[str, set[int]] = defaultdict(set)  # by the name's first unit
 
+    def __len__(self) -> int:
+        return len(self._numbers)
+
     def number(self, name: str) -> int:
         if name not in self._numbers:
             self._numbers[name] = len(self._numbers)

@@ -36,9 +36,10 @@ class Contexts:
         """In microseconds since 1970."""
         return self._times.values
 
-    @property
-    def authors(self) -> NDArray[np.int32]:
-        return self._authors.values
+    def written_by(self, authors: list[int]) -> NDArray[np.bool_]:
+        named = np.zeros(len(self.author_names) + 1, np.bool_)  # the last stands for NONE
+        named[authors] = True
+        return named.take(self._authors.values)
 
     def add(self, encoded: list[str]) -> None:
         """The next documents' contexts, as JSON. Only these are sorted; they are then merged in."""

@@ -53,7 +53,7 @@ def rank(index: PassageIndex[Any], channel: Channel, scored: Scored, lookup: Loo
         report = Report(
             int(np.count_nonzero(searched.eligible)),
             len(np.unique(index.documents.values[admitted])),
-            list(map(scored.terms, passages)) if scored.terms else [],
+            list(map(scored.terms, passages.tolist())) if scored.terms else [],
             _verdict(index, lookup, corpus, searched, scored, admitted, ranking),
         )
         ranking = ranking._replace(report=report)
@@ -67,34 +67,44 @@ def fold(
     keys: NDArray[np.float64],
     scores: NDArray[np.float64],
     depth: int,
-) -> tuple[Ranking, list[int]]:
+) -> tuple[Ranking, NDArray[np.intp]]:
     """The `depth` artifacts with the highest keys, in order of score, and the best passage of each."""
     documents, timeline = index.documents.values, index.timeline
     reach = depth
     while True:
         leading = _highest(keys, reach)
-        passages = admitted[leading]
-        owners = documents[passages].tolist()
-        ids = [timeline.artifact_ids[document] for document in owners]
-        ordered = sorted(zip((-keys[leading]).tolist(), ids, passages.tolist(), owners, strict=True))
-        best: dict[int, tuple[int, str, int]] = {}
-        for place, (_, artifact_id, passage, document) in enumerate(ordered, 1):
-            if document not in best and len(best) < depth:
-                best[document] = place, artifact_id, passage
-        if len(best) == depth or reach >= len(admitted):
+        passages = _best_first(index, admitted[leading], keys[leading])
+        # Backwards, so that a document is left with its first place.
+        firsts = dict(zip(documents[passages[::-1]].tolist(), range(len(passages) - 1, -1, -1), strict=True))
+        if len(firsts) >= depth or reach >= len(admitted):
             break
         reach *= 4
-    if not best:
-        return Ranking(), []
+    if not firsts:
+        return Ranking(), passages
 
-    places, ids, chosen = map(list, zip(*best.values(), strict=True))
-    revisions = [timeline.revisions[document] for document in best]
-    parts = index.parts.values[chosen].tolist()
-    rows = sorted(zip((-scores[chosen]).tolist(), ids, revisions, parts, chosen, strict=True))
-    negated, ids, revisions, parts, chosen = map(list, zip(*rows, strict=True))
+    places = sorted(firsts.values())[:depth]
+    chosen = passages[places]
+    chosen = _best_first(index, chosen, scores[chosen])
+    owners = documents[chosen].tolist()
+    ids = [timeline.artifact_ids[document] for document in owners]
+    revisions = [timeline.revisions[document] for document in owners]
     # Only a topic's chunks leave gaps: having layers earns no second vote, and costs others nothing.
-    ranks = places if channel.sees == "detail" else range(1, len(ids) + 1)
-    return Ranking(ids, revisions, [-score for score in negated], ranks, parts), chosen
+    ranks = [place + 1 for place in places] if channel.sees == "detail" else range(1, len(ids) + 1)
+    return Ranking(
+        ids, revisions, scores[chosen].tolist(), ranks, index.parts.values[chosen].tolist()
+    ), chosen
+
+
+def _best_first(
+    index: PassageIndex[Any], passages: NDArray[np.intp], keys: NDArray[np.float64]
+) -> NDArray[np.intp]:
+    """Equals go by artifact id, then by their place in the artifact."""
+    values = keys.tolist()
+    if len(set(values)) == len(values):
+        return passages[keys.argsort()[::-1]]
+    ids = map(index.timeline.artifact_ids.__getitem__, index.documents.values[passages].tolist())
+    rows = sorted(zip((-keys).tolist(), ids, passages.tolist(), strict=True))
+    return np.array([row[2] for row in rows], np.intp)
 
 
 def _highest(keys: NDArray[np.float64], count: int) -> NDArray[np.intp] | slice:
@@ -107,9 +117,13 @@ def _highest(keys: NDArray[np.float64], count: int) -> NDArray[np.intp] | slice:
 def _spread(
     index: PassageIndex[Any], corpus: View, heads: NDArray[np.intp], scored: Scored, with_raws: bool
 ) -> Spread:
+    documents = index.documents.values
+
     def best_of_each_head(scores: NDArray[np.float64]) -> NDArray[np.float64]:
+        if corpus.derived("one passage each", lambda: np.array_equal(documents[corpus.live], heads)):
+            return scores[corpus.live]
         best = np.full(len(corpus.eligible), np.nan)
-        np.fmax.at(best, index.documents.values[corpus.live], scores[corpus.live])
+        np.fmax.at(best, documents[corpus.live], scores[corpus.live])
         return best[heads]
 
     scores = best_of_each_head(scored.scores)

@@ -1,8 +1,12 @@
 """Merging the channels' rankings. Each method says what every channel gives every candidate."""
 
 import math
+import operator
 from collections.abc import Callable, Mapping
+from itertools import chain, repeat
 from typing import Literal, NamedTuple
+
+import numpy as np
 
 from retrieval.ranking import Ranking
 from schemas.search import FusionParams
@@ -49,10 +53,11 @@ def _shares_of_the_best(rankings: Rankings, params: FusionParams) -> dict[str, V
 def _z_scores(rankings: Rankings, params: FusionParams) -> dict[str, Values]:
     """Of every candidate in every channel, against all the scope's eligible heads."""
     places = places_in_spreads(rankings)
+    wanted = np.fromiter(places.values(), np.intp)
     values = {}
     for channel, own in rankings.items():
         assert own.spread is not None
-        z = (own.spread.scores[list(places.values())] - own.spread.mean) / (own.spread.deviation or math.inf)
+        z = (own.spread.scores[wanted] - own.spread.mean) / (own.spread.deviation or math.inf)
         z[z != z] = 0  # a head without a vector is taken as average
         values[channel] = dict(zip(places, z.tolist(), strict=True))
     return values
@@ -103,17 +108,15 @@ def fuse(name: str, params: FusionParams, rankings: Rankings, weights: Weights) 
         channel: {artifact_id: weights[channel] * value for artifact_id, value in values.items()}
         for channel, values in method.values(weighted, params).items()
     }
-    parts: dict[str, list[float]] = {}
-    for own in shares.values():
-        for artifact_id, share in own.items():
-            parts.setdefault(artifact_id, []).append(share)
+    ids = list(dict.fromkeys(chain(*shares.values())))
     combine = max if method.combine == "max" else math.fsum
     divisor = combine(weights.values())
-    totals = {artifact_id: combine(own) / divisor for artifact_id, own in parts.items()}
+    parts = zip(*(map(own.get, ids, repeat(0.0)) for own in shares.values()), strict=True)
+    totals = [total / divisor for total in map(combine, parts)]
     priors = _priors(rankings, places_in_spreads(weighted)) if method.needs_spread else {}
     for added in priors.values():
-        totals = {artifact_id: total + added[artifact_id] for artifact_id, total in totals.items()}
-    return Fused(totals, shares, divisor, priors, method.needs_spread)
+        totals = list(map(operator.add, totals, map(added.get, ids)))
+    return Fused(dict(zip(ids, totals, strict=True)), shares, divisor, priors, method.needs_spread)
 
 
 def places_in_spreads(rankings: Rankings) -> dict[str, int]:
@@ -128,7 +131,7 @@ def _priors(rankings: Rankings, places: dict[str, int]) -> dict[str, Values]:
     arrays = {
         name: array for own in rankings.values() if own.spread for name, array in own.spread.priors.items()
     }
-    wanted = list(places.values())
+    wanted = np.fromiter(places.values(), np.intp)
     return {name: dict(zip(places, array[wanted].tolist(), strict=True)) for name, array in arrays.items()}
 
 

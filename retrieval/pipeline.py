@@ -33,7 +33,7 @@ def pool_of(plan: Plan, rankings: Rankings) -> Pool | None:
 class Selection:
     """One search's candidates, best first. It keeps what each stage left, for an explanation."""
 
-    def __init__(self, plan: Plan, rankings: Rankings) -> None:
+    def __init__(self, plan: Plan, rankings: Rankings, will_rerank: bool = False) -> None:
         self._plan = plan
         self._clock = time.perf_counter()
         self.steps: list[Step] = []
@@ -42,6 +42,8 @@ class Selection:
         self.fused = fused = fuse(plan.method, plan.params, rankings, plan.weights)
         # Ids are ASCII, so their order as strings is their order as bytes.
         order = sorted([(-total, artifact_id) for artifact_id, total in fused.totals.items()])
+        if not plan.lookup.wants_report:  # every later cut keeps the leaders, so the rest need no score
+            del order[plan.setting.profile.rerank_pool(plan.limit) if will_rerank else plan.limit :]
         self._leave("fuse", [Candidate(artifact_id, fused.score(-negated)) for negated, artifact_id in order])
         self._leave("min_score", [found for found in self.candidates if found.score >= plan.min_score])
 

@@ -26,7 +26,7 @@ def context_priors(timeline: Timeline, lookup: Lookup) -> dict[str, NDArray[np.f
         days = (timeline.contexts().times + wanted.utc_offset) // MICROSECONDS_A_DAY
         priors["date"] = _within(days, wanted.periods) * np.float32(wanted.date)
     if wanted and wanted.author and (named := timeline.contexts().author_names.named_in(lookup.query)):
-        priors["author"] = np.isin(timeline.contexts().authors, named) * np.float32(wanted.author)
+        priors["author"] = timeline.contexts().written_by(named) * np.float32(wanted.author)
     return priors
 
 
