@@ -40,7 +40,7 @@ class Authors:
         if not self._numbers:
             return []
         spelled = _units(query)
-        units = tuple(unit.casefold() for unit in spelled)
+        units = tuple(map(str.casefold, spelled))
         named: set[int] = set()
         for start, (unit, spelling) in enumerate(zip(units, spelled, strict=True)):
             lengths = self._name_lengths.get(unit)

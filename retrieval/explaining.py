@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from retrieval.analysis import load_analyzer
 from retrieval.dates import Period
-from retrieval.fusion import METHODS, places_in_spreads
+from retrieval.fusion import METHODS
 from retrieval.passages import passages_of
 from retrieval.pipeline import Candidate, Selection, Step
 from retrieval.plan import Plan
@@ -36,7 +36,6 @@ class Explainer:
         self._selection = selection
         self._analyzer = load_analyzer(self._plan.setting.analyzer)
         self._query = self._analyzer.query(self._plan.lookup.query)
-        self._places = places_in_spreads(self._rankings)
 
     def search(self) -> Json:
         plan, priors = self._plan, self._plan.lookup.priors
@@ -99,7 +98,7 @@ class Explainer:
         return {
             "score": candidate.score,
             "channels": channels,
-            "priors": {name: added[artifact_id] for name, added in fused.priors.items()},
+            "priors": fused.priors_of(artifact_id),
             "matched_terms": matched,
             "neighbour_terms": sorted(admitting_terms.difference(matched)),
             "rerank_score": candidate.rerank_score,
@@ -109,7 +108,8 @@ class Explainer:
         """Under `z_sum` a channel scores every candidate, also those that it did not return."""
         entry: Json = dict.fromkeys(("rank", "raw", "score", "passage"))
         if (spread := ranking.spread) and spread.raws is not None:
-            place = self._places[artifact_id]
+            entrants = self._selection.fused.entrants
+            place = entrants.places[entrants.columns[artifact_id]]
             if not math.isnan(spread.scores[place]):
                 entry |= {"raw": float(spread.raws[place]), "score": float(spread.scores[place])}
         return entry

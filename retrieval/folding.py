@@ -1,6 +1,10 @@
 """From a channel's score for every passage to its ranking of artifacts."""
 
+from __future__ import annotations  # or each search would evaluate those of its inner functions
+
+import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,7 +44,7 @@ def rank(index: PassageIndex[Any], channel: Channel, scored: Scored, lookup: Loo
         spread = _spread(index, corpus, heads, scored, lookup.wants_report)
         spread.priors.update((name, values[heads]) for name, values in priors.items())
         if priors:  # a record that they will lift must not be lost at the cut
-            lifts = np.sum(list(priors.values()), axis=0)[index.documents.values[admitted]]
+            lifts = reduce(np.add, priors.values())[index.documents.values[admitted]]
             keys = keys + (spread.deviation or 1) * lifts
 
     ranking, passages = fold(index, channel, admitted, keys, scored.scores, lookup.depth)
@@ -69,30 +73,36 @@ def fold(
     depth: int,
 ) -> tuple[Ranking, NDArray[np.intp]]:
     """The `depth` artifacts with the highest keys, in order of score, and the best passage of each."""
-    documents, timeline = index.documents.values, index.timeline
-    reach = depth
+    if not len(admitted):
+        return Ranking(), admitted
+    chosen, places = _best_passages(index, admitted, keys, depth)
+    chosen = _best_first(index, chosen, scores[chosen])
+    owners = index.documents.values[chosen].tolist()
+    ids = list(map(index.timeline.artifact_ids.__getitem__, owners))
+    revisions = list(map(index.timeline.revisions.__getitem__, owners))
+    # Only a topic's chunks leave gaps: having layers earns no second vote, and costs others nothing.
+    ranks = [place + 1 for place in places] if channel.sees == "detail" else range(1, len(ids) + 1)
+    parts = index.parts.values[chosen].tolist()
+    return Ranking(ids, revisions, scores[chosen].tolist(), ranks, parts), chosen
+
+
+def _best_passages(
+    index: PassageIndex[Any], admitted: NDArray[np.intp], keys: NDArray[np.float64], depth: int
+) -> tuple[NDArray[np.intp], Sequence[int]]:
+    """One of each of the `depth` best documents, and in order the places that they take among all passages."""
+    documents, reach = index.documents.values, depth
     while True:
         leading = _highest(keys, reach)
-        passages = _best_first(index, admitted[leading], keys[leading])
+        passages = admitted[leading]
+        if len(passages) <= depth and len(set(documents[passages].tolist())) == len(passages):
+            return passages, range(len(passages))  # nothing to fold, and no tie at the cut
+        passages = _best_first(index, passages, keys[leading])
         # Backwards, so that a document is left with its first place.
         firsts = dict(zip(documents[passages[::-1]].tolist(), range(len(passages) - 1, -1, -1), strict=True))
         if len(firsts) >= depth or reach >= len(admitted):
-            break
+            places = sorted(firsts.values())[:depth]
+            return passages[places], places
         reach *= 4
-    if not firsts:
-        return Ranking(), passages
-
-    places = sorted(firsts.values())[:depth]
-    chosen = passages[places]
-    chosen = _best_first(index, chosen, scores[chosen])
-    owners = documents[chosen].tolist()
-    ids = [timeline.artifact_ids[document] for document in owners]
-    revisions = [timeline.revisions[document] for document in owners]
-    # Only a topic's chunks leave gaps: having layers earns no second vote, and costs others nothing.
-    ranks = [place + 1 for place in places] if channel.sees == "detail" else range(1, len(ids) + 1)
-    return Ranking(
-        ids, revisions, scores[chosen].tolist(), ranks, index.parts.values[chosen].tolist()
-    ), chosen
 
 
 def _best_first(
@@ -111,7 +121,8 @@ def _highest(keys: NDArray[np.float64], count: int) -> NDArray[np.intp] | slice:
     """With everything that ties with the last of them, since ids decide among equals."""
     if len(keys) <= count:
         return slice(None)
-    return np.flatnonzero(keys >= np.partition(keys, -count)[-count])
+    leading: NDArray[np.bool_] = keys >= np.partition(keys, -count)[-count]
+    return leading.nonzero()[0]
 
 
 def _spread(
@@ -128,12 +139,18 @@ def _spread(
 
     scores = best_of_each_head(scored.scores)
     known = scores if corpus.complete else scores[~np.isnan(scores)]
-    mean, deviation = (float(known.mean()), float(known.std())) if len(known) else (0.0, 0.0)
+    mean, deviation = _mean_and_deviation(known) if len(known) else (0.0, 0.0)
     raws = None
     if with_raws:
         raws = scores if scored.plain_cosines is None else best_of_each_head(scored.plain_cosines)
     priors = {} if scored.length_prior is None else {"length": scored.length_prior}
     return Spread(scores, mean, deviation if deviation > TIE * abs(mean) else 0.0, heads[:0], priors, raws)
+
+
+def _mean_and_deviation(values: NDArray[np.float64]) -> tuple[float, float]:
+    """On a thousand values, `np.mean` and `np.std` spend most of their time on their arguments."""
+    mean = float(values.sum()) / len(values)
+    return mean, math.sqrt(np.square(values - mean).sum() / len(values))
 
 
 def _verdict(

@@ -1,73 +1,76 @@
-"""Merging the channels' rankings. Each method says what every channel gives every candidate."""
+"""Merging the channels' rankings. Each method says what one channel gives every candidate."""
 
 import math
-import operator
-from collections.abc import Callable, Mapping
-from itertools import chain, repeat
+from collections.abc import Callable, Collection, Mapping
+from itertools import chain, count
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from retrieval.ranking import Ranking
 from schemas.search import FusionParams
 
 Rankings = Mapping[str, Ranking]
 Weights = Mapping[str, float]
-Values = dict[str, float]
-"""By artifact id."""
+Values = NDArray[np.float64]
+"""One for each entrant."""
 
 POOL = "pool_bm25"
 """The channel that `bm25_scored` adds."""
 LOGISTIC_SCALE = 4
 
 
-class Method(NamedTuple):
-    """Its callables take only channels of positive weight."""
+class Entrants:
+    """The candidates of several rankings, each once."""
 
-    values: Callable[[Rankings, FusionParams], dict[str, Values]]
-    """Each channel's scores, brought to a common scale."""
+    def __init__(self, rankings: Collection[Ranking]) -> None:
+        self.ids = list(dict.fromkeys(chain.from_iterable(own.artifact_ids for own in rankings)))
+        self.columns = dict(zip(self.ids, count()))
+        self.places = np.zeros(len(self.ids), np.intp)
+        """Where each stands in the channels' spreads, if they have them."""
+        for own in rankings:
+            if own.spread:
+                self.places[self._columns_of(own)] = own.spread.places
+
+    def filled(self, own: Ranking, values: list[float]) -> Values:
+        """With a value for each of the ranking's candidates, and 0 for the others."""
+        row = np.zeros(len(self.ids))
+        row[self._columns_of(own)] = values
+        return row
+
+    def _columns_of(self, own: Ranking) -> NDArray[np.intp]:
+        return np.fromiter(map(self.columns.__getitem__, own.artifact_ids), np.intp, len(own.artifact_ids))
+
+
+class Method(NamedTuple):
+    values: Callable[[Ranking, Entrants, FusionParams], Values]
+    """A channel's scores, brought to a common scale."""
     combine: Literal["sum", "max"]
     needs_spread: bool = False
     """Its values are unbounded, so it also takes priors and ends in the logistic function."""
 
 
-def _reciprocal_ranks(rankings: Rankings, params: FusionParams) -> dict[str, Values]:
+def _reciprocal_ranks(own: Ranking, entrants: Entrants, params: FusionParams) -> Values:
     """Cormack et al., SIGIR 2009, scaled so that the first rank is 1."""
     k = params.rank_constant
-    return {
-        channel: {id_: (k + 1) / (k + rank) for id_, rank in zip(own.artifact_ids, own.ranks, strict=True)}
-        for channel, own in rankings.items()
-    }
+    return entrants.filled(own, [(k + 1) / (k + rank) for rank in own.ranks])
 
 
-def _shares_of_the_best(rankings: Rankings, params: FusionParams) -> dict[str, Values]:
-    return {
-        channel: {
-            id_: score / own.scores[0] if score > 0 else 0.0
-            for id_, score in zip(own.artifact_ids, own.scores, strict=True)
-        }
-        for channel, own in rankings.items()
-    }
+def _shares_of_the_best(own: Ranking, entrants: Entrants, params: FusionParams) -> Values:
+    return entrants.filled(own, [score / own.scores[0] if score > 0 else 0.0 for score in own.scores])
 
 
-def _z_scores(rankings: Rankings, params: FusionParams) -> dict[str, Values]:
-    """Of every candidate in every channel, against all the scope's eligible heads."""
-    places = places_in_spreads(rankings)
-    wanted = np.fromiter(places.values(), np.intp)
-    values = {}
-    for channel, own in rankings.items():
-        assert own.spread is not None
-        z = (own.spread.scores[wanted] - own.spread.mean) / (own.spread.deviation or math.inf)
-        z[z != z] = 0  # a head without a vector is taken as average
-        values[channel] = dict(zip(places, z.tolist(), strict=True))
-    return values
+def _z_scores(own: Ranking, entrants: Entrants, params: FusionParams) -> Values:
+    """Of every candidate, whichever channel found it, against all the scope's eligible heads."""
+    assert own.spread is not None
+    z = (own.spread.scores[entrants.places] - own.spread.mean) / (own.spread.deviation or math.inf)
+    z[np.isnan(z)] = 0  # a head without a vector is taken as average
+    return z
 
 
-def _saturated(rankings: Rankings, params: FusionParams) -> dict[str, Values]:
-    return {
-        channel: {id_: score / (1 + score) for id_, score in zip(own.artifact_ids, own.scores, strict=True)}
-        for channel, own in rankings.items()
-    }
+def _saturated(own: Ranking, entrants: Entrants, params: FusionParams) -> Values:
+    return entrants.filled(own, [score / (1 + score) for score in own.scores])
 
 
 SATURATION = "saturation"
@@ -84,6 +87,7 @@ METHODS = {
 
 
 class Fused(NamedTuple):
+    entrants: Entrants
     totals: Values
     """What candidates are ordered by."""
     shares: dict[str, Values]
@@ -92,47 +96,46 @@ class Fused(NamedTuple):
     priors: dict[str, Values]
     is_unbounded: bool
 
-    def score(self, total: float) -> float:
+    def leaders(self, most: int | None = None) -> list[tuple[str, float]]:
+        """The best candidates' ids and scores. Equals go by id; ids are ASCII, so they sort as their bytes do."""
+        order = self.totals.argsort()[::-1]
+        if most is not None and most < len(order):  # with all that tie with the last
+            order = order[: np.count_nonzero(self.totals >= self.totals[order[most - 1]])]
+        ids = map(self.entrants.ids.__getitem__, order.tolist())
+        rows = sorted(zip((-self.totals[order]).tolist(), ids, strict=True))
+        return [(artifact_id, self._score(-negated)) for negated, artifact_id in rows[:most]]
+
+    def _score(self, total: float) -> float:
         return (1 + math.tanh(total / LOGISTIC_SCALE / 2)) / 2 if self.is_unbounded else total  # logistic
 
     def contribution(self, channel: str, artifact_id: str) -> float:
-        return self.shares.get(channel, {}).get(artifact_id, 0) / self.divisor
+        if channel not in self.shares:
+            return 0.0
+        return float(self.shares[channel][self.entrants.columns[artifact_id]]) / self.divisor
+
+    def priors_of(self, artifact_id: str) -> dict[str, float]:
+        return {name: float(added[self.entrants.columns[artifact_id]]) for name, added in self.priors.items()}
 
 
 def fuse(name: str, params: FusionParams, rankings: Rankings, weights: Weights) -> Fused:
     """What only a channel of weight 0 found is no candidate. An empty channel still counts in the divisor."""
     method = METHODS[name]
     weights = _without_overflow(weights)
-    weighted = {channel: rankings[channel] for channel in weights}
+    entrants = Entrants([rankings[channel] for channel in weights])
     shares = {
-        channel: {artifact_id: weights[channel] * value for artifact_id, value in values.items()}
-        for channel, values in method.values(weighted, params).items()
+        channel: w * method.values(rankings[channel], entrants, params) for channel, w in weights.items()
     }
-    ids = list(dict.fromkeys(chain(*shares.values())))
-    combine = max if method.combine == "max" else math.fsum
-    divisor = combine(weights.values())
-    parts = zip(*(map(own.get, ids, repeat(0.0)) for own in shares.values()), strict=True)
-    totals = [total / divisor for total in map(combine, parts)]
-    priors = _priors(rankings, places_in_spreads(weighted)) if method.needs_spread else {}
-    for added in priors.values():
-        totals = list(map(operator.add, totals, map(added.get, ids)))
-    return Fused(dict(zip(ids, totals, strict=True)), shares, divisor, priors, method.needs_spread)
-
-
-def places_in_spreads(rankings: Rankings) -> dict[str, int]:
-    places: dict[str, int] = {}
-    for own in rankings.values():
-        if own.spread:
-            places.update(zip(own.artifact_ids, own.spread.places.tolist(), strict=True))
-    return places
-
-
-def _priors(rankings: Rankings, places: dict[str, int]) -> dict[str, Values]:
-    arrays = {
-        name: array for own in rankings.values() if own.spread for name, array in own.spread.priors.items()
-    }
-    wanted = np.fromiter(places.values(), np.intp)
-    return {name: dict(zip(places, array[wanted].tolist(), strict=True)) for name, array in arrays.items()}
+    # Summed from the smallest, so that the same shares in other channels tie, and full shares make exactly 1.
+    ascending = np.sort(list(shares.values()), axis=0)
+    if method.combine == "max":
+        combined, divisor = ascending[-1], max(weights.values())
+    else:
+        combined, divisor = ascending.sum(axis=0), float(np.sort(list(weights.values())).sum())
+    spreads = [own.spread for own in rankings.values() if own.spread and method.needs_spread]
+    every_prior = {prior: added for spread in spreads for prior, added in spread.priors.items()}
+    priors = {prior: added[entrants.places].astype(np.float64) for prior, added in every_prior.items()}
+    totals = sum(priors.values(), combined / divisor)
+    return Fused(entrants, totals, shares, divisor, priors, method.needs_spread)
 
 
 def _without_overflow(weights: Weights) -> dict[str, float]:

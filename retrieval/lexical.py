@@ -1,5 +1,7 @@
 """The lexical channel's ranking: BM25 over one scope, with admission before the cut."""
 
+from __future__ import annotations  # or each search would evaluate those of its inner functions
+
 import math
 from functools import reduce
 from typing import Any

@@ -6,13 +6,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from retrieval.contexts import Contexts
-from retrieval.postings import PASSAGE_BITS, PASSAGE_MASK, Occurrences
+from retrieval.postings import Occurrences
 from retrieval.ranking import Reach
+
+# Up to here a table with a slot for every possible key is quicker than sorting the keys.
+SLOTS_PER_KEY = 16
 
 
 def runs(starts: NDArray[Any], sizes: NDArray[Any]) -> NDArray[np.intp]:
     """The ranges from each start, of each size, one after another."""
     return np.asarray(np.arange(sizes.sum()) + np.repeat(starts - (sizes.cumsum() - sizes), sizes))
+
+
+def sums_by_key(keys: NDArray[np.intp], values: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[Any]]:
+    """The distinct keys in order, and the sum of each one's values, which are positive."""
+    if keys.max(initial=0) < SLOTS_PER_KEY * len(keys):
+        table = np.bincount(keys, values)
+        distinct = (table > 0).nonzero()[0]
+        return distinct, table[distinct]
+    distinct, places = np.unique(keys, return_inverse=True)
+    return distinct, np.bincount(places, values)
 
 
 class Links:
@@ -55,8 +68,9 @@ class Links:
         starts = self._starts[found.passages]
         sizes = self._starts[found.passages + 1] - starts
         links = runs(starts, sizes)
-        tokens = found.tokens << PASSAGE_BITS
-        keys = np.concatenate([tokens | found.passages, tokens.repeat(sizes) | self._receivers[links]])
+        rows = found.tokens * self._passage_count
+        cells = np.concatenate([rows + found.passages, rows.repeat(sizes) + self._receivers[links]])
         counts = np.concatenate([found.counts, found.counts.repeat(sizes) * self._weights[links]])
-        keys, places = np.unique(keys, return_inverse=True)
-        return Occurrences(keys >> PASSAGE_BITS, keys & PASSAGE_MASK, np.bincount(places, counts))
+        cells, counts = sums_by_key(cells, counts)
+        tokens = cells // self._passage_count
+        return Occurrences(tokens, cells - tokens * self._passage_count, counts)

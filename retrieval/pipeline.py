@@ -39,12 +39,11 @@ class Selection:
         self.steps: list[Step] = []
         self.floor = 0.0
         """The lowest score that passes the thresholds: the reranker's if it ran, else the retrieval score."""
-        self.fused = fused = fuse(plan.method, plan.params, rankings, plan.weights)
-        # Ids are ASCII, so their order as strings is their order as bytes.
-        order = sorted([(-total, artifact_id) for artifact_id, total in fused.totals.items()])
-        if not plan.lookup.wants_report:  # every later cut keeps the leaders, so the rest need no score
-            del order[plan.setting.profile.rerank_pool(plan.limit) if will_rerank else plan.limit :]
-        self._leave("fuse", [Candidate(artifact_id, fused.score(-negated)) for negated, artifact_id in order])
+        self.fused = fuse(plan.method, plan.params, rankings, plan.weights)
+        # Every later cut keeps the leaders, so only an explanation needs the rest.
+        needed = plan.setting.profile.rerank_pool(plan.limit) if will_rerank else plan.limit
+        leaders = self.fused.leaders(None if plan.lookup.wants_report else needed)
+        self._leave("fuse", [Candidate(*leader) for leader in leaders])
         self._leave("min_score", [found for found in self.candidates if found.score >= plan.min_score])
 
     @property

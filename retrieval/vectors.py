@@ -1,5 +1,7 @@
 """The vector channel's ranking: exact cosine over one scope's unit vectors."""
 
+from __future__ import annotations  # or each search would evaluate those of its inner functions
+
 import math
 from typing import NamedTuple
 

@@ -40,8 +40,7 @@ def fused(method, by_channel, weights=EVEN):
 
 
 def scores(*arguments):
-    result = fused(*arguments)
-    return {id_: result.score(total) for id_, total in result.totals.items()}
+    return dict(fused(*arguments).leaders())
 
 
 @pytest.fixture(scope="module")
@@ -109,3 +108,14 @@ def test_negative_cosines_and_channels_without_a_positive_best_give_nothing():
 
 def test_score_max_scales_by_the_largest_weight_even_of_an_empty_channel():
     assert scores("score_max", {"text": {"A": 2}, "vector": {}}, {"text": 1, "vector": 4}) == {"A": 0.25}
+
+
+@pytest.mark.parametrize("method", METHODS)
+@given(st.lists(st.sampled_from([1, 2, 3]), max_size=len(IDS)), st.integers(1, len(IDS)))
+def test_a_cut_through_equals_keeps_those_that_the_whole_order_puts_first(method, values, most):
+    by_channel = {
+        "text": dict(zip(IDS, values, strict=False)),
+        "vector": dict(zip(IDS[::-1], values, strict=False)),
+    }
+    result = fused(method, by_channel)
+    assert result.leaders(most) == result.leaders()[:most]

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from retrieval.analysis import AnalyzedQuery, Word
 from retrieval.lexical import LexicalIndex
+from retrieval.neighbours import sums_by_key
 from retrieval.ranking import Filter, Lookup
 from retrieval.timeline import Event
 from retrieval.vectors import VectorIndex
@@ -171,3 +172,9 @@ def test_layers_that_repeat_the_text_change_nothing(history, words):
         return [(ranking[:6], ranking.spread[1:3]) for ranking in Indexes().add(1, *heads).search(words, 1)]
 
     assert search(3) == search(1)
+
+
+@pytest.mark.parametrize("gap", [1, 2**40], ids=["dense", "sparse"])
+def test_values_are_summed_by_key(gap):
+    keys, sums = sums_by_key(np.array([3, 0, 3, 7]) * gap, np.array([1, 0.5, 0.25, 2]))
+    assert (keys.tolist(), sums.tolist()) == ([0, 3 * gap, 7 * gap], [0.5, 1.25, 2])
