@@ -5,7 +5,8 @@ import json
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from contextlib import ExitStack
+from itertools import islice, product
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
@@ -25,6 +26,7 @@ MODES = ("text", "hybrid")
 CONNECTIONS = 32
 WARM_UP_SEARCHES_PER_SCOPE = 10
 WARM_UP_SECONDS = 2
+TURN_SECONDS = 1
 
 
 def loaded_store(system: System, corpus: str, work: Path) -> Path:
@@ -87,6 +89,28 @@ def run_rounds(
                     yield from (Reading(system.name, mode, name, value) for name, value in figures.items())
 
 
+def run_side_by_side(
+    systems: Sequence[System], workload: Workload, work: Path, seconds: int
+) -> Iterator[Reading]:
+    """For differences smaller than the machine's drift: all run at once, and get the load in short turns."""
+    click.echo(f"Side by side: {', '.join(system.name for system in systems)}", err=True)
+    corpus = workload.corpus()
+    streams = {system.name: workload.queries() for system in systems}
+    with ExitStack() as servers:
+        targets = {}
+        for system in systems:
+            store = loaded_store(system, corpus, work)
+            targets[system.name] = Target(servers.enter_context(system.serving(store)), system.headers(store))
+        for mode in MODES:
+            for name, target in targets.items():
+                fullness = warm_scopes(target, streams[name], mode, len(workload.scopes))
+                yield Reading(name, mode, "results_per_answer", fullness)
+                run_wrk(target, streams[name], mode, CONNECTIONS, WARM_UP_SECONDS)
+            for _, name in product(range(seconds // TURN_SECONDS), targets):
+                timing = run_wrk(targets[name], streams[name], mode, CONNECTIONS, TURN_SECONDS)
+                yield Reading(name, mode, "searches_per_second", timing.searches_per_second)
+
+
 @click.command(context_settings={"show_default": True})
 @click.argument("locomo", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--rounds", type=click.IntRange(min=1), default=3, help="Turns that each system takes.")
@@ -119,11 +143,13 @@ def main(
     variants: dict[str, System] = {"keys": ScopefuseWithKeys()} if keys else {}
     if contextual:
         variants["contextual"] = ScopefuseContextual()
-    systems: list[System] = [Scopefuse(), *variants.values(), Baseline()]
     with TemporaryDirectory() as scratch:
-        readings = list(run_rounds(systems, workload, work or Path(scratch), rounds, seconds))
-    report = {"comparisons": compare(readings, Scopefuse.name, Baseline.name)}
-    report |= {title: compare(readings, variant.name, Scopefuse.name) for title, variant in variants.items()}
+        work = work or Path(scratch)
+        readings = run_rounds([Scopefuse(), Baseline()], workload, work, rounds, seconds)
+        report = {"comparisons": compare(readings, Scopefuse.name, Baseline.name)}
+        for title, variant in variants.items():
+            readings = run_side_by_side([Scopefuse(), variant], workload, work, rounds * seconds)
+            report[title] = compare(readings, variant.name, Scopefuse.name)
     if as_json:
         setup = {
             "cores": os.cpu_count(),

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from operator import truediv
 from statistics import median
 from typing import NamedTuple, TypedDict
 
@@ -26,7 +27,7 @@ class Comparison(TypedDict):
     measure: str
     systems: dict[str, Spread]
     ratios: dict[str, float | None]
-    """The subject's median over each other system's; None where that is 0."""
+    """The median of the rounds' ratios of the subject to each other system; None if that had a 0."""
 
 
 def compare(readings: Iterable[Reading], subject: str, *others: str) -> list[Comparison]:
@@ -38,9 +39,8 @@ def compare(readings: Iterable[Reading], subject: str, *others: str) -> list[Com
     for (mode, measure), values in rounds.items():
         spreads = {system: _spread(values[system]) for system in (subject, *others)}
         ratios = {
-            system: spreads[subject]["median"] / spread["median"] if spread["median"] else None
-            for system, spread in spreads.items()
-            if system != subject
+            other: median(map(truediv, values[subject], values[other])) if all(values[other]) else None
+            for other in others
         }
         comparisons.append(Comparison(mode=mode, measure=measure, systems=spreads, ratios=ratios))
     return comparisons

@@ -1,8 +1,8 @@
 from benchmarks.speed_report import Reading, compare
 
 
-def test_the_ratio_is_between_the_named_systems_medians():
-    rounds = {"ours": [900, 300, 400], "theirs": [100, 250, 200], "third": [1, 2, 3]}
+def test_the_ratio_is_the_median_of_the_rounds_ratios():
+    rounds = {"ours": [900, 300, 400], "theirs": [100, 100, 250], "third": [1, 2, 3]}
     readings = [Reading(system, "text", "rate", value) for system in rounds for value in rounds[system]]
     assert compare(readings, "ours", "theirs") == [
         {
@@ -10,8 +10,8 @@ def test_the_ratio_is_between_the_named_systems_medians():
             "measure": "rate",
             "systems": {
                 "ours": {"median": 400, "min": 300, "max": 900},
-                "theirs": {"median": 200, "min": 100, "max": 250},
+                "theirs": {"median": 100, "min": 100, "max": 250},
             },
-            "ratios": {"theirs": 2},
+            "ratios": {"theirs": 3},
         }
     ]
