@@ -111,7 +111,7 @@ def _best_first(
     """Equals go by artifact id, then by their place in the artifact."""
     values = keys.tolist()
     if len(set(values)) == len(values):
-        return passages[keys.argsort()[::-1]]
+        return passages[keys.argsort(kind="stable")[::-1]]  # the default is slow to start on a few values
     ids = map(index.timeline.artifact_ids.__getitem__, index.documents.values[passages].tolist())
     rows = sorted(zip((-keys).tolist(), ids, passages.tolist(), strict=True))
     return np.array([row[2] for row in rows], np.intp)

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping
+from functools import reduce
 from itertools import chain, count
+from operator import add
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -98,11 +100,10 @@ class Fused(NamedTuple):
 
     def leaders(self, most: int | None = None) -> list[tuple[str, float]]:
         """The best candidates' ids and scores. Equals go by id; ids are ASCII, so they sort as their bytes do."""
-        order = self.totals.argsort()[::-1]
-        if most is not None and most < len(order):  # with all that tie with the last
-            order = order[: np.count_nonzero(self.totals >= self.totals[order[most - 1]])]
-        ids = map(self.entrants.ids.__getitem__, order.tolist())
-        rows = sorted(zip((-self.totals[order]).tolist(), ids, strict=True))
+        totals = self.totals.tolist()
+        bar = sorted(totals)[-most] if most and most < len(totals) else -math.inf
+        entrants = zip(totals, self.entrants.ids, strict=True)
+        rows = sorted([(-total, artifact_id) for total, artifact_id in entrants if total >= bar])
         return [(artifact_id, self._score(-negated)) for negated, artifact_id in rows[:most]]
 
     def _score(self, total: float) -> float:
@@ -125,12 +126,12 @@ def fuse(name: str, params: FusionParams, rankings: Rankings, weights: Weights) 
     shares = {
         channel: w * method.values(rankings[channel], entrants, params) for channel, w in weights.items()
     }
-    # Summed from the smallest, so that the same shares in other channels tie, and full shares make exactly 1.
-    ascending = np.sort(list(shares.values()), axis=0)
     if method.combine == "max":
-        combined, divisor = ascending[-1], max(weights.values())
+        combined, divisor = reduce(np.maximum, shares.values()), max(weights.values())
     else:
-        combined, divisor = ascending.sum(axis=0), float(np.sort(list(weights.values())).sum())
+        # From the smallest, so that the same shares in other channels tie, and full shares make exactly 1.
+        terms = np.sort(list(shares.values()), axis=0) if len(shares) > 2 else shares.values()
+        combined, divisor = reduce(add, terms), reduce(add, sorted(weights.values()))
     spreads = [own.spread for own in rankings.values() if own.spread and method.needs_spread]
     every_prior = {prior: added for spread in spreads for prior, added in spread.priors.items()}
     priors = {prior: added[entrants.places].astype(np.float64) for prior, added in every_prior.items()}

@@ -119,3 +119,11 @@ def test_a_cut_through_equals_keeps_those_that_the_whole_order_puts_first(method
     }
     result = fused(method, by_channel)
     assert result.leaders(most) == result.leaders()[:most]
+
+
+@given(st.permutations([0.1, 0.2, 0.3, 0.7]), st.lists(positive, min_size=4, max_size=4))
+def test_the_order_of_four_channels_leaves_no_trace(shares, weights):
+    by_channel = {n: {"A": 1, "B": share, "C": sorted(shares)[n]} for n, share in enumerate(shares)}
+    even = scores("score_sum", by_channel, dict.fromkeys(by_channel, 1))
+    assert even["B"] == even["C"]
+    assert scores("score_sum", by_channel, dict(enumerate(weights)))["A"] == 1
