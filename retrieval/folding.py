@@ -58,7 +58,7 @@ def rank(index: PassageIndex[Any], channel: Channel, scored: Scored, lookup: Loo
             int(np.count_nonzero(searched.eligible)),
             len(np.unique(index.documents.values[admitted])),
             list(map(scored.terms, passages.tolist())) if scored.terms else [],
-            _verdict(index, lookup, corpus, searched, scored, admitted, ranking),
+            _verdict(index, lookup, corpus, searched, scored, admitted, keys, ranking),
         )
         ranking = ranking._replace(report=report)
     return ranking
@@ -160,6 +160,7 @@ def _verdict(
     searched: View,
     scored: Scored,
     admitted: NDArray[np.intp],
+    keys: NDArray[np.float64],
     ranking: Ranking,
 ) -> Verdict | None:
     if lookup.why is None or (document := index.timeline.head_of(lookup.why, corpus.eligible)) is None:
@@ -173,6 +174,7 @@ def _verdict(
         return Verdict("no_vector", "it has no vector")
     if not scored.admitted[own].any():
         return Verdict("not_admitted", scored.shortfall(own))
-    score = scored.scores[own[scored.admitted[own]]].max()
-    rivals = np.unique(index.documents.values[admitted[scored.scores[admitted] >= score]])
-    return Verdict("below_depth", f"rank {len(rivals)} by score, and the depth is {lookup.depth}")
+    owners = index.documents.values[admitted]
+    rivals = np.unique(owners[keys >= keys[owners == document].max()])
+    order = "score" if np.array_equal(keys, scored.scores[admitted]) else "score and priors"
+    return Verdict("below_depth", f"rank {len(rivals)} by {order}, and the depth is {lookup.depth}")

@@ -159,14 +159,17 @@ def with_built_in(own: Mapping[str, Profile]) -> dict[str, Profile]:
             parent = as_listed(profile.extends, every)
         except ValueError as error:
             raise ValueError(f"{name}.extends: {error}") from None
-        return _laid_over(complete(parent, (*heirs, name)), profile)
+        profile = _laid_over(complete(parent, (*heirs, name)), profile)
+        if profile.weights and not (profile.weights.lexical or profile.weights.vector):
+            raise ValueError(f"{name}.weights: with those of {parent!r}, both are 0")
+        return profile
 
     return {name: complete(name, ()) for name in every}
 
 
 def _laid_over(base: Any, changes: T) -> T:
-    """Sections change key by key. A fusion's parameters and the weights only make sense together."""
-    if not isinstance(changes, Section) or isinstance(changes, FusionSettings | Weights):
+    """Sections change key by key. A fusion's parameters only make sense with their method."""
+    if base is None or not isinstance(changes, Section) or isinstance(changes, FusionSettings):
         return changes
     given = {key: _laid_over(getattr(base, key), getattr(changes, key)) for key in changes.model_fields_set}
     merged: T = base.model_copy(update=given)

@@ -18,8 +18,10 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys_in_any_case(cls, values: object) -> object:
-        if not isinstance(values, dict):
+        if isinstance(values, cls):
             return values
+        if not isinstance(values, dict):
+            raise ValueError(f"must be a mapping with some of these keys: {', '.join(cls.model_fields)}")
         lowered = {str(key).lower(): value for key, value in values.items()}
         aliases = (field.validation_alias for field in cls.model_fields.values())
         known = {

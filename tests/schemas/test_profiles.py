@@ -43,7 +43,7 @@ def test_extending_changes_only_what_is_given(load):
           parent: {extends: contextual, priors: {date: 1}, admission: {min_semantic_similarity: 0.1}}
     """).profiles
     child = profiles["child"]
-    assert (child.priors, child.weights) == (Priors(length=1, date=1), Weights(vector=2))
+    assert (child.priors, child.weights) == (Priors(length=1, date=1), Weights(lexical=0.4, vector=2))
     assert (child.admission.lexical_coverage, child.admission.min_semantic_similarity) == (0, 0.1)
     assert child.lexical_neighbours == BUILT_IN["contextual"].lexical_neighbours
     assert profiles["parent"].weights == BUILT_IN["contextual"].weights
@@ -64,6 +64,8 @@ def test_extending_changes_only_what_is_given(load):
         ("{min_score_ratio: 2}", "profiles.p.min_score_ratio: "),
         ("{priors: {date: .nan}}", "profiles.p.priors.date: "),
         ("{lexical_neighbours: {before: [1, 1, 1, 1, 1]}}", "profiles.p.lexical_neighbours.before: "),
+        ("{lexical_neighbours: null}", "profiles.p.lexical_neighbours: must be a mapping .*before, after"),
+        ("{extends: q, weights: {vector: 0}}, q: {weights: {lexical: 0}}", "p.weights: .*'q', both are 0"),
         ("{extends: best}", "p.extends: .*classic, contextual, p"),
         ("{extends: p}", "p.extends: goes in a circle"),
     ],

@@ -187,3 +187,12 @@ def test_layers_are_patched_kept_and_restored(api):
 )
 def test_bad_layers_are_named(api, artifact, path):
     assert refusal(api.try_batch("s", artifact)) == (422, "invalid_request", f"artifacts.0.{path}")
+
+
+def test_why_counts_the_records_that_priors_lifted_past_the_cut(api):
+    sightings = (said(f"may{n}", "zebra near the river", time="2023-05-02") for n in range(60))
+    others = (said(f"other{n}", "nothing at all", time="2020-01-01") for n in range(20))
+    api.batch("s", said("best", "zebra zebra near the river", time="2020-01-01"), *sightings, *others)
+    assert api.ids("s", "zebra", **CONTEXTUAL)[0] == "best"
+    why = ok(api.try_search("s", "zebra May 2023", why="best", **CONTEXTUAL))["explain"]["why"]
+    assert why["reason"] == "text: rank 61 by score and priors, and the depth is 60"
