@@ -30,9 +30,13 @@ class Weights(Section):
     lexical: float = Field(1, ge=0, validation_alias=AliasChoices("lexical", "keyword", "text"))
     vector: float = Field(1, ge=0)
 
+    @property
+    def are_both_zero(self) -> bool:
+        return not (self.lexical or self.vector)
+
     @model_validator(mode="after")
     def _one_is_positive(self) -> Self:
-        if not (self.lexical or self.vector):
+        if self.are_both_zero:
             raise ValueError("must not both be 0")
         return self
 
@@ -160,7 +164,7 @@ def with_built_in(own: Mapping[str, Profile]) -> dict[str, Profile]:
         except ValueError as error:
             raise ValueError(f"{name}.extends: {error}") from None
         profile = _laid_over(complete(parent, (*heirs, name)), profile)
-        if profile.weights and not (profile.weights.lexical or profile.weights.vector):
+        if profile.weights and profile.weights.are_both_zero:
             raise ValueError(f"{name}.weights: with those of {parent!r}, both are 0")
         return profile
 
