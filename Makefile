@@ -8,7 +8,7 @@ demo: $(VENV)/.product
 	$(BIN)/scopefuse demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 # The tests that need PyTorch, and only those.
 test-torch: $(VENV)/.torch

@@ -16,7 +16,7 @@ from cluster.heads import Head
 from cluster.store import START, Position, Snapshot, Store
 from schemas.errors import ScopefuseError, artifact_not_found, scope_not_found
 from schemas.records import Artifact, ScopeRecord
-from schemas.tables import ARTIFACT_ENTRY, SCOPE_ENTRY
+from schemas.tables import ARTIFACT_ENTRY, PASSAGES_ENTRY, SCOPE_ENTRY
 
 COLUMNS = ("entry", "family", "artifact_id", "body")
 
@@ -32,6 +32,7 @@ class Catalog:
         self.refreshing = asyncio.Lock()
         self._heads: dict[str, dict[str, Head]] = {}
         self._newest: tuple[int, ScopeRecord | None] = 0, None
+        self._records: list[tuple[int, ScopeRecord]] = []
         self._orders: dict[tuple[str, object], tuple[int, list[str]]] = {}
 
     @property
@@ -73,6 +74,9 @@ class Catalog:
         assert record is not None
         return seq, record
 
+    def record_at(self, seq: int) -> ScopeRecord:
+        return next(record for since, record in reversed(self._records) if since <= seq)
+
     def advance(self, rows: pa.Table | None, position: Position) -> None:
         if rows is not None:
             self._apply(rows)
@@ -81,13 +85,14 @@ class Catalog:
     def _apply(self, rows: pa.Table) -> None:
         record = self.record
         changed: defaultdict[str, dict[str, Head]] = defaultdict(dict)
-        names = (rows[column].to_pylist() for column in ("entry", "family", "artifact_id"))
-        for entry, family, artifact_id, body in zip(*names, _bodies(rows), strict=True):
+        names = (rows[column].to_pylist() for column in ("seq", "entry", "family", "artifact_id"))
+        for seq, entry, family, artifact_id, body in zip(*names, _bodies(rows), strict=True):
             if entry == ARTIFACT_ENTRY:
                 changed[family][artifact_id] = Head(body)
             elif entry == SCOPE_ENTRY:
                 record = ScopeRecord.decode(body)
-            else:
+                self._records.append((seq, record))
+            elif entry != PASSAGES_ENTRY:
                 raise ScopefuseError(
                     "internal_error", f"the scope holds a {entry!r} entry; upgrade scopefuse"
                 )
@@ -171,6 +176,7 @@ class Catalogs:
         ids, numbers = zip(*wanted, strict=True)
         only = (pc.field("family") == family) & pc.field("artifact_id").isin(set(ids))
         only &= (pc.field("revision") >= min(numbers)) & (pc.field("revision") <= max(numbers))
+        only &= pc.field("entry") == ARTIFACT_ENTRY
         shard = self._store.shard_of(scope_id)
         rows = shard.read(shard.latest(), scope_id, ("artifact_id", "revision", "body"), only=only)
         if rows is None:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from cluster.analyzers import learn_analyzer
 from cluster.embedders.base import Embedder, ModelInfo
 from cluster.store import Store
 from cluster.warm import Index, Layout, Source, WarmIndexes
@@ -37,24 +38,31 @@ class Channels(Protocol):
     async def search(self, questions: list[Question]) -> list[Findings | Exception]: ...
 
 
-class VectorChannels(Channels, Protocol):
+class Embedding(Protocol):
     async def models(self) -> list[ModelInfo]:
         """The default first."""
 
     async def embed_passages(self, model_id: str, texts: list[str]) -> Vectors: ...
 
 
+class VectorChannels(Channels, Embedding, Protocol):
+    pass
+
+
 def _stack(vectors: pa.Array) -> Vectors:
     return np.frombuffer(b"".join(vectors.to_pylist()), "<f4")
 
 
-TOKENS = Layout("analyzer", "tokens", lambda source: LexicalIndex(), lambda tokens: tokens)
-VECTORS = Layout("model", "vectors", lambda source: VectorIndex(source.width), _stack)
+VECTORS = Layout("model", "vectors", lambda source: VectorIndex(source.width or 0), _stack)
 
 
 class LexicalChannels:
     def __init__(self, store: Store, cache_bytes: int) -> None:
-        self.warm = WarmIndexes(store, TOKENS, cache_bytes)
+        def new_index(source: Source) -> LexicalIndex:
+            learn_analyzer(store, source.maker)  # here, because indexes are built off the event loop
+            return LexicalIndex()
+
+        self.warm = WarmIndexes(store, Layout("analyzer", "tokens", new_index, lambda own: own), cache_bytes)
 
     async def search(self, questions: list[Question]) -> list[Findings | Exception]:
         started = time.perf_counter()
@@ -72,9 +80,8 @@ class LexicalChannels:
         return Findings({channel.name: index.search(channel, query, lookup, seq) for channel in channels})
 
 
-class EmbeddingChannels:
-    def __init__(self, store: Store, cache_bytes: int, embedders: Sequence[Embedder]) -> None:
-        self.warm = WarmIndexes(store, VECTORS, cache_bytes)
+class Embedders:
+    def __init__(self, embedders: Sequence[Embedder]) -> None:
         self._embedders = {embedder.info.id: embedder for embedder in embedders}
 
     async def models(self) -> list[ModelInfo]:
@@ -82,6 +89,12 @@ class EmbeddingChannels:
 
     async def embed_passages(self, model_id: str, texts: list[str]) -> Vectors:
         return _well_formed(await self._embedders[model_id].embed(texts, "passage"))
+
+
+class EmbeddingChannels(Embedders):
+    def __init__(self, store: Store, cache_bytes: int, embedders: Sequence[Embedder]) -> None:
+        super().__init__(embedders)
+        self.warm = WarmIndexes(store, VECTORS, cache_bytes)
 
     async def search(self, questions: list[Question]) -> list[Findings | Exception]:
         started = time.perf_counter()

@@ -9,14 +9,15 @@ from cluster.cache import Cache
 from cluster.store import START, Position, Shard, Store
 from schemas.records import ScopeRecord
 
-PYTHON_BYTES_PER_SCOPE = 200  # its id, a dictionary slot and a list entry
+PYTHON_BYTES_PER_SCOPE = 250  # its id, its number, a dictionary slot and a list entry
 
 
 class _Roll(NamedTuple):
     """One shard's scopes. Never changed, so that threads can share it."""
 
     position: Position
-    bodies: dict[str, bytes]
+    bodies: dict[str, tuple[int, bytes]]
+    """Each with its sequence number."""
     ids: list[str]
 
 
@@ -27,8 +28,7 @@ class Directory:
 
     def scopes(self, after: str, among: frozenset[str] | None = None) -> Iterator[tuple[str, ScopeRecord]]:
         """Blocks."""
-        everywhere = map(self._store.shard, range(self._store.shard_count))
-        shards = set(everywhere if among is None else map(self._store.shard_of, among))
+        shards = set(self._store.shards() if among is None else map(self._store.shard_of, among))
         for scope_id, body in heapq.merge(*(_walk(self._roll(shard), after, among) for shard in shards)):
             yield scope_id, ScopeRecord.decode(body)
 
@@ -37,12 +37,16 @@ class Directory:
         snapshot = shard.latest()
         if roll.position.version < snapshot.version:
             if newer := shard.read_scope_records(snapshot, roll.position):
-                bodies = roll.bodies | newer
+                bodies = roll.bodies | {
+                    id_: max(own, roll.bodies.get(id_, own)) for id_, own in newer.items()
+                }
                 roll = roll._replace(
                     bodies=bodies, ids=sorted([*roll.ids, *(newer.keys() - roll.bodies.keys())])
                 )
             roll = roll._replace(position=Position.of(snapshot))
-            nbytes = sum(map(len, roll.bodies.values())) + PYTHON_BYTES_PER_SCOPE * len(roll.ids)
+            nbytes = sum(len(body) for _, body in roll.bodies.values()) + PYTHON_BYTES_PER_SCOPE * len(
+                roll.ids
+            )
             self._cache.put(shard, roll, nbytes)
         return roll
 
@@ -50,4 +54,4 @@ class Directory:
 def _walk(roll: _Roll, after: str, among: frozenset[str] | None) -> Iterator[tuple[str, bytes]]:
     ids = roll.ids if among is None else sorted(roll.bodies.keys() & among)
     for place in range(bisect_right(ids, after), len(ids)):
-        yield ids[place], roll.bodies[ids[place]]
+        yield ids[place], roll.bodies[ids[place]][1]

@@ -1,20 +1,26 @@
 """The whole engine, put together around two channels that may live here or in other replicas."""
 
 import functools
+from datetime import UTC, datetime
 
+from cluster.answers import Answer
 from cluster.catalog import Catalogs
 from cluster.channels import Channels, EmbeddingChannels, LexicalChannels, VectorChannels
 from cluster.directory import Directory
 from cluster.embedders import load_embedders
 from cluster.models import Models
+from cluster.query_log import QueryLog
 from cluster.rerankers.base import Reranker
 from cluster.searcher import Searcher
 from cluster.store import Store
 from cluster.writes.batch import put_batch
 from cluster.writes.writer import Writer
-from retrieval.analysis import CURRENT_VERSIONS
 from schemas.artifacts import BatchRequest
+from schemas.families import Family
+from schemas.fields import format_time
+from schemas.query_log import LoggedSearch
 from schemas.records import Artifact
+from schemas.search import SearchRequest
 from schemas.settings import Settings
 
 
@@ -37,8 +43,9 @@ class Engine:
         self.catalogs = Catalogs(store, settings.cache_size, settings.max_staleness)
         self.directory = Directory(store, self.catalogs.cache)
         self.models = Models(vector)
-        self.searcher = Searcher(self.catalogs, lexical, vector, self.models, reranker, settings)
-        self.writer = Writer(store, self.catalogs, vector, self.models, CURRENT_VERSIONS[settings.analyzer])
+        self.searcher = Searcher(store, self.catalogs, lexical, vector, self.models, reranker, settings)
+        self.writer = Writer(store, self.catalogs, self.models, settings)
+        self.query_log = QueryLog(store, settings.query_log) if settings.query_log else None
 
     @classmethod
     def in_process(
@@ -51,7 +58,26 @@ class Engine:
             settings, store, lexical, EmbeddingChannels(store, settings.cache_size, embedders), reranker
         )
 
-    async def batch(self, scope_id: str, request: BatchRequest, caller: str | None = None) -> list[Artifact]:
-        return await self.writer.write(
-            scope_id, functools.partial(put_batch, request.artifacts), caller, request.embed
+    async def search(
+        self, scope_id: str, family: Family, request: SearchRequest, auto: bool = False
+    ) -> Answer:
+        """A served search, which the query log may sample."""
+        if not (self.query_log and self.query_log.samples()):
+            return await self.searcher.search(scope_id, family, request, auto)
+        request = request.model_copy(update={"now": request.now or format_time(datetime.now(UTC))})
+        answer = await self.searcher.search(scope_id, family, request, auto)
+        plan = answer.retrieval.plan
+        as_served = request.model_copy(update={"mode": plan.mode, "profile": plan.setting.profile_name})
+        logged = LoggedSearch(
+            scope_id=scope_id,
+            incarnation=answer.pin.record.incarnation,
+            seq=answer.pin.seq,
+            family=family.name,
+            request=as_served.model_dump_json(exclude_unset=True, exclude={"explain", "why"}),
+            results=answer.ranked(),
         )
+        return answer._replace(search_id=self.query_log.add(logged))
+
+    async def batch(self, scope_id: str, request: BatchRequest, caller: str | None = None) -> list[Artifact]:
+        edit = functools.partial(put_batch, [item.checked() for item in request.artifacts])
+        return await self.writer.write(scope_id, edit, caller, request.embed)

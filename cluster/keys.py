@@ -4,7 +4,6 @@ import asyncio
 import dataclasses
 import hashlib
 import math
-import random
 import secrets
 import threading
 import time
@@ -15,7 +14,7 @@ from datetime import UTC, datetime
 import pyarrow as pa
 
 from cluster.coalescer import Coalescer
-from cluster.store import START, LostRace, Position, Snapshot, Store
+from cluster.store import START, Position, Snapshot, Store, scan
 from schemas import tables
 from schemas.errors import ScopefuseError, SetupError
 from schemas.fields import format_time
@@ -23,8 +22,6 @@ from schemas.keys import CreateKey, KeyDescription, KeyRecord, KeyState, NewKey
 
 ID_PREFIX = "key_"
 TOKEN_PREFIX = "sfk_"
-RACE_SECONDS = 60
-MAX_BACKOFF_SECONDS = 0.02
 
 
 def _token_hash(token: str) -> str:
@@ -124,21 +121,18 @@ class Keyring:
         """Return the edit's key once it is on disk. The edit runs again after a lost race."""
         self._refresh()  # before waiting for a turn, since the first reading is the long one
         table = self._store.keys
-        deadline = time.monotonic() + RACE_SECONDS
-        while time.monotonic() < deadline:
-            try:
-                with table.turn():
-                    snapshot = self._refresh()
-                    key = edit()
-                    if key is self._by_id.get(key.id):
-                        table.make_durable(table.latest())
-                    else:
-                        row = {"key_id": key.id, "seq": key.seq, "body": key.record.encode()}
-                        table.append(pa.Table.from_pylist([row], tables.KEYS), snapshot)
-                    return key
-            except LostRace:
-                time.sleep(random.uniform(0, MAX_BACKOFF_SECONDS))
-        raise ScopefuseError("server_overloaded", "other writers kept the keys busy; nothing was written")
+
+        def attempt() -> Key:
+            snapshot = self._refresh()
+            key = edit()
+            if key is self._by_id.get(key.id):
+                table.make_durable(table.latest())
+            else:
+                row = {"key_id": key.id, "seq": key.seq, "body": key.record.encode()}
+                table.append(pa.Table.from_pylist([row], tables.KEYS), snapshot)
+            return key
+
+        return table.committing(attempt)
 
     async def _refresh_in_thread(self, waiting: list[None]) -> list[None]:
         await asyncio.get_running_loop().run_in_executor(self._thread, self._refresh)
@@ -149,7 +143,7 @@ class Keyring:
             try:
                 snapshot = self._store.keys.latest()
                 if snapshot.version > self._position.version:
-                    self._catch_up(snapshot)
+                    self._store.keys.reading(snapshot, self._catch_up)
             # A TypeError is a field from a newer scopefuse, which might narrow the key.
             except (OSError, ValueError, TypeError, pa.ArrowException) as error:
                 reason = str(error).partition("\n")[0]
@@ -157,10 +151,8 @@ class Keyring:
             return snapshot
 
     def _catch_up(self, snapshot: Snapshot) -> None:
-        added = [number for number in snapshot.fragment_ids() if number > self._position.fragment]
-        if added:
-            fragments = [snapshot.get_fragment(number) for number in added]
-            for row in snapshot.scanner(fragments=fragments).to_table().to_pylist():  # type: ignore[arg-type]
+        for rows in scan(snapshot, tables.KEYS.names, after_fragment=self._position.fragment):
+            for row in rows.to_pylist():
                 known = self._by_id.get(row["key_id"])
                 # A compaction brings old entries again, in any order.
                 if known is None or row["seq"] > known.seq:

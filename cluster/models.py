@@ -1,13 +1,13 @@
 """Which of the deployment's embedding models serves a scope."""
 
-from cluster.channels import VectorChannels
+from cluster.channels import Embedding
 from cluster.embedders.base import ModelInfo
 from schemas.records import ScopeRecord
 
 
 class Models:
-    def __init__(self, channels: VectorChannels) -> None:
-        self._channels = channels
+    def __init__(self, embedding: Embedding) -> None:
+        self.embedding = embedding
         self._listed: list[ModelInfo] | None = None
 
     @property
@@ -17,7 +17,7 @@ class Models:
     async def listed(self) -> list[ModelInfo]:
         """Asked for on first need, so that text search never waits for the vector channel."""
         if self._listed is None:
-            self._listed = await self._channels.models()
+            self._listed = await self.embedding.models()
         return self._listed
 
     async def for_scope(self, record: ScopeRecord) -> ModelInfo | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import orjson
 
-from cluster.searcher import Answer, Hit
+from cluster.answers import Answer, Hit
 from retrieval.explaining import Explainer
 from retrieval.vectors import l2_distance
 from schemas.families import Family
@@ -22,7 +22,7 @@ def unified_response(family: Family, request: SearchRequest, answer: Answer) -> 
     explainer = Explainer(answer.retrieval, answer.selection)
     explanation = explainer.search()
     if request.why is not None:
-        explanation["why"] = explainer.why(request.why, answer.catalog.head(family.name, request.why))
+        explanation["why"] = explainer.why(request.why, answer.pin.catalog.head(family.name, request.why))
     explained = [explainer.result(candidate, head.artifact()) for head, candidate in answer.hits]
     results = _each_with("explain", results, explained)
     # Not orjson, which refuses a rank constant of more than 64 bits.

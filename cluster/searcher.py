@@ -3,18 +3,20 @@
 import asyncio
 import functools
 import time
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from cluster.catalog import Catalog, Catalogs
+from cluster.analyzers import learn_analyzer_in_thread
+from cluster.answers import Answer, Hit, Pin
+from cluster.catalog import Catalogs
 from cluster.channels import UNCOVERED_SCRIPT, Channels, Question
 from cluster.coalescer import Coalescer
 from cluster.heads import Head
 from cluster.models import Models
 from cluster.rerankers.base import Reranker
+from cluster.store import Store
 from cluster.warm import Source
 from retrieval.explaining import Retrieval
-from retrieval.pipeline import Candidate, Selection, pool_of
+from retrieval.pipeline import Selection, pool_of
 from retrieval.plan import (
     Setting,
     asks_for_vectors,
@@ -24,7 +26,7 @@ from retrieval.plan import (
 )
 from retrieval.ranking import Findings, Lookup, Ranking
 from schemas.errors import ScopefuseError, invalid
-from schemas.families import ATOMIC, TYPES_BY_MODE, Channel, Family, Mode
+from schemas.families import ATOMIC, TYPES_BY_MODE, Family, Mode
 from schemas.profiles import no_such_profile
 from schemas.records import ScopeRecord
 from schemas.search import SearchRequest
@@ -36,50 +38,22 @@ TEXT_FALLBACK = "text-fallback"
 UNKNOWN_PROFILE = "scope-profile"
 
 
-class Hit(NamedTuple):
-    head: Head
-    candidate: Candidate
-
-
-class Answer(NamedTuple):
-    hits: list[Hit]
-    retrieval: Retrieval
-    selection: Selection
-    catalog: Catalog
-    went_without: tuple[str, ...]
-
-    def matches(self, family: Family, hit: Hit) -> Iterator[tuple[Channel, Ranking, int]]:
-        """Each channel that returned the hit, with its ranking and the hit's position there."""
-        for channel in family.channels:
-            ranking = self.retrieval.rankings.get(channel.name)
-            if ranking and hit.candidate.artifact_id in ranking.artifact_ids:
-                yield channel, ranking, ranking.artifact_ids.index(hit.candidate.artifact_id)
-
-    def deciding_parts(self, family: Family, hit: Hit) -> dict[str, int]:
-        """The channels that gave the hit its score, each with the passage that it matched."""
-        weights = self.retrieval.plan.weights
-        return {
-            c.name: ranking.parts[place] for c, ranking, place in self.matches(family, hit) if weights[c.name]
-        }
-
-
 class _Search(NamedTuple):
-    """A request, and its scope as of one sequence number."""
-
-    scope_id: str
-    seq: int
-    record: ScopeRecord
+    pin: Pin
     family: Family
     request: SearchRequest
     setting: Setting
 
-    def source(self, maker: str, width: int = 0) -> Source:
-        return Source(self.scope_id, self.record.incarnation, self.family.name, maker, width)
+    def source(self, maker: str, width: int | None = 0, in_hindsight: bool = False) -> Source:
+        return Source(
+            self.pin.scope_id, self.pin.record.incarnation, self.family.name, maker, width, in_hindsight
+        )
 
 
 class Searcher:
     def __init__(
         self,
+        store: Store,
         catalogs: Catalogs,
         lexical: Channels,
         vector: Channels,
@@ -87,6 +61,7 @@ class Searcher:
         reranker: Reranker | None,
         settings: Settings,
     ) -> None:
+        self._store = store
         self._catalogs = catalogs
         self._models = models
         self._reranker = reranker
@@ -103,9 +78,12 @@ class Searcher:
     ) -> Answer:
         """With `auto`, a request without a mode is hybrid while a model answers, and text otherwise."""
         catalog = await self._catalogs.existing(scope_id)
-        seq, record = catalog.pin()
-        setting, went_without = self._setting(request, record)
-        search = _Search(scope_id, seq, record, family, request, setting)
+        return await self.search_at(Pin(scope_id, catalog, *catalog.pin()), family, request, auto)
+
+    async def search_at(self, pin: Pin, family: Family, request: SearchRequest, auto: bool = False) -> Answer:
+        await learn_analyzer_in_thread(self._store, pin.record.analyzer)
+        setting, went_without = self._setting(request, pin.record)
+        search = _Search(pin, family, request, setting)
         if request.mode is None and (auto or family.prefers_hybrid):
             retrieval = await self._retrieve_in_best_mode(search, auto)
         else:
@@ -115,7 +93,7 @@ class Searcher:
         selection = Selection(retrieval.plan, retrieval.rankings, will_rerank=reranker is not None)
         if reranker:
             selection.cut_to_rerank_budget()
-            heads = await self._fetch(search, catalog, retrieval, selection)
+            heads = await self._fetch(search, retrieval, selection)
             if texts := [
                 heads[found.artifact_id].artifact().content["text"] for found in selection.candidates
             ]:
@@ -123,9 +101,9 @@ class Searcher:
             selection.finish()
         else:
             selection.finish()
-            heads = await self._fetch(search, catalog, retrieval, selection)
+            heads = await self._fetch(search, retrieval, selection)
         hits = [Hit(heads[found.artifact_id], found) for found in selection.candidates]
-        return Answer(hits, retrieval, selection, catalog, retrieval.went_without + went_without)
+        return Answer(hits, retrieval, selection, pin, retrieval.went_without + went_without)
 
     def _setting(self, request: SearchRequest, record: ScopeRecord) -> tuple[Setting, tuple[str, ...]]:
         """A scope whose profile has left the settings is ranked by the default, and the answer says so."""
@@ -150,21 +128,21 @@ class Searcher:
 
     async def _retrieve(self, search: _Search, mode: Mode) -> Retrieval:
         started = time.perf_counter()
-        family, record = search.family, search.record
+        family, record = search.family, search.pin.record
         plan = plan_search(family, search.request, mode, search.setting)
         sources = {"lexical": search.source(record.analyzer)}
         if mode != "text":
             model = await self._models.for_scope(record)
             if model is None:
                 raise _without_vectors(family, mode, await self._models.why_none_for(record))
-            sources["vector"] = search.source(model.id, record.width or 0)
+            sources["vector"] = search.source(model.id, record.width, search.pin.vectors_in_hindsight)
 
         rankings: dict[str, Ranking] = {}
         seconds: dict[str, float] = {}
         went_without: list[str] = []
 
         async def ask(mode: Mode, lookup: Lookup) -> None:
-            questions = [Question(sources[type_], search.seq, lookup) for type_ in TYPES_BY_MODE[mode]]
+            questions = [Question(sources[type_], search.pin.seq, lookup) for type_ in TYPES_BY_MODE[mode]]
             for found in await self._queues[mode].submit(questions):
                 if isinstance(found, Exception):
                     raise found
@@ -179,21 +157,19 @@ class Searcher:
             await ask("text", plan.lookup._replace(pool=pool))
         return Retrieval(plan, rankings, tuple(went_without), time.perf_counter() - started, seconds)
 
-    async def _fetch(
-        self, search: _Search, catalog: Catalog, retrieval: Retrieval, selection: Selection
-    ) -> dict[str, Head]:
+    async def _fetch(self, search: _Search, retrieval: Retrieval, selection: Selection) -> dict[str, Head]:
         """Each candidate as it was ranked. One whose artifact has since left search leaves the selection."""
         family = search.family.name
-        newest = catalog.heads(family)
+        newest = search.pin.catalog.heads(family)
         ids = (found.artifact_id for found in selection.candidates)
-        heads = {id_: head for id_ in ids if (head := newest[id_]).listing().eligible}
+        heads = {id_: head for id_ in ids if (head := newest[id_]).listing().eligible or search.pin.is_past}
         ranked: dict[str, int] = {}
         for ranking in retrieval.rankings.values():
             ranked.update(zip(ranking.artifact_ids, ranking.revisions, strict=True))
         if replaced := [
             (id_, ranked[id_]) for id_, head in heads.items() if head.listing().revision != ranked[id_]
         ]:
-            history = await asyncio.to_thread(self._catalogs.history, search.scope_id, family, replaced)
+            history = await asyncio.to_thread(self._catalogs.history, search.pin.scope_id, family, replaced)
             heads |= {id_: history[id_, revision] for id_, revision in replaced}
         selection.keep_fetched(heads)
         return heads

@@ -1,6 +1,7 @@
 """Keeping per-scope indexes warm, and bringing them up to a search's sequence number."""
 
 import asyncio
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -31,7 +32,10 @@ class Source(NamedTuple):
     family: str
     maker: str
     """The analyzer version, or the model's id."""
-    width: int = 0
+    width: int | None = 0
+    """Of the vectors. None for a scope that is not searched with any yet, whatever a job has prepared."""
+    in_hindsight: bool = False
+    """As if what jobs made had been there from the start, to try a prepared model on past searches."""
 
 
 @dataclass(frozen=True)
@@ -113,12 +117,13 @@ class WarmIndexes(Generic[Index]):
             return
         columns = (rows[name].to_pylist() for name in ("seq", *EVENT_COLUMNS[1:]))
         events = [
-            Event(
-                seq, artifact_id, revision, state == ACTIVE, kind, tags and list(map(tag_key, tags)), context
-            )
-            for seq, artifact_id, revision, state, kind, tags, context in zip(*columns, strict=True)
+            Event(seq, id_, revision, state == ACTIVE, kind, tags and list(map(tag_key, tags)), context)
+            if state
+            else Event(0 if source.in_hindsight else seq, id_, revision, None, None, [], "")
+            for seq, id_, revision, state, kind, tags, context in zip(*columns, strict=True)
         ]
         ours = pc.fill_null(pc.equal(rows[self._layout.maker_column], source.maker), False)
+        ours = pc.and_(ours, source.width is not None)
         passages = rows[self._layout.passages_column].filter(ours).combine_chunks()
         counts = np.zeros(len(rows), np.int64)
         counts[ours.to_numpy()] = passages.value_lengths().to_numpy()
@@ -128,6 +133,7 @@ class WarmIndexes(Generic[Index]):
 def _without_history(rows: pa.Table, seq: int) -> pa.Table:
     """Drop the rows of revisions that had been replaced by `seq`."""
     keys = list(zip(rows["artifact_id"].to_pylist(), rows["revision"].to_pylist(), strict=True))
-    heads = dict(keys[: rows["seq"].to_numpy().searchsorted(seq, "right")])
+    written = pc.and_(pc.less_equal(rows["seq"], seq), pc.is_valid(rows["state"]))
+    heads = dict(itertools.compress(keys, written.to_numpy().tolist()))
     needed = [revision >= heads.get(artifact_id, 0) for artifact_id, revision in keys]
     return rows if all(needed) else rows.filter(needed)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from retrieval.growable import Growable
 from retrieval.neighbours import Links, runs
 from retrieval.ranking import Filter, Reach
-from retrieval.timeline import Event, Timeline
+from retrieval.timeline import NO_DOCUMENT, Event, Timeline
 from schemas.families import Channel
 
 Passages = TypeVar("Passages")
@@ -22,9 +22,12 @@ VIEW_BYTES_PER_PASSAGE = 100  # with the links and statistics of one profile tha
 class View:
     """What one channel sees of the eligible documents."""
 
-    def __init__(self, index: "PassageIndex[Any]", channel: Channel, eligible: NDArray[np.bool_]) -> None:
+    def __init__(
+        self, index: "PassageIndex[Any]", channel: Channel, eligible: NDArray[np.bool_], seq: int
+    ) -> None:
         self.eligible = eligible
-        self.live: NDArray[np.bool_] = eligible[index.documents.values]
+        self.arrived: NDArray[np.bool_] = index.arrivals.values <= seq
+        self.live: NDArray[np.bool_] = eligible[index.documents.values] & self.arrived
         is_main = index.parts.values == 0
         self.complete = bool(np.count_nonzero(self.live & is_main) == np.count_nonzero(eligible))
         """False if some eligible head has no passages in the index."""
@@ -54,21 +57,42 @@ class PassageIndex(ABC, Generic[Passages]):
         """Of each passage."""
         self.parts = Growable(np.int16)
         """Each passage's place among its document's."""
+        self.arrivals = Growable(np.int64)
+        """The sequence number that brought each passage, which a job's may do long after the revision."""
         self._views: dict[Channel, tuple[int, View]] = {}
 
     @property
     def nbytes(self) -> int:
-        arrays = self.documents.nbytes + self.parts.nbytes
+        arrays = self.documents.nbytes + self.parts.nbytes + self.arrivals.nbytes
         return self.timeline.nbytes + arrays + len(self.parts) * VIEW_BYTES_PER_PASSAGE
 
     def extend(
         self, events: Sequence[Event], passage_counts: NDArray[np.integer], passages: Passages
     ) -> None:
-        """Add events, of which each brings its count of the passages, in order."""
-        self.documents.extend(np.repeat(self.timeline.record(events), passage_counts))
-        self.parts.extend(runs(np.zeros_like(passage_counts), passage_counts))
+        """Add events, of which each brings its count of the passages, in order. A document keeps its first."""
+        documents = np.array(self.timeline.record(events), np.int32)
+        taken = self._first_to_bring_passages(documents, passage_counts)
+        counts = passage_counts * taken
+        self.documents.extend(np.repeat(documents, counts))
+        self.parts.extend(runs(np.zeros_like(counts), counts))
+        self.arrivals.extend(np.repeat([event.seq for event in events], counts))
+        if not np.array_equal(counts, passage_counts):
+            passages = self._select(passages, np.repeat(taken, passage_counts))
         self._add(passages)
         self._views.clear()
+
+    def _first_to_bring_passages(
+        self, documents: NDArray[np.int32], counts: NDArray[np.integer]
+    ) -> NDArray[np.bool_]:
+        served = np.zeros(len(self.timeline.artifact_ids) + 1, np.bool_)
+        served[self.documents.values] = served[NO_DOCUMENT] = True
+        offers = ((counts > 0) & ~served[documents]).nonzero()[0]
+        taken = np.zeros(len(documents), np.bool_)
+        taken[offers[np.unique(documents[offers], return_index=True)[1]]] = True
+        return taken
+
+    @abstractmethod
+    def _select(self, passages: Passages, wanted: NDArray[np.bool_]) -> Passages: ...
 
     @abstractmethod
     def _add(self, passages: Passages) -> None: ...
@@ -76,7 +100,7 @@ class PassageIndex(ABC, Generic[Passages]):
     def view(self, channel: Channel, seq: int, wanted: Filter = NO_FILTER) -> View:
         if wanted == NO_FILTER and (known := self._views.get(channel)) and known[0] == seq:
             return known[1]
-        view = View(self, channel, self.timeline.eligible(seq, wanted))
+        view = View(self, channel, self.timeline.eligible(seq, wanted), seq)
         if wanted == NO_FILTER:
             self._views[channel] = seq, view
         return view
@@ -85,6 +109,9 @@ class PassageIndex(ABC, Generic[Passages]):
         """None if no record has a neighbour."""
 
         def linked() -> Links | None:
-            return Links(self.timeline.contexts(), reach, view.eligible, self.documents.values) or None
+            return (
+                Links(self.timeline.contexts(), reach, view.eligible, self.documents.values, view.arrived)
+                or None
+            )
 
         return view.derived(("links", reach), linked) if reach else None

@@ -38,6 +38,9 @@ class LexicalIndex(PassageIndex[pa.Array]):
     def nbytes(self) -> int:
         return super().nbytes + self._postings.nbytes
 
+    def _select(self, passages: pa.Array, wanted: NDArray[np.bool_]) -> pa.Array:
+        return passages.filter(wanted)
+
     def _add(self, passages: pa.Array) -> None:
         self._postings.add(passages)
 
@@ -65,7 +68,7 @@ class LexicalIndex(PassageIndex[pa.Array]):
         eligible = self.view(channel, seq).eligible
         pooled = np.zeros_like(eligible)
         pooled[np.array([self.timeline.head_of(id_, eligible) for id_ in pool.artifact_ids], np.intp)] = True
-        scores, _ = self._bm25(View(self, channel, pooled), query, None, pool.k1, pool.b)
+        scores, _ = self._bm25(View(self, channel, pooled, seq), query, None, pool.k1, pool.b)
         passages = scores.nonzero()[0]
         ranking, _ = fold(self, channel, passages, scores[passages], scores, len(pool.artifact_ids))
         return ranking._replace(report=Report(len(pool.artifact_ids), len(ranking.artifact_ids), (), None))

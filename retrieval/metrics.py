@@ -26,6 +26,11 @@ def reciprocal_rank_at(k: int, ranking: Sequence[str], labels: Mapping[str, int]
     return next((1 / rank for rank, found in enumerate(ranking[:k], 1) if found in relevant), 0.0)
 
 
+def overlap(first: Sequence[str], second: Sequence[str]) -> float:
+    """The share of the longer ranking's ids that the other has too. Two empty ones agree."""
+    return len(set(first).intersection(second)) / max(len(first), len(second)) if first or second else 1.0
+
+
 def _relevant(labels: Mapping[str, int]) -> set[str]:
     return {labelled for labelled, grade in labels.items() if grade > 0}
 

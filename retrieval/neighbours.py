@@ -32,10 +32,15 @@ class Links:
     """Weighted links from a record's main passage, the giver, to every passage of its neighbours."""
 
     def __init__(
-        self, contexts: Contexts, reach: Reach, eligible: NDArray[np.bool_], documents: NDArray[np.int32]
+        self,
+        contexts: Contexts,
+        reach: Reach,
+        eligible: NDArray[np.bool_],
+        documents: NDArray[np.int32],
+        arrived: NDArray[np.bool_],
     ) -> None:
         """`documents` gives each passage's. A document's passages stand together, the main one first."""
-        sizes = np.bincount(documents, minlength=len(eligible))
+        sizes = np.bincount(documents[arrived], minlength=len(eligible))
         mains = np.zeros(len(eligible), np.intp)
         owners, firsts = np.unique(documents, return_index=True)
         mains[owners] = firsts

@@ -15,6 +15,10 @@ class Candidate(NamedTuple):
     score: float
     rerank_score: float | None = None
 
+    @property
+    def final_score(self) -> float:
+        return self.score if self.rerank_score is None else self.rerank_score
+
 
 class Step(NamedTuple):
     stage: StageName
@@ -69,7 +73,7 @@ class Selection:
         kept = self.candidates
         self.floor = floor = self._threshold(kept[0]) if kept else 0
         if floor > 0:
-            scores = [found.score if found.rerank_score is None else found.rerank_score for found in kept]
+            scores = [found.final_score for found in kept]
             passing, positive = sum(score >= floor for score in scores), sum(score > 0 for score in scores)
             kept = kept[: max(passing, min(self._plan.setting.profile.min_results, positive))]
         self._leave("thresholds", kept)

@@ -122,7 +122,9 @@ def _reach(neighbours: Neighbours) -> Reach:
     return tuple(link for link in (*before, *enumerate(neighbours.after, 1)) if link[1])
 
 
-def _priors(weights: Priors, request: SearchRequest) -> WantedPriors:
+def _priors(weights: Priors, request: SearchRequest) -> WantedPriors | None:
+    if not (weights.length or weights.date or weights.author):
+        return None
     now = datetime.fromisoformat(request.now) if request.now else datetime.now(UTC)
     periods = periods_in(request.query, now.date()) if weights.date else ()
     offset = (now.utcoffset() or timedelta()) // MICROSECOND

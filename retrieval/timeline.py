@@ -12,18 +12,20 @@ from retrieval.growable import Growable
 from retrieval.ranking import Filter
 
 FOREVER = np.iinfo(np.int64).max
+NO_DOCUMENT = -1
 PYTHON_BYTES_PER_SPAN = 230  # measured: its id, dictionary slots and list entries
 PYTHON_BYTES_PER_TAG = 48
 BYTES_PER_CONTEXT = 160  # a typical one as JSON, which is more than it takes once read
 
 
 class Event(NamedTuple):
-    """A write to one artifact."""
+    """A write to one artifact, or the arrival of passages for one of its revisions."""
 
     seq: int
     artifact_id: str
     revision: int
-    eligible: bool
+    eligible: bool | None
+    """None where only passages arrive."""
     kind: str | None
     tag_keys: list[str]
     context: str
@@ -64,12 +66,18 @@ class Timeline:
         return len(self._open_span)
 
     def record(self, events: Iterable[Event]) -> list[int]:
-        """Take events in the order of their sequence numbers, and return the document of each."""
+        """Take events in the order of their sequence numbers, and return the document of each.
+
+        Passages of a revision that the timeline never held get NO_DOCUMENT.
+        """
         documents = []
         opened: list[tuple[int, int, int]] = []
         closed_at: dict[int, int] = {}
         first_span = len(self._spans)
         for event in events:
+            if event.eligible is None:
+                documents.append(self._known_document(event))
+                continue
             document = self._document_of(event)
             documents.append(document)
             if (previous := self._open_span.pop(event.artifact_id, None)) is not None:
@@ -94,6 +102,12 @@ class Timeline:
             self.artifact_ids.append(event.artifact_id)
             self.revisions.append(event.revision)
             self._unread_contexts.append(event.context)
+        return document
+
+    def _known_document(self, event: Event) -> int:
+        document = self._newest_document.get(event.artifact_id, NO_DOCUMENT)
+        while document != NO_DOCUMENT and self.revisions[document] != event.revision:
+            document = self._previous_document.get(document, NO_DOCUMENT)
         return document
 
     def contexts(self) -> Contexts:

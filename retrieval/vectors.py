@@ -37,6 +37,9 @@ class VectorIndex(PassageIndex[NDArray[np.float32]]):
     def nbytes(self) -> int:
         return super().nbytes + self._matrix.nbytes
 
+    def _select(self, passages: NDArray[np.float32], wanted: NDArray[np.bool_]) -> NDArray[np.float32]:
+        return passages.reshape(len(wanted), -1)[wanted]
+
     def _add(self, passages: NDArray[np.float32]) -> None:
         self._matrix.extend(passages)
 

@@ -99,6 +99,10 @@ class Replacement(Shape):
         return content
 
 
+CheckedItem = dict[str, Any]
+"""The fields that a `BatchItem` was given, as they are stored."""
+
+
 class BatchItem(FamilyContent):
     artifact_id: ArtifactId
     tags: Omittable[Tags] = None
@@ -112,6 +116,13 @@ class BatchItem(FamilyContent):
         if (family := FAMILIES.get(info.data.get("family", ""))) and not family.has_layers:
             raise ValueError(f"{family.name} has no layers")
         return layers
+
+    def checked(self) -> CheckedItem:
+        item = {name: getattr(self, name) for name in self.model_fields_set}
+        for name in ("context", "layers"):
+            if name in item:
+                item[name] = item[name].model_dump(exclude_unset=True)
+        return item | {"content": self.content.stored()}
 
 
 class BatchRequest(Shape):

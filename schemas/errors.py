@@ -12,6 +12,7 @@ STATUS_BY_CODE = {
     "artifact_not_found": 404,
     "artifact_family_not_found": 404,
     "key_not_found": 404,
+    "search_not_found": 404,
     "method_not_allowed": 405,
     "scope_idempotency_conflict": 409,
     "revision_conflict": 409,

@@ -17,7 +17,7 @@ def is_none(name: object) -> bool:
     return name is None or (isinstance(name, str) and name.lower() == "none")
 
 
-def _located(name: str) -> str:
+def located(name: str) -> str:
     """A folder's name becomes its absolute path. A folder cannot hide a preset."""
     if name.lower() in PRESETS:
         return name.lower()
@@ -38,7 +38,7 @@ def _variable_name(name: str) -> str:
     return name
 
 
-ModelName = Annotated[str, Field(min_length=1), AfterValidator(_located)]
+ModelName = Annotated[str, Field(min_length=1), AfterValidator(located)]
 
 
 class ModelSettings(Section):
@@ -52,7 +52,7 @@ class ModelSettings(Section):
     @field_validator("model")
     @classmethod
     def _located_unless_remote(cls, model: str, info: ValidationInfo) -> str:
-        return model if info.data.get("url") else _located(model)
+        return model if info.data.get("url") else located(model)
 
     @model_validator(mode="after")
     def _endpoint_settings_have_an_endpoint(self) -> Self:

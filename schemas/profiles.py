@@ -17,9 +17,10 @@ from schemas.sections import Section
 
 METHOD_ALIASES = {"weighted_rrf": "rrf", "bm25_scored_fuser": "bm25_scored"}
 MAX_DEPTH = 10_000
+PROFILE_NAME = r"^\w[\w.-]{0,63}$"
 
 T = TypeVar("T")
-ProfileName = Annotated[str, BeforeValidator(str), StringConstraints(pattern=r"^\w[\w.-]{0,63}$")]
+ProfileName = Annotated[str, BeforeValidator(str), StringConstraints(pattern=PROFILE_NAME)]
 PriorWeight = Annotated[float, Field(ge=0, le=100)]
 NeighbourWeights = Annotated[tuple[Share, ...], Field(max_length=4)]
 
@@ -163,7 +164,7 @@ def with_built_in(own: Mapping[str, Profile]) -> dict[str, Profile]:
             parent = as_listed(profile.extends, every)
         except ValueError as error:
             raise ValueError(f"{name}.extends: {error}") from None
-        profile = _laid_over(complete(parent, (*heirs, name)), profile)
+        profile = laid_over(complete(parent, (*heirs, name)), profile)
         if profile.weights and profile.weights.are_both_zero:
             raise ValueError(f"{name}.weights: with those of {parent!r}, both are 0")
         return profile
@@ -171,10 +172,10 @@ def with_built_in(own: Mapping[str, Profile]) -> dict[str, Profile]:
     return {name: complete(name, ()) for name in every}
 
 
-def _laid_over(base: Any, changes: T) -> T:
+def laid_over(base: Any, changes: T) -> T:
     """Sections change key by key. A fusion's parameters only make sense with their method."""
     if base is None or not isinstance(changes, Section) or isinstance(changes, FusionSettings):
         return changes
-    given = {key: _laid_over(getattr(base, key), getattr(changes, key)) for key in changes.model_fields_set}
+    given = {key: laid_over(getattr(base, key), getattr(changes, key)) for key in changes.model_fields_set}
     merged: T = base.model_copy(update=given)
     return merged

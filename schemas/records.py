@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Literal, Self, TypedDict
 
 import orjson
 
@@ -22,6 +22,12 @@ class Record:
         return cls(**orjson.loads(body))
 
 
+class OtherModel(TypedDict):
+    name: str
+    width: int | None
+    state: Literal["preparing", "prepared", "previous"]
+
+
 @dataclass(slots=True, kw_only=True)
 class ScopeRecord(Record):
     description: dict[str, Any]
@@ -37,6 +43,11 @@ class ScopeRecord(Record):
     """A table of the scope's own that holds its artifacts; None for its hash shard."""
     profile: str | None = None
     """The name of the scope's ranking profile; None for the deployment's."""
+    other_models: dict[str, OtherModel] = field(default_factory=dict)
+    """By id, the models whose vectors the scope holds but is not searched with."""
+    previous_analyzers: list[str] = field(default_factory=list)
+    dropped: dict[str, int] = field(default_factory=dict)
+    """By analyzer or model, the sequence number up to which its work is void, and may be gone."""
 
 
 @dataclass(slots=True, kw_only=True)

@@ -19,6 +19,7 @@ class Row(NamedTuple):
     scope_id: str
     item: Fields
     """A valid `BatchItem`, as it would be sent."""
+    valid: BatchItem
     other_keys: list[str]
     """The keys that are no field of a row. Their values are kept in the item's metadata."""
 
@@ -76,11 +77,11 @@ def parse_row(value: object, family: Family, scope_id: str | None = None) -> Row
         item["metadata"] = metadata | fields
 
     try:
-        _ScopedItem.model_validate({"scope": scope, "item": item})
+        scoped = _ScopedItem.model_validate({"scope": scope, "item": item})
     except ValidationError as error:
         problems = ({**problem, "loc": _path_in_row(problem["loc"], id_field)} for problem in error.errors())
         raise invalid_from(problems) from None
-    return Row(scope, item, list(fields))
+    return Row(scope, item, scoped.item, list(fields))
 
 
 def _path_in_row(path: tuple[str | int, ...], id_field: str) -> list[str | int]:

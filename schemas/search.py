@@ -29,6 +29,7 @@ Weight = Annotated[float, Field(ge=0)]
 MethodName = Literal["rrf", "score_max", "score_sum", "bm25_scored", "z_sum"]
 
 FURTHER_PARAMS = {"rrf": ("rank_constant",), "bm25_scored": ("k1", "b", "lexical_weight")}
+DEFAULT_LIMIT, MAX_LIMIT = 10, 200
 K1, B = 1.2, 0.75  # BM25's
 
 
@@ -83,7 +84,7 @@ class Fusion(Shape):
 
 class SearchRequest(Shape):
     query: Query
-    limit: int = Field(10, ge=1, le=200, description="Each family has a ceiling of its own.")
+    limit: int = Field(DEFAULT_LIMIT, ge=1, le=MAX_LIMIT, description="Each family has a ceiling of its own.")
     mode: Omittable[Mode] = None
     min_score: Share = 0
     include_scores: bool = False

@@ -1,12 +1,11 @@
 """Settings: a YAML file, overridden by SCOPEFUSE_* variables, overridden by flags."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import yaml
 from pydantic import (
     AfterValidator,
-    BeforeValidator,
     ByteSize,
     Field,
     ValidationError,
@@ -15,15 +14,25 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
+from schemas.analyzer_settings import BUILT_IN_ANALYZERS, AnalyzerSettings
 from schemas.errors import ScopefuseError, invalid, invalid_from
-from schemas.model_settings import EmbeddingSettings, ModelName, RerankerSettings, is_none
+from schemas.model_settings import EmbeddingSettings, ModelName, RerankerSettings, is_none, located
 from schemas.profiles import CLASSIC, Profile, ProfileName, Weights, as_listed, with_built_in
-from schemas.sections import Section, absolute
+from schemas.sections import ANY_CASE, Section, absolute
 
 NO_EMBEDDING = "none"
 DEFAULT_SHARDS = 8
 
-ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+
+class JobSettings(Section):
+    cpus: int | None = Field(None, ge=1)
+    """None is three quarters of the cluster's, rounded up."""
+    cleanup_grace: float = Field(5, ge=0)  # seconds
+
+
+class QueryLogSettings(Section):
+    sample: float = Field(1, ge=0, le=1)
+    retention_days: float = Field(30, gt=0, le=36_500)
 
 
 class Settings(Section):
@@ -31,7 +40,9 @@ class Settings(Section):
         "scopefuse-data", validate_default=True
     )
     shards: int = Field(DEFAULT_SHARDS, ge=1, le=4096)
-    analyzer: Annotated[Literal["standard", "plain"], ANY_CASE] = "standard"
+    analyzers: dict[Annotated[ProfileName, ANY_CASE], AnalyzerSettings] = Field({}, validate_default=True)
+    """Once validated, the built-in ones too."""
+    analyzer: Annotated[str, ANY_CASE] = "standard"
     embedding: ModelName = "minilm"
     embeddings: dict[ModelName, EmbeddingSettings] = Field(default_factory=dict)
     reranker: RerankerSettings | None = None
@@ -46,6 +57,27 @@ class Settings(Section):
     address: str | None = None
     auth: bool = False
     allow_open_access: bool = False
+    jobs: JobSettings = JobSettings()
+    query_log: QueryLogSettings | None = None
+
+    @field_validator("analyzers")
+    @classmethod
+    def _with_built_in_analyzers(cls, own: dict[str, AnalyzerSettings]) -> dict[str, AnalyzerSettings]:
+        for name in own.keys() & BUILT_IN_ANALYZERS:
+            raise ValueError(f"{name}: the name is taken; give another, with `extends: {name}`")
+        return {name: AnalyzerSettings.model_validate({"extends": name}) for name in BUILT_IN_ANALYZERS} | own
+
+    @field_validator("analyzer")
+    @classmethod
+    def _a_listed_analyzer(cls, name: str, info: ValidationInfo) -> str:
+        if name not in (listed := info.data.get("analyzers", [name])):
+            raise ValueError(f"there is no analyzer {name!r}; there are: {', '.join(listed)}")
+        return name
+
+    @field_validator("query_log", mode="before")
+    @classmethod
+    def _a_switch_or_a_section(cls, log: object) -> object:
+        return {"true": {}, "on": {}, "false": None, "off": None}.get(str(log).lower(), log)
 
     @field_validator("embedding", mode="before")
     @classmethod
@@ -92,11 +124,14 @@ class Settings(Section):
         """The models to load, by name, the default first."""
         if self.embedding == NO_EMBEDDING:
             return {}
+        return dict([self.embedding_named(self.embedding)]) | self.embeddings
+
+    def embedding_named(self, name: str) -> tuple[str, EmbeddingSettings]:
+        """The name as the settings spell it, and its section. It need not be listed."""
+        name = located(name)
         # A name that comes from a variable has lost its letter case.
-        default = next((name for name in self.embeddings if name.lower() == self.embedding.lower()), None)
-        if default is None:
-            return {self.embedding: EmbeddingSettings(model=self.embedding)} | self.embeddings
-        return {default: self.embeddings[default]} | self.embeddings
+        listed = next((listed for listed in self.embeddings if listed.lower() == name.lower()), None)
+        return (name, EmbeddingSettings(model=name)) if listed is None else (listed, self.embeddings[listed])
 
 
 class _Variables(BaseSettings, Settings):

@@ -6,6 +6,7 @@ FORMAT = 1
 
 SCOPE_ENTRY = "scope"
 ARTIFACT_ENTRY = "artifact"
+PASSAGES_ENTRY = "passages"  # tokens or vectors that a job made for a revision
 
 
 def _key(name: str, type_: pa.DataType) -> pa.Field:
@@ -37,10 +38,27 @@ SHARD = pa.schema(
     ]
 )
 
+PASSAGES_BY_MAKER = {"analyzer": "tokens", "model": "vectors"}
+
 KEYS = pa.schema(
     [
         _key("key_id", pa.string()),
         _key("seq", pa.int64()),  # counts one key's entries, from 1
         ("body", pa.string()),  # a KeyRecord
+    ]
+)
+
+ANALYZERS = pa.schema([_key("version", pa.string()), ("name", pa.string()), ("body", pa.large_string())])
+
+JOBS = pa.schema([_key("job_id", pa.string()), ("body", pa.string())])  # a JobRecord
+
+QUERIES = pa.schema(
+    [
+        _key("search_id", pa.string()),
+        _key("written_at", pa.int64()),  # microseconds since 1970, like expires_at
+        ("expires_at", pa.int64()),
+        ("scope_hash", pa.int64()),
+        ("search", pa.large_string()),  # a LoggedSearch, or null in a row of feedback
+        ("labels", pa.large_string()),  # grades by artifact id, or null in a search's row
     ]
 )

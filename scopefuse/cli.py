@@ -2,18 +2,23 @@
 
 import click
 
+from scopefuse.commands.backfill import backfill
+from scopefuse.commands.compact import compact
 from scopefuse.commands.demo import demo
 from scopefuse.commands.ingest import ingest
 from scopefuse.commands.keys import keys
+from scopefuse.commands.replay import replay, tune
+from scopefuse.commands.retokenize import retokenize
 from scopefuse.commands.search import search
 from scopefuse.commands.serve import serve
+from scopefuse.commands.status import status
 from scopefuse.failures import ReportingGroup
 
 
 @click.group(
     "scopefuse",
     cls=ReportingGroup,
-    commands=[demo, ingest, keys, search, serve],
+    commands=[backfill, compact, demo, ingest, keys, replay, retokenize, search, serve, status, tune],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="scopefuse")

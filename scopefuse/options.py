@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from scopefuse.output import tell
+
+if TYPE_CHECKING:
+    from schemas.settings import Settings
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -17,7 +20,25 @@ family_option = click.option(
 )
 
 
-def _all_of(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+def _valid_scope_ids(_context: object, _option: object, scope_ids: tuple[str, ...]) -> tuple[str, ...]:
+    from scopefuse.backends.base import check_scope_id
+
+    for scope_id in scope_ids:
+        check_scope_id(scope_id)
+    return tuple(dict.fromkeys(scope_ids))
+
+
+scopes_option = click.option(
+    "--scope",
+    "scope_ids",
+    metavar="SCOPE",
+    multiple=True,
+    callback=_valid_scope_ids,
+    help="Only this scope. Repeatable.",
+)
+
+
+def all_of(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for option in reversed(options):
             command = option(command)
@@ -28,7 +49,7 @@ def _all_of(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 def store_options(default_store: str = DEFAULT_STORE) -> Callable[[Command], Command]:
     """They have no defaults of their own, which would override the settings."""
-    return _all_of(
+    return all_of(
         click.option("--data", metavar="FOLDER", help=f"The store.  [default: {default_store}]"),
         click.option(
             "--config",
@@ -42,7 +63,7 @@ def store_options(default_store: str = DEFAULT_STORE) -> Callable[[Command], Com
 
 def common_options(default_store: str = DEFAULT_STORE) -> Callable[[Command], Command]:
     """For the commands that may load a model."""
-    return _all_of(
+    return all_of(
         click.option(
             "--embedding",
             metavar="NAME",
@@ -52,8 +73,37 @@ def common_options(default_store: str = DEFAULT_STORE) -> Callable[[Command], Co
     )
 
 
+def other_model_option(purpose: str) -> Callable[[Command], Command]:
+    """Unlike the `--embedding` of `common_options`, it leaves the settings' default model as it is."""
+
+    def a_model(_context: object, _option: object, name: str | None) -> str | None:
+        if name is not None and name.strip().lower() in ("", "none"):
+            raise click.BadParameter("must name a model.")
+        return name
+
+    return click.option("--embedding", "model", metavar="NAME", callback=a_model, help=purpose)
+
+
+def job_options() -> Callable[[Command], Command]:
+    return all_of(
+        click.option("--address", metavar="HOST:PORT", help="Use this Ray cluster instead of starting one."),
+        click.option(
+            "--cpus",
+            metavar="N",
+            type=click.IntRange(1),
+            help="The most workers.  [default: 3/4 of the CPUs]",
+        ),
+    )
+
+
+def job_settings(config: Path | None, cpus: int | None = None, **flags: object) -> "Settings":
+    from schemas.settings import load_settings
+
+    return load_settings(config, jobs={"cpus": cpus} if cpus else None, **flags)
+
+
 def server_options() -> Callable[[Command], Command]:
-    return _all_of(
+    return all_of(
         click.option("--url", metavar="URL", help="Go through this server instead of straight to the store."),
         click.option("--token", metavar="TOKEN", help="Sent to --url as a bearer token."),
     )

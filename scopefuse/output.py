@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 
 import click
 
@@ -21,6 +22,20 @@ def tell(remark: str) -> None:
 def print_json(value: object) -> None:
     """As UTF-8, whatever the locale."""
     click.echo(json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace"))
+
+
+def print_table(titles: list[str], rows: Iterable[Iterable[object]]) -> None:
+    """Nothing, if there are no rows."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    table = Table(*(Column(title, overflow="fold") for title in titles), box=box.SIMPLE_HEAD, show_edge=False)
+    for row in rows:
+        table.add_row(*(Text("" if cell is None else printable(str(cell))) for cell in row))
+    if table.rows:
+        Console().print("", table)
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,6 +1,8 @@
 """The FastAPI application, around an engine. It runs with or without Ray."""
 
 import functools
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 from fastapi import Request, Response
@@ -19,7 +21,14 @@ from serve_app.routes import ROUTERS, search
 
 
 def create_api(engine: Engine) -> ASGIApp:
+    @asynccontextmanager
+    async def lifespan(_: object) -> AsyncIterator[None]:
+        yield
+        if engine.query_log:
+            await engine.query_log.flush()
+
     api = FastAPIOffline(
+        lifespan=lifespan,
         title="scopefuse",
         version=version("scopefuse"),
         static_url="/docs/assets",

@@ -5,12 +5,13 @@ import gc
 from ray import serve
 from starlette.types import ASGIApp
 
+from cluster.analyzers import load_dictionary
 from cluster.channels import EmbeddingChannels, LexicalChannels
 from cluster.embedders import load_embedders
 from cluster.engine import Engine
 from cluster.rerankers import load_reranker
 from cluster.store import Store
-from retrieval.analysis import CURRENT_VERSIONS, load_analyzer
+from retrieval.analysis import Definition
 from schemas.settings import Settings
 from serve_app.api import create_api
 from serve_app.exposure import require_safe_exposure
@@ -23,8 +24,7 @@ ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 
 
 def _load_dictionary(settings: Settings) -> None:
-    """Otherwise the first Chinese text waits a second for it."""
-    load_analyzer(CURRENT_VERSIONS[settings.analyzer]).tokens("数据")
+    load_dictionary(Definition.of(settings.analyzers[settings.analyzer]).define())
 
 
 class Lexical(LexicalChannels):

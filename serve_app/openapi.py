@@ -10,6 +10,7 @@ from pydantic.json_schema import models_json_schema
 from schemas.content import StoredAtomicContent
 from schemas.errors import STATUS_BY_CODE
 from schemas.families import ATOMIC, FAMILIES
+from schemas.query_log import SEARCH_ID_HEADER
 from schemas.service import ErrorEnvelope
 
 Json = dict[str, Any]
@@ -26,12 +27,12 @@ def _header(name: str, description: str, required: bool = True) -> Json:
 
 ETAG = _header("ETag", "For If-Match and If-None-Match, with its quotes.")
 LOCATION = _header("Location", "The path of the new artifact.")
-DEGRADED = _header(
+SEARCH_HEADERS = _header(
     "X-Scopefuse-Degraded",
     "What the search went without, separated by commas: "
     "`text-fallback`, `unembedded-records`, `query-script`, `scope-profile`.",
     required=False,
-)
+) | _header(SEARCH_ID_HEADER, "For feedback. Only if the query log sampled this search.", required=False)
 REQUEST_ID = _header("X-PowerContext-Request-ID", "Names this request in the server's log.")
 ERROR_HEADERS = {
     401: _header("WWW-Authenticate", "`Bearer`."),

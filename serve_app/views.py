@@ -1,12 +1,13 @@
 """Stored records as the API shows them."""
 
 import hashlib
-from collections.abc import Sequence
 from typing import Any
 
 import rfc8785
 
+from cluster.answers import Answer
 from schemas.families import TOPIC
+from schemas.query_log import SEARCH_ID_HEADER
 from schemas.records import Artifact, ScopeRecord
 
 View = dict[str, Any]
@@ -65,5 +66,6 @@ def memory_view(memory: Artifact) -> View:
     return memory_state_view(memory) | {"kind": memory.content["kind"], "text": memory.content["text"]}
 
 
-def degraded_header(went_without: Sequence[str]) -> dict[str, str] | None:
-    return {"X-Scopefuse-Degraded": ", ".join(went_without)} if went_without else None
+def search_headers(answer: Answer) -> dict[str, str]:
+    headers = {"X-Scopefuse-Degraded": ", ".join(answer.went_without), SEARCH_ID_HEADER: answer.search_id}
+    return {name: value for name, value in headers.items() if value}

@@ -41,3 +41,12 @@ def api(open_api):
 @pytest.fixture
 def hybrid_api(open_api, minilm):
     return open_api(minilm)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests stay in one process for their fixtures' sake, and so do all that share the cluster."""
+    for item in items:
+        item.add_marker(
+            pytest.mark.xdist_group("cluster" if "server" in item.fixturenames else item.path.stem)
+        )

@@ -11,8 +11,12 @@ from schemas.errors import SetupError
 from schemas.model_settings import PRESETS, EmbeddingSettings
 from schemas.settings import Settings
 
+ONNX_THREADS = 2  # for queries, and as many again for passages
 
-def load_embedder(name: str, settings: EmbeddingSettings | None = None) -> Embedder:
+
+def load_embedder(
+    name: str, settings: EmbeddingSettings | None = None, threads: int = ONNX_THREADS
+) -> Embedder:
     """Without settings, `name` is a preset, a hub name or a folder. Contacts no endpoint. Raises `SetupError`."""
     settings = settings or EmbeddingSettings(model=name)
     if settings.url:
@@ -25,21 +29,25 @@ def load_embedder(name: str, settings: EmbeddingSettings | None = None) -> Embed
     if _runs_on_onnx(settings.model):
         from cluster.embedders.onnx import OnnxEmbedder
 
-        return with_prefixes(OnnxEmbedder(name, find_model_files(settings.model)), settings, {})
+        return with_prefixes(OnnxEmbedder(name, find_model_files(settings.model), threads), settings, {})
     embedder = PyTorchEmbedder(name, settings.model)
     return with_prefixes(embedder, settings, embedder.own_prefixes)
 
 
-def load_embedders(settings: Settings) -> list[Embedder]:
+def load_embedders(settings: Settings, threads: int = ONNX_THREADS) -> list[Embedder]:
     """The models that the settings list, the default first."""
     by_id: dict[str, Embedder] = {}
     for name, model_settings in settings.embedding_models().items():
-        embedder = load_embedder(name, model_settings)
+        embedder = load_embedder(name, model_settings, threads)
         # Merging the two could mix the vectors of endpoints that use one name for different models.
         if twin := by_id.get(embedder.info.id):
             raise SetupError(f"the embedding models {twin.info.name!r} and {name!r} are the same; keep one")
         by_id[embedder.info.id] = embedder
     return list(by_id.values())
+
+
+def can_use_a_gpu(settings: EmbeddingSettings) -> bool:
+    return not (settings.url or _runs_on_onnx(settings.model))
 
 
 def _runs_on_onnx(model: str) -> bool:

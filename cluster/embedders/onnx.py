@@ -16,13 +16,13 @@ from cluster.embedders.model_files import ModelFiles, fingerprint, model_error
 
 MAX_TOKENS = 256
 ONES, ZEROS = np.ones((1, MAX_TOKENS), np.int64), np.zeros((1, MAX_TOKENS), np.int64)
-THREADS_PER_POOL = 2
 MAX_TEXTS_PER_HANDOFF = 32  # bounds the work that a cancelled call leaves running
 FATAL_MESSAGES_ONLY = 4  # onnxruntime would print each error that it also raises
 
 
 class OnnxEmbedder:
-    def __init__(self, name: str, files: ModelFiles) -> None:
+    def __init__(self, name: str, files: ModelFiles, threads: int) -> None:
+        self._threads = threads
         try:
             self._tokenizer = _load_tokenizer(files.tokenizer)
             self._session = _load_session(files.weights)
@@ -35,14 +35,13 @@ class OnnxEmbedder:
         self.info = ModelInfo(model_id, name, self._tokenizer.get_vocab_size() <= MAX_LATIN_VOCABULARY)
         # A pool each, so that a bulk write never queues ahead of a search.
         self._pools = {
-            purpose: ThreadPoolExecutor(THREADS_PER_POOL, f"embed-{purpose}")
-            for purpose in ("query", "passage")
+            purpose: ThreadPoolExecutor(threads, f"embed-{purpose}") for purpose in ("query", "passage")
         }
 
     async def embed(self, texts: Sequence[str], purpose: Purpose) -> NDArray[np.float32]:
         if not texts:
             return np.empty((0, self._dimensions), np.float32)
-        share = min(math.ceil(len(texts) / THREADS_PER_POOL), MAX_TEXTS_PER_HANDOFF)
+        share = min(math.ceil(len(texts) / self._threads), MAX_TEXTS_PER_HANDOFF)
         loop = asyncio.get_running_loop()
         shares = [
             loop.run_in_executor(self._pools[purpose], self._embed_texts, texts[start : start + share])

@@ -50,7 +50,7 @@ def _private_cluster(http_port: int | None) -> Iterator[None]:
         try:
             try:
                 with chdir(INSTALL_FOLDER):
-                    address = private_node.start(folder)
+                    address = private_node.start(folder, with_gpus=http_port is None)
                 runtime_env = {"worker_process_setup_hook": SERVING_WORKER_HOOK} if http_port else None
                 _connect(address, runtime_env=runtime_env)
             except Exception as error:

@@ -30,7 +30,7 @@ def make_folder() -> Path:
     return folder
 
 
-def start(folder: Path) -> str:
+def start(folder: Path, with_gpus: bool) -> str:
     """Return the new node's address. On Linux its processes die with the calling thread.
 
     `ray.init` would also start a dashboard head, an autoscaler, a log monitor and a metrics agent,
@@ -38,12 +38,16 @@ def start(folder: Path) -> str:
     """
     from ray._private.node import Node
     from ray._private.parameter import RayParams
+    from ray._private.utils import get_num_cpus
 
     parameters = RayParams(
         # Ray opens its folder to every user, so it must not be the one that holds the token.
         temp_dir=str(folder / "ray"),
         object_store_memory=OBJECT_STORE_BYTES,
-        num_gpus=0,
+        num_cpus=min(
+            len(os.sched_getaffinity(0)), int(get_num_cpus())
+        ),  # Ray heeds a quota, but not `taskset`
+        num_gpus=None if with_gpus else 0,
         include_dashboard=False,
         include_log_monitor=False,  # type: ignore[arg-type]  # Ray annotates this flag as a string
         no_monitor=True,

@@ -2,16 +2,17 @@
 
 import hashlib
 import threading
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from lance import LanceFragment
 
-from cluster.store.table import Snapshot, Table
+from cluster.store.table import Snapshot, Table, scan
+from schemas.records import ScopeRecord
 from schemas.tables import SCOPE_ENTRY
 
 SMALL_FRAGMENT_ROWS = 4096
@@ -20,6 +21,11 @@ SMALL_FRAGMENT_ROWS = 4096
 def scope_hash(scope_id: str) -> int:
     """Part of the format: 63 bits of the id's BLAKE2b digest."""
     return int.from_bytes(hashlib.blake2b(scope_id.encode(), digest_size=8).digest()) >> 1
+
+
+def scope_row(scope_id: str, seq: int, record: ScopeRecord) -> dict[str, Any]:
+    key = {"scope_id": scope_id, "seq": seq, "family": "", "artifact_id": ""}
+    return key | {"scope_hash": scope_hash(scope_id), "entry": SCOPE_ENTRY, "body": record.encode()}
 
 
 class Position(NamedTuple):
@@ -44,8 +50,8 @@ class Shard(Table):
         self._scopes_in: dict[int, frozenset[int] | None] = {}
         self._surveying = threading.Lock()
 
-    def append(self, rows: pa.Table, checked_against: Snapshot) -> Snapshot:
-        committed = super().append(rows, checked_against)
+    def append(self, rows: pa.Table, checked_against: Snapshot, replacing: Iterable[int] = ()) -> Snapshot:
+        committed = super().append(rows, checked_against, replacing)
         added = set(committed.fragment_ids()).difference(checked_against.fragment_ids())
         if len(added) == 1 and len(rows) <= SMALL_FRAGMENT_ROWS:
             with self._surveying:
@@ -62,6 +68,19 @@ class Shard(Table):
         only: pc.Expression | None = None,
     ) -> pa.Table | None:
         """The scope's rows past a position and a sequence number, in order; None if it has none."""
+        return self.reading(
+            snapshot, lambda kept: self._read(kept, scope_id, columns, after, after_seq, only)
+        )
+
+    def _read(
+        self,
+        snapshot: Snapshot,
+        scope_id: str,
+        columns: Sequence[str],
+        after: Position,
+        after_seq: int,
+        only: pc.Expression | None,
+    ) -> pa.Table | None:
         wanted = scope_hash(scope_id)
         surveyed = self._survey(
             snapshot, [number for number in snapshot.fragment_ids() if number > after.fragment]
@@ -89,20 +108,31 @@ class Shard(Table):
             rows = rows.sort_by("seq")
         return rows if len(rows) else None
 
-    def read_scope_records(self, snapshot: Snapshot, after: Position) -> dict[str, bytes]:
-        """The newest record of each scope that has one past the position."""
-        fragments = [
-            fragment for fragment in snapshot.get_fragments() if fragment.fragment_id > after.fragment
-        ]
-        if not fragments:
-            return {}
-        scanner = snapshot.scanner(
-            columns=["scope_id", "seq", "body"], fragments=fragments, filter=f"entry = '{SCOPE_ENTRY}'"
-        )
-        rows = scanner.to_table().sort_by("seq")
-        return dict(
-            zip(rows["scope_id"].to_pylist(), rows["body"].cast(pa.large_binary()).to_pylist(), strict=True)
-        )
+    def read_scope_records(self, snapshot: Snapshot, after: Position = START) -> dict[str, tuple[int, bytes]]:
+        """Each scope's newest record past the position, with its number. A compaction brings old ones again."""
+
+        def read(kept: Snapshot) -> dict[str, tuple[int, bytes]]:
+            newest: dict[str, tuple[int, bytes]] = {}
+            for rows in scan(kept, ["scope_id", "seq", "body"], f"entry = '{SCOPE_ENTRY}'", after.fragment):
+                for scope_id, seq, body in zip(*rows.to_pydict().values(), strict=True):
+                    newest[scope_id] = max((seq, body.encode()), newest.get(scope_id, (0, b"")))
+            return newest
+
+        return self.reading(snapshot, read)
+
+    def scope_records(self) -> dict[str, ScopeRecord]:
+        newest = self.read_scope_records(self.latest())
+        return {scope_id: ScopeRecord.decode(body) for scope_id, (_, body) in newest.items()}
+
+    def rows_by_scope_hash(self) -> Counter[int]:
+        def count(kept: Snapshot) -> Counter[int]:
+            counts: Counter[int] = Counter()
+            for rows in scan(kept, ["scope_hash"]):
+                values, times = rows["scope_hash"].value_counts().flatten()
+                counts.update(dict(zip(values.to_pylist(), times.to_pylist(), strict=True)))
+            return counts
+
+        return self.reading(self.latest(), count)
 
     def _survey(self, snapshot: Snapshot, numbers: list[int]) -> dict[int, frozenset[int] | None]:
         with self._surveying:

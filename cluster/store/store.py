@@ -13,7 +13,12 @@ from schemas import tables
 from schemas.errors import SetupError
 
 MARKER = "store.lance"
-KEYS = "keys.lance"
+SIDE_TABLES = {
+    "keys": tables.KEYS,
+    "analyzers": tables.ANALYZERS,
+    "jobs": tables.JOBS,
+    "queries": tables.QUERIES,
+}
 
 
 class Store:
@@ -39,9 +44,28 @@ class Store:
     def shard_of(self, scope_id: str) -> Shard:
         return self.shard(scope_hash(scope_id) % self.shard_count)
 
+    def shards(self) -> list[Shard]:
+        return list(map(self.shard, range(self.shard_count)))
+
+    def table(self, name: str) -> Table:
+        """A handle of its own on any table."""
+        return Table(self._folder / f"{name}.lance")
+
     @functools.cached_property
     def keys(self) -> Table:
-        return Table(self._folder / KEYS)
+        return self.table("keys")
+
+    @functools.cached_property
+    def analyzers(self) -> Table:
+        return self.table("analyzers")
+
+    @functools.cached_property
+    def jobs(self) -> Table:
+        return self.table("jobs")
+
+    @functools.cached_property
+    def queries(self) -> Table:
+        return self.table("queries")
 
     def check(self) -> None:
         """Raise unless the store can still be read."""
@@ -70,7 +94,8 @@ class Store:
         create_table(self._folder / MARKER, tables.STORE)
         for number in range(shard_count):
             create_table(self._shard_path(number), tables.SHARD)
-        create_table(self._folder / KEYS, tables.KEYS)
+        for name, schema in SIDE_TABLES.items():
+            create_table(self._folder / f"{name}.lance", schema)
         marker = Table(self._folder / MARKER)
         record = {"format": tables.FORMAT, "shards": shard_count}
         marker.append(pa.Table.from_pylist([record], tables.STORE), marker.latest())

@@ -1,27 +1,32 @@
-"""A Lance table that is only appended to, by any number of processes, one commit after another."""
+"""A Lance table that any number of processes change, one commit after another."""
 
 import functools
 import math
 import os
+import random
 import time
 import uuid
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import lance
 import pyarrow as pa
 from lance.commit import CommitConflictError
+from lance.fragment import FragmentMetadata
 
 from cluster.store.files import sync, taking_turns
 from schemas.errors import ScopefuseError
 
 Snapshot: TypeAlias = lance.LanceDataset
+Result = TypeVar("Result")
 
 # Lance's defaults are 6 GiB and 1 GiB for each table.
 CACHE_BYTES = 64 * 2**20
 SESSION = lance.Session(CACHE_BYTES, CACHE_BYTES)  # type: ignore[attr-defined]
 PROBE_TRUST_SECONDS = 1.0
+RACE_SECONDS = 60
+MAX_BACKOFF_SECONDS = 0.02
 
 
 class LostRace(Exception):
@@ -40,10 +45,22 @@ def create_table(path: Path, schema: pa.Schema) -> None:
     sync([path, *path.rglob("*")])
 
 
+def scan(
+    snapshot: Snapshot, columns: Sequence[str], where: str | None = None, after_fragment: int = -1
+) -> Iterator[pa.Table]:
+    """In pieces, so that a table of any size fits in memory. `where` is SQL, and so holds no user's text."""
+    if numbers := [number for number in snapshot.fragment_ids() if number > after_fragment]:
+        fragments = list(filter(None, map(snapshot.get_fragment, numbers)))
+        scanner = snapshot.scanner(list(columns), where, fragments=fragments, io_buffer_size=CACHE_BYTES)
+        for batch in scanner.to_batches():
+            yield pa.Table.from_batches([batch])
+
+
 class Table:
     """Safe to share between threads."""
 
     def __init__(self, path: Path) -> None:
+        self.name = path.stem
         self._path = path
         self._snapshot = lance.dataset(path, session=SESSION)
         self._checked_at = -math.inf
@@ -77,29 +94,113 @@ class Table:
         if age < max_staleness:
             return True
         # A missing successor proves nothing once cleanup could have removed it, hence the other two tests.
-        successor, own = self._manifest(version + 1), self._manifest(version)
-        return age < PROBE_TRUST_SECONDS and not os.access(successor, os.F_OK) and os.access(own, os.F_OK)
+        return age < PROBE_TRUST_SECONDS and not self._is_kept(version + 1) and self._is_kept(version)
 
-    def turn(self) -> AbstractContextManager[None]:
-        """For fairness only: a large write would lose every race against a stream of small ones."""
-        return taking_turns(self._path)
+    def reading(self, snapshot: Snapshot, read: Callable[[Snapshot], Result]) -> Result:
+        """Read the snapshot or, if a cleanup has removed its files, the newest one."""
+        try:
+            return read(snapshot)
+        except (OSError, ValueError):
+            if (newest := self.latest()).version == snapshot.version:
+                raise
+            return read(newest)
 
-    def append(self, rows: pa.Table, checked_against: Snapshot) -> Snapshot:
-        """Put all the rows on disk, or none of them if anyone has appended since that snapshot."""
-        fragments = lance.fragment.write_fragments(rows, checked_against)
-        files = [self._path / "data" / file.path for fragment in fragments for file in fragment.files]
-        sync(files)  # first, so that no manifest ever names a file that a crash can lose
+    def committing(self, attempt: Callable[[], Result]) -> Result:
+        """Run an attempt to read, check and commit, until it no longer loses a race."""
+        deadline = time.monotonic() + RACE_SECONDS
+        while time.monotonic() < deadline:
+            try:
+                # For fairness only: a large write would lose every race against a stream of small ones.
+                with taking_turns(self._path):
+                    return attempt()
+            except LostRace:
+                time.sleep(random.uniform(0, MAX_BACKOFF_SECONDS))
+        raise ScopefuseError("server_overloaded", "other writers kept the store busy; nothing was written")
+
+    def append(self, rows: pa.Table, checked_against: Snapshot, replacing: Iterable[int] = ()) -> Snapshot:
+        """Put all the rows on disk, or none of them if anyone has committed since that snapshot."""
+        fragments = self._write(rows, checked_against)
+        try:
+            return self._commit(fragments, replacing, checked_against)
+        except LostRace:
+            self._discard(fragments)
+            raise
+
+    def rewrite(self, fragment_ids: Sequence[int], rows: pa.Table) -> bool:
+        """Put the rows in place of some fragments, unless another process has rewritten one of those.
+
+        Lance's own compaction neither syncs its files, nor sorts, nor trips the fence.
+        """
+        fragments = self._write(rows, self.latest())
+
+        def attempt() -> bool:
+            snapshot = self.latest()
+            if not set(fragment_ids).issubset(snapshot.fragment_ids()):
+                self._discard(fragments)
+                return False
+            self._commit(fragments, fragment_ids, snapshot)
+            return True
+
+        return self.committing(attempt)
+
+    def index(self, column: str) -> bool:
+        """Bring the column's B-tree up to date. Returns whether it was behind."""
+        snapshot = self.latest()
+        segments = (segment for index in snapshot.describe_indices() for segment in index.segments)
+        if set[int]().union(*(segment.fragment_ids for segment in segments)) >= set(snapshot.fragment_ids()):
+            return False
+        segment = snapshot.create_index_uncommitted(
+            column, "BTREE", name=column, replace=True, fragment_ids=list(snapshot.fragment_ids())
+        )
+        folder = self._path / "_indices" / segment.uuid
+        sync([*folder.rglob("*"), folder, folder.parent])
+        # On a handle of its own, which the call moves to the new version.
+        own = snapshot.checkout_version(snapshot.version)
+        self.committing(
+            lambda: self.make_durable(own.commit_existing_index_segments(column, column, [segment]))
+        )
+        return True
+
+    def versions_before(self, version: int) -> list[int]:
+        return [number for ref in self.latest().version_refs() if (number := ref["version"]) < version]
+
+    def remove_versions(self, versions: list[int]) -> int:
+        """With the files that only they name. Returns the bytes freed."""
+        snapshot = self.latest()
+        self.make_durable(snapshot)
+        return int(snapshot.cleanup_old_versions(versions=versions).bytes_removed) if versions else 0
+
+    def _write(self, rows: pa.Table, snapshot: Snapshot) -> list[FragmentMetadata]:
+        fragments = lance.fragment.write_fragments(rows, snapshot)
+        sync(self._files_of(fragments))  # first, so that no manifest ever names a file that a crash can lose
+        return fragments
+
+    def _files_of(self, fragments: list[FragmentMetadata]) -> list[Path]:
+        return [self._path / "data" / file.path for fragment in fragments for file in fragment.files]
+
+    def _discard(self, fragments: list[FragmentMetadata]) -> None:
+        for file in self._files_of(fragments):
+            file.unlink()
+
+    def _commit(
+        self, fragments: list[FragmentMetadata], replacing: Iterable[int], checked_against: Snapshot
+    ) -> Snapshot:
+        # A cleanup may have removed the very commits that the fence would meet.
+        if not self._is_kept(checked_against.version):
+            raise LostRace
         operation = lance.LanceOperation.Update(
-            new_fragments=fragments, inserted_rows_filter=_fence(rows.schema)
+            list(replacing), new_fragments=fragments, inserted_rows_filter=_fence(checked_against.schema)
         )
         transaction = lance.Transaction(checked_against.version, operation)
         try:
             committed = lance.LanceDataset.commit(checked_against, transaction)
         except CommitConflictError:
-            for file in files:
-                file.unlink()
             raise LostRace from None
-        # The log's name starts with the version it followed, which changes if a compaction came between.
+        if not self._is_kept(checked_against.version):
+            raise ScopefuseError(
+                "server_overloaded", "the write stalled during a cleanup; check whether it landed"
+            )
+        # The log's name starts with the version it followed, which changes if an index came between.
         followed = range(checked_against.version, committed.version)
         logs = (self._path / f"_transactions/{version}-{transaction.uuid}.txn" for version in followed)
         sync([*filter(Path.exists, logs), Path(self._manifest(committed.version))])
@@ -112,6 +213,9 @@ class Table:
         if snapshot.version > self._synced_version:
             sync([Path(self._manifest(snapshot.version))])
             self._synced_version = snapshot.version
+
+    def _is_kept(self, version: int) -> bool:
+        return os.access(self._manifest(version), os.F_OK)
 
     def _manifest(self, version: int) -> str:
         """Not a Path, which takes longer to build than the file takes to probe."""

@@ -7,17 +7,16 @@ from typing import Any
 import orjson
 
 from cluster.writes.draft import Draft
-from schemas.artifacts import BatchItem
+from schemas.artifacts import CheckedItem
 from schemas.errors import invalid
-from schemas.fields import Shape
 from schemas.records import Artifact
 from schemas.scopes import ScopeDescription
 
 
-def put_batch(items: Sequence[BatchItem], draft: Draft) -> list[Artifact]:
+def put_batch(items: Sequence[CheckedItem], draft: Draft) -> list[Artifact]:
     first_places: dict[tuple[str, str], int] = {}
     for place, item in enumerate(items):
-        if (first := first_places.setdefault((item.family, item.artifact_id), place)) != place:
+        if (first := first_places.setdefault((item["family"], item["artifact_id"]), place)) != place:
             raise invalid(["artifacts", place, "artifact_id"], f"repeats the id of artifact {first}")
     if draft.record is None:
         title = draft.scope_id if draft.scope_id.strip() else "Untitled"
@@ -25,24 +24,23 @@ def put_batch(items: Sequence[BatchItem], draft: Draft) -> list[Artifact]:
     return [_put(item, draft) for item in items]
 
 
-def _put(item: BatchItem, draft: Draft) -> Artifact:
-    head = draft.head(item.family, item.artifact_id)
+def _put(item: CheckedItem, draft: Draft) -> Artifact:
+    head = draft.head(item["family"], item["artifact_id"])
     revised = {
-        "content": item.content.stored(),
-        "context": _patched(head.context if head else {"time": draft.now}, item.context),
-        "layers": _patched(head.layers if head else {}, item.layers),
-        "metadata": item.metadata if item.metadata is not None else head.metadata if head else {},
+        "content": item["content"],
+        "context": _patched(head.context if head else {"time": draft.now}, item.get("context")),
+        "layers": _patched(head.layers if head else {}, item.get("layers")),
+        "metadata": item.get("metadata", head.metadata if head else {}),
     }
-    tags = item.tags if item.tags is not None else head.tags if head else []
+    tags = item.get("tags", head.tags if head else [])
 
     if head is None or not _same_json(revised, {name: getattr(head, name) for name in revised}):
-        return draft.add_revision(item.family, item.artifact_id, **revised, tags=tags)
+        return draft.add_revision(item["family"], item["artifact_id"], **revised, tags=tags)
     return head if tags == head.tags else draft.put(dataclasses.replace(head, tags=tags))
 
 
-def _patched(values: dict[str, Any], patch: Shape | None) -> dict[str, Any]:
-    merged = values | (patch.model_dump(exclude_unset=True) if patch else {})
-    return {key: value for key, value in merged.items() if value is not None}
+def _patched(values: dict[str, Any], patch: dict[str, Any] | None) -> dict[str, Any]:
+    return {key: value for key, value in (values | patch).items() if value is not None} if patch else values
 
 
 def _same_json(first: Any, second: Any) -> bool:

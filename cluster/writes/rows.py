@@ -1,21 +1,26 @@
 """Turning a draft into rows of a shard, with the tokens and vectors of its new revisions."""
 
 import dataclasses
+from collections import defaultdict
 from typing import Any
 
 import orjson
 
 from cluster.channels import Vectors, check_width
 from cluster.embedders.base import ModelInfo
-from cluster.store import scope_hash
+from cluster.models import Models
+from cluster.store import scope_hash, scope_row
 from cluster.writes.draft import Draft
 from retrieval.analysis import load_analyzer
 from retrieval.passages import Passage, passages_of
+from schemas.errors import ScopefuseError
 from schemas.families import FAMILIES
 from schemas.records import Artifact, ScopeRecord
-from schemas.tables import ARTIFACT_ENTRY, SCOPE_ENTRY
+from schemas.tables import ARTIFACT_ENTRY
 
 Row = dict[str, Any]
+
+TEXTS_PER_CALL = 256
 
 
 class VectorsNeeded(Exception):
@@ -35,10 +40,10 @@ class RowMaker:
         self._vectors: dict[str, bytes] = {}
         self._tokens: dict[tuple[str, str], str] = {}
 
-    def supply(self, model: ModelInfo, texts: list[str], vectors: Vectors) -> None:
+    def supply(self, model: ModelInfo, vectors: dict[str, bytes]) -> None:
         if model != self._model:
             self._model, self._vectors = model, {}
-        self._vectors.update(zip(texts, (vector.astype("<f4").tobytes() for vector in vectors), strict=True))
+        self._vectors.update(vectors)
 
     def rows(self, draft: Draft) -> list[Row]:
         revised = {key: passages_of(a) for key, a in draft.changed.items() if _is_new_revision(draft, a)}
@@ -50,9 +55,7 @@ class RowMaker:
         common = {"scope_id": draft.scope_id, "scope_hash": scope_hash(draft.scope_id), "seq": draft.seq}
         rows = []
         if record is not draft.base.record:
-            rows.append(
-                common | {"entry": SCOPE_ENTRY, "family": "", "artifact_id": "", "body": record.encode()}
-            )
+            rows.append(scope_row(draft.scope_id, draft.seq, record))
         for key, artifact in draft.changed.items():
             row = common | _artifact_columns(artifact)
             if key in revised:
@@ -74,7 +77,7 @@ class RowMaker:
         widths = [len(self._vectors[text]) // 4 for text in texts]
         for width in set(widths):
             check_width(width, record.width or widths[0])
-        if record.model is None:
+        if record.width is None:
             draft.record = dataclasses.replace(
                 record, model=self._model.id, model_name=self._model.name, width=widths[0]
             )
@@ -84,6 +87,32 @@ class RowMaker:
         if key not in self._tokens:
             self._tokens[key] = " ".join(load_analyzer(record.analyzer).tokens(passage.lexical))
         return self._tokens[key]
+
+
+async def supply_vectors(models: Models, needs: list[tuple[RowMaker, VectorsNeeded]]) -> None:
+    """Writes to several scopes share calls to the model."""
+    by_model = defaultdict(list)
+    for maker, need in needs:
+        if model := await models.for_scope(need.record):
+            by_model[model].append((maker, need.texts))
+        elif await models.listed():
+            reason = await models.why_none_for(need.record)
+            raise ScopefuseError("invalid_request", f"cannot embed the new records: {reason}")
+        else:
+            maker.embed = False
+    for model, takers in by_model.items():
+        texts = [text for _, own in takers for text in own]
+        vectors: dict[str, bytes] = {}
+        for start in range(0, len(texts), TEXTS_PER_CALL):
+            share = texts[start : start + TEXTS_PER_CALL]
+            made = await models.embedding.embed_passages(model.id, share)
+            vectors.update(zip(share, stored_vectors(made), strict=True))
+        for maker, own in takers:
+            maker.supply(model, {text: vectors[text] for text in own})
+
+
+def stored_vectors(vectors: Vectors) -> list[bytes]:
+    return [vector.tobytes() for vector in vectors.astype("<f4")]
 
 
 def _is_new_revision(draft: Draft, artifact: Artifact) -> bool:

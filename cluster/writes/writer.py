@@ -2,32 +2,27 @@
 
 import asyncio
 import functools
-import random
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 
+from cluster.analyzers import learn_analyzer, publish_analyzer
 from cluster.catalog import Catalog, Catalogs
-from cluster.channels import VectorChannels
 from cluster.coalescer import Coalescer
 from cluster.models import Models
-from cluster.store import LostRace, Shard, Store
+from cluster.store import Shard, Store
 from cluster.writes.draft import Draft, ScopeState
-from cluster.writes.rows import Row, RowMaker, VectorsNeeded
+from cluster.writes.rows import Row, RowMaker, VectorsNeeded, supply_vectors
 from schemas import tables
-from schemas.errors import ScopefuseError
+from schemas.settings import Settings
 
 Result = TypeVar("Result")
 Edit = Callable[[Draft], Result]
 """Runs again after a lost race, so it must change nothing but its draft."""
 
 COMMIT_THREADS = 4
-RACE_SECONDS = 60
-MAX_BACKOFF_SECONDS = 0.02
-TEXTS_PER_CALL = 256
 
 
 class _Write(NamedTuple):
@@ -38,14 +33,11 @@ class _Write(NamedTuple):
 
 
 class Writer:
-    def __init__(
-        self, store: Store, catalogs: Catalogs, vector: VectorChannels, models: Models, default_analyzer: str
-    ) -> None:
+    def __init__(self, store: Store, catalogs: Catalogs, models: Models, settings: Settings) -> None:
         self._store = store
         self._catalogs = catalogs
-        self._vector = vector
         self._models = models
-        self._default_analyzer = default_analyzer
+        self._default_analyzer = functools.cache(lambda: publish_analyzer(store, settings))
         self._queues: dict[Shard, Coalescer[_Write, Any]] = {}
         # Their own threads, so that loading a scope for a search never waits behind a disk sync.
         self._threads = ThreadPoolExecutor(COMMIT_THREADS, "commit")
@@ -64,32 +56,11 @@ class Writer:
                 return result
             except VectorsNeeded as need:
                 # Only the edit knows which texts are new, and the shard must not wait for the model.
-                await self._embed(write.maker, need)
-
-    async def _embed(self, maker: RowMaker, need: VectorsNeeded) -> None:
-        if not await self._models.listed():
-            maker.embed = False
-            return
-        model = await self._models.for_scope(need.record)
-        if model is None:
-            reason = await self._models.why_none_for(need.record)
-            raise ScopefuseError("invalid_request", f"cannot embed the new records: {reason}")
-        for start in range(0, len(need.texts), TEXTS_PER_CALL):
-            texts = need.texts[start : start + TEXTS_PER_CALL]
-            maker.supply(model, texts, await self._vector.embed_passages(model.id, texts))
+                await supply_vectors(self._models, [(write.maker, need)])
 
     async def _commit_in_thread(self, shard: Shard, writes: list[_Write]) -> list[Any]:
-        return await asyncio.get_running_loop().run_in_executor(self._threads, self._commit, shard, writes)
-
-    def _commit(self, shard: Shard, writes: list[_Write]) -> list[Any]:
-        deadline = time.monotonic() + RACE_SECONDS
-        while time.monotonic() < deadline:
-            try:
-                with shard.turn():
-                    return self._try_commit(shard, writes)
-            except LostRace:
-                time.sleep(random.uniform(0, MAX_BACKOFF_SECONDS))
-        raise ScopefuseError("server_overloaded", "other writers kept the shard busy; nothing was written")
+        attempt = functools.partial(self._try_commit, shard, writes)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, shard.committing, attempt)
 
     def _try_commit(self, shard: Shard, writes: list[_Write]) -> list[Any]:
         snapshot = shard.latest()
@@ -101,9 +72,10 @@ class Writer:
             try:
                 if scope_id not in catalogs:
                     states[scope_id] = catalogs[scope_id] = self._catalogs.at_least(scope_id, snapshot)
-                draft = Draft(scope_id, states[scope_id], self._default_analyzer, caller)
+                draft = Draft(scope_id, states[scope_id], self._default_analyzer(), caller)
                 result = edit(draft)
                 if not draft.is_empty:
+                    learn_analyzer(self._store, draft.require_scope().analyzer)
                     made = maker.rows(draft)
                     rows.setdefault(scope_id, []).extend(made)
                     states[scope_id] = draft

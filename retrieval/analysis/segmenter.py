@@ -1,7 +1,9 @@
 """Cuts Han runs into words with jieba."""
 
+import copy
 import threading
 import warnings
+from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any
 
@@ -9,7 +11,9 @@ from typing import Any
 class Segmenter:
     """A private jieba tokenizer, built on first use: its dictionary costs about a second and 60 MB."""
 
-    def __init__(self) -> None:
+    def __init__(self, own_words: Mapping[str, int | None] | None = None) -> None:
+        """A word without a frequency gets one that is high enough to keep it whole."""
+        self._own_words = own_words
         self._lock = threading.Lock()
         self._tokenizer: Any = None
 
@@ -25,8 +29,17 @@ class Segmenter:
         if self._tokenizer is None:
             with self._lock:
                 if self._tokenizer is None:
-                    self._tokenizer = _build_tokenizer()
+                    self._tokenizer = self._with(self._own_words) if self._own_words else _build_tokenizer()
         return self._tokenizer
+
+    @staticmethod
+    def _with(words: Mapping[str, int | None]) -> Any:
+        tokenizer = copy.copy(STOCK_SEGMENTER._loaded())
+        tokenizer.FREQ = dict(tokenizer.FREQ)
+        # In a fixed order, shortest first, since each frequency depends on the words before it.
+        for word in sorted(words, key=lambda word: (len(word), word)):
+            tokenizer.add_word(word, words[word])
+        return tokenizer
 
 
 def _build_tokenizer() -> Any:

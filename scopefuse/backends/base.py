@@ -18,11 +18,6 @@ class Found(NamedTuple):
 
 
 class Backend(Protocol):
-    def prepare_to_write(self, embed: bool) -> None:
-        """Do now what is slow the first time, such as downloading a model."""
-
-    async def batch(self, scope_id: str, body: bytes) -> None: ...
-
     async def search(self, scope_id: str, family: Family, request: SearchRequest) -> Found: ...
 
     async def may_have_vectors(self, scope_id: str) -> bool: ...

@@ -1,4 +1,4 @@
-"""Working straight on a store, without Ray."""
+"""Searching a store directly, without Ray."""
 
 import orjson
 
@@ -6,7 +6,6 @@ from cluster.engine import Engine
 from cluster.rerankers import load_reranker
 from cluster.results import unified_response
 from cluster.store import Store
-from schemas.artifacts import BatchRequest
 from schemas.families import Family
 from schemas.search import SearchRequest
 from schemas.settings import NO_EMBEDDING, Settings
@@ -14,18 +13,11 @@ from scopefuse.backends.base import Found
 
 
 class LocalBackend:
-    """Creates the store only for a write, and loads the model only for work that needs it."""
+    """Loads the model only for searches that need it."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._engines: dict[tuple[bool, ...], Engine] = {}
-
-    def prepare_to_write(self, embed: bool) -> None:
-        self._engine(writes=True, with_models=embed)
-
-    async def batch(self, scope_id: str, body: bytes) -> None:
-        request = BatchRequest.model_validate(orjson.loads(body))
-        await self._engine(writes=True, with_models=request.embed).batch(scope_id, request)
 
     async def search(self, scope_id: str, family: Family, request: SearchRequest) -> Found:
         with_models = request.mode in ("vector", "hybrid")
@@ -42,9 +34,9 @@ class LocalBackend:
     async def aclose(self) -> None:
         self._engines.clear()
 
-    def _engine(self, *, writes: bool = False, with_models: bool = False, reranks: bool = False) -> Engine:
-        if (needs := (writes, with_models, reranks)) not in self._engines:
-            store = Store(self._settings.data, create_with_shards=self._settings.shards if writes else None)
+    def _engine(self, *, with_models: bool = False, reranks: bool = False) -> Engine:
+        if (needs := (with_models, reranks)) not in self._engines:
+            store = Store(self._settings.data)
             reranker = load_reranker(self._settings) if reranks else None
             self._engines[needs] = Engine.in_process(self._settings, store, with_models, reranker)
         return self._engines[needs]

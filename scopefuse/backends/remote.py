@@ -32,9 +32,6 @@ class RemoteBackend:
         self._client = httpx.AsyncClient(base_url=self._url, headers=headers, trust_env=use_proxy)
         self._slots = asyncio.Semaphore(REQUESTS_IN_FLIGHT)
 
-    def prepare_to_write(self, embed: bool) -> None:
-        """The server is prepared already."""
-
     async def batch(self, scope_id: str, body: bytes) -> None:
         await self._post(scope_id, "batch", body, "artifacts", BATCH_SECONDS)
 

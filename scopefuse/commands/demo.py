@@ -56,7 +56,7 @@ def _load_sample(settings: "Settings") -> None:
 
     with as_file(SAMPLE) as sample:
         loaded = load_files([sample], settings)
-    tell(f"Loaded {loaded.rows} English and Chinese memories into {loaded.scopes} scopes.")
+    tell(f"Loaded {loaded['rows']} English and Chinese memories into {loaded['scopes']} scopes.")
 
 
 async def _run_searches(settings: "Settings", url: str, show: bool) -> list[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 from serve_app.routes import (
     artifacts,
+    feedback,
     health,
     keys,
     memories,
@@ -15,5 +16,17 @@ from serve_app.routes import (
 
 ROUTERS = [
     module.router
-    for module in (search, memory_search, topics, scopes, artifacts, tags, memories, skills, keys, health)
+    for module in (
+        search,
+        memory_search,
+        topics,
+        feedback,
+        scopes,
+        artifacts,
+        tags,
+        memories,
+        skills,
+        keys,
+        health,
+    )
 ]

@@ -2,17 +2,17 @@
 
 from fastapi import APIRouter, Response
 
-from cluster.searcher import Answer
+from cluster.answers import Answer
 from schemas.families import ATOMIC
 from schemas.memories import AtomicSearch, MemoryHits, MemorySearch
 from schemas.profiles import CLASSIC
 from schemas.search import Filters, SearchRequest
 from serve_app.bodies import json_response
-from serve_app.openapi import DEGRADED, sends
+from serve_app.openapi import SEARCH_HEADERS, sends
 from serve_app.routing import Route, TheEngine, needs
-from serve_app.views import degraded_header, memory_view
+from serve_app.views import memory_view, search_headers
 
-router = APIRouter(route_class=Route, tags=["search"], responses=sends(DEGRADED))
+router = APIRouter(route_class=Route, tags=["search"], responses=sends(SEARCH_HEADERS))
 
 
 @router.post("/v1/atomic-memory/search", response_model=MemoryHits, openapi_extra=needs("read"))
@@ -24,7 +24,7 @@ async def search_atomic_memory(request: AtomicSearch, engine: TheEngine) -> Resp
         filters=request.filters(),
         profile=CLASSIC,
     )
-    return _response(await engine.searcher.search(request.scope_id, ATOMIC, search))
+    return _response(await engine.search(request.scope_id, ATOMIC, search))
 
 
 @router.post("/v1/memory/search", response_model=MemoryHits, openapi_extra=needs("read"))
@@ -35,7 +35,7 @@ async def search_memory(request: MemorySearch, engine: TheEngine) -> Response:
         search.mode = "text" if request.mode == "fts" else request.mode
     if request.tag_filter:
         search.filters = Filters.of(tags=request.tag_filter.tags, tag_match=request.tag_filter.match)
-    return _response(await engine.searcher.search(request.scope_id, ATOMIC, search, auto=True))
+    return _response(await engine.search(request.scope_id, ATOMIC, search, auto=True))
 
 
 def _response(answer: Answer) -> Response:
@@ -50,4 +50,4 @@ def _response(answer: Answer) -> Response:
         }
         for hit in answer.hits
     ]
-    return json_response({"mode": plan.mode, "hits": hits}, headers=degraded_header(answer.went_without))
+    return json_response({"mode": plan.mode, "hits": hits}, headers=search_headers(answer))

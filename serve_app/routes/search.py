@@ -13,9 +13,9 @@ from schemas.errors import invalid_from
 from schemas.families import FAMILIES, searchable_family
 from schemas.search import FAMILY_FIELDS, SearchRequest, SearchResponse
 from serve_app.bodies import JsonRequest
-from serve_app.openapi import DEGRADED, sends
+from serve_app.openapi import SEARCH_HEADERS, sends
 from serve_app.routing import SCOPE, Route, TheEngine, needs
-from serve_app.views import degraded_header
+from serve_app.views import search_headers
 
 PATH = SCOPE + "/artifacts/{family}/search"
 # Listed but not validated here, since an unknown family is a 404.
@@ -24,14 +24,16 @@ AnyFamily = Annotated[str, Path(json_schema_extra={"enum": list(FAMILIES)})]
 router = APIRouter(route_class=Route, tags=["search"])
 
 
-@router.post(PATH, response_model=SearchResponse, responses=sends(DEGRADED), openapi_extra=needs("read"))
+@router.post(
+    PATH, response_model=SearchResponse, responses=sends(SEARCH_HEADERS), openapi_extra=needs("read")
+)
 async def search_artifacts(
     scope_id: str, family: AnyFamily, request: SearchRequest, engine: TheEngine
 ) -> Response:
     """The best heads of one family in one scope."""
     facts = searchable_family(family)
-    answer = await engine.searcher.search(scope_id, facts, request)
-    headers = degraded_header(answer.went_without)
+    answer = await engine.search(scope_id, facts, request)
+    headers = search_headers(answer)
     return Response(unified_response(facts, request, answer), 200, headers, "application/json")
 
 

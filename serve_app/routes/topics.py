@@ -4,7 +4,7 @@ import asyncio
 
 from fastapi import APIRouter, Response
 
-from cluster.searcher import Answer, Hit
+from cluster.answers import Answer, Hit
 from retrieval.analysis import load_analyzer
 from retrieval.passages import passages_of
 from retrieval.snippets import snippet_of
@@ -15,9 +15,9 @@ from schemas.records import Artifact
 from schemas.search import SearchRequest
 from schemas.topics import GetTopic, Topic, TopicHits, TopicSearch
 from serve_app.bodies import json_response
-from serve_app.openapi import DEGRADED, sends
+from serve_app.openapi import SEARCH_HEADERS, sends
 from serve_app.routing import Route, TheEngine, needs
-from serve_app.views import View, degraded_header, named_sources
+from serve_app.views import View, named_sources, search_headers
 
 router = APIRouter(route_class=Route)
 
@@ -26,20 +26,20 @@ router = APIRouter(route_class=Route)
     "/v1/topic-memory/search",
     tags=["search"],
     response_model=TopicHits,
-    responses=sends(DEGRADED),
+    responses=sends(SEARCH_HEADERS),
     openapi_extra=needs("read"),
 )
 async def search_topic_memory(request: TopicSearch, engine: TheEngine) -> Response:
     """Hybrid while a model answers, and text otherwise. Scores run from 0 to 100."""
     search = SearchRequest(query=request.query, limit=request.limit, profile=CLASSIC)
     try:
-        answer = await engine.searcher.search(request.scope_id, TOPIC, search, auto=True)
+        answer = await engine.search(request.scope_id, TOPIC, search, auto=True)
     except ScopefuseError as error:
         # On this route, the contract has the term limit name its parameter in the message alone.
         raise ScopefuseError(error.code, error.message, status=error.status) from error
     hits = await asyncio.to_thread(_hits, answer)  # details can be long
     mode = "hybrid" if answer.retrieval.plan.mode == "hybrid" else "fts"
-    return json_response({"mode": mode, "hits": hits}, headers=degraded_header(answer.went_without))
+    return json_response({"mode": mode, "hits": hits}, headers=search_headers(answer))
 
 
 @router.post("/v1/topic-memory/get", tags=["artifacts"], response_model=Topic, openapi_extra=needs("read"))

@@ -69,7 +69,7 @@ def test_two_racing_processes_lose_and_duplicate_nothing(tmp_path, turn_seconds)
 
 
 def test_a_large_batch_gets_its_turn_among_small_ones(open_api, monkeypatch):
-    monkeypatch.setattr("cluster.writes.writer.RACE_SECONDS", 5)
+    monkeypatch.setattr("cluster.store.table.RACE_SECONDS", 5)
     bulk, trickle = open_api(shards=1), open_api()
     done = threading.Event()
 

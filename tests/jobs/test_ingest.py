@@ -1,16 +1,17 @@
-import asyncio
 import json
 import os
 from pathlib import Path
 
 import pytest
 
-from jobs.ingest import check_files, write_rows
-from jobs.spool import temporary_spool
+from jobs.ingest.load import ingest
+from jobs.job import Job
 from schemas.artifacts import BatchRequest
 from schemas.errors import ScopefuseError
 from schemas.families import ATOMIC
 from schemas.fields import MAX_BODY_BYTES
+from schemas.settings import Settings
+from tests.jobs.support import Watcher
 
 GOOD = {"id": "a", "scope": "s", "text": "first"}
 
@@ -28,10 +29,14 @@ def sent_for(*files, scope=None):
         BatchRequest.model_validate(json.loads(body))
         sent.append((scope_id, json.loads(body)["artifacts"]))
 
-    with temporary_spool() as spool:
-        check_files(files, ATOMIC, scope, spool, lambda _: None)
-        asyncio.run(write_rows(spool, send, True, lambda _: None))
-    return sent
+    with Job("ingest", Settings(), Watcher()) as job:
+        ingest(job, files, ATOMIC, scope, True, send)
+    return sorted(sent, key=lambda batch: batch[0])
+
+
+@pytest.fixture(autouse=True)
+def without_ray(monkeypatch):
+    monkeypatch.setattr("jobs.ingest.checking.FEW_BYTES", 2**30)
 
 
 @pytest.fixture

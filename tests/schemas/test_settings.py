@@ -36,7 +36,7 @@ def test_a_file_is_read_leniently(load):
     ("text", "message"),
     [
         ("shard: 3", "'shard' is not a setting; there are: data, shards"),
-        ("analyzer: fancy", "analyzer: Input should be 'standard' or 'plain'"),
+        ("analyzer: fancy", "analyzer: .* there are: standard, plain"),
         ("weights: {lexical: 0, vector: 0}", "weights: must not both be 0"),
         ("embeddings: [a]", "embeddings: Input should be a valid dictionary"),
         ("embeddings: {None: {}}", "'none' cannot name a model"),

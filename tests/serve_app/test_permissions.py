@@ -17,6 +17,7 @@ ROUTES = {
     "read": [
         f"GET {S}",
         f"GET {S}/settings",
+        f"POST {S}/feedback",
         f"POST {S}/artifacts/{{family}}/search",
         f"GET {S}/artifacts/{{family}}",
         f"POST {S}/artifact-tags/query",

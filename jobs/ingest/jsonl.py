@@ -1,39 +1,41 @@
-"""Reading JSON Lines, one line at a time."""
+"""Reading JSON Lines."""
 
-import functools
 import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from jobs.ingest.pieces import PIECE_BYTES, Place
 from schemas.errors import ScopefuseError, invalid
 
 MAX_LINE_BYTES = 16 * 2**20  # above the largest valid row, even with every character escaped
 
 
-class Place(NamedTuple):
-    file: str
-    line: int
+class Lines(NamedTuple):
+    start: Place
+    data: bytes
 
-    def __str__(self) -> str:
-        return f"{self.file}, line {self.line}"
+    @property
+    def nbytes(self) -> int:
+        return len(self.data)
 
-    def refusal(self, fault: ScopefuseError) -> ScopefuseError:
-        return ScopefuseError(fault.code, f"{self}: {fault}", self._asdict() | (fault.details or {}))
+    def values(self) -> Iterator[tuple[int, object]]:
+        for number, line in enumerate(self.data.split(b"\n"), self.start.number):
+            try:
+                if (text := _decode(line)).strip():
+                    yield number, _parse(text)
+            except ScopefuseError as fault:
+                raise self.start._replace(number=number).refusal(fault) from None
 
 
-def read_jsonl(path: Path) -> Iterator[tuple[Place, object]]:
+def jsonl_pieces(path: Path) -> Iterator[Lines]:
     """Reads the file once, so it may be a pipe."""
+    number = 1
     try:
         with path.open("rb") as file:
-            lines = iter(functools.partial(file.readline, MAX_LINE_BYTES + 1), b"")
-            for number, line in enumerate(lines, 1):
-                place = Place(str(path), number)
-                try:
-                    if (text := _decode(line)).strip():
-                        yield place, _parse(text)
-                except ScopefuseError as fault:
-                    raise place.refusal(fault) from None
+            while data := file.read(PIECE_BYTES) + file.readline(MAX_LINE_BYTES + 1):
+                yield Lines(Place(str(path), "line", number), data)
+                number += data.count(b"\n")
     except OSError as error:
         raise invalid([], f"cannot read {path}: {error.strerror}") from None
 

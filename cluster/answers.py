@@ -1,0 +1,58 @@
+"""What a search is run against, and what it finds."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from cluster.catalog import Catalog
+from cluster.heads import Head
+from retrieval.explaining import Retrieval
+from retrieval.pipeline import Candidate, Selection
+from retrieval.ranking import Ranking
+from schemas.families import Channel, Family
+from schemas.records import ScopeRecord
+
+
+class Pin(NamedTuple):
+    """A scope as of one sequence number."""
+
+    scope_id: str
+    catalog: Catalog
+    seq: int
+    record: ScopeRecord
+    is_past: bool = False
+    """Then even what has left search since is a result."""
+    vectors_in_hindsight: bool = False
+    """Then vectors that a job made later count too."""
+
+
+class Hit(NamedTuple):
+    head: Head
+    candidate: Candidate
+
+
+class Answer(NamedTuple):
+    hits: list[Hit]
+    retrieval: Retrieval
+    selection: Selection
+    pin: Pin
+    went_without: tuple[str, ...]
+    search_id: str | None = None
+    """In the query log, if it was sampled."""
+
+    def ranked(self) -> list[tuple[str, int, float]]:
+        """Each hit's id and revision, and the score that placed it."""
+        return [(found.artifact_id, head.listing().revision, found.final_score) for head, found in self.hits]
+
+    def matches(self, family: Family, hit: Hit) -> Iterator[tuple[Channel, Ranking, int]]:
+        """Each channel that returned the hit, with its ranking and the hit's position there."""
+        for channel in family.channels:
+            ranking = self.retrieval.rankings.get(channel.name)
+            if ranking and hit.candidate.artifact_id in ranking.artifact_ids:
+                yield channel, ranking, ranking.artifact_ids.index(hit.candidate.artifact_id)
+
+    def deciding_parts(self, family: Family, hit: Hit) -> dict[str, int]:
+        """The channels that gave the hit its score, each with the passage that it matched."""
+        weights = self.retrieval.plan.weights
+        return {
+            c.name: ranking.parts[place] for c, ranking, place in self.matches(family, hit) if weights[c.name]
+        }

@@ -1,0 +1,145 @@
+"""The query log: a sample of searches, written in the background, and the feedback on them."""
+
+import asyncio
+import contextvars
+import functools
+import logging
+import random
+import secrets
+import time
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cluster.coalescer import Coalescer
+from cluster.store import Store, Table, scan, scope_hash
+from cluster.store.merging import FRAGMENT_BYTES, Merge, fragments_where, plan_merges, run_merge
+from schemas import tables
+from schemas.errors import ScopefuseError
+from schemas.query_log import Feedback, LoggedSearch
+from schemas.settings import QueryLogSettings
+
+logger = logging.getLogger("ray.serve")
+
+FLUSH_SECONDS = 1.0
+MAX_WAITING_BYTES = 64 * 2**20
+# Each commit lists every fragment, so the log merges its own as it goes.
+COMMITS_BETWEEN_MERGES = 64
+MERGED_BYTES = 8 * 2**20
+TIME_DIGITS = 14  # a search id starts with its time
+
+Row = dict[str, Any]
+
+
+def _now() -> int:
+    return time.time_ns() // 1000
+
+
+class QueryLog:
+    """Belongs to one event loop."""
+
+    def __init__(self, store: Store, settings: QueryLogSettings) -> None:
+        self._table = store.queries
+        self._sample = settings.sample
+        self._retention = int(settings.retention_days * 86_400e6)
+        self._waiting: list[Row] = []
+        self._waiting_bytes = 0
+        self._timer: asyncio.Task[None] | None = None
+        self._commits: Coalescer[list[Row], None] = Coalescer(self._commit_in_thread, lanes=1)
+        self._thread = ThreadPoolExecutor(1, "query-log")
+        self._merged_version = 0
+
+    def samples(self) -> bool:
+        return random.random() < self._sample and self._waiting_bytes < MAX_WAITING_BYTES
+
+    def add(self, search: LoggedSearch) -> str:
+        """Returns the search's id, without waiting for the disk."""
+        search_id = f"{_now():0{TIME_DIGITS}x}{secrets.token_hex(9)}"
+        self._waiting.append(row := self._row(search_id, search.scope_id) | {"search": search.encode()})
+        self._waiting_bytes += len(row["search"])
+        if self._timer is None:
+            self._timer = asyncio.create_task(self._flush_soon(), context=contextvars.Context())
+        return search_id
+
+    async def flush(self) -> None:
+        """A failure loses these searches from the log, and nothing else."""
+        rows, self._waiting = self._waiting, []
+        try:
+            await self._commits.submit(rows)
+        except Exception:
+            logger.exception("the query log lost %d searches", len(rows))
+        finally:
+            self._waiting_bytes -= sum(len(row["search"]) for row in rows)
+
+    async def add_feedback(self, scope_id: str, feedback: Feedback) -> None:
+        """Returns once the labels are on disk."""
+        await self.flush()
+        find = functools.partial(asyncio.to_thread, self._expiry_of, scope_id, feedback.search_id)
+        age = (_now() - int(feedback.search_id[:TIME_DIGITS], 16)) / 1e6
+        if (expires_at := await find()) is None and abs(age) < 2 * FLUSH_SECONDS:
+            await asyncio.sleep(2 * FLUSH_SECONDS)  # another replica may not have written it yet
+            expires_at = await find()
+        if expires_at is None:
+            raise ScopefuseError("search_not_found", "the scope's query log has no such search, or no longer")
+        labels = {"labels": orjson.dumps(feedback.labels), "expires_at": expires_at}
+        await self._commits.submit([self._row(feedback.search_id, scope_id) | labels])
+
+    def _row(self, search_id: str, scope_id: str) -> Row:
+        now = _now()
+        times = {"written_at": now, "expires_at": now + self._retention}
+        return {"search_id": search_id, "scope_hash": scope_hash(scope_id), **times}
+
+    def _expiry_of(self, scope_id: str, search_id: str) -> int | None:
+        wanted = f"search_id = '{int(search_id, 16):032x}' AND {unexpired('search', [scope_id])}"
+        pieces = self._table.reading(
+            self._table.latest(), lambda kept: list(scan(kept, ["expires_at"], wanted))
+        )
+        return next((rows["expires_at"][0].as_py() for rows in pieces if len(rows)), None)
+
+    async def _flush_soon(self) -> None:
+        await asyncio.sleep(FLUSH_SECONDS)
+        self._timer = None
+        await self.flush()
+
+    async def _commit_in_thread(self, groups: list[list[Row]]) -> list[None]:
+        if rows := [row for group in groups for row in group]:
+            await asyncio.get_running_loop().run_in_executor(self._thread, self._commit, rows)
+        return [None] * len(groups)
+
+    def _commit(self, rows: list[Row]) -> None:
+        table, added = self._table, pa.Table.from_pylist(rows, tables.QUERIES)
+        if (
+            table.committing(lambda: table.append(added, table.latest())).version % COMMITS_BETWEEN_MERGES
+            == 0
+        ):
+            self._thread.submit(self._merge)
+
+    def _merge(self) -> None:
+        try:
+            self._table.remove_versions(self._table.versions_before(self._merged_version))
+            for merge in plan_log_merges(self._table, MERGED_BYTES):
+                run_merge(self._table, merge, without_expired)
+            self._merged_version = self._table.latest().version
+        except Exception:
+            logger.exception("the query log could not be compacted")
+
+
+def plan_log_merges(table: Table, most_bytes: int = FRAGMENT_BYTES) -> list[Merge]:
+    expired = fragments_where(table, ["expires_at"], lambda rows: pc.less_equal(rows["expires_at"], _now()))
+    return plan_merges(table, expired, most_bytes)
+
+
+def without_expired(rows: pa.Table) -> pa.Table:
+    return rows.filter(pc.greater(rows["expires_at"], _now()))
+
+
+def unexpired(column: str, scope_ids: Collection[str]) -> str:
+    """SQL for the rows that have a value in the column. No scope ids mean every scope."""
+    hashes = ", ".join(f"{scope_hash(scope_id):d}" for scope_id in scope_ids)
+    return f"{column} IS NOT NULL AND expires_at > {_now():d}" + (
+        f" AND scope_hash IN ({hashes})" if hashes else ""
+    )

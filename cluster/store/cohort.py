@@ -1,0 +1,114 @@
+"""Following some scopes of one shard by their rows' keys alone, which is all that a bulk job needs."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cluster.store.shard import START, Position, Shard, scope_hash, scope_row
+from cluster.store.table import Snapshot, scan
+from schemas import tables
+from schemas.records import ScopeRecord
+
+ADDRESS = "_rowaddr"  # Lance's: the fragment in the high 32 bits
+ROW_KEY = ["scope_id", "seq", "family", "artifact_id"]
+COLUMNS = [*ROW_KEY, "entry", "revision", "state", "analyzer", "model"]
+NO_KEYS = pa.schema([*map(tables.SHARD.field, COLUMNS), (ADDRESS, pa.uint64())]).empty_table()
+NO_ROWS = tables.SHARD.empty_table()
+
+Changes = tuple[pa.Table, Mapping[str, ScopeRecord]]
+"""Rows whose `seq` is still to be set, and new records by scope."""
+
+
+class Cohort:
+    """For one thread."""
+
+    def __init__(self, shard: Shard, scope_ids: Collection[str]) -> None:
+        self.scope_ids = frozenset(scope_ids)
+        self.records: dict[str, ScopeRecord] = {}
+        """Of the scopes that exist."""
+        self._shard = shard
+        self.seqs = dict.fromkeys(scope_ids, 0)
+        self._position = START
+        self._news: list[pa.Table] = []
+
+    def take_news(self) -> pa.Table:
+        """The keys of the rows that others wrote since the last call, oldest first."""
+        self._catch_up()
+        news, self._news = pa.concat_tables([NO_KEYS, *self._news]), []
+        return news
+
+    def bodies(self, keys: pa.Table) -> pa.Array:
+        return self._shard.reading(self._shard.latest(), lambda kept: self._bodies(kept, keys))
+
+    def commit(self, decide: Callable[[pa.Table], Changes]) -> None:
+        """Give each changed scope its next number. `decide` gets the news, and runs again after a lost race."""
+        self._catch_up()  # before the turn, for which other writers wait
+
+        def attempt() -> None:
+            snapshot = self._shard.latest()
+            rows, records = decide(self.take_news())
+            if changed := {*rows["scope_id"].unique().to_pylist(), *records}:
+                entries = [scope_row(scope_id, 0, record) for scope_id, record in records.items()]
+                rows = pa.concat_tables([pa.Table.from_pylist(entries, tables.SHARD), rows])
+                numbered = rows.set_column(1, rows.field("seq"), pc.add(by_scope(rows, self.seqs), 1))
+                self._position = Position.of(self._shard.append(numbered, snapshot))
+                self.seqs.update((scope_id, self.seqs[scope_id] + 1) for scope_id in changed)
+                self.records.update(records)
+            else:
+                self._shard.make_durable(self._shard.latest())
+
+        self._shard.committing(attempt)
+
+    def _catch_up(self) -> None:
+        if (snapshot := self._shard.latest()).version > self._position.version:
+            self._shard.reading(snapshot, self._read)
+
+    def _read(self, snapshot: Snapshot) -> None:
+        keys = pa.concat_tables([NO_KEYS, *self._scan(snapshot, self._position.fragment)])
+        # A compaction brings old rows again.
+        keys = keys.filter(pc.greater(keys["seq"], by_scope(keys, self.seqs))).sort_by("seq")
+        if len(keys):
+            entries = last_of_each(keys.filter(pc.equal(keys["entry"], tables.SCOPE_ENTRY)), ["scope_id"])
+            records = map(ScopeRecord.decode, self._bodies(snapshot, entries).to_pylist())
+            self.records.update(zip(entries["scope_id"].to_pylist(), records, strict=True))
+            last = last_of_each(keys, ["scope_id"])
+            self.seqs.update(zip(last["scope_id"].to_pylist(), last["seq"].to_pylist(), strict=True))
+            self._news.append(keys)
+        self._position = Position.of(snapshot)
+
+    def _scan(self, snapshot: Snapshot, after_fragment: int = -1) -> Iterator[pa.Table]:
+        hashes = ", ".join(f"{scope_hash(scope_id):d}" for scope_id in self.scope_ids)
+        own = pa.array(self.scope_ids, pa.string())
+        for keys in scan(snapshot, NO_KEYS.column_names, f"scope_hash IN ({hashes})", after_fragment):
+            yield keys.filter(pc.is_in(keys["scope_id"], own))
+
+    def _bodies(self, snapshot: Snapshot, keys: pa.Table) -> pa.Array:
+        if not len(keys):
+            return pa.array([], pa.large_binary())
+        addresses = keys[ADDRESS].to_numpy()
+        if not set(np.unique(addresses >> 32).tolist()).issubset(snapshot.fragment_ids()):
+            wanted = keys.select(ROW_KEY).append_column("place", pa.array(np.arange(len(keys))))
+            moved = pa.concat_tables(self._scan(snapshot)).join(wanted, ROW_KEY, join_type="inner")
+            addresses = moved.sort_by("place")[ADDRESS].to_numpy()
+        rows = snapshot._take_rows(addresses.tolist(), ["body"])
+        return rows["body"].combine_chunks().cast(pa.large_binary())
+
+
+def by_scope(rows: pa.Table, numbers: Mapping[str, int]) -> pa.Array:
+    """Each row's scope's number."""
+    places = pc.index_in(rows["scope_id"], pa.array(list(numbers), pa.string()))
+    return pa.array(list(numbers.values()), pa.int64()).take(places)
+
+
+def last_of_each(rows: pa.Table, columns: list[str]) -> pa.Table:
+    """Of the rows that are equal in the columns, the last. They keep their order."""
+    numbered = rows.select(columns).append_column("place", pa.array(np.arange(len(rows))))
+    places = numbered.group_by(columns, use_threads=False).aggregate([("place", "max")])["place_max"]
+    return rows.take(np.sort(places.to_numpy()))
+
+
+def heads_among(keys: pa.Table) -> pa.Table:
+    written = keys.filter(pc.equal(keys["entry"], tables.ARTIFACT_ENTRY))
+    return last_of_each(written, ["scope_id", "family", "artifact_id"])

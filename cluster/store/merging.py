@@ -1,0 +1,93 @@
+"""Merging a table's fragments, and leaving out on the way what is no longer wanted."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cluster.store.shard import Shard
+from cluster.store.table import Snapshot, Table, scan
+from schemas import tables
+
+# A merge holds its rows in memory.
+FRAGMENT_BYTES = 64 * 2**20
+FRAGMENT_ROWS = 100_000
+
+Dropped = Mapping[str, Mapping[str, int]]
+"""Each scope's `ScopeRecord.dropped`."""
+
+
+class Merge(NamedTuple):
+    fragment_ids: list[int]
+    nbytes: int
+
+
+def plan_merges(table: Table, stale: Collection[int] = (), most_bytes: int = FRAGMENT_BYTES) -> list[Merge]:
+    """For the fragments that are under half full, and the stale ones."""
+    packs: list[list[int]] = []
+    sizes: dict[int, int] = {}
+    rows = nbytes = 0
+    for fragment in table.latest().get_fragments():
+        number, length = fragment.fragment_id, fragment.physical_rows
+        size = sizes[number] = sum(file.file_size_bytes or 0 for file in fragment.metadata.files)
+        if number in stale or (2 * size < most_bytes and 2 * length < FRAGMENT_ROWS):
+            if not packs or nbytes + size > most_bytes or rows + length > FRAGMENT_ROWS:
+                packs.append([])
+                rows = nbytes = 0
+            packs[-1].append(number)
+            rows, nbytes = rows + length, nbytes + size
+    return [
+        Merge(pack, sum(sizes[number] for number in pack))
+        for pack in packs
+        if len(pack) > 1 or pack[0] in stale
+    ]
+
+
+def run_merge(table: Table, merge: Merge, tidy: Callable[[pa.Table], pa.Table]) -> bool:
+    """False if another process has merged some of these fragments."""
+
+    def read(snapshot: Snapshot) -> pa.Table | None:
+        fragments = list(filter(None, map(snapshot.get_fragment, merge.fragment_ids)))
+        is_whole = len(fragments) == len(merge.fragment_ids)
+        return snapshot.scanner(fragments=fragments).to_table() if is_whole else None
+
+    rows = table.reading(table.latest(), read)
+    return rows is not None and table.rewrite(merge.fragment_ids, tidy(rows))
+
+
+def fragments_where(table: Table, columns: list[str], holds: Callable[[pa.Table], pa.Array]) -> set[int]:
+    def find(snapshot: Snapshot) -> Iterator[int]:
+        for rows in scan(snapshot, [*columns, "_rowaddr"]):
+            yield from pc.shift_right(rows["_rowaddr"].filter(holds(rows)), 32).unique().to_pylist()
+
+    return table.reading(table.latest(), lambda snapshot: set(find(snapshot)))
+
+
+def fragments_with_dropped(shard: Shard, dropped: Dropped) -> set[int]:
+    def holds(rows: pa.Table) -> pa.Array:
+        return pc.or_(*(_is_dropped(rows, maker, dropped) for maker in tables.PASSAGES_BY_MAKER))
+
+    return fragments_where(shard, ["scope_id", "seq", *tables.PASSAGES_BY_MAKER], holds) if dropped else set()
+
+
+def tidy_shard(dropped: Dropped, rows: pa.Table) -> pa.Table:
+    """Without the dropped tokens and vectors, and with each scope's rows together."""
+    if dropped:
+        for maker, passages in tables.PASSAGES_BY_MAKER.items():
+            void = _is_dropped(rows, maker, dropped)
+            for column in (maker, passages):
+                kept = pc.if_else(void, pa.scalar(None, rows[column].type), rows[column])
+                rows = rows.set_column(rows.column_names.index(column), rows.field(column), kept)
+        rows = rows.filter(
+            pc.field("body").is_valid() | pc.field("tokens").is_valid() | pc.field("vectors").is_valid()
+        )
+    return rows.sort_by(
+        [("scope_hash", "ascending"), ("seq", "ascending")]
+    )  # stable, so a write keeps its order
+
+
+def _is_dropped(rows: pa.Table, maker_column: str, dropped: Dropped) -> pa.Array:
+    columns = (rows[name].to_pylist() for name in ("scope_id", maker_column, "seq"))
+    void = [seq <= dropped.get(scope, {}).get(maker, 0) for scope, maker, seq in zip(*columns, strict=True)]
+    return pa.array(void, pa.bool_())

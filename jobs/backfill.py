@@ -1,0 +1,132 @@
+"""Making the vectors that scopes lack, or moving scopes to another model."""
+
+import dataclasses
+import itertools
+from collections import Counter
+from collections.abc import Collection
+from typing import Any, ClassVar, Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cluster.channels import Embedders, check_width
+from cluster.embedders import can_use_a_gpu
+from cluster.embedders.base import ModelInfo
+from cluster.writes.rows import stored_vectors
+from jobs.conversion.sweep import convert
+from jobs.job import Job
+from jobs.scopes import records_by_shard
+from jobs.toolbox import Toolbox
+from retrieval.passages import Passage
+from schemas.errors import SetupError, invalid
+from schemas.families import FAMILIES
+from schemas.records import OtherModel, ScopeRecord
+
+Covers = Literal["its own scopes", "those without a model too", "all scopes"]
+
+
+def backfill(job: Job, name: str | None, switches: bool, only: Collection[str]) -> dict[str, Any]:
+    """Without a name, each scope gets the vectors that it lacks from its own model."""
+    listed = job.settings.embedding_models()
+    if name is not None:
+        name, _ = job.settings.embedding_named(name)
+        if switches and name not in listed:
+            reason = (
+                f"the settings do not list {name!r}, so no server could search a scope that switched to it"
+            )
+            raise invalid(
+                ["--embedding"], f"{reason}; add it under `embeddings`, or only prepare with --no-switch"
+            )
+        return {"models": [name], **convert(job, _goal(job, name, "all scopes", switches), only)}
+    if not listed:
+        raise invalid(["embedding"], "no embedding model is set")
+
+    tally = Counter(records=0, scopes=0)
+    covers = itertools.chain[Covers](["those without a model too"], itertools.repeat("its own scopes"))
+    goals = [_goal(job, name, covered, switches) for name, covered in zip(listed, covers, strict=False)]
+    for goal in goals:
+        tally.update(convert(job, goal, only))
+    for _, records in records_by_shard(job.tools.store, only):
+        for scope_id, record in records.items():
+            if not any(goal.concerns(record) for goal in goals):
+                job.fail(f"the settings do not list its model, {record.model_name!r}", scope=scope_id)
+    return {"models": list(listed), **tally}
+
+
+def _goal(job: Job, name: str, covers: Covers, switches: bool) -> "Embedding":
+    wants_gpus = can_use_a_gpu(job.settings.embedding_named(name)[1])
+    return Embedding(job.tools.embedder(name).info, covers, switches, wants_gpus)
+
+
+@dataclasses.dataclass(frozen=True)
+class Embedding:
+    model: ModelInfo
+    covers: Covers
+    switches: bool
+    wants_gpus: bool
+
+    maker_column: ClassVar = "model"
+    families: ClassVar = [name for name, family in FAMILIES.items() if family.has_vectors]
+    few_records: ClassVar = 2_000
+    task_sizes: ClassVar = 16, 2048
+
+    @property
+    def maker(self) -> str:
+        return self.model.id
+
+    @property
+    def stage(self) -> str:
+        return f"Embedding with {self.model.name}"
+
+    def concerns(self, record: ScopeRecord) -> bool:
+        if record.model is None:
+            return self.covers != "its own scopes"
+        return record.model == self.maker or self.covers == "all scopes"
+
+    def prepare(self, tools: Toolbox) -> None:
+        tools.embedder(self.model.name)
+
+    def make(self, tools: Toolbox, records: list[list[Passage]]) -> list[list[bytes]]:
+        if (embedder := tools.embedder(self.model.name)).info.id != self.maker:
+            raise SetupError(
+                f"the files of the model {self.model.name!r} differ between the cluster's machines"
+            )
+        texts = [passage.embedded for passages in records for passage in passages]
+        vectors = iter(
+            stored_vectors(tools.wait_for(Embedders([embedder]).embed_passages(self.maker, texts)))
+        )
+        return [list(itertools.islice(vectors, len(passages))) for passages in records]
+
+    def while_preparing(self, record: ScopeRecord, made: pa.Array) -> ScopeRecord:
+        narrowest, widest = (
+            size // 4 for size in pc.min_max(pc.binary_length(made.flatten())).as_py().values()
+        )
+        for width in (narrowest, widest):
+            check_width(width, self._width_in(record) or narrowest)
+        if record.model == self.maker:
+            return dataclasses.replace(record, width=widest)
+        return self._set_aside(record, OtherModel(name=self.model.name, width=widest, state="preparing"))
+
+    def when_ready(self, record: ScopeRecord) -> ScopeRecord:
+        width = self._width_in(record)
+        others = {model: other for model, other in record.other_models.items() if model != self.maker}
+        if record.model == self.maker:  # a write may have given it the model meanwhile
+            return dataclasses.replace(record, other_models=others)
+        if not self.concerns(record) or (width is None and self.covers != "all scopes"):
+            return record
+        if not self.switches:
+            return self._set_aside(record, OtherModel(name=self.model.name, width=width, state="prepared"))
+        if record.model:
+            others[record.model] = OtherModel(
+                name=record.model_name or "", width=record.width, state="previous"
+            )
+        return dataclasses.replace(
+            record, model=self.maker, model_name=self.model.name, width=width, other_models=others
+        )
+
+    def _width_in(self, record: ScopeRecord) -> int | None:
+        other = record.other_models.get(self.maker)
+        return record.width if record.model == self.maker else other["width"] if other else None
+
+    def _set_aside(self, record: ScopeRecord, other: OtherModel) -> ScopeRecord:
+        return dataclasses.replace(record, other_models=record.other_models | {self.maker: other})

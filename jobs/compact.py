@@ -1,0 +1,124 @@
+"""Merging fragments, refreshing indexes and removing old versions."""
+
+import dataclasses
+import functools
+import time
+from collections.abc import Callable, Collection
+from typing import Any
+
+import pyarrow as pa
+
+from cluster.query_log import plan_log_merges, without_expired
+from cluster.store import Shard, Table
+from cluster.store.cohort import NO_ROWS, Changes, Cohort
+from cluster.store.merging import Dropped, Merge, fragments_with_dropped, plan_merges, run_merge, tidy_shard
+from jobs.job import Job
+from jobs.scopes import in_cohorts, records_by_shard
+from jobs.toolbox import Toolbox
+from schemas.records import ScopeRecord
+
+FEW_BYTES = 256 * 2**20  # up to here the work takes less time than starting Ray
+INDEXED_ROWS = 50_000  # fewer are as quick to scan
+
+Tidy = Callable[[pa.Table], pa.Table]
+
+
+def compact(job: Job, drops_previous: bool, only: Collection[str]) -> dict[str, Any]:
+    """Scopes stand for their shards, except in dropping."""
+    store = job.tools.store
+    job.begin("Surveying shards", None)
+    merges: list[tuple[Table, Merge, Tidy]] = []
+    shards, scopes = [], 0
+    for shard, records in records_by_shard(store, only):
+        shards.append(shard)
+        if drops_previous:
+            scopes += _drop_previous(
+                shard, [id_ for id_, own in records.items() if _without_previous(own, 0) != own]
+            )
+        dropped: Dropped = {id_: own.dropped for id_, own in shard.scope_records().items() if own.dropped}
+        tidy = functools.partial(tidy_shard, dropped)
+        merges += [
+            (shard, merge, tidy) for merge in plan_merges(shard, fragments_with_dropped(shard, dropped))
+        ]
+    others = [] if only else [store.keys, store.analyzers]
+    merges += [(table, merge, _as_they_are) for table in others for merge in plan_merges(table)]
+    if not only:
+        others.append(store.queries)
+        merges += [(store.queries, merge, without_expired) for merge in plan_log_merges(store.queries)]
+
+    fragments = _merge_all(job, merges) if merges else 0
+    large = [shard for shard in shards if shard.latest().count_rows() >= INDEXED_ROWS]
+    indexes = sum(
+        behind for _, behind in job.map((None, functools.partial(_index, shard.name)) for shard in large)
+    )
+    versions, freed = _remove_old_versions(job, [*shards, *others])
+    return {
+        "fragments_merged": fragments,
+        "indexes_refreshed": indexes,
+        "versions_removed": versions,
+        "bytes_removed": freed,
+        "scopes_with_previous_dropped": scopes,
+    }
+
+
+def _without_previous(record: ScopeRecord, seq: int) -> ScopeRecord:
+    kept = {model: other for model, other in record.other_models.items() if other["state"] != "previous"}
+    makers = [*record.previous_analyzers, *(model for model in record.other_models if model not in kept)]
+    dropped = record.dropped | dict.fromkeys(makers, seq)
+    return dataclasses.replace(record, other_models=kept, previous_analyzers=[], dropped=dropped)
+
+
+def _drop_previous(shard: Shard, scope_ids: list[str]) -> int:
+    """This only declares them void, in one step that no job can miss. Merges then leave them out."""
+
+    def decide(cohort: Cohort, _: pa.Table) -> Changes:
+        return NO_ROWS, {
+            id_: _without_previous(own, cohort.seqs[id_] + 1) for id_, own in cohort.records.items()
+        }
+
+    for group in in_cohorts(shard, scope_ids):
+        cohort = Cohort(shard, group)
+        cohort.commit(functools.partial(decide, cohort))
+    return len(scope_ids)
+
+
+def _merge_all(job: Job, merges: list[tuple[Table, Merge, Tidy]]) -> int:
+    job.begin("Merging fragments", sum(len(merge.fragment_ids) for _, merge, _ in merges))
+    job.report_to_store()
+    job.scale_out(sum(merge.nbytes for _, merge, _ in merges) > FEW_BYTES, _open_store)
+    merged = 0
+    tasks = ((merge, functools.partial(_merge, table.name, merge, tidy)) for table, merge, tidy in merges)
+    for merge, landed in job.map(tasks):
+        merged += len(merge.fragment_ids) * landed
+        job.advance(len(merge.fragment_ids))
+    return merged
+
+
+def _remove_old_versions(job: Job, tables: list[Table]) -> tuple[int, int]:
+    old = {table: table.versions_before(table.latest().version) for table in tables}
+    if not (count := sum(map(len, old.values()))):
+        return 0, 0
+    job.begin("Removing old versions", count)
+    job.report_to_store()
+    time.sleep(job.settings.jobs.cleanup_grace)  # for the reads and writes that began on them
+    freed = 0
+    for table, versions in old.items():
+        freed += table.remove_versions(versions)
+        job.advance(len(versions))
+    return count, freed
+
+
+def _as_they_are(rows: pa.Table) -> pa.Table:
+    return rows
+
+
+def _open_store(tools: Toolbox) -> None:
+    tools.store.check()
+
+
+def _merge(table: str, merge: Merge, tidy: Tidy, tools: Toolbox) -> bool:
+    return run_merge(tools.store.table(table), merge, tidy)
+
+
+def _index(table: str, tools: Toolbox) -> bool:
+    return tools.store.table(table).index("scope_hash")

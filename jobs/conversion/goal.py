@@ -1,0 +1,70 @@
+"""What a conversion leads to: one analyzer, or one model."""
+
+from typing import ClassVar, NamedTuple, Protocol
+
+import pyarrow as pa
+
+from jobs.toolbox import Toolbox
+from retrieval.passages import Passage, passages_of
+from schemas import tables
+from schemas.errors import ScopefuseError, SetupError
+from schemas.records import Artifact, ScopeRecord
+
+
+class Goal(Protocol):
+    """Small, since it travels with every task."""
+
+    maker_column: ClassVar[str]
+    families: ClassVar[list[str]]
+    few_records: ClassVar[int]
+    """Up to here the work takes less time than starting Ray."""
+    task_sizes: ClassVar[tuple[int, int]]
+    """The fewest and the most records that are worth a commit."""
+
+    @property
+    def maker(self) -> str: ...
+
+    @property
+    def stage(self) -> str: ...
+
+    @property
+    def wants_gpus(self) -> bool: ...
+
+    def concerns(self, record: ScopeRecord) -> bool: ...
+
+    def prepare(self, tools: Toolbox) -> None: ...
+
+    def make(self, tools: Toolbox, records: list[list[Passage]]) -> list[list[str]] | list[list[bytes]]:
+        """An element for each passage of each record."""
+
+    def while_preparing(self, record: ScopeRecord, made: pa.Array) -> ScopeRecord: ...
+
+    def when_ready(self, record: ScopeRecord) -> ScopeRecord: ...
+
+
+class Made(NamedTuple):
+    passages: pa.Array
+    """Null for a record that failed."""
+    failures: dict[int, str]
+
+
+def make_passages(goal: Goal, bodies: pa.Array, tools: Toolbox) -> Made:
+    failures = {}
+
+    def attempt(start: int, share: list[bytes]) -> list[object]:
+        """Halves a share that fails, to find the records at fault."""
+        try:
+            return list(goal.make(tools, [passages_of(Artifact.decode(body)) for body in share]))
+        except SetupError:
+            raise
+        except Exception as error:
+            if isinstance(error, ScopefuseError) and error.status == 503:  # no fault of any record
+                raise
+            if len(share) == 1:
+                failures[start] = str(error) if isinstance(error, ScopefuseError) else repr(error)
+                return [None]
+        half = len(share) // 2
+        return attempt(start, share[:half]) + attempt(start + half, share[half:])
+
+    column = tables.SHARD.field(tables.PASSAGES_BY_MAKER[goal.maker_column])
+    return Made(pa.array(attempt(0, bodies.to_pylist()), column.type), failures)

@@ -1,0 +1,70 @@
+"""Taking a whole store to a goal, cohort by cohort."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+
+import pyarrow as pa
+
+from cluster.store import Shard
+from cluster.store.cohort import Cohort
+from jobs.conversion.goal import Goal
+from jobs.conversion.move import Move, Task
+from jobs.job import Job
+from jobs.scopes import in_cohorts, records_by_shard
+
+# Each sweep takes the scopes that were created during the one before.
+MAX_SWEEPS = 10
+
+Group = tuple[Shard, list[str]]
+
+
+def convert(job: Job, goal: Goal, only: Collection[str]) -> Counter[str]:
+    """Counts the `records` that got passages, and the `scopes` that arrived."""
+    tally = Counter(records=0, scopes=0)
+    seen: set[str] = set()
+    job.begin("Surveying scopes", None)
+    for _ in range(MAX_SWEEPS):
+        groups, total = [], 0
+        for group in _unseen_groups(job, goal, only, seen):
+            if (move := Move(job, goal, Cohort(*group), tally)).has_work:
+                groups.append(group)
+                total += len(move.lacking)
+        if not groups:
+            break
+        job.begin(goal.stage, tally["records"] + total, tally["records"])
+        job.report_to_store()
+        job.scale_out(total > goal.few_records, goal.prepare, goal.wants_gpus)
+        _sweep(job, goal, groups, job.task_size(total, *goal.task_sizes), tally)
+    return tally
+
+
+def _unseen_groups(job: Job, goal: Goal, only: Collection[str], seen: set[str]) -> Iterator[Group]:
+    """A scope is taken once, or two jobs with different goals would undo each other's work for ever."""
+    for shard, records in records_by_shard(job.tools.store, only):
+        wanted = [id_ for id_, record in records.items() if id_ not in seen and goal.concerns(record)]
+        seen.update(wanted)
+        yield from ((shard, scope_ids) for scope_ids in in_cohorts(shard, wanted))
+
+
+def _sweep(job: Job, goal: Goal, groups: list[Group], task_size: int, tally: Counter[str]) -> None:
+    busy: list[Move] = []
+
+    def end(move: Move) -> None:
+        if not move.try_to_finish():
+            busy.append(move)
+
+    def tasks() -> Iterator[tuple[tuple[Move, pa.Table, bool], Task]]:
+        for group in groups:
+            move = Move(job, goal, Cohort(*group), tally)
+            if not (left := len(move.lacking)):
+                end(move)
+            for keys, task in move.tasks(task_size) if left else ():
+                left -= len(keys)
+                yield (move, keys, not left), task
+
+    for (move, keys, is_last), made in job.map(tasks()):
+        move.commit(keys, made)
+        if is_last:
+            end(move)
+    for move in busy:
+        move.finish(task_size)

@@ -1,0 +1,62 @@
+"""A worker's share of the second pass: turning items into a shard's rows, without holding up the shard."""
+
+from typing import NamedTuple
+
+import orjson
+import pyarrow as pa
+
+from cluster.analyzers import learn_analyzer
+from cluster.channels import Embedders
+from cluster.models import Models
+from cluster.writes.batch import put_batch
+from cluster.writes.draft import Draft
+from cluster.writes.rows import RowMaker, VectorsNeeded, supply_vectors
+from jobs.toolbox import Toolbox
+from schemas import tables
+from schemas.artifacts import CheckedItem
+from schemas.records import Artifact, ScopeRecord
+
+
+class Part(NamedTuple):
+    """Some items of one scope and family, and what the scope held of them."""
+
+    scope_id: str
+    record: ScopeRecord | None
+    heads: dict[str, bytes]
+    encoded_items: str
+    seq: int = 0
+    """The commit sets the real one."""
+
+    def items(self) -> list[CheckedItem]:
+        return list(orjson.loads(self.encoded_items))
+
+    def head(self, family: str, artifact_id: str) -> Artifact | None:
+        body = self.heads.get(artifact_id)
+        return None if body is None else Artifact.decode(body)
+
+
+class Drafted(NamedTuple):
+    rows: pa.Table
+    """Of artifacts."""
+    records: dict[str, ScopeRecord]
+    """The one that each scope's rows were made for."""
+
+
+def draft_rows(parts: list[Part], default_analyzer: str, embed: bool, tools: Toolbox) -> Drafted:
+    drafts, rows = [], []
+    unfinished: list[tuple[Draft, RowMaker, VectorsNeeded]] = []
+    for part in parts:
+        drafts.append(draft := Draft(part.scope_id, part, default_analyzer, None))
+        put_batch(part.items(), draft)
+        learn_analyzer(tools.store, draft.require_scope().analyzer)
+        try:
+            rows += (maker := RowMaker(embed)).rows(draft)
+        except VectorsNeeded as need:
+            unfinished.append((draft, maker, need))
+    if unfinished:
+        models = Models(Embedders(tools.listed_embedders()))
+        tools.wait_for(supply_vectors(models, [(maker, need) for _, maker, need in unfinished]))
+        rows += [row for draft, maker, _ in unfinished for row in maker.rows(draft)]
+    artifacts = [row for row in rows if row["entry"] == tables.ARTIFACT_ENTRY]
+    records = {draft.scope_id: draft.require_scope() for draft in drafts}
+    return Drafted(pa.Table.from_pylist(artifacts, tables.SHARD), records)

@@ -1,0 +1,33 @@
+"""A file in pieces, which any process can read the rows from."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+from schemas.errors import ScopefuseError
+
+PIECE_BYTES = 2**20
+
+
+class Place(NamedTuple):
+    file: str
+    unit: str
+    """`line` or `row`."""
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.file}, {self.unit} {self.number}"
+
+    def refusal(self, fault: ScopefuseError) -> ScopefuseError:
+        details = {"file": self.file, self.unit: self.number} | (fault.details or {})
+        return ScopefuseError(fault.code, f"{self}: {fault}", details)
+
+
+class Piece(Protocol):
+    @property
+    def start(self) -> Place: ...
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def values(self) -> Iterator[tuple[int, object]]:
+        """Each row with its number in the file."""

@@ -1,0 +1,58 @@
+"""Checked rows, waiting on disk until the whole load is known to be good."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from jobs.ingest.pieces import Place
+from schemas.errors import SetupError, invalid
+
+# No index, which would take longer to keep than the rows take to sort.
+TABLE = "CREATE TABLE rows (hash INTEGER, scope TEXT, id TEXT, number INTEGER, item TEXT, file INTEGER)"
+
+SpooledRow = tuple[int, str, str, int, str]
+"""Its scope's hash and id, its own id, its number in the file, and the item as JSON."""
+
+
+class Spool:
+    """SQLite finds repeated ids and brings each scope's rows together, in bounded memory."""
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+        self._database.executescript(f"PRAGMA journal_mode = OFF; {TABLE}")
+        self._files: dict[tuple[str, str], int] = {}
+
+    def add(self, start: Place, rows: list[SpooledRow]) -> None:
+        file = self._files.setdefault((start.file, start.unit), len(self._files))
+        self._database.executemany(f"INSERT INTO rows VALUES (?, ?, ?, ?, ?, {file:d})", rows)
+
+    def refuse_repeated_ids(self) -> None:
+        repeated = "SELECT scope, id FROM rows GROUP BY scope, id HAVING count(*) > 1 LIMIT 1"
+        for key in self._database.execute(repeated).fetchall():
+            places = "SELECT file, number FROM rows WHERE scope = ? AND id = ? ORDER BY rowid LIMIT 2"
+            files = list(self._files)
+            first, second = (
+                Place(files[file][0], files[file][1], number)
+                for file, number in self._database.execute(places, key)
+            )
+            raise second.refusal(invalid(["id"], f"{key[1]!r} is already in scope {key[0]!r}, from {first}"))
+
+    def counts(self) -> tuple[int, int]:
+        """Of rows, and of scopes."""
+        rows, scopes = self._database.execute("SELECT count(*), count(DISTINCT scope) FROM rows").fetchone()
+        return rows, scopes
+
+    def items(self, shards: int = 1) -> Iterator[tuple[int, str, str, str]]:
+        """Each row's shard, scope, id and item: shard by shard, scope by scope, and then in the order read."""
+        ordered = "SELECT hash % ? AS shard, scope, id, item FROM rows ORDER BY shard, hash, scope, rowid"
+        return self._database.execute(ordered, [shards])
+
+
+@contextmanager
+def temporary_spool() -> Iterator[Spool]:
+    try:
+        # A database without a name is a file that vanishes with the process, however that ends.
+        with closing(sqlite3.connect("")) as database:
+            yield Spool(database)
+    except sqlite3.OperationalError as error:
+        raise SetupError(f"cannot keep the rows in a temporary file ({error}); check TMPDIR") from None

@@ -1,0 +1,139 @@
+"""The second pass, straight to the store. Workers draft rows, and this process commits them in the order read."""
+
+import asyncio
+import dataclasses
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cluster.analyzers import publish_analyzer
+from cluster.engine import Engine
+from cluster.store import Shard
+from cluster.store.cohort import Changes, Cohort, heads_among
+from cluster.writes.batch import put_batch
+from jobs.ingest.drafting import Drafted, Part, draft_rows
+from jobs.ingest.spool import Spool
+from jobs.job import Job
+from jobs.packing import packed
+from jobs.toolbox import Toolbox
+from schemas.records import ScopeRecord
+
+TASK_CHARACTERS = 4 * 2**20
+# The fewest and the most rows that are worth a commit.
+TEXT_TASK_SIZES = 2048, 4096
+EMBEDDING_TASK_SIZES = 128, 2048
+
+Row = tuple[int, str, str, str]
+
+
+class _Destination:
+    """Some scopes of one shard, and the ids that others have written there since they were read."""
+
+    def __init__(self, shard: Shard, scope_ids: frozenset[str], family: str) -> None:
+        self.cohort = Cohort(shard, scope_ids)
+        self._family = family
+        self._heads = self._of_the_family(self.cohort.take_news())
+        self._touched: set[tuple[str, str]] = set()
+
+    def parts(self, rows: list[Row]) -> list[Part]:
+        heads: dict[str, dict[str, bytes]] = {scope_id: {} for scope_id in self.cohort.scope_ids}
+        if len(self._heads):
+            wanted = pa.table({"scope_id": [row[1] for row in rows], "artifact_id": [row[2] for row in rows]})
+            keys = self._heads.join(wanted, wanted.column_names, join_type="left semi")
+            for (scope_id, id_), body in zip(_ids(keys), self.cohort.bodies(keys).to_pylist(), strict=True):
+                heads[scope_id][id_] = body
+        return [
+            Part(
+                scope_id,
+                self.cohort.records.get(scope_id),
+                heads[scope_id],
+                f"[{','.join(row[3] for row in own)}]",
+            )
+            for scope_id, own in itertools.groupby(rows, operator.itemgetter(1))
+        ]
+
+    def commit(self, rows: list[Row], drafted: Drafted) -> set[str]:
+        """Returns the scopes that it left out, because they changed under their drafts."""
+        outdated: set[str] = set()
+
+        def decide(news: pa.Table) -> Changes:
+            self._touched.update(_ids(self._of_the_family(news)))
+            if self._touched:
+                outdated.update(row[1] for row in rows if row[1:3] in self._touched)
+            records = {}
+            for scope_id, assumed in drafted.records.items():
+                current = self.cohort.records.get(scope_id)
+                if (record := _reconciled(current, assumed)) is None:
+                    outdated.add(scope_id)
+                elif record != current and scope_id not in outdated:
+                    records[scope_id] = record
+            kept = ~pc.field("scope_id").isin(outdated)
+            return drafted.rows.filter(kept) if outdated else drafted.rows, records
+
+        self.cohort.commit(decide)
+        return outdated
+
+    def _of_the_family(self, keys: pa.Table) -> pa.Table:
+        return heads_among(keys.filter(pc.equal(keys["family"], self._family)))
+
+
+class _Sent(NamedTuple):
+    destination: _Destination
+    rows: list[Row]
+    parts: list[Part]
+
+
+def write_rows(job: Job, spool: Spool, family: str, embed: bool, total: int) -> None:
+    store = job.tools.store
+    analyzer = publish_analyzer(store, job.settings)
+    task_size = job.task_size(total, *(EMBEDDING_TASK_SIZES if embed else TEXT_TASK_SIZES))
+
+    def tasks() -> Iterator[tuple[_Sent, Callable[[Toolbox], Drafted]]]:
+        destination = None
+        for number, rows_of_shard in itertools.groupby(
+            spool.items(store.shard_count), operator.itemgetter(0)
+        ):
+            for rows in packed(((row, 1, len(row[3])) for row in rows_of_shard), task_size, TASK_CHARACTERS):
+                scope_ids = frozenset(row[1] for row in rows)
+                if destination is None or destination.cohort.scope_ids != scope_ids:
+                    destination = _Destination(store.shard(number), scope_ids, family)
+                parts = destination.parts(rows)
+                yield _Sent(destination, rows, parts), functools.partial(draft_rows, parts, analyzer, embed)
+
+    for (destination, rows, parts), drafted in job.map(tasks()):
+        if outdated := destination.commit(rows, drafted):
+            job.tools.wait_for(
+                _write_in_turn(job, [part for part in parts if part.scope_id in outdated], embed)
+            )
+        job.advance(len(rows))
+
+
+async def _write_in_turn(job: Job, parts: list[Part], embed: bool) -> None:
+    """As a server would: slower, but no other writer can come between."""
+    engine = job.tools.kept("engine", lambda: Engine.in_process(job.settings, job.tools.store, embed))
+    edits = ((part.scope_id, functools.partial(put_batch, part.items())) for part in parts)
+    await asyncio.gather(*(engine.writer.write(scope_id, edit, embed=embed) for scope_id, edit in edits))
+
+
+def _reconciled(current: ScopeRecord | None, assumed: ScopeRecord) -> ScopeRecord | None:
+    """The record under which rows made for the assumed one can land, if there is one."""
+    if current is None:
+        return assumed
+    if current.analyzer != assumed.analyzer:
+        return None
+    if assumed.width is None or (current.model, current.width) == (assumed.model, assumed.width):
+        return current
+    if current.width is None and current.model in (None, assumed.model):
+        return dataclasses.replace(
+            current, model=assumed.model, model_name=assumed.model_name, width=assumed.width
+        )
+    return None
+
+
+def _ids(keys: pa.Table) -> Iterator[tuple[str, str]]:
+    return zip(keys["scope_id"].to_pylist(), keys["artifact_id"].to_pylist(), strict=True)

@@ -1,0 +1,1 @@
+"""Asking past or labelled queries again under other rankings, and comparing the answers."""

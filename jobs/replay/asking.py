@@ -1,0 +1,178 @@
+"""A worker's share of a replay: asking cases through the serving pipeline, once for each run."""
+
+import asyncio
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from cluster.analyzers import load_dictionary
+from cluster.answers import Answer, Pin
+from cluster.catalog import Catalogs
+from cluster.channels import Embedders, EmbeddingChannels, LexicalChannels
+from cluster.embedders import can_use_a_gpu
+from cluster.models import Models
+from cluster.rerankers import load_reranker
+from cluster.searcher import Searcher
+from jobs.job import Job
+from jobs.packing import packed
+from jobs.replay.cases import Case, Cases, Ranked
+from jobs.replay.remembering import RememberingChannels, RememberingEmbedder
+from jobs.toolbox import Toolbox
+from retrieval.analysis import CURRENT_VERSIONS
+from retrieval.fusion import METHODS
+from schemas.errors import ScopefuseError, invalid
+from schemas.families import FAMILIES, TYPES_BY_MODE, Mode
+from schemas.profiles import Profile
+from schemas.search import SearchRequest
+
+CASES_AT_ONCE = 32  # they share calls to the channels, as served searches do
+CACHE_BYTES = 256 * 2**20  # cases come scope by scope
+TASK_SIZES = CASES_AT_ONCE, 512
+# Up to here the work takes less time than starting Ray.
+FEW_SEARCHES = 20_000
+FEW_QUERIES_TO_EMBED = 2_000
+
+
+class Run(NamedTuple):
+    name: str
+    profile: str | None
+    """None is the one that the search was served with, or else the scope's."""
+    embedding: str | None = None
+    """A model to use in place of the scope's."""
+
+
+class Trial(NamedTuple):
+    runs: tuple[Run, ...]
+    mode: Mode | None
+    limit: int | None
+    profiles: dict[str, Profile]
+    """Beyond those of the settings."""
+
+
+class Outcome(NamedTuple):
+    """No rankings and no failure: what the search was served from has been dropped since."""
+
+    rankings: list[Ranked]
+    went_without: list[tuple[str, ...]]
+    labels_without_record: int = 0
+    failure: str | None = None
+
+
+class _Outcomes(NamedTuple):
+    each: list[Outcome]  # Ray is slow to send a bare list
+
+
+def ask_all(job: Job, cases: Cases, trial: Trial) -> Iterator[tuple[Case, Outcome]]:
+    """A case that fails is named, and left out."""
+    models = {} if trial.mode == "text" else job.settings.embedding_models()
+    models |= dict(job.settings.embedding_named(run.embedding) for run in trial.runs if run.embedding)
+    _asker(trial, job.tools)  # any download happens here, where its progress can be seen
+    job.begin("Replaying queries", cases.total)
+    job.report_to_store()
+    is_large = cases.total * len(trial.runs) > FEW_SEARCHES or bool(
+        models and cases.total > FEW_QUERIES_TO_EMBED
+    )
+    job.scale_out(is_large, functools.partial(_prepare, trial), any(map(can_use_a_gpu, models.values())))
+    size = job.task_size(cases.total, *TASK_SIZES)
+    shares = packed(((case, 1, 0) for case in cases.each), size, 0)
+    for share, outcomes in job.map((share, functools.partial(_ask, share, trial)) for share in shares):
+        for case, outcome in zip(share, outcomes.each, strict=True):
+            if outcome.failure:
+                job.fail(outcome.failure, scope=case.scope_id, query=case.id)
+            else:
+                yield case, outcome
+        job.advance(len(share))
+
+
+def _asker(trial: Trial, tools: Toolbox) -> "_Asker":
+    return tools.kept("asker", lambda: _Asker(trial, tools))
+
+
+def _prepare(trial: Trial, tools: Toolbox) -> None:
+    _asker(trial, tools)
+    load_dictionary(CURRENT_VERSIONS["standard"])
+
+
+def _ask(cases: list[Case], trial: Trial, tools: Toolbox) -> _Outcomes:
+    asker = _asker(trial, tools)
+    groups = (cases[start : start + CASES_AT_ONCE] for start in range(0, len(cases), CASES_AT_ONCE))
+    return _Outcomes([outcome for group in groups for outcome in tools.wait_for(asker.ask(group))])
+
+
+class _Asker:
+    def __init__(self, trial: Trial, tools: Toolbox) -> None:
+        self._trial = trial
+        store = tools.store
+        settings = tools.settings.model_copy(update={"profiles": tools.settings.profiles | trial.profiles})
+        tried = {run.embedding: tools.embedder(run.embedding) for run in trial.runs if run.embedding}
+        self._tried = {name: embedder.info for name, embedder in tried.items()}
+        listed = [] if trial.mode == "text" else tools.listed_embedders()
+        self._embedders = list(map(RememberingEmbedder, [*listed, *tried.values()]))
+        profiles = [settings.profiles[run.profile] for run in trial.runs if run.profile]
+        with_spread = any(METHODS[profile.fusion.method].needs_spread for profile in profiles)
+        lexical = RememberingChannels(LexicalChannels(store, CACHE_BYTES), with_spread)
+        vector = RememberingChannels(EmbeddingChannels(store, CACHE_BYTES, self._embedders), with_spread)
+        self._memories: list[RememberingChannels | RememberingEmbedder] = [lexical, vector, *self._embedders]
+        self._catalogs = Catalogs(store, CACHE_BYTES, 0)
+        models = Models(Embedders(self._embedders))
+        self._searcher = Searcher(
+            store, self._catalogs, lexical, vector, models, load_reranker(settings), settings
+        )
+
+    async def ask(self, cases: list[Case]) -> list[Outcome]:
+        for memory in self._memories:
+            memory.known.clear()
+        return await asyncio.gather(*map(self._outcome, cases))
+
+    async def _outcome(self, case: Case) -> Outcome:
+        try:
+            if (pin := await self._pin(case)) is None:
+                return Outcome([], [])
+            answers = [await self._search(case, pin, run) for run in self._trial.runs]
+        except ScopefuseError as error:
+            if error.status == 503:  # no fault of this query
+                raise
+            return Outcome([], [], failure=str(error))
+        known = pin.catalog.heads(case.family)
+        unknown = sum(artifact_id not in known for artifact_id in case.labels or ())
+        return Outcome([a.ranked() for a in answers], [a.went_without for a in answers], unknown)
+
+    async def _pin(self, case: Case) -> Pin | None:
+        catalog = await self._catalogs.existing(case.scope_id)
+        seq, newest = catalog.pin()
+        if case.past is None:
+            return Pin(case.scope_id, catalog, seq, newest, is_past=True)
+        if case.past.incarnation != newest.incarnation:
+            return None
+        seq, record = case.past.seq, catalog.record_at(case.past.seq)
+        mode = self._trial.mode or case.request.mode
+        makers = {"lexical": record.analyzer, "vector": record.model or ""}
+        if any(newest.dropped.get(makers[type_], 0) > seq for type_ in TYPES_BY_MODE[mode or "hybrid"]):
+            return None
+        return Pin(case.scope_id, catalog, seq, record, is_past=True)
+
+    async def _search(self, case: Case, pin: Pin, run: Run) -> Answer:
+        family, trial = FAMILIES[case.family], self._trial
+        if run.embedding:
+            pin = self._with_model(pin, run.embedding)
+        has_vectors = family.has_vectors and pin.record.model and self._embedders
+        mode = trial.mode or case.request.mode or ("hybrid" if has_vectors else "text")
+        changes = {
+            "mode": mode,
+            "profile": run.profile or case.request.profile,
+            "limit": trial.limit or case.request.limit,
+        }
+        request: SearchRequest = case.request.model_copy(update=changes)
+        return await self._searcher.search_at(pin, family, request)
+
+    def _with_model(self, pin: Pin, name: str) -> Pin:
+        model, (_, newest) = self._tried[name], pin.catalog.pin()
+        other = newest.other_models.get(model.id)
+        if newest.model != model.id and (other is None or other["state"] == "preparing"):
+            raise invalid(
+                [], f"the scope is not prepared for {name!r}; run `backfill --embedding {name} --no-switch`"
+            )
+        width = other["width"] if other else newest.width
+        record = dataclasses.replace(pin.record, model=model.id, model_name=model.name, width=width)
+        return pin._replace(record=record, vectors_in_hindsight=True)

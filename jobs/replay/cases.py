@@ -1,0 +1,33 @@
+"""The queries that a replay asks, and where they come from."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from schemas.search import SearchRequest
+
+Ranked = list[tuple[str, int, float]]
+"""Ids, revisions and scores, best first."""
+
+
+class Past(NamedTuple):
+    incarnation: str
+    seq: int
+    served: Ranked
+
+
+class Case(NamedTuple):
+    id: str
+    scope_id: str
+    family: str
+    request: SearchRequest
+    labels: dict[str, int] | None
+    past: Past | None = None
+    """Of a logged search."""
+
+
+class Cases(NamedTuple):
+    each: Iterable[Case]
+    total: int
+    labelled: int
+    are_logged: bool
+    labels_without_query: int

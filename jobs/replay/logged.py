@@ -1,0 +1,65 @@
+"""Cases from the query log."""
+
+import sqlite3
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import closing
+
+import orjson
+
+from cluster.query_log import unexpired
+from cluster.store import Snapshot, Store, scan
+from jobs.replay.cases import Case, Cases, Past
+from schemas.errors import invalid
+from schemas.query_log import LoggedSearch
+from schemas.search import SearchRequest
+
+
+def logged_cases(store: Store, only: Collection[str]) -> Cases:
+    """Feedback is only taken for a logged search, and expires with it."""
+    table = store.queries
+    if not (total := table.reading(table.latest(), lambda kept: kept.count_rows(unexpired("search", only)))):
+        raise invalid([], "the query log holds no such search; turn on `query_log`, or give --queries")
+    feedback = _read_feedback(store, only)
+
+    def each() -> Iterator[Case]:
+        for search_id, body in _read_searches(store, only):
+            logged = LoggedSearch.decode(body.encode())
+            request = SearchRequest.model_validate_json(logged.request)
+            past = Past(
+                logged.incarnation, logged.seq, [(id_, rev, score) for id_, rev, score in logged.results]
+            )
+            yield Case(search_id, logged.scope_id, logged.family, request, feedback.get(search_id), past)
+
+    return Cases(each(), total, len(feedback), True, 0)
+
+
+def _read_searches(store: Store, scope_ids: Collection[str]) -> Iterator[tuple[str, str]]:
+    """Each search's id and `LoggedSearch`, by scope and then by time.
+
+    They are first copied to a temporary file, since the log's own upkeep would not wait for a slow reader.
+    """
+
+    def copy(snapshot: Snapshot) -> None:
+        database.executescript("DROP TABLE IF EXISTS searches; CREATE TABLE searches (hash, id, body)")
+        for rows in scan(snapshot, ["scope_hash", "search_id", "search"], unexpired("search", scope_ids)):
+            database.executemany(
+                "INSERT INTO searches VALUES (?, ?, ?)", zip(*rows.to_pydict().values(), strict=True)
+            )
+
+    with closing(sqlite3.connect("")) as database:
+        store.queries.reading(store.queries.latest(), copy)
+        yield from database.execute("SELECT id, body FROM searches ORDER BY hash, id")
+
+
+def _read_feedback(store: Store, scope_ids: Collection[str]) -> dict[str, dict[str, int]]:
+    """By search id. A later grade for an artifact replaces an earlier one."""
+    columns = ["written_at", "search_id", "labels"]
+    table, wanted = store.queries, unexpired("labels", scope_ids)
+    pieces = table.reading(table.latest(), lambda kept: list(scan(kept, columns, wanted)))
+    labels: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    for _, search_id, given in sorted(
+        row for rows in pieces for row in zip(*rows.to_pydict().values(), strict=True)
+    ):
+        labels[search_id].update(orjson.loads(given))
+    return dict(labels)

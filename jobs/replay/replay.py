@@ -1,0 +1,80 @@
+"""The replay job."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import orjson
+
+from jobs.job import Job
+from jobs.replay.asking import Run, Trial, ask_all
+from jobs.replay.cases import Cases
+from jobs.replay.comparison import Comparison
+from jobs.replay.report import report_html
+from jobs.replay.trec import trec_lines
+from schemas.errors import ScopefuseError
+from schemas.families import Mode
+from schemas.search import DEFAULT_LIMIT
+
+# No profile's name holds an @.
+SERVED = "@served"
+DEFAULT = "@default"
+CURRENT_MODEL = "@current"
+
+
+def replay(
+    job: Job,
+    cases: Cases,
+    profiles: Sequence[str | None],
+    mode: Mode | None,
+    limit: int | None,
+    embedding: str | None,
+    out: Path,
+) -> dict[str, Any]:
+    """Returns what `metrics.json` holds, less the scopes."""
+    runs = [Run(name or DEFAULT, name, embedding) for name in dict.fromkeys(profiles or [None])]
+    if embedding:
+        runs = [Run(run.name + CURRENT_MODEL, run.profile) for run in runs] + runs
+    names = [SERVED] * cases.are_logged + [run.name for run in runs]
+    comparison = Comparison(names, limit or DEFAULT_LIMIT)
+    skipped = labels_without_record = 0
+
+    out.mkdir(parents=True, exist_ok=True)
+    # A run that fails or is killed must not leave half of its files among those of the one before.
+    with TemporaryDirectory(prefix=".replay-", dir=out) as unfinished, ExitStack() as opened:
+        files = {
+            name: opened.enter_context(Path(unfinished, f"{name}.trec").open("w", encoding="utf-8"))
+            for name in names
+        }
+        for case, outcome in ask_all(job, cases, Trial(tuple(runs), mode, limit, {})):
+            if not outcome.rankings:
+                skipped += 1
+                continue
+            served = [case.past.served[:limit]] if case.past else []
+            rankings = served + outcome.rankings
+            comparison.add(case, rankings, [()] * len(served) + outcome.went_without)
+            labels_without_record += outcome.labels_without_record
+            for (name, file), ranked in zip(files.items(), rankings, strict=True):
+                file.writelines(trec_lines(case.id, ranked, name))
+        if not comparison.queries:
+            reason = (
+                f"{job.progress.failures} failed, and the tokens or vectors of {skipped} have been dropped"
+            )
+            raise ScopefuseError("replay_failed", f"no query could be replayed: {reason}", status=500)
+
+        figures = comparison.figures() | {
+            "source": "query log" if cases.are_logged else "labelled set",
+            "embedding": embedding,
+            "failed": job.progress.failures,
+            "skipped": skipped,
+            "labels_without_query": cases.labels_without_query,
+            "labels_without_record": labels_without_record,
+        }
+        Path(unfinished, "metrics.json").write_bytes(orjson.dumps(figures, option=orjson.OPT_INDENT_2))
+        Path(unfinished, "report.html").write_text(report_html(job.tools.store, comparison, figures), "utf-8")
+        opened.close()
+        for finished in Path(unfinished).iterdir():
+            finished.replace(out / finished.name)
+    return {name: value for name, value in figures.items() if name != "scopes"} | {"out": str(out)}

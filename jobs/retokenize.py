@@ -1,0 +1,56 @@
+"""Moving scopes to another analyzer."""
+
+import dataclasses
+from collections.abc import Collection
+from typing import Any, ClassVar
+
+import pyarrow as pa
+
+from cluster.analyzers import learn_analyzer, load_dictionary, publish_analyzer
+from jobs.conversion.sweep import convert
+from jobs.job import Job
+from jobs.toolbox import Toolbox
+from retrieval.analysis import load_analyzer
+from retrieval.passages import Passage
+from schemas.families import FAMILIES
+from schemas.records import ScopeRecord
+
+
+def retokenize(job: Job, only: Collection[str]) -> dict[str, Any]:
+    """To the settings' `analyzer`."""
+    version = publish_analyzer(job.tools.store, job.settings)
+    tally = convert(job, Analysis(version, f"Tokenizing with {job.settings.analyzer}"), only)
+    return {"analyzer": job.settings.analyzer, "version": version, **tally}
+
+
+@dataclasses.dataclass(frozen=True)
+class Analysis:
+    maker: str
+    stage: str
+    wants_gpus: bool = False
+
+    maker_column: ClassVar = "analyzer"
+    families: ClassVar = list(FAMILIES)
+    few_records: ClassVar = 20_000
+    task_sizes: ClassVar = 64, 8192
+
+    def concerns(self, record: ScopeRecord) -> bool:
+        return record.analyzer != self.maker
+
+    def prepare(self, tools: Toolbox) -> None:
+        learn_analyzer(tools.store, self.maker)
+        load_dictionary(self.maker)
+
+    def make(self, tools: Toolbox, records: list[list[Passage]]) -> list[list[str]]:
+        learn_analyzer(tools.store, self.maker)
+        tokens = load_analyzer(self.maker).tokens
+        return [[" ".join(tokens(passage.lexical)) for passage in passages] for passages in records]
+
+    def while_preparing(self, record: ScopeRecord, made: pa.Array) -> ScopeRecord:
+        """No longer among the previous ones, which `compact --drop-previous` may drop."""
+        previous = [version for version in record.previous_analyzers if version != self.maker]
+        return dataclasses.replace(record, previous_analyzers=previous)
+
+    def when_ready(self, record: ScopeRecord) -> ScopeRecord:
+        previous = sorted({*record.previous_analyzers, record.analyzer} - {self.maker})
+        return dataclasses.replace(record, analyzer=self.maker, previous_analyzers=previous)

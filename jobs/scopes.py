@@ -1,0 +1,33 @@
+"""The scopes that a job is to cover."""
+
+from collections.abc import Collection, Iterator
+
+from cluster.store import Shard, Store, scope_hash
+from jobs.packing import packed
+from schemas.errors import scope_not_found
+from schemas.records import ScopeRecord
+
+# A cohort's keys are held in memory. One scope with more rows is a cohort by itself.
+COHORT_ROWS = 50_000
+COHORT_SCOPES = 2_000
+
+
+def records_by_shard(store: Store, only: Collection[str]) -> Iterator[tuple[Shard, dict[str, ScopeRecord]]]:
+    """No ids mean every scope, with one shard's in memory at a time. An unknown id is refused at once."""
+    if not only:
+        return ((shard, shard.scope_records()) for shard in store.shards())
+    chosen = {}
+    for shard in dict.fromkeys(map(store.shard_of, only)):
+        chosen[shard] = {id_: record for id_, record in shard.scope_records().items() if id_ in only}
+    for scope_id in only:
+        if scope_id not in chosen[store.shard_of(scope_id)]:
+            raise scope_not_found(scope_id)
+    return iter(chosen.items())
+
+
+def in_cohorts(shard: Shard, scope_ids: Collection[str]) -> Iterator[list[str]]:
+    """In the order in which a compacted shard holds them."""
+    if scope_ids:
+        rows = shard.rows_by_scope_hash()
+        ordered = sorted((scope_hash(scope_id), scope_id) for scope_id in scope_ids)
+        yield from packed(((id_, 1, rows[hash_]) for hash_, id_ in ordered), COHORT_SCOPES, COHORT_ROWS)

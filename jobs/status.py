@@ -1,0 +1,45 @@
+"""What a store's scopes are searched with, and what its jobs are doing."""
+
+import dataclasses
+from collections import Counter
+from typing import Any
+
+from cluster.analyzers import analyzer_names
+from cluster.job_records import read_jobs
+from cluster.store import Store
+
+IN_USE = "in use"
+PREVIOUS = "previous"
+
+
+def status(store: Store) -> dict[str, Any]:
+    names = analyzer_names(store)
+    analyzers: Counter[tuple[object, ...]] = Counter()
+    models: Counter[tuple[object, ...]] = Counter()
+    scopes = without_model = 0
+    for shard in store.shards():
+        for record in shard.scope_records().values():
+            scopes += 1
+            states = {record.analyzer: IN_USE} | dict.fromkeys(record.previous_analyzers, PREVIOUS)
+            analyzers.update((names.get(version), version, state) for version, state in states.items())
+            if record.model:
+                models[record.model_name, record.model, record.width, IN_USE] += 1
+            without_model += record.model is None
+            models.update(
+                (own["name"], id_, own["width"], own["state"]) for id_, own in record.other_models.items()
+            )
+    return {
+        "shards": store.shard_count,
+        "fragments": sum(len(shard.latest().fragment_ids()) for shard in store.shards()),
+        "scopes": scopes,
+        "scopes_without_model": without_model,
+        "analyzers": _counted(analyzers, "name", "version", "state"),
+        "models": _counted(models, "name", "id", "width", "state"),
+        "jobs": [
+            dataclasses.asdict(job) | {"state": job.apparent_state} for job in read_jobs(store).values()
+        ],
+    }
+
+
+def _counted(counts: Counter[tuple[object, ...]], *fields: str) -> list[dict[str, object]]:
+    return [dict(zip(fields, values, strict=True), scopes=count) for values, count in counts.most_common()]

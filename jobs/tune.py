@@ -1,0 +1,112 @@
+"""Searching for a better fusion on half of the labelled queries, and judging the winner on the other half."""
+
+import hashlib
+import re
+from array import array
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+import yaml
+
+from jobs.job import Job
+from jobs.replay.asking import Run, Trial, ask_all
+from jobs.replay.cases import Cases
+from jobs.scopes import records_by_shard
+from retrieval.metrics import ndcg_at
+from retrieval.significance import paired_gain
+from schemas.errors import invalid
+from schemas.families import Mode
+from schemas.profiles import PROFILE_NAME, Profile, laid_over
+from schemas.search import DEFAULT_LIMIT, MethodName
+from schemas.settings import Settings
+
+FEWEST_QUERIES = 20  # in each half; the bootstrap is too sure of itself with fewer
+WEIGHT_STEPS = 10
+
+
+def require_new(settings: Settings, name: str, out: Path) -> None:
+    """Before the work, so that it is not lost."""
+    if not re.fullmatch(PROFILE_NAME, name) or name.lower() in map(str.lower, settings.profiles):
+        raise invalid(["--name"], "must be a new profile's name: up to 64 letters, digits, `_`, `.` and `-`")
+    if out.exists() or not out.parent.is_dir():
+        raise invalid(["--out"], f"{out} must be a new file in an existing folder")
+
+
+def present_profile(job: Job, only: Collection[str]) -> str:
+    """The scopes' own if they share one, and else the deployment's."""
+    shards = records_by_shard(job.tools.store, only) if only else ()
+    own = {record.profile for _, records in shards for record in records.values()}
+    return (
+        name
+        if len(own) == 1 and (name := own.pop()) and name in job.settings.profiles
+        else job.settings.profile
+    )
+
+
+def _candidates(base: str) -> list[dict[str, Any]]:
+    """As the settings file would give them. Among equals the first wins, so even weights lead."""
+    steps = sorted(range(WEIGHT_STEPS + 1), key=lambda step: abs(2 * step - WEIGHT_STEPS))
+    return [
+        {
+            "extends": base,
+            "fusion": method,
+            "weights": {"lexical": step / WEIGHT_STEPS, "vector": (WEIGHT_STEPS - step) / WEIGHT_STEPS},
+        }
+        for step in steps
+        for method in get_args(MethodName)
+    ]
+
+
+def tune(
+    job: Job, cases: Cases, base: str, mode: Mode | None, limit: int | None, name: str, out: Path
+) -> dict[str, Any]:
+    sections = _candidates(base)
+    parent = job.settings.profiles[base]
+    profiles = {
+        f"@{n}": laid_over(parent, Profile.model_validate(section)) for n, section in enumerate(sections)
+    }
+    trial = Trial(tuple(Run(profile, profile) for profile in [base, *profiles]), mode, limit, profiles)
+    k = limit or DEFAULT_LIMIT
+    halves = array("d"), array("d")
+    labels_without_record = 0
+    labelled = cases._replace(each=(case for case in cases.each if case.labels), total=cases.labelled)
+    for case, outcome in ask_all(job, labelled, trial):
+        labels_without_record += outcome.labels_without_record
+        rankings = ([found[0] for found in ranked] for ranked in outcome.rankings)
+        halves[is_held_out(case.request.query)].extend(ndcg_at(k, ids, case.labels or {}) for ids in rankings)
+
+    tuning, held_out = (np.reshape(half, (-1, len(trial.runs))) for half in halves)
+    if min(len(tuning), len(held_out)) < FEWEST_QUERIES:
+        counts = f"there are {len(tuning)} to tune on and {len(held_out)} to judge by"
+        raise invalid([], f"too few labelled queries: {counts}, and each half needs {FEWEST_QUERIES}")
+    best = 1 + int(tuning[:, 1:].mean(axis=0).argmax())
+    gain = paired_gain(held_out[:, best] - held_out[:, 0])
+    if is_written := gain.low > 0 and not job.progress.failures:
+        with out.open("x", encoding="utf-8") as file:
+            yaml.safe_dump(
+                {"profiles": {name: sections[best - 1]}}, file, sort_keys=False, allow_unicode=True
+            )
+    return {
+        "metric": f"ndcg@{k}",
+        "candidates": len(sections),
+        "winner": sections[best - 1],
+        **{
+            part: {
+                "queries": len(half),
+                "base": float(half[:, 0].mean()),
+                "winner": float(half[:, best].mean()),
+            }
+            for part, half in (("tuning", tuning), ("held_out", held_out))
+        },
+        "gain": gain._asdict(),
+        "written": str(out) if is_written else None,
+        "labels_without_query": cases.labels_without_query,
+        "labels_without_record": labels_without_record,
+    }
+
+
+def is_held_out(query: str) -> bool:
+    """By the text, so that a query that was asked twice cannot stand on both sides."""
+    return hashlib.blake2b(" ".join(query.casefold().split()).encode()).digest()[0] % 2 == 1
