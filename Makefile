@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-torch test-all lint constraints
+.PHONY: demo test test-slow test-torch test-all lint constraints
 
 demo: $(VENV)/.product
 	$(BIN)/scopefuse demo
@@ -10,11 +10,15 @@ demo: $(VENV)/.product
 test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
+# The tests that kill jobs and clusters.
+test-slow: $(VENV)/.dev
+	$(BIN)/pytest -m slow
+
 # The tests that need PyTorch, and only those.
 test-torch: $(VENV)/.torch
 	$(BIN)/pytest -m torch
 
-test-all: test test-torch
+test-all: test test-slow test-torch
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """A pool of Ray actors, each with a toolbox. Import it inside `ray_cluster`."""
 
+import gc
 import math
 import os
 from collections import deque
@@ -19,14 +20,16 @@ Task = Callable[[Toolbox], Any]
 DEFAULT_CPU_SHARE = 0.75
 LOWEST_PRIORITY = 19
 TASKS_PER_ACTOR = 2  # so that the next one is there when it finishes
-RESULTS_PER_ACTOR = 4  # what may wait for an earlier task, and what a kill can lose
+RESULTS_PER_ACTOR = 3  # what may wait for an earlier task, and what a kill can lose
 RESTARTS = 3
+ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000  # at Python's 700, it keeps walking over a task's rows
 STRAGGLER_SECONDS = 60
 
 
 class Worker:
     def __init__(self, settings: Settings) -> None:
         os.nice(LOWEST_PRIORITY)  # replicas on the same machine come first
+        gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
         self._tools = Toolbox(settings, threads=1)
 
     def run(self, task: Task) -> Any:

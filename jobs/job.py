@@ -30,8 +30,8 @@ Tag = TypeVar("Tag")
 Result = TypeVar("Result")
 
 MAX_LISTED_FAILURES = 100
-# With the few tasks that are under way, a kill then loses well under a tenth of the work.
-TASKS_PER_WORKER = 50
+# A kill loses the three tasks at most that are under way for each worker, which is then under a tenth.
+TASKS_PER_WORKER = 32
 SUBMITTED = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # set by `ray job submit`
 
 

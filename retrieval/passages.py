@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from retrieval.chunks import chunks_of
 from schemas.families import ATOMIC, EXPERIENCE, SKILL, TOPIC
-from schemas.records import Artifact
 
 
 class Passage(NamedTuple):
@@ -15,7 +14,15 @@ class Passage(NamedTuple):
     embedded: str
 
 
-def passages_of(artifact: Artifact) -> list[Passage]:
+class HasTexts(Protocol):
+    """What passages are made of: these fields of an `Artifact`."""
+
+    family: str
+    content: dict[str, Any]
+    layers: dict[str, str]
+
+
+def passages_of(artifact: HasTexts) -> list[Passage]:
     return PROJECTIONS[artifact.family](artifact)
 
 
@@ -24,33 +31,33 @@ def _joined(name: str, *texts: str | None) -> Passage:
     return Passage(name, text, text)
 
 
-def _atomic(memory: Artifact) -> list[Passage]:
+def _atomic(memory: HasTexts) -> list[Passage]:
     texts = [("text", memory.content["text"]), *sorted(memory.layers.items())]
     # The kind is left out of the vector: it would pull all memories of one kind together.
     return [Passage(name, f"{memory.content['kind']}\n{text}", text) for name, text in texts]
 
 
-def _topic(topic: Artifact) -> list[Passage]:
+def _topic(topic: HasTexts) -> list[Passage]:
     chunks = enumerate(chunks_of(topic.content["detail"]), 1)
     heading = _joined("heading", topic.content["title"], topic.content["summary"])
     return [heading, *(_joined(f"detail {number}", chunk) for number, chunk in chunks)]
 
 
-def _experience(experience: Artifact) -> list[Passage]:
+def _experience(experience: HasTexts) -> list[Passage]:
     content = experience.content
     story = (content[key] for key in ("situation", "action", "outcome", "lesson"))
     signature = content["failure"]["signature"].values() if content["failure"] else ()
     return [_joined("text", *story, *signature)]
 
 
-def _skill(skill: Artifact) -> list[Passage]:
+def _skill(skill: HasTexts) -> list[Passage]:
     content = skill.content
     keys = "name", "description", "instructions", "license", "compatibility", "allowed_tools"
     metadata = chain.from_iterable(content["metadata"].items())
     return [_joined("text", *(content[key] for key in keys), *content["validation"], *metadata)]
 
 
-PROJECTIONS: dict[str, Callable[[Artifact], list[Passage]]] = {
+PROJECTIONS: dict[str, Callable[[HasTexts], list[Passage]]] = {
     ATOMIC.name: _atomic,
     TOPIC.name: _topic,
     EXPERIENCE.name: _experience,

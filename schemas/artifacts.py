@@ -99,6 +99,11 @@ class Replacement(Shape):
         return content
 
 
+def _given(shape: Shape) -> dict[str, Any]:
+    given = shape.model_fields_set
+    return {name: value for name, value in vars(shape).items() if name in given}
+
+
 CheckedItem = dict[str, Any]
 """The fields that a `BatchItem` was given, as they are stored."""
 
@@ -118,11 +123,11 @@ class BatchItem(FamilyContent):
         return layers
 
     def checked(self) -> CheckedItem:
-        item = {name: getattr(self, name) for name in self.model_fields_set}
+        item = _given(self) | {"content": self.content.stored()}
         for name in ("context", "layers"):
             if name in item:
-                item[name] = item[name].model_dump(exclude_unset=True)
-        return item | {"content": self.content.stored()}
+                item[name] = _given(item[name])
+        return item
 
 
 class BatchRequest(Shape):

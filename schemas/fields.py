@@ -1,5 +1,6 @@
 """The value types that requests share, each with its bounds."""
 
+import functools
 import unicodedata
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, TypeVar
@@ -126,6 +127,7 @@ def format_time(moment: datetime) -> str:
     return text if moment.utcoffset() else text.removesuffix("+00:00") + "Z"
 
 
+@functools.lru_cache(1024)  # the records of one conversation share their time
 def _with_zone(text: str) -> str:
     try:
         moment = datetime.fromisoformat(text)

@@ -11,6 +11,7 @@ from schemas.fields import ScopeId, Shape
 
 DEFAULT_KIND = "note"
 ID_FIELDS = ("id", "_id", "scope", "thread")
+CONTEXT_FIELDS = tuple(Context.model_fields)
 
 Fields = dict[str, Any]
 
@@ -53,7 +54,9 @@ def parse_row(value: object, family: Family, scope_id: str | None = None) -> Row
     if not isinstance(value, dict):
         raise invalid([], "a row must be a JSON object, one on each line")
     fields = {key: field for key, field in value.items() if field is not None}
-    fields |= {name: str(fields[name]) for name in ID_FIELDS if type(fields.get(name)) is int}
+    for name in ID_FIELDS:
+        if type(fields.get(name)) is int:
+            fields[name] = str(fields[name])
     if isinstance(position := fields.get("position"), float) and position.is_integer():
         fields["position"] = int(position)  # as data frames write a column of integers that has gaps
     if scope_id is not None:
@@ -67,7 +70,7 @@ def parse_row(value: object, family: Family, scope_id: str | None = None) -> Row
     scope = fields.pop("scope")
     item = {"family": family.name, "artifact_id": fields.pop(id_field)}
     item |= {"content": _take_content(family, fields), **_take(fields, "tags", "layers", "metadata")}
-    if context := _take(fields, *Context.model_fields):
+    if context := _take(fields, *CONTEXT_FIELDS):
         item["context"] = context
     if fields and isinstance(metadata := item.get("metadata", {}), dict):
         if clashing := sorted(fields.keys() & metadata.keys()):

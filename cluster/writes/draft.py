@@ -1,6 +1,7 @@
 """One write, while it is being decided."""
 
 import dataclasses
+import os
 import uuid
 from datetime import UTC, datetime
 from typing import Any, Protocol
@@ -23,7 +24,7 @@ class ScopeState(Protocol):
 
 
 def new_id(prefix: str) -> str:
-    return f"{prefix}_{uuid.uuid4().hex}"
+    return f"{prefix}_{os.urandom(16).hex()}"
 
 
 class Draft:

@@ -2,13 +2,14 @@
 
 from typing import ClassVar, NamedTuple, Protocol
 
+import orjson
 import pyarrow as pa
 
 from jobs.toolbox import Toolbox
 from retrieval.passages import Passage, passages_of
 from schemas import tables
 from schemas.errors import ScopefuseError, SetupError
-from schemas.records import Artifact, ScopeRecord
+from schemas.records import ScopeRecord
 
 
 class Goal(Protocol):
@@ -48,13 +49,21 @@ class Made(NamedTuple):
     failures: dict[int, str]
 
 
+class _Texts:
+    """A whole `Artifact` takes half as long to build as its text takes to tokenize."""
+
+    def __init__(self, body: bytes) -> None:
+        fields = orjson.loads(body)
+        self.family, self.content, self.layers = fields["family"], fields["content"], fields["layers"]
+
+
 def make_passages(goal: Goal, bodies: pa.Array, tools: Toolbox) -> Made:
     failures = {}
 
     def attempt(start: int, share: list[bytes]) -> list[object]:
         """Halves a share that fails, to find the records at fault."""
         try:
-            return list(goal.make(tools, [passages_of(Artifact.decode(body)) for body in share]))
+            return list(goal.make(tools, [passages_of(_Texts(body)) for body in share]))
         except SetupError:
             raise
         except Exception as error:

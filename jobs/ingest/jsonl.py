@@ -44,7 +44,7 @@ def _decode(line: bytes) -> str:
     if len(line) > MAX_LINE_BYTES:
         raise invalid([], f"is longer than {MAX_LINE_BYTES} bytes; give one row on each line")
     try:
-        return line.decode("utf-8-sig")
+        return line.decode().removeprefix("\ufeff")  # the codec for that is written in Python
     except UnicodeDecodeError:
         raise invalid([], "is not UTF-8; save the file as UTF-8") from None
 

@@ -25,7 +25,14 @@ CHECKS = [
     checks.response_headers_conformance,
     checks.response_schema_conformance,
 ]
-OUR_HEADERS = ("ETag", "Location", "X-Scopefuse-Degraded", "X-PowerContext-Request-ID", "WWW-Authenticate")
+OUR_HEADERS = (
+    "X-Scopefuse-Search-ID",
+    "ETag",
+    "Location",
+    "X-Scopefuse-Degraded",
+    "X-PowerContext-Request-ID",
+    "WWW-Authenticate",
+)
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +40,7 @@ def guarded(tmp_path_factory, minilm):
     store = tmp_path_factory.mktemp("store")
     with api_without_ray(store) as api:
         token = ok(api.post("keys", admin=True), 201)["token"]
-    with api_without_ray(store, [minilm], auth=True) as api:
+    with api_without_ray(store, [minilm], auth=True, query_log=True) as api:
         api.http.headers["Authorization"] = f"Bearer {token}"
         write_one_of_each(api, "a")
         ok(api.put(artifact_path("s", "a"), '"revision:1"', content=memory("a", "red apples")["content"]))
@@ -77,6 +84,11 @@ def aim_at_real_data(api, case):
     real |= {"profile": "contextual", "why": "a"}
     if "{key_id}" in case.path:
         real["key_id"] = ok(api.post("keys", all_scopes=True), 201)["id"]
+    if spec["operationId"] == "add_feedback":
+        real |= {
+            "search_id": api.try_search("s", "apples").headers["X-Scopefuse-Search-ID"],
+            "labels": {"a": 1},
+        }
     if spec["operationId"] == "query_artifact_tags":
         real["tags"] = ["t"]
     if spec["operationId"] == "replace_artifact":
