@@ -23,18 +23,15 @@ INDEXED_ROWS = 50_000  # fewer are as quick to scan
 Tidy = Callable[[pa.Table], pa.Table]
 
 
-def compact(job: Job, drops_previous: bool, only: Collection[str]) -> dict[str, Any]:
-    """Scopes stand for their shards, except in dropping."""
+def compact(job: Job, drops: Collection[str], only: Collection[str]) -> dict[str, Any]:
+    """`drops` holds the states of the vectors to drop. Scopes stand for their shards, except in dropping."""
     store = job.tools.store
     job.begin("Surveying shards", None)
     merges: list[tuple[Table, Merge, Tidy]] = []
     shards, scopes = [], 0
     for shard, records in records_by_shard(store, only):
         shards.append(shard)
-        if drops_previous:
-            scopes += _drop_previous(
-                shard, [id_ for id_, own in records.items() if _without_previous(own, 0) != own]
-            )
+        scopes += _drop(shard, drops, [id_ for id_, own in records.items() if _without(drops, own, 0) != own])
         dropped: Dropped = {id_: own.dropped for id_, own in shard.scope_records().items() if own.dropped}
         tidy = functools.partial(tidy_shard, dropped)
         merges += [
@@ -57,23 +54,24 @@ def compact(job: Job, drops_previous: bool, only: Collection[str]) -> dict[str, 
         "indexes_refreshed": indexes,
         "versions_removed": versions,
         "bytes_removed": freed,
-        "scopes_with_previous_dropped": scopes,
+        "scopes_with_drops": scopes,
     }
 
 
-def _without_previous(record: ScopeRecord, seq: int) -> ScopeRecord:
-    kept = {model: other for model, other in record.other_models.items() if other["state"] != "previous"}
-    makers = [*record.previous_analyzers, *(model for model in record.other_models if model not in kept)]
-    dropped = record.dropped | dict.fromkeys(makers, seq)
-    return dataclasses.replace(record, other_models=kept, previous_analyzers=[], dropped=dropped)
+def _without(drops: Collection[str], record: ScopeRecord, seq: int) -> ScopeRecord:
+    models = {model: other for model, other in record.other_models.items() if other["state"] not in drops}
+    analyzers = [] if "previous" in drops else record.previous_analyzers
+    makers = {*record.other_models, *record.previous_analyzers} - {*models, *analyzers}
+    dropped = record.dropped | dict.fromkeys(sorted(makers), seq)
+    return dataclasses.replace(record, other_models=models, previous_analyzers=analyzers, dropped=dropped)
 
 
-def _drop_previous(shard: Shard, scope_ids: list[str]) -> int:
+def _drop(shard: Shard, drops: Collection[str], scope_ids: list[str]) -> int:
     """This only declares them void, in one step that no job can miss. Merges then leave them out."""
 
     def decide(cohort: Cohort, _: pa.Table) -> Changes:
         return NO_ROWS, {
-            id_: _without_previous(own, cohort.seqs[id_] + 1) for id_, own in cohort.records.items()
+            id_: _without(drops, own, cohort.seqs[id_] + 1) for id_, own in cohort.records.items()
         }
 
     for group in in_cohorts(shard, scope_ids):

@@ -123,7 +123,8 @@ class BatchItem(FamilyContent):
         return layers
 
     def checked(self) -> CheckedItem:
-        item = _given(self) | {"content": self.content.stored()}
+        item = _given(self)
+        item["content"] = self.content.stored()
         for name in ("context", "layers"):
             if name in item:
                 item[name] = _given(item[name])

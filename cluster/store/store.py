@@ -13,12 +13,8 @@ from schemas import tables
 from schemas.errors import SetupError
 
 MARKER = "store.lance"
-SIDE_TABLES = {
-    "keys": tables.KEYS,
-    "analyzers": tables.ANALYZERS,
-    "jobs": tables.JOBS,
-    "queries": tables.QUERIES,
-}
+# A store that lacks one of these gets it on first use.
+OPTIONAL_TABLES = {"analyzers": tables.ANALYZERS, "jobs": tables.JOBS, "queries": tables.QUERIES}
 
 
 class Store:
@@ -49,7 +45,11 @@ class Store:
 
     def table(self, name: str) -> Table:
         """A handle of its own on any table."""
-        return Table(self._folder / f"{name}.lance")
+        path = self._folder / f"{name}.lance"
+        if name in OPTIONAL_TABLES and not table_exists(path):
+            with locked(self._folder):
+                create_table(path, OPTIONAL_TABLES[name])
+        return Table(path)
 
     @functools.cached_property
     def keys(self) -> Table:
@@ -94,7 +94,7 @@ class Store:
         create_table(self._folder / MARKER, tables.STORE)
         for number in range(shard_count):
             create_table(self._shard_path(number), tables.SHARD)
-        for name, schema in SIDE_TABLES.items():
+        for name, schema in {"keys": tables.KEYS, **OPTIONAL_TABLES}.items():
             create_table(self._folder / f"{name}.lance", schema)
         marker = Table(self._folder / MARKER)
         record = {"format": tables.FORMAT, "shards": shard_count}

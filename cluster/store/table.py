@@ -156,9 +156,11 @@ class Table:
         sync([*folder.rglob("*"), folder, folder.parent])
         # On a handle of its own, which the call moves to the new version.
         own = snapshot.checkout_version(snapshot.version)
-        self.committing(
-            lambda: self.make_durable(own.commit_existing_index_segments(column, column, [segment]))
-        )
+        try:
+            with taking_turns(self._path):
+                self.make_durable(own.commit_existing_index_segments(column, column, [segment]))
+        except CommitConflictError:  # another process has just done the same
+            return False
         return True
 
     def versions_before(self, version: int) -> list[int]:

@@ -66,13 +66,13 @@ class Move:
         def decide(news: pa.Table) -> Changes:
             nonlocal last, arrivals, unready
             self._note(news)
-            last, late = None, self.lacking
-            rows, records = NO_ROWS, dict[str, ScopeRecord]()
-            if makes_last_few and 0 < len(late) <= LAST_FEW:
-                ((_, made),) = self._job.map([(None, self._task(late)[0])])
-                rows, records = self._changes(late, made)
-                last, late = (late, made), late.filter(made.passages.is_null())
-            unready = set(late["scope_id"].to_pylist())
+            # Once only: if the writers did not wait for it, they will not wait next time either.
+            if makes_last_few and last is None and 0 < len(self.lacking) <= LAST_FEW:
+                (last,) = self._job.map(self.tasks(LAST_FEW))
+            rows, records = self._changes(*last) if last else (NO_ROWS, {})
+            unready = set(self.lacking["scope_id"].to_pylist())
+            if last:
+                unready.update(last[0]["scope_id"].filter(last[1].passages.is_null()).to_pylist())
             arrivals = self._arrivals(unready, records)
             return rows, records | arrivals
 
@@ -81,7 +81,6 @@ class Move:
         self._open &= unready
         if last:
             self._count(*last)
-            self.lacking = self.lacking.slice(0, 0)
         return not self._open
 
     def finish(self, most: int) -> None:
@@ -121,7 +120,7 @@ class Move:
         for scope_id, seq in self._dropped().items():
             if seq != self._void_up_to[scope_id] and scope_id in self._open:
                 self._open.remove(scope_id)
-                self._job.fail("`compact --drop-previous` came between; run the job again", scope=scope_id)
+                self._job.fail("a `compact --drop-…` came between; run the job again", scope=scope_id)
 
     def _changes(self, keys: pa.Table, made: Made) -> tuple[pa.Table, dict[str, ScopeRecord]]:
         succeeded = made.passages.is_valid()

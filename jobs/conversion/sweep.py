@@ -35,6 +35,10 @@ def convert(job: Job, goal: Goal, only: Collection[str]) -> Counter[str]:
         job.report_to_store()
         job.scale_out(total > goal.few_records, goal.prepare, goal.wants_gpus)
         _sweep(job, goal, groups, job.task_size(total, *goal.task_sizes), tally)
+    else:
+        job.display.remark(
+            "note: scopes keep being created, so the newest may be left; change the server's settings too"
+        )
     return tally
 
 

@@ -156,12 +156,13 @@ class _Asker:
         family, trial = FAMILIES[case.family], self._trial
         if run.embedding:
             pin = self._with_model(pin, run.embedding)
-        has_vectors = family.has_vectors and pin.record.model and self._embedders
-        mode = trial.mode or case.request.mode or ("hybrid" if has_vectors else "text")
+        usual = "hybrid" if pin.record.model and self._embedders else "text"
+        # A logged search gets no more results than it was served, which would pass for a gain.
+        most = case.request.limit if case.past else family.max_limit
         changes = {
-            "mode": mode,
+            "mode": (trial.mode or case.request.mode or usual) if family.has_vectors else "text",
             "profile": run.profile or case.request.profile,
-            "limit": trial.limit or case.request.limit,
+            "limit": min(most, trial.limit or case.request.limit),
         }
         request: SearchRequest = case.request.model_copy(update=changes)
         return await self._searcher.search_at(pin, family, request)

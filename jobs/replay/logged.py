@@ -15,7 +15,7 @@ from schemas.query_log import LoggedSearch
 from schemas.search import SearchRequest
 
 
-def logged_cases(store: Store, only: Collection[str]) -> Cases:
+def logged_cases(store: Store, family: str | None, only: Collection[str]) -> Cases:
     """Feedback is only taken for a logged search, and expires with it."""
     table = store.queries
     if not (total := table.reading(table.latest(), lambda kept: kept.count_rows(unexpired("search", only)))):
@@ -25,6 +25,8 @@ def logged_cases(store: Store, only: Collection[str]) -> Cases:
     def each() -> Iterator[Case]:
         for search_id, body in _read_searches(store, only):
             logged = LoggedSearch.decode(body.encode())
+            if family not in (None, logged.family):
+                continue
             request = SearchRequest.model_validate_json(logged.request)
             past = Past(
                 logged.incarnation, logged.seq, [(id_, rev, score) for id_, rev, score in logged.results]

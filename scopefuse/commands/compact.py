@@ -13,11 +13,19 @@ from scopefuse.output import counted
 @click.option(
     "--drop-previous", is_flag=True, help="Also remove the vectors and tokens that scopes switched away from."
 )
+@click.option(
+    "--drop-prepared", is_flag=True, help="Also remove the vectors of models that were not switched to."
+)
 @scopes_option
 @store_options()
 @job_options()
 def compact(
-    drop_previous: bool, scope_ids: tuple[str, ...], config: Path | None, as_json: bool, **flags: Any
+    drop_previous: bool,
+    drop_prepared: bool,
+    scope_ids: tuple[str, ...],
+    config: Path | None,
+    as_json: bool,
+    **flags: Any,
 ) -> None:
     """Merge fragments, refresh indexes and remove old versions, while the store is served.
 
@@ -29,11 +37,10 @@ def compact(
     from jobs.compact import compact
     from scopefuse.running import conclude, run_job
 
-    done = run_job(
-        "compact", job_settings(config, **flags), lambda job: compact(job, drop_previous, scope_ids)
-    )
+    drops = ["previous"] * drop_previous + ["preparing", "prepared"] * drop_prepared
+    done = run_job("compact", job_settings(config, **flags), lambda job: compact(job, drops, scope_ids))
     sentence = f"Merged {counted(done['fragments_merged'], 'fragment')}"
-    if drop_previous:
-        sentence += f", dropped what was previous in {counted(done['scopes_with_previous_dropped'], 'scope')}"
+    if drops:
+        sentence += f", dropped vectors or tokens in {counted(done['scopes_with_drops'], 'scope')}"
     removed = f"{counted(done['versions_removed'], 'old version')} ({done['bytes_removed'] / 1e6:,.1f} MB)"
     conclude(done, as_json, f"{sentence} and removed {removed}")

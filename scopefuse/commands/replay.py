@@ -8,7 +8,6 @@ import click
 
 from scopefuse.options import (
     all_of,
-    family_option,
     job_options,
     job_settings,
     other_model_option,
@@ -46,7 +45,9 @@ query_options: Callable[[Any], Any] = all_of(
         type=click.IntRange(1, 200),
         help="Results, and the metrics' k.  [default: 10]",
     ),
-    family_option,
+    click.option(
+        "--family", metavar="NAME", help="Of the queries.  [default: every logged one, or atomic-memory]"
+    ),
     scopes_option,
     store_options(),
     job_options(),
@@ -70,7 +71,7 @@ def replay(
     qrels: Path | None,
     mode: "Mode | None",
     limit: int | None,
-    family: str,
+    family: str | None,
     scope_ids: tuple[str, ...],
     config: Path | None,
     as_json: bool,
@@ -124,7 +125,7 @@ def tune(
     qrels: Path | None,
     mode: "Mode | None",
     limit: int | None,
-    family: str,
+    family: str | None,
     scope_ids: tuple[str, ...],
     config: Path | None,
     as_json: bool,
@@ -168,17 +169,19 @@ def tune(
 
 
 def _cases(
-    job: "Job", queries: Path | None, qrels: Path | None, family: str, only: tuple[str, ...]
+    job: "Job", queries: Path | None, qrels: Path | None, family: str | None, only: tuple[str, ...]
 ) -> "Cases":
     from jobs.replay.labelled import labelled_cases
     from jobs.replay.logged import logged_cases
-    from schemas.families import searchable_family
+    from schemas.families import ATOMIC, searchable_family
 
+    if family is not None:
+        searchable_family(family)
     if queries:
-        return labelled_cases(queries, qrels, searchable_family(family).name, only)
+        return labelled_cases(queries, qrels, family or ATOMIC.name, only)
     if qrels:
         raise click.UsageError("--qrels needs --queries; logged searches get their labels from feedback.")
-    return logged_cases(job.tools.store, only)
+    return logged_cases(job.tools.store, family, only)
 
 
 def _require_profiles(settings: "Settings", names: Iterable[str]) -> None:

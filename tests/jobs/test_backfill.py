@@ -50,7 +50,7 @@ def test_an_unlisted_model_can_be_prepared_but_not_switched_to(bench):
     assert (refused.exit_code, "do not list 'minilm'" in refused.stderr, bench.files()) == (2, True, files)
 
     assert bench.command("backfill", "--embedding", "minilm", "--no-switch")["records"] == 5
-    bench.job(compact, True, ())
+    bench.job(compact, ["previous"], ())
     assert bench.answers("s") == before
     states = {
         (model["name"], model["width"], model["state"], model["scopes"])
@@ -98,3 +98,11 @@ def test_a_model_that_fails_as_a_whole_stops_the_job_and_blames_no_record(bench,
     (line,) = result.stderr.splitlines()
     assert (result.exit_code, cause in line, bench.rows()) == (1, True, rows)
     assert bench.command("status")["jobs"][-1]["state"] == "failed"
+
+
+def test_a_rejected_models_vectors_can_be_dropped(bench):
+    bench.api.batch("s", *notes(5))
+    bench.command("backfill", "--embedding", "new", "--no-switch")
+    bench.command("compact", "--drop-prepared")
+    assert {row["model"] for row in bench.rows()} == {None, bench.record("s").model}
+    assert bench.command("backfill", "--embedding", "new")["records"] == 5

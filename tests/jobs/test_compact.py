@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -54,7 +55,7 @@ def test_a_reader_and_a_writer_that_held_a_removed_version_are_not_misled(scatte
     stale = shard.latest()
     rows = stale.to_table()
     scattered.api.batch("s0", memory("later", "text"))
-    scattered.job(compact, False, ())
+    scattered.job(compact, [], ())
     assert "later" in shard.read(stale, "s0", ["artifact_id"])["artifact_id"].to_pylist()
     with pytest.raises(LostRace):
         shard.append(rows, stale)
@@ -95,3 +96,18 @@ def test_a_merge_holds_a_bounded_number_of_rows(scattered, monkeypatch):
         <= 12
     )
     assert scattered.answers("s1", scattered.server()) == before
+
+
+def test_of_two_that_index_at_once_one_lands(scattered, monkeypatch):
+    first, second = (Store(scattered.settings["data"]).shard(0) for _ in range(2))
+    stale = first.latest()
+    assert second.index("scope_hash")
+    monkeypatch.setattr(first, "latest", lambda: stale)
+    assert not first.index("scope_hash")
+
+
+def test_a_store_without_the_jobs_tables_gets_them(scattered):
+    for name in ("analyzers", "jobs", "queries"):
+        shutil.rmtree(scattered.folder / "store" / f"{name}.lance")
+    scattered.command("compact")
+    assert [job["state"] for job in scattered.command("status")["jobs"]] == ["done"]

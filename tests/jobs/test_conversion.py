@@ -143,7 +143,7 @@ def test_after_a_drop_going_back_makes_everything_again(change, bench):
     before = bench.answers("s")
     change.run()
     after = bench.answers("s")
-    assert bench.job(compact, True, ())["scopes_with_previous_dropped"] == 1
+    assert bench.job(compact, ["previous"], ())["scopes_with_drops"] == 1
     makers = {row[change.goal.maker_column] for row in bench.rows()} - {None}
     assert makers == {getattr(bench.record("s"), change.goal.maker_column)}
     assert bench.answers("s") == bench.answers("s", bench.server()) == after
@@ -158,11 +158,11 @@ def test_a_drop_that_comes_between_keeps_the_scope_from_going_back_to_nothing(ch
     make = change.goal.make
 
     def make_during_a_drop(*arguments):
-        bench.job(compact, True, ())
+        bench.job(compact, ["previous"], ())
         return make(*arguments)
 
     monkeypatch.setattr(change.goal, "make", make_during_a_drop)
-    assert "--drop-previous" in change.run(back=True)["failures"][0]["reason"]
+    assert "compact" in change.run(back=True)["failures"][0]["reason"]
     assert change.has_arrived("s")
 
 
@@ -170,7 +170,7 @@ def test_two_jobs_and_a_compaction_on_one_scope_all_succeed(change, bench):
     bench.api.batch("s", *notes(40))
     bench.server(**change.there).batch("native", *notes(40))
     inner = []
-    outer = change.run(meanwhile=once(lambda: inner.extend([change.run(), bench.job(compact, False, ())])))
+    outer = change.run(meanwhile=once(lambda: inner.extend([change.run(), bench.job(compact, [], ())])))
     assert [done["failed"] for done in (outer, *inner)] == [0, 0, 0]
     assert bench.answers("s") == bench.answers("s", bench.server()) == bench.answers("native")
 
@@ -210,3 +210,18 @@ def test_an_empty_scope_moves_too(change, bench):
 def test_an_unknown_scope_is_refused(bench, command):
     result = bench.try_command(command, "--scope", "nobody")
     assert (result.exit_code, result.stderr) == (2, "error: there is no scope 'nobody'\n")
+
+
+def test_writers_that_do_not_wait_for_the_last_few_cost_no_work(change, bench, monkeypatch):
+    monkeypatch.setattr("cluster.store.files.TURN_SECONDS", 0)
+    bench.api.batch("s", *notes(3))
+    make, made = change.goal.make, []
+
+    def make_during_a_write(goal, tools, records):
+        made.extend(records)
+        if len(made) < 6:
+            bench.api.batch("s", *notes(1, len(made)))
+        return make(goal, tools, records)
+
+    monkeypatch.setattr(change.goal, "make", make_during_a_write)
+    assert (change.run()["records"], len(made), change.has_arrived("s")) == (6, 6, True)

@@ -131,7 +131,8 @@ def test_a_bad_line_in_a_later_piece_has_its_own_number(bench):
 
 def test_a_folder_stands_for_its_known_files(bench):
     folder = bench.folder / "export"
-    jsonl(folder / "deep/a.jsonl", rows_of("s", notes(2)))
+    folder.mkdir()
+    (folder / "linked").symlink_to(jsonl(bench.folder / "deep/a.jsonl", rows_of("s", notes(2))).parent)
     parquet(folder / "b.parquet", id=["p"], scope=["s"], text=["pears"])
     for name in ("_temporary/c.jsonl", ".hidden.jsonl", "_SUCCESS", "notes.txt"):
         jsonl(folder / name, ["not a row"])

@@ -5,7 +5,7 @@ import pytest
 
 from cluster.channels import LexicalChannels
 from tests.jobs.support import WORDS, notes
-from tests.support import memory, ok, topic
+from tests.support import memory, ok, skill, topic
 
 HEADER = "X-Scopefuse-Search-ID"
 
@@ -225,3 +225,14 @@ def test_bad_input_is_named_before_anything_is_asked(bench, labelled, out, file,
         labelled[file].write_text(content)
     result = bench.try_command("replay", *labelled, *flags, "--out", out)
     assert (result.exit_code, cause in result.stderr, out.exists()) == (2, True, False), result.stderr
+
+
+def test_flags_fit_each_logged_search_and_make_no_gain_by_themselves(bench, out):
+    api = bench.server(query_log=True)
+    api.batch("s", *notes(30), topic("t", "apples"), skill("k", "apples"))
+    for family in ("atomic-memory", "topic-memory", "skill"):
+        api.search("s", "apples", family=family, limit=3, mode="text" if family == "skill" else "hybrid")
+    api.http.portal.call(api.engine.query_log.flush)
+    done = bench.command("replay", "--mode", "hybrid", "--limit", 50, "--out", out)
+    assert (done["queries"], done["runs"]["@default"]["movement"]["same_scores"]) == (3, 1)
+    assert bench.command("replay", "--family", "skill", "--out", out)["queries"] == 1

@@ -20,7 +20,7 @@ def api(open_api):
 
 def logged(api):
     api.http.portal.call(api.engine.query_log.flush)
-    return list(logged_cases(api.engine.store, ()).each)
+    return list(logged_cases(api.engine.store, None, ()).each)
 
 
 def feedback(api, search_id, labels, scope="s"):
