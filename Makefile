@@ -10,8 +10,8 @@ demo: $(VENV)/.product
 test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-# The tests that kill jobs and clusters.
-test-slow: $(VENV)/.dev
+# The tests that need an S3 server, or kill jobs and clusters. It is installed with micromamba.
+test-slow: $(VENV)/.dev .seaweedfs/bin/weed
 	$(BIN)/pytest -m slow
 
 # The tests that need PyTorch, and only those.
@@ -29,6 +29,9 @@ lint: $(VENV)/.dev
 # Pins the versions that are installed now, without a build's label such as +cpu.
 constraints: $(VENV)/.torch
 	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' > constraints.txt
+
+.seaweedfs/bin/weed:
+	micromamba create --quiet --yes --prefix $(CURDIR)/.seaweedfs --channel conda-forge seaweedfs
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

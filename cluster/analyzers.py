@@ -13,13 +13,16 @@ from schemas.settings import Settings
 
 def publish_analyzer(store: Store, settings: Settings) -> str:
     """Return the version of the settings' analyzer, once scopes can name it."""
-    definition = Definition.of(settings.analyzers[settings.analyzer])
+    return publish_definition(store, settings.analyzer, Definition.of(settings.analyzers[settings.analyzer]))
+
+
+def publish_definition(store: Store, name: str, definition: Definition) -> str:
     version = definition.define()
 
     def attempt() -> None:
         snapshot = store.analyzers.latest()
         if version not in analyzer_names(store):
-            row = {"version": version, "name": settings.analyzer, "body": definition.encode()}
+            row = {"version": version, "name": name, "body": definition.encode()}
             store.analyzers.append(pa.Table.from_pylist([row], tables.ANALYZERS), snapshot)
 
     if version != definition.base:

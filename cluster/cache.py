@@ -1,13 +1,21 @@
 """A least-recently-used cache, bounded in bytes."""
 
+import asyncio
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, TypeVar
 
 Value = TypeVar("Value")
 
 ENTRY_BYTES = 4096  # what an empty entry costs, so that empty scopes cannot pile up for free
+# Their own threads, so that a warm scope's few new rows never wait behind cold scopes.
+_LOADING_THREADS = ThreadPoolExecutor(4, "load")
+
+
+def in_loading_thread(load: Callable[..., Value], *arguments: object) -> asyncio.Future[Value]:
+    return asyncio.get_running_loop().run_in_executor(_LOADING_THREADS, load, *arguments)
 
 
 class Cache(Generic[Value]):

@@ -11,14 +11,15 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cluster.cache import Cache
+from cluster.cache import Cache, in_loading_thread
 from cluster.heads import Head
 from cluster.store import START, Position, Snapshot, Store
+from cluster.store.erasures import Erasures, has_nameless_erasure
 from schemas.errors import ScopefuseError, artifact_not_found, scope_not_found
 from schemas.records import Artifact, ScopeRecord
-from schemas.tables import ARTIFACT_ENTRY, PASSAGES_ENTRY, SCOPE_ENTRY
+from schemas.tables import ARTIFACT_ENTRY, ERASURE_ENTRY, PASSAGES_ENTRY, SCOPE_ENTRY
 
-COLUMNS = ("entry", "family", "artifact_id", "body")
+COLUMNS = ("family", "artifact_id", "body")
 
 
 class Catalog:
@@ -30,6 +31,8 @@ class Catalog:
         self.checked_at = -math.inf
         self.lock = threading.Lock()
         self.refreshing = asyncio.Lock()
+        self.erased: dict[tuple[str, str], int] = {}
+        """The numbers at which artifacts were erased, until their rows are purged."""
         self._heads: dict[str, dict[str, Head]] = {}
         self._newest: tuple[int, ScopeRecord | None] = 0, None
         self._records: list[tuple[int, ScopeRecord]] = []
@@ -71,20 +74,24 @@ class Catalog:
     def pin(self) -> tuple[int, ScopeRecord]:
         """An existing scope's newest sequence number, and its record as of that number."""
         seq, record = self._newest
-        assert record is not None
+        if record is None:
+            raise ScopefuseError("scope_not_found", "the scope has just been erased")
         return seq, record
 
     def record_at(self, seq: int) -> ScopeRecord:
         return next(record for since, record in reversed(self._records) if since <= seq)
 
-    def advance(self, rows: pa.Table | None, position: Position) -> None:
+    def head_count(self) -> int:
+        return sum(map(len, self._heads.values()))
+
+    def advance(self, rows: pa.Table | None, position: Position, anew: bool = False) -> None:
         if rows is not None:
-            self._apply(rows)
+            self._apply(rows, anew)
         self.position = position
 
-    def _apply(self, rows: pa.Table) -> None:
+    def _apply(self, rows: pa.Table, anew: bool) -> None:
         record = self.record
-        changed: defaultdict[str, dict[str, Head]] = defaultdict(dict)
+        changed: defaultdict[str, dict[str, Head | None]] = defaultdict(dict)
         names = (rows[column].to_pylist() for column in ("seq", "entry", "family", "artifact_id"))
         for seq, entry, family, artifact_id, body in zip(*names, _bodies(rows), strict=True):
             if entry == ARTIFACT_ENTRY:
@@ -92,15 +99,24 @@ class Catalog:
             elif entry == SCOPE_ENTRY:
                 record = ScopeRecord.decode(body)
                 self._records.append((seq, record))
+            elif entry == ERASURE_ENTRY and family:
+                changed[family][artifact_id], self.erased[family, artifact_id] = None, seq
+            elif entry == ERASURE_ENTRY:
+                changed.clear()
+                record, anew = None, True
             elif entry != PASSAGES_ENTRY:
                 raise ScopefuseError(
                     "internal_error", f"the scope holds a {entry!r} entry; upgrade scopefuse"
                 )
+        by_family, nbytes = ({}, 0) if anew else (self._heads, self.nbytes)
         for family, newer in changed.items():
-            heads = self._heads.setdefault(family, {})
-            self.nbytes += sum(head.nbytes for head in newer.values())
-            self.nbytes -= sum(heads[artifact_id].nbytes for artifact_id in newer if artifact_id in heads)
-            heads.update(newer)
+            heads = by_family.setdefault(family, {})
+            nbytes -= sum(heads[artifact_id].nbytes for artifact_id in newer if artifact_id in heads)
+            heads.update(written := {artifact_id: head for artifact_id, head in newer.items() if head})
+            nbytes += sum(head.nbytes for head in written.values())
+            for artifact_id in newer.keys() - written.keys():
+                heads.pop(artifact_id, None)
+        self._heads, self.nbytes = by_family, nbytes
         # The number last: whoever pins it finds everything up to it.
         self._newest = rows["seq"][-1].as_py(), record
 
@@ -125,7 +141,8 @@ class Catalogs:
             async with catalog.refreshing:
                 if catalog.checked_at <= asked_at:
                     checked_at = time.monotonic()
-                    await asyncio.to_thread(lambda: self._catch_up(scope_id, catalog, shard.latest()))
+                    run = in_loading_thread if catalog.position is START else asyncio.to_thread
+                    await run(lambda: self._catch_up(scope_id, catalog, shard.latest()))
                     catalog.checked_at = checked_at
         if catalog.record is None:
             raise scope_not_found(scope_id)
@@ -151,7 +168,9 @@ class Catalogs:
             if catalog.position.version < snapshot.version:
                 shard = self._store.shard_of(scope_id)
                 rows = shard.read(snapshot, scope_id, COLUMNS, catalog.position, catalog.seq)
-                catalog.advance(rows, Position.of(snapshot))
+                if anew := bool(catalog.seq and rows is not None and has_nameless_erasure(rows)):
+                    rows = shard.read(snapshot, scope_id, COLUMNS)
+                catalog.advance(rows, Position.of(snapshot), anew)
                 self.cache.put(scope_id, catalog, catalog.nbytes)
 
     async def head(self, scope_id: str, family: str, artifact_id: str) -> Artifact:
@@ -165,6 +184,8 @@ class Catalogs:
         if number == head.revision:
             return head
         history = await asyncio.to_thread(self.history, scope_id, family, [(artifact_id, number)])
+        if (artifact_id, number) not in history:  # it has just been erased
+            raise artifact_not_found(family, artifact_id)
         return history[artifact_id, number].artifact()
 
     def history(
@@ -178,8 +199,10 @@ class Catalogs:
         only &= (pc.field("revision") >= min(numbers)) & (pc.field("revision") <= max(numbers))
         only &= pc.field("entry") == ARTIFACT_ENTRY
         shard = self._store.shard_of(scope_id)
-        rows = shard.read(shard.latest(), scope_id, ("artifact_id", "revision", "body"), only=only)
+        rows = shard.read(shard.latest(), scope_id, ("family", "artifact_id", "revision", "body"), only=only)
         if rows is None:
             return {}
+        (erasures := Erasures()).note(rows)
+        rows = rows.filter(~erasures.void(rows)).filter(pc.field("entry") == ARTIFACT_ENTRY)
         keys = zip(rows["artifact_id"].to_pylist(), rows["revision"].to_pylist(), strict=True)
         return dict(zip(keys, map(Head, _bodies(rows)), strict=True))

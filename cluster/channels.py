@@ -25,6 +25,9 @@ from schemas.families import FAMILIES, Channel
 UNEMBEDDED = "unembedded-records"
 UNCOVERED_SCRIPT = "query-script"
 
+HURRY_SECONDS = 0.015  # enough to load a small scope, or a few new rows
+MANY_PASSAGES = 20_000
+
 Vectors = NDArray[np.float32]
 
 
@@ -32,6 +35,12 @@ class Question(NamedTuple):
     source: Source
     seq: int
     lookup: Lookup
+    is_hurried: bool = False
+    """It shares its call with others, so if it would hold them up, it gets `TakesLonger` instead."""
+
+
+class TakesLonger(Exception):
+    """The scope is still loading, or is large. Ask again, alone."""
 
 
 class Channels(Protocol):
@@ -67,10 +76,11 @@ class LexicalChannels:
     async def search(self, questions: list[Question]) -> list[Findings | Exception]:
         started = time.perf_counter()
         indexes = await _indexes_for(self.warm, questions)
-        return [_attempt(self._answer, started, *pair) for pair in zip(questions, indexes, strict=True)]
+        pairs = zip(questions, indexes, strict=True)
+        return [await _attempt(self.warm, self._answer, started, *pair) for pair in pairs]
 
     def _answer(self, question: Question, index: LexicalIndex) -> Findings:
-        source, seq, lookup = question
+        source, seq, lookup, _ = question
         query = load_analyzer(source.maker).query(lookup.query)
         family = FAMILIES[source.family]
         if lookup.pool:
@@ -102,7 +112,7 @@ class EmbeddingChannels(Embedders):
             _indexes_for(self.warm, questions), self._embed_queries(questions)
         )
         return [
-            _attempt(self._answer, started, *triple)
+            await _attempt(self.warm, self._answer, started, *triple)
             for triple in zip(questions, indexes, vectors, strict=True)
         ]
 
@@ -121,7 +131,7 @@ class EmbeddingChannels(Embedders):
         return [vectors[number] for number in range(len(questions))]
 
     def _answer(self, question: Question, index: VectorIndex, vector: Vectors) -> Findings:
-        source, seq, lookup = question
+        source, seq, lookup, _ = question
         check_width(len(_well_formed(vector)), source.width)
         channels = FAMILIES[source.family].channels_of("vector")
         went_without = []
@@ -153,23 +163,36 @@ async def _indexes_for(warm: WarmIndexes[Index], questions: list[Question]) -> l
         pin: index for pin in pins if (index := warm.ready(*pin)) is not None
     }
     # Oldest first, so that one load serves the later pins of its scope as well.
-    if cold := sorted(set(pins) - found.keys()):
-        found.update(
-            zip(
-                cold,
-                await asyncio.gather(*(warm.load(*pin) for pin in cold), return_exceptions=True),
-                strict=True,
-            )
-        )
+    if loads := {
+        pin: warm.start_loading(*pin) for pin in sorted(set(pins) - found.keys(), key=lambda pin: pin[1])
+    }:
+        await asyncio.wait(loads.values(), timeout=HURRY_SECONDS if questions[0].is_hurried else None)
+        for pin, load in loads.items():
+            found[pin] = (load.exception() or load.result()) if load.done() else TakesLonger()
     return [found[pin] for pin in pins]
 
 
-def _attempt(answer: Callable[..., Findings], started: float, *inputs: object) -> Findings | Exception:
+async def _attempt(
+    warm: WarmIndexes[Index],
+    answer: Callable[..., Findings],
+    started: float,
+    question: Question,
+    index: Index | BaseException,
+    *more: object,
+) -> Findings | Exception:
     """One search's failure must not fail the others in its group."""
-    for given in inputs:
+    for given in (index, *more):
         if isinstance(given, Exception):
             return given
+    assert not isinstance(index, BaseException)
     try:
-        return answer(*inputs)._replace(seconds=time.perf_counter() - started)
+        if len(index.parts) < MANY_PASSAGES:
+            findings = answer(question, index, *more)
+        elif question.is_hurried:
+            return TakesLonger()
+        else:
+            async with warm.exclusive(index):
+                findings = await asyncio.to_thread(answer, question, index, *more)
+        return findings._replace(seconds=time.perf_counter() - started)
     except Exception as error:
         return error

@@ -36,7 +36,11 @@ class Directory:
         roll: _Roll = self._cache.get(shard, lambda: _Roll(START, {}, []))
         snapshot = shard.latest()
         if roll.position.version < snapshot.version:
-            if newer := shard.read_scope_records(snapshot, roll.position):
+            newer = shard.read_scope_records(snapshot, roll.position)
+            if not all(body for _, body in newer.values()):  # an erasure, which may no longer name its scope
+                everything = shard.read_scope_records(snapshot) if roll.bodies else newer
+                roll, newer = _Roll(START, {}, []), {id_: own for id_, own in everything.items() if own[1]}
+            if newer:
                 bodies = roll.bodies | {
                     id_: max(own, roll.bodies.get(id_, own)) for id_, own in newer.items()
                 }

@@ -4,7 +4,6 @@ Its errors reach the server's clients, so they repeat neither the address nor th
 """
 
 import asyncio
-import logging
 import os
 import random
 import re
@@ -29,9 +28,6 @@ HINTS = {
     403: "check the key that api_key_env names",
     404: "check its url and model",
 }
-LOGGED_CHARACTERS = 300
-
-logger = logging.getLogger(__name__)
 
 
 class RefusedInput(ScopefuseError):
@@ -57,8 +53,8 @@ class Endpoint:
             raise ScopefuseError("inference_timeout", f"{self._label} did not answer in time") from None
         status = response.status_code
         if status in REFUSED_INPUT:
-            logger.warning("%s answered HTTP %d: %r", self._label, status, self._quote(response))
-            message = f"{self._label} refused its input with HTTP {status}; the server's log has the reason"
+            # Its reason goes nowhere, since it may quote the text or the key.
+            message = f"{self._label} refused its input with HTTP {status}"
             raise RefusedInput("internal_error", message)
         if not response.is_success:
             raise self._unavailable(f"answered HTTP {status}; {HINTS.get(status, 'check its url')}")
@@ -101,13 +97,6 @@ class Endpoint:
             client = httpx.AsyncClient(headers=headers, verify=self._tls, timeout=None)
             self._connections = connections = loop, client
         return connections[1]
-
-    def _quote(self, response: httpx.Response) -> str:
-        text = response.text
-        if self._key:
-            # Some JSON encoders put a backslash before `/`.
-            text = re.sub(r"\\*".join(map(re.escape, self._key)), "[key]", text)
-        return text[:LOGGED_CHARACTERS]
 
     def _unavailable(self, problem: str) -> ScopefuseError:
         return ScopefuseError("inference_unavailable", f"{self._label} {problem}")

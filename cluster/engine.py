@@ -1,5 +1,6 @@
 """The whole engine, put together around two channels that may live here or in other replicas."""
 
+import asyncio
 import functools
 from datetime import UTC, datetime
 
@@ -8,12 +9,14 @@ from cluster.catalog import Catalogs
 from cluster.channels import Channels, EmbeddingChannels, LexicalChannels, VectorChannels
 from cluster.directory import Directory
 from cluster.embedders import load_embedders
+from cluster.keys import Keyring
 from cluster.models import Models
 from cluster.query_log import QueryLog
 from cluster.rerankers.base import Reranker
 from cluster.searcher import Searcher
 from cluster.store import Store
 from cluster.writes.batch import put_batch
+from cluster.writes.erasing import erase_scope
 from cluster.writes.writer import Writer
 from schemas.artifacts import BatchRequest
 from schemas.families import Family
@@ -42,6 +45,7 @@ class Engine:
         self.reranker = reranker
         self.catalogs = Catalogs(store, settings.cache_size, settings.max_staleness)
         self.directory = Directory(store, self.catalogs.cache)
+        self.keyring = Keyring(store)
         self.models = Models(vector)
         self.searcher = Searcher(store, self.catalogs, lexical, vector, self.models, reranker, settings)
         self.writer = Writer(store, self.catalogs, self.models, settings)
@@ -81,3 +85,9 @@ class Engine:
     async def batch(self, scope_id: str, request: BatchRequest, caller: str | None = None) -> list[Artifact]:
         edit = functools.partial(put_batch, [item.checked() for item in request.artifacts])
         return await self.writer.write(scope_id, edit, caller, request.embed)
+
+    async def erase_scope(self, scope_id: str) -> None:
+        await self.catalogs.existing(scope_id)
+        # The keys first: after a crash between the two, the caller can ask again.
+        await asyncio.to_thread(self.keyring.leave_out, scope_id)
+        await self.writer.write(scope_id, erase_scope)

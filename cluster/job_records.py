@@ -3,6 +3,7 @@
 import pyarrow as pa
 
 from cluster.store import Snapshot, Store
+from cluster.store.cleaning import old_versions, remove_versions
 from schemas import tables
 from schemas.jobs import JobRecord
 
@@ -27,5 +28,5 @@ def write_job(store: Store, job_id: str, record: JobRecord) -> None:
         rows = [{"job_id": id_, "body": job.encode()} for id_, job in jobs.items() if id_ not in forgotten]
         return table.append(pa.Table.from_pylist(rows, tables.JOBS), snapshot, snapshot.fragment_ids())
 
-    if (version := table.committing(attempt).version) % KEPT_VERSIONS == 0:
-        table.remove_versions(table.versions_before(version - KEPT_VERSIONS))
+    if table.committing(attempt).version % KEPT_VERSIONS == 0:
+        remove_versions(table, old_versions(table)[:-KEPT_VERSIONS])

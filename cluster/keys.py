@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import functools
 import hashlib
 import math
 import secrets
@@ -52,6 +53,9 @@ class Key:
     def place(self) -> str:
         """Sorts by age. Without the zone, a whole second comes before its fractions."""
         return f"{self.record.created_at.removesuffix('Z')} {self.id}"
+
+    def row(self) -> dict[str, object]:
+        return {"key_id": self.id, "seq": self.seq, "body": self.record.encode()}
 
     def description(self) -> KeyDescription:
         return KeyDescription(
@@ -117,6 +121,29 @@ class Keyring:
 
         return self._write(revoked).description()
 
+    def leave_out(self, scope_id: str) -> None:
+        """Take the scope from every key that names it, so that a later scope of that id is not opened by them."""
+
+        def narrowed(key_id: str) -> Key:
+            key = self._by_id[key_id]
+            scopes = [other for other in key.record.scopes or () if other != scope_id]
+            return Key(key_id, key.seq + 1, dataclasses.replace(key.record, scopes=scopes))
+
+        for key in self.listed():
+            if scope_id in (key.scopes or ()):
+                self._write(functools.partial(narrowed, key.id))
+
+    def restore(self, keys: list[Key]) -> None:
+        """Those that the store lacks."""
+        table = self._store.keys
+
+        def attempt() -> None:
+            snapshot = self._refresh()
+            if rows := [key.row() for key in keys if key.id not in self._by_id]:
+                table.append(pa.Table.from_pylist(rows, tables.KEYS), snapshot)
+
+        table.committing(attempt)
+
     def _write(self, edit: Callable[[], Key]) -> Key:
         """Return the edit's key once it is on disk. The edit runs again after a lost race."""
         self._refresh()  # before waiting for a turn, since the first reading is the long one
@@ -128,8 +155,7 @@ class Keyring:
             if key is self._by_id.get(key.id):
                 table.make_durable(table.latest())
             else:
-                row = {"key_id": key.id, "seq": key.seq, "body": key.record.encode()}
-                table.append(pa.Table.from_pylist([row], tables.KEYS), snapshot)
+                table.append(pa.Table.from_pylist([key.row()], tables.KEYS), snapshot)
             return key
 
         return table.committing(attempt)
@@ -142,6 +168,8 @@ class Keyring:
         with self._lock:
             try:
                 snapshot = self._store.keys.latest()
+                if self._store.keys.damaged_versions:  # the unreadable version may revoke a key
+                    raise ValueError("its newest version is damaged; run `scopefuse compact`")
                 if snapshot.version > self._position.version:
                     self._store.keys.reading(snapshot, self._catch_up)
             # A TypeError is a field from a newer scopefuse, which might narrow the key.

@@ -33,4 +33,6 @@ def _walk(catalog: Catalog, family: str, places: list[str], after: str) -> Itera
     heads = catalog.heads(family)
     for number in range(bisect_right(places, after), len(places)):
         place = places[number]
-        yield place, heads[place.rpartition(" ")[2]].artifact()  # an id holds no space
+        # An id holds no space. Its artifact may have just been erased.
+        if head := heads.get(place.rpartition(" ")[2]):
+            yield place, head.artifact()

@@ -17,19 +17,16 @@ import pyarrow.compute as pc
 
 from cluster.coalescer import Coalescer
 from cluster.store import Store, Table, scan, scope_hash
-from cluster.store.merging import FRAGMENT_BYTES, Merge, fragments_where, plan_merges, run_merge
+from cluster.store.merging import fragments_where
 from schemas import tables
 from schemas.errors import ScopefuseError
+from schemas.operating_settings import QueryLogSettings
 from schemas.query_log import Feedback, LoggedSearch
-from schemas.settings import QueryLogSettings
 
-logger = logging.getLogger("ray.serve")
+logger = logging.getLogger("scopefuse")
 
 FLUSH_SECONDS = 1.0
 MAX_WAITING_BYTES = 64 * 2**20
-# Each commit lists every fragment, so the log merges its own as it goes.
-COMMITS_BETWEEN_MERGES = 64
-MERGED_BYTES = 8 * 2**20
 TIME_DIGITS = 14  # a search id starts with its time
 
 Row = dict[str, Any]
@@ -37,6 +34,11 @@ Row = dict[str, Any]
 
 def _now() -> int:
     return time.time_ns() // 1000
+
+
+def search_id_bound(microseconds: int) -> str:
+    """Sorts after the ids of all earlier searches."""
+    return f"{microseconds:0{TIME_DIGITS}x}"
 
 
 class QueryLog:
@@ -51,14 +53,13 @@ class QueryLog:
         self._timer: asyncio.Task[None] | None = None
         self._commits: Coalescer[list[Row], None] = Coalescer(self._commit_in_thread, lanes=1)
         self._thread = ThreadPoolExecutor(1, "query-log")
-        self._merged_version = 0
 
     def samples(self) -> bool:
         return random.random() < self._sample and self._waiting_bytes < MAX_WAITING_BYTES
 
     def add(self, search: LoggedSearch) -> str:
         """Returns the search's id, without waiting for the disk."""
-        search_id = f"{_now():0{TIME_DIGITS}x}{secrets.token_hex(9)}"
+        search_id = search_id_bound(_now()) + secrets.token_hex(9)
         self._waiting.append(row := self._row(search_id, search.scope_id) | {"search": search.encode()})
         self._waiting_bytes += len(row["search"])
         if self._timer is None:
@@ -112,25 +113,11 @@ class QueryLog:
 
     def _commit(self, rows: list[Row]) -> None:
         table, added = self._table, pa.Table.from_pylist(rows, tables.QUERIES)
-        if (
-            table.committing(lambda: table.append(added, table.latest())).version % COMMITS_BETWEEN_MERGES
-            == 0
-        ):
-            self._thread.submit(self._merge)
-
-    def _merge(self) -> None:
-        try:
-            self._table.remove_versions(self._table.versions_before(self._merged_version))
-            for merge in plan_log_merges(self._table, MERGED_BYTES):
-                run_merge(self._table, merge, without_expired)
-            self._merged_version = self._table.latest().version
-        except Exception:
-            logger.exception("the query log could not be compacted")
+        table.committing(lambda: table.append(added, table.latest()))
 
 
-def plan_log_merges(table: Table, most_bytes: int = FRAGMENT_BYTES) -> list[Merge]:
-    expired = fragments_where(table, ["expires_at"], lambda rows: pc.less_equal(rows["expires_at"], _now()))
-    return plan_merges(table, expired, most_bytes)
+def fragments_with_expired(log: Table) -> set[int]:
+    return fragments_where(log, ["expires_at"], lambda rows: pc.less_equal(rows["expires_at"], _now()))
 
 
 def without_expired(rows: pa.Table) -> pa.Table:

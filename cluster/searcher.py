@@ -3,12 +3,13 @@
 import asyncio
 import functools
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from cluster.analyzers import learn_analyzer_in_thread
 from cluster.answers import Answer, Hit, Pin
 from cluster.catalog import Catalogs
-from cluster.channels import UNCOVERED_SCRIPT, Channels, Question
+from cluster.channels import UNCOVERED_SCRIPT, Channels, Question, TakesLonger
 from cluster.coalescer import Coalescer
 from cluster.heads import Head
 from cluster.models import Models
@@ -25,7 +26,7 @@ from retrieval.plan import (
     plan_search,
 )
 from retrieval.ranking import Findings, Lookup, Ranking
-from schemas.errors import ScopefuseError, invalid
+from schemas.errors import ScopefuseError, invalid, scope_not_found
 from schemas.families import ATOMIC, TYPES_BY_MODE, Family, Mode
 from schemas.profiles import no_such_profile
 from schemas.records import ScopeRecord
@@ -36,6 +37,7 @@ from schemas.settings import Settings
 CALLS_IN_FLIGHT = 2
 TEXT_FALLBACK = "text-fallback"
 UNKNOWN_PROFILE = "scope-profile"
+DAMAGED_SHARD = "damaged-shard"
 
 
 class _Search(NamedTuple):
@@ -67,7 +69,7 @@ class Searcher:
         self._reranker = reranker
         self._settings = settings
         # A queue per mode, not per channel: the quick lexical channel then gets groups as large as the model's.
-        by_type = {"lexical": lexical, "vector": vector}
+        self._channels = by_type = {"lexical": lexical, "vector": vector}
         self._queues = {
             mode: Coalescer(functools.partial(_ask, [by_type[type_] for type_ in types]), CALLS_IN_FLIGHT)
             for mode, types in TYPES_BY_MODE.items()
@@ -103,6 +105,8 @@ class Searcher:
             selection.finish()
             heads = await self._fetch(search, retrieval, selection)
         hits = [Hit(heads[found.artifact_id], found) for found in selection.candidates]
+        if self._store.shard_of(pin.scope_id).damaged_versions:
+            went_without += (DAMAGED_SHARD,)
         return Answer(hits, retrieval, selection, pin, retrieval.went_without + went_without)
 
     def _setting(self, request: SearchRequest, record: ScopeRecord) -> tuple[Setting, tuple[str, ...]]:
@@ -142,8 +146,15 @@ class Searcher:
         went_without: list[str] = []
 
         async def ask(mode: Mode, lookup: Lookup) -> None:
-            questions = [Question(sources[type_], search.pin.seq, lookup) for type_ in TYPES_BY_MODE[mode]]
-            for found in await self._queues[mode].submit(questions):
+            questions = [
+                Question(sources[type_], search.pin.seq, lookup, True) for type_ in TYPES_BY_MODE[mode]
+            ]
+            outcomes: Sequence[Findings | Exception] = await self._queues[mode].submit(questions)
+            if any(isinstance(found, TakesLonger) for found in outcomes):
+                outcomes = await asyncio.gather(
+                    *map(self._ask_alone, TYPES_BY_MODE[mode], questions, outcomes)
+                )
+            for found in outcomes:
                 if isinstance(found, Exception):
                     raise found
                 rankings.update(found.rankings)
@@ -157,12 +168,28 @@ class Searcher:
             await ask("text", plan.lookup._replace(pool=pool))
         return Retrieval(plan, rankings, tuple(went_without), time.perf_counter() - started, seconds)
 
+    async def _ask_alone(
+        self, type_: str, question: Question, so_far: Findings | Exception
+    ) -> Findings | Exception:
+        if not isinstance(so_far, TakesLonger):
+            return so_far
+        ((outcome,),) = await _ask([self._channels[type_]], [[question._replace(is_hurried=False)]])
+        return outcome
+
     async def _fetch(self, search: _Search, retrieval: Retrieval, selection: Selection) -> dict[str, Head]:
         """Each candidate as it was ranked. One whose artifact has since left search leaves the selection."""
         family = search.family.name
-        newest = search.pin.catalog.heads(family)
-        ids = (found.artifact_id for found in selection.candidates)
-        heads = {id_: head for id_ in ids if (head := newest[id_]).listing().eligible or search.pin.is_past}
+        catalog, seq = search.pin.catalog, search.pin.seq
+        if catalog.incarnation != search.pin.record.incarnation:
+            raise scope_not_found(search.pin.scope_id)
+        newest = catalog.heads(family)
+        heads = {
+            id_: head
+            for id_, *_ in selection.candidates
+            if (head := newest.get(id_))
+            and (head.listing().eligible or search.pin.is_past)
+            and catalog.erased.get((family, id_), 0) <= seq
+        }
         ranked: dict[str, int] = {}
         for ranking in retrieval.rankings.values():
             ranked.update(zip(ranking.artifact_ids, ranking.revisions, strict=True))
@@ -170,7 +197,10 @@ class Searcher:
             (id_, ranked[id_]) for id_, head in heads.items() if head.listing().revision != ranked[id_]
         ]:
             history = await asyncio.to_thread(self._catalogs.history, search.pin.scope_id, family, replaced)
-            heads |= {id_: history[id_, revision] for id_, revision in replaced}
+            for id_, revision in replaced:
+                del heads[id_]
+                if (id_, revision) in history:  # unless it has just been erased
+                    heads[id_] = history[id_, revision]
         selection.keep_fetched(heads)
         return heads
 

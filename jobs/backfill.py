@@ -46,7 +46,7 @@ def backfill(job: Job, name: str | None, switches: bool, only: Collection[str]) 
     goals = [_goal(job, name, covered, switches) for name, covered in zip(listed, covers, strict=False)]
     for goal in goals:
         tally.update(convert(job, goal, only))
-    for _, records in records_by_shard(job.tools.store, only):
+    for _, records in records_by_shard(job, only):
         for scope_id, record in records.items():
             if not any(goal.concerns(record) for goal in goals):
                 job.fail(f"the settings do not list its model, {record.model_name!r}", scope=scope_id)

@@ -8,17 +8,26 @@ from typing import Any
 
 import pyarrow as pa
 
-from cluster.query_log import plan_log_merges, without_expired
+from cluster.purge import purge
+from cluster.query_log import fragments_with_expired, without_expired
 from cluster.store import Shard, Table
+from cluster.store.cleaning import old_versions, refresh_index, remove_versions, repair
 from cluster.store.cohort import NO_ROWS, Changes, Cohort
-from cluster.store.merging import Dropped, Merge, fragments_with_dropped, plan_merges, run_merge, tidy_shard
+from cluster.store.merging import (
+    Dropped,
+    Merge,
+    fragments_with_dropped,
+    plan_merges,
+    run_merge,
+    tidy_shard,
+    unchanged,
+)
 from jobs.job import Job
 from jobs.scopes import in_cohorts, records_by_shard
 from jobs.toolbox import Toolbox
 from schemas.records import ScopeRecord
 
 FEW_BYTES = 256 * 2**20  # up to here the work takes less time than starting Ray
-INDEXED_ROWS = 50_000  # fewer are as quick to scan
 
 Tidy = Callable[[pa.Table], pa.Table]
 
@@ -28,25 +37,34 @@ def compact(job: Job, drops: Collection[str], only: Collection[str]) -> dict[str
     store = job.tools.store
     job.begin("Surveying shards", None)
     merges: list[tuple[Table, Merge, Tidy]] = []
-    shards, scopes = [], 0
-    for shard, records in records_by_shard(store, only):
+    shards, scopes, repaired = [], 0, 0
+    for shard, records in records_by_shard(job, only):
         shards.append(shard)
+        repaired += _repair(job, shard)
         scopes += _drop(shard, drops, [id_ for id_, own in records.items() if _without(drops, own, 0) != own])
+    others = [] if only else [store.keys, store.analyzers, store.jobs, store.queries]
+    repaired += sum(_repair(job, table) for table in others)
+    erasures = purge(store, shards, job.settings.jobs.cleanup_grace)
+
+    for shard in shards:
         dropped: Dropped = {id_: own.dropped for id_, own in shard.scope_records().items() if own.dropped}
         tidy = functools.partial(tidy_shard, dropped)
         merges += [
             (shard, merge, tidy) for merge in plan_merges(shard, fragments_with_dropped(shard, dropped))
         ]
-    others = [] if only else [store.keys, store.analyzers]
-    merges += [(table, merge, _as_they_are) for table in others for merge in plan_merges(table)]
     if not only:
-        others.append(store.queries)
-        merges += [(store.queries, merge, without_expired) for merge in plan_log_merges(store.queries)]
+        others.remove(store.jobs)  # it looks after itself, and this job writes to it
+        merges += [
+            (table, merge, unchanged)
+            for table in (store.keys, store.analyzers)
+            for merge in plan_merges(table)
+        ]
+        expired = fragments_with_expired(store.queries)
+        merges += [(store.queries, merge, without_expired) for merge in plan_merges(store.queries, expired)]
 
     fragments = _merge_all(job, merges) if merges else 0
-    large = [shard for shard in shards if shard.latest().count_rows() >= INDEXED_ROWS]
     indexes = sum(
-        behind for _, behind in job.map((None, functools.partial(_index, shard.name)) for shard in large)
+        done for _, done in job.map((None, functools.partial(_index, shard.name)) for shard in shards)
     )
     versions, freed = _remove_old_versions(job, [*shards, *others])
     return {
@@ -55,7 +73,17 @@ def compact(job: Job, drops: Collection[str], only: Collection[str]) -> dict[str
         "versions_removed": versions,
         "bytes_removed": freed,
         "scopes_with_drops": scopes,
+        "erasures_purged": erasures,
+        "damaged_versions_removed": repaired,
     }
+
+
+def _repair(job: Job, table: Table) -> int:
+    if count := repair(table):
+        job.display.remark(
+            f"note: repaired {table.name} by giving up its unreadable newest versions: {count}"
+        )
+    return count
 
 
 def _without(drops: Collection[str], record: ScopeRecord, seq: int) -> ScopeRecord:
@@ -93,7 +121,7 @@ def _merge_all(job: Job, merges: list[tuple[Table, Merge, Tidy]]) -> int:
 
 
 def _remove_old_versions(job: Job, tables: list[Table]) -> tuple[int, int]:
-    old = {table: table.versions_before(table.latest().version) for table in tables}
+    old = {table: old_versions(table) for table in tables}
     if not (count := sum(map(len, old.values()))):
         return 0, 0
     job.begin("Removing old versions", count)
@@ -101,13 +129,9 @@ def _remove_old_versions(job: Job, tables: list[Table]) -> tuple[int, int]:
     time.sleep(job.settings.jobs.cleanup_grace)  # for the reads and writes that began on them
     freed = 0
     for table, versions in old.items():
-        freed += table.remove_versions(versions)
+        freed += remove_versions(table, versions)
         job.advance(len(versions))
     return count, freed
-
-
-def _as_they_are(rows: pa.Table) -> pa.Table:
-    return rows
 
 
 def _open_store(tools: Toolbox) -> None:
@@ -119,4 +143,4 @@ def _merge(table: str, merge: Merge, tidy: Tidy, tools: Toolbox) -> bool:
 
 
 def _index(table: str, tools: Toolbox) -> bool:
-    return tools.store.table(table).index("scope_hash")
+    return refresh_index(tools.store.table(table))

@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Iterator
 
-from cluster.store import Shard, Store, scope_hash
+from cluster.store import Shard, scope_hash
+from jobs.job import Job
 from jobs.packing import packed
-from schemas.errors import scope_not_found
+from schemas.errors import ScopefuseError, scope_not_found
 from schemas.records import ScopeRecord
 
 # A cohort's keys are held in memory. One scope with more rows is a cohort by itself.
@@ -12,10 +13,11 @@ COHORT_ROWS = 50_000
 COHORT_SCOPES = 2_000
 
 
-def records_by_shard(store: Store, only: Collection[str]) -> Iterator[tuple[Shard, dict[str, ScopeRecord]]]:
+def records_by_shard(job: Job, only: Collection[str]) -> Iterator[tuple[Shard, dict[str, ScopeRecord]]]:
     """No ids mean every scope, with one shard's in memory at a time. An unknown id is refused at once."""
+    store = job.tools.store
     if not only:
-        return ((shard, shard.scope_records()) for shard in store.shards())
+        return _of_readable_shards(job)
     chosen = {}
     for shard in dict.fromkeys(map(store.shard_of, only)):
         chosen[shard] = {id_: record for id_, record in shard.scope_records().items() if id_ in only}
@@ -23,6 +25,20 @@ def records_by_shard(store: Store, only: Collection[str]) -> Iterator[tuple[Shar
         if scope_id not in chosen[store.shard_of(scope_id)]:
             raise scope_not_found(scope_id)
     return iter(chosen.items())
+
+
+def _of_readable_shards(job: Job) -> Iterator[tuple[Shard, dict[str, ScopeRecord]]]:
+    for shard in job.tools.store.shards():
+        try:
+            records = shard.scope_records()
+        except ScopefuseError as error:
+            if {
+                "shard": shard.name,
+                "reason": (reason := f"{error} ({error.__cause__})"),
+            } not in job.failures:
+                job.fail(reason, shard=shard.name)
+        else:
+            yield shard, records
 
 
 def in_cohorts(shard: Shard, scope_ids: Collection[str]) -> Iterator[list[str]]:

@@ -6,7 +6,10 @@ from typing import Any
 
 from cluster.analyzers import analyzer_names
 from cluster.job_records import read_jobs
+from cluster.purge import DEADLINE_SECONDS, pending_erasures, times_of
 from cluster.store import Store
+from schemas.errors import ScopefuseError
+from schemas.fields import seconds_since
 
 IN_USE = "in use"
 PREVIOUS = "previous"
@@ -16,9 +19,19 @@ def status(store: Store) -> dict[str, Any]:
     names = analyzer_names(store)
     analyzers: Counter[tuple[object, ...]] = Counter()
     models: Counter[tuple[object, ...]] = Counter()
-    scopes = without_model = 0
+    scopes = without_model = fragments = 0
+    problems, erased_at = {}, []
     for shard in store.shards():
-        for record in shard.scope_records().values():
+        try:
+            records = shard.scope_records()
+            erased_at += times_of(pending_erasures(shard))
+            fragments += len(shard.latest().fragment_ids())
+        except ScopefuseError as error:
+            problems[shard.name] = f"unreadable: {error.__cause__ or error}"
+            continue
+        if shard.damaged_versions:
+            problems[shard.name] = "its newest version is damaged; it is read-only until `scopefuse compact`"
+        for record in records.values():
             scopes += 1
             states = {record.analyzer: IN_USE} | dict.fromkeys(record.previous_analyzers, PREVIOUS)
             analyzers.update((names.get(version), version, state) for version, state in states.items())
@@ -30,7 +43,9 @@ def status(store: Store) -> dict[str, Any]:
             )
     return {
         "shards": store.shard_count,
-        "fragments": sum(len(shard.latest().fragment_ids()) for shard in store.shards()),
+        "fragments": fragments,
+        "problems": problems,
+        "erasures": _erasures(erased_at),
         "scopes": scopes,
         "scopes_without_model": without_model,
         "analyzers": _counted(analyzers, "name", "version", "state"),
@@ -39,6 +54,13 @@ def status(store: Store) -> dict[str, Any]:
             dataclasses.asdict(job) | {"state": job.apparent_state} for job in read_jobs(store).values()
         ],
     }
+
+
+def _erasures(times: list[str]) -> dict[str, Any]:
+    """Those whose bytes are not gone yet."""
+    ages = list(map(seconds_since, times))
+    overdue = sum(age > DEADLINE_SECONDS for age in ages)
+    return {"pending": len(ages), "overdue": overdue, "oldest_seconds": round(max(ages)) if ages else None}
 
 
 def _counted(counts: Counter[tuple[object, ...]], *fields: str) -> list[dict[str, object]]:

@@ -22,7 +22,7 @@ class Toolbox:
 
     @functools.cached_property
     def store(self) -> Store:
-        return Store(self.settings.data)
+        return Store(self.settings.data, for_writing=True)
 
     def listed_embedders(self) -> list[Embedder]:
         return self.kept("listed", lambda: load_embedders(self.settings, self._threads))

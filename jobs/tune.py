@@ -36,7 +36,7 @@ def require_new(settings: Settings, name: str, out: Path) -> None:
 
 def present_profile(job: Job, only: Collection[str]) -> str:
     """The scopes' own if they share one, and else the deployment's."""
-    shards = records_by_shard(job.tools.store, only) if only else ()
+    shards = records_by_shard(job, only) if only else ()
     own = {record.profile for _, records in shards for record in records.values()}
     return (
         name

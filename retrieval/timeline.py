@@ -13,6 +13,7 @@ from retrieval.ranking import Filter
 
 FOREVER = np.iinfo(np.int64).max
 NO_DOCUMENT = -1
+ERASED = 0  # as a document of its own, it parts an artifact from a later one with the same id
 PYTHON_BYTES_PER_SPAN = 230  # measured: its id, dictionary slots and list entries
 PYTHON_BYTES_PER_TAG = 48
 BYTES_PER_CONTEXT = 160  # a typical one as JSON, which is more than it takes once read
@@ -24,6 +25,7 @@ class Event(NamedTuple):
     seq: int
     artifact_id: str
     revision: int
+    """ERASED for an erasure."""
     eligible: bool | None
     """None where only passages arrive."""
     kind: str | None
@@ -107,7 +109,8 @@ class Timeline:
     def _known_document(self, event: Event) -> int:
         document = self._newest_document.get(event.artifact_id, NO_DOCUMENT)
         while document != NO_DOCUMENT and self.revisions[document] != event.revision:
-            document = self._previous_document.get(document, NO_DOCUMENT)
+            is_erasure = self.revisions[document] == ERASED
+            document = NO_DOCUMENT if is_erasure else self._previous_document.get(document, NO_DOCUMENT)
         return document
 
     def contexts(self) -> Contexts:

@@ -21,15 +21,18 @@ STATUS_BY_CODE = {
     "cursor_expired": 410,
     "tag_precondition_failed": 412,
     "request_too_large": 413,
+    "scope_full": 413,
     "invalid_request": 422,
     "artifact_search_not_supported": 422,
     "legacy_memory_operation_unsupported": 422,
     "invalid_lifecycle": 422,
     "precondition_required": 428,
+    "rate_limited": 429,
     "internal_error": 500,
     "inference_unavailable": 503,
     "inference_timeout": 503,
     "server_overloaded": 503,
+    "store_unavailable": 503,
 }
 MAX_REPORTED_PROBLEMS = 20
 

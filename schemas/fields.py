@@ -20,6 +20,7 @@ from pydantic import (
 
 MAX_BODY_BYTES = 16 * 2**20
 MAX_KEYS = 64
+MAX_SCOPE_ID_LENGTH = 256
 MAX_METADATA_BYTES = 64 * 2**10
 MAX_METADATA_DEPTH = 32
 
@@ -127,6 +128,10 @@ def format_time(moment: datetime) -> str:
     return text if moment.utcoffset() else text.removesuffix("+00:00") + "Z"
 
 
+def seconds_since(time: str) -> float:
+    return (datetime.now(UTC) - datetime.fromisoformat(time)).total_seconds()
+
+
 @functools.lru_cache(1024)  # the records of one conversation share their time
 def _with_zone(text: str) -> str:
     try:
@@ -147,7 +152,7 @@ NOT_BLANK = AfterValidator(_not_blank)
 TRIMMED = BeforeValidator(_trim)
 ALREADY_TRIMMED = AfterValidator(_already_trimmed)
 
-ScopeId = Annotated[str, length(256), AfterValidator(_fits_in_a_url)]
+ScopeId = Annotated[str, length(MAX_SCOPE_ID_LENGTH), AfterValidator(_fits_in_a_url)]
 ArtifactId = Annotated[str, length(128), AfterValidator(_printable_ascii), AfterValidator(_fits_in_a_url)]
 Label = Annotated[str, length(256), NOT_BLANK]
 Kind = Annotated[str, length(128), NOT_BLANK]

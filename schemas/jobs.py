@@ -1,9 +1,9 @@
 """What the store keeps of a job's progress."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Literal
 
+from schemas.fields import seconds_since
 from schemas.records import Record
 
 HEARTBEAT_SECONDS = 3
@@ -24,5 +24,5 @@ class JobRecord(Record):
     @property
     def apparent_state(self) -> str:
         """A job that was killed could not say so."""
-        silence = (datetime.now(UTC) - datetime.fromisoformat(self.updated_at)).total_seconds()
+        silence = seconds_since(self.updated_at)
         return "interrupted" if self.state == "running" and silence > SILENT_SECONDS else self.state

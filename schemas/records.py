@@ -2,9 +2,10 @@
 
 import hashlib
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self, TypedDict
+from typing import Any, Literal, Self
 
 import orjson
+from typing_extensions import TypedDict  # pydantic cannot read Python 3.11's
 
 ACTIVE = "active"
 FORGOTTEN = "forgotten"

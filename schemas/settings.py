@@ -17,22 +17,12 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 from schemas.analyzer_settings import BUILT_IN_ANALYZERS, AnalyzerSettings
 from schemas.errors import ScopefuseError, invalid, invalid_from
 from schemas.model_settings import EmbeddingSettings, ModelName, RerankerSettings, is_none, located
+from schemas.operating_settings import JobSettings, Limits, QueryLogSettings, Replicas
 from schemas.profiles import CLASSIC, Profile, ProfileName, Weights, as_listed, with_built_in
 from schemas.sections import ANY_CASE, Section, absolute
 
 NO_EMBEDDING = "none"
 DEFAULT_SHARDS = 8
-
-
-class JobSettings(Section):
-    cpus: int | None = Field(None, ge=1)
-    """None is three quarters of the cluster's, rounded up."""
-    cleanup_grace: float = Field(5, ge=0)  # seconds
-
-
-class QueryLogSettings(Section):
-    sample: float = Field(1, ge=0, le=1)
-    retention_days: float = Field(30, gt=0, le=36_500)
 
 
 class Settings(Section):
@@ -57,6 +47,10 @@ class Settings(Section):
     address: str | None = None
     auth: bool = False
     allow_open_access: bool = False
+    limits: Limits = Limits()
+    replicas: Replicas = Replicas()
+    upkeep_interval: float = Field(5, gt=0)  # seconds
+    log_file: Annotated[str, AfterValidator(absolute)] | None = None
     jobs: JobSettings = JobSettings()
     query_log: QueryLogSettings | None = None
 

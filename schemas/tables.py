@@ -6,6 +6,7 @@ FORMAT = 1
 
 SCOPE_ENTRY = "scope"
 ARTIFACT_ENTRY = "artifact"
+ERASURE_ENTRY = "erasure"  # of an artifact or, without a family, of the scope
 PASSAGES_ENTRY = "passages"  # tokens or vectors that a job made for a revision
 
 

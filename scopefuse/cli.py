@@ -5,6 +5,8 @@ import click
 from scopefuse.commands.backfill import backfill
 from scopefuse.commands.compact import compact
 from scopefuse.commands.demo import demo
+from scopefuse.commands.erase import erase
+from scopefuse.commands.export import export, restore
 from scopefuse.commands.ingest import ingest
 from scopefuse.commands.keys import keys
 from scopefuse.commands.replay import replay, tune
@@ -18,7 +20,22 @@ from scopefuse.failures import ReportingGroup
 @click.group(
     "scopefuse",
     cls=ReportingGroup,
-    commands=[backfill, compact, demo, ingest, keys, replay, retokenize, search, serve, status, tune],
+    commands=[
+        backfill,
+        compact,
+        demo,
+        erase,
+        export,
+        ingest,
+        keys,
+        replay,
+        restore,
+        retokenize,
+        search,
+        serve,
+        status,
+        tune,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="scopefuse")

@@ -44,6 +44,8 @@ class ReportingGroup(click.Group):
 
 def _as_failure(error: Exception) -> ScopefuseError:
     match error:
+        case ScopefuseError(code="store_unavailable") if error.__cause__:
+            return ScopefuseError(error.code, f"{error} ({str(error.__cause__).splitlines()[0]})")
         case ScopefuseError():
             return error
         case click.UsageError():

@@ -11,7 +11,7 @@ from scopefuse.running import Summary, run_job
 
 
 def load_files(
-    files: Iterable[Path],
+    files: Iterable[Path | str],
     settings: Settings,
     family: Family = ATOMIC,
     *,

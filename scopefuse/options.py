@@ -50,7 +50,11 @@ def all_of(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 def store_options(default_store: str = DEFAULT_STORE) -> Callable[[Command], Command]:
     """They have no defaults of their own, which would override the settings."""
     return all_of(
-        click.option("--data", metavar="FOLDER", help=f"The store.  [default: {default_store}]"),
+        click.option(
+            "--data",
+            metavar="URI",
+            help=f"The store: a folder, or s3://BUCKET/PREFIX.  [default: {default_store}]",
+        ),
         click.option(
             "--config",
             metavar="FILE",

@@ -17,6 +17,7 @@ from scopefuse.output import printable, tell
 WENT_WITHOUT = {
     "unembedded-records": "some of the scope's records have no vectors, so only their words can find them",
     "query-script": "the embedding model does not cover the query's script, so text mode may rank better",
+    "damaged-shard": "the shard's newest version is damaged, so this searched the one before; run `scopefuse compact`",
     "scope-profile": "the scope's profile is not in the settings, so the default one ranked this search",
 }
 SHOWN_FIELDS = {

@@ -11,16 +11,17 @@ from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
-from cluster.engine import Engine
-from cluster.keys import Keyring
 from schemas.errors import ScopefuseError, invalid_from
 from serve_app.bodies import error_response
+from serve_app.front import Front
 from serve_app.gate import Gate
 from serve_app.openapi import completed
 from serve_app.routes import ROUTERS, search
 
 
-def create_api(engine: Engine) -> ASGIApp:
+def create_api(front: Front) -> ASGIApp:
+    engine = front.engine
+
     @asynccontextmanager
     async def lifespan(_: object) -> AsyncIterator[None]:
         yield
@@ -43,13 +44,12 @@ def create_api(engine: Engine) -> ASGIApp:
             Exception: _leave_to_the_gate,
         },
     )
-    api.state.engine = engine
-    api.state.keyring = keyring = Keyring(engine.store)
+    api.state.front = front
     for router in ROUTERS:
         api.include_router(router)
     generate = api.openapi
     api.openapi = functools.cache(lambda: completed(generate(), engine.settings.auth))  # type: ignore[method-assign]
-    return Gate(search.SearchShortcut(api, engine), engine.settings, keyring)
+    return Gate(search.SearchShortcut(api, front), front)
 
 
 async def _leave_to_the_gate(request: Request, error: Exception) -> Response:

@@ -55,7 +55,7 @@ def error_response(error: ScopefuseError, headers: Mapping[str, str] | None = No
     headers = dict(headers or {})
     if error.status == 401:
         headers["WWW-Authenticate"] = "Bearer"
-    if error.status == 503:
+    if error.status in (429, 503):
         headers["Retry-After"] = str(RETRY_AFTER_SECONDS)
     # Escaped to ASCII, since a message may quote a lone surrogate.
     return Response(json.dumps(error.envelope()), error.status, headers, "application/json")

@@ -1,19 +1,12 @@
 """Who can reach a server that asks for no keys: this machine's programs, and no web page."""
 
 import functools
-import ipaddress
 import os
 from urllib.parse import urlsplit
 
+from cluster.launcher.ports import is_loopback
 from schemas.errors import ScopefuseError, SetupError
 from schemas.settings import Settings
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 def require_safe_exposure(settings: Settings, host: str | None) -> None:

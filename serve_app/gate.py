@@ -2,39 +2,47 @@
 
 import logging
 import random
+import time
 from urllib.parse import unquote_to_bytes
 
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from cluster.keys import Keyring
 from schemas.errors import ScopefuseError, invalid
-from schemas.settings import Settings
+from schemas.fields import MAX_BODY_BYTES
 from serve_app.access import NOBODY, Caller, authenticate
 from serve_app.bodies import error_response
 from serve_app.exposure import refuse_web_pages
+from serve_app.front import Front
+from serve_app.logs import REQUEST_ID
 
-logger = logging.getLogger("ray.serve")
+logger = logging.getLogger("scopefuse")
 
 # They hold no data, and neither a load balancer's probe nor a browser's address bar can send a token.
 PUBLIC_PATHS = frozenset(["/health/live", "/health/ready", "/openapi.json", "/docs"])
 PUBLIC_FOLDERS = ("/docs/",)
+# An overloaded server is alive, and is when its metrics matter most.
+ALWAYS_ANSWERED = frozenset(["/health/live", "/health/ready", "/metrics"])
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, settings: Settings, keyring: Keyring) -> None:
+    def __init__(self, app: ASGIApp, front: Front) -> None:
         self._app = app
-        self._settings = settings
-        self._keyring = keyring
+        self._settings = front.engine.settings
+        self._keyring = front.engine.keyring
+        self._admission = front.admission
+        self._counts = front.counts
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        request_id = f"{random.getrandbits(128):032x}"
+        request_id, started = f"{random.getrandbits(128):032x}", time.perf_counter()
+        REQUEST_ID.set(request_id)
 
         async def send_with_id(message: Message) -> None:
             if message["type"] == "http.response.start":
+                self._count(scope, message, time.perf_counter() - started)
                 message["headers"] = [
                     *message["headers"],
                     (b"x-powercontext-request-id", request_id.encode()),
@@ -42,13 +50,15 @@ class Gate:
             await send(message)
 
         try:
-            scope["caller"] = await self._identify(scope)
-            _check_path(scope["raw_path"])
-            await self._app(scope, receive, send_with_id)
+            await self._admit(scope, receive, send_with_id)
         except ClientDisconnect:
             pass
         except Exception as error:
-            if not isinstance(error, ScopefuseError) or error.status == 500:
+            if (
+                not isinstance(error, ScopefuseError)
+                or error.status == 500
+                or error.code == "store_unavailable"
+            ):
                 logger.exception("request %s failed", request_id)
             if not isinstance(error, ScopefuseError):
                 error = ScopefuseError(
@@ -56,8 +66,26 @@ class Gate:
                 )
             await error_response(error)(scope, receive, send_with_id)
 
-    async def _identify(self, scope: Scope) -> Caller:
+    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = {name: value.decode("latin-1") for name, value in scope["headers"]}
+        nbytes = MAX_BODY_BYTES if b"transfer-encoding" in headers else int(headers.get(b"content-length", 0))
+        if is_counted := scope["path"] not in ALWAYS_ANSWERED:
+            self._admission.enter(nbytes := min(nbytes, MAX_BODY_BYTES))
+        try:
+            scope["caller"] = await self._identify(scope, headers)
+            _check_path(scope["raw_path"])
+            await self._app(scope, receive, send)
+        finally:
+            if is_counted:
+                self._admission.leave(nbytes)
+
+    def _count(self, scope: Scope, start: Message, seconds: float) -> None:
+        self._counts.add(scope.get("operation", "none"), start["status"], seconds)
+        for name, value in start["headers"]:
+            if name == b"x-scopefuse-degraded":
+                self._counts.degraded.update(value.decode().split(", "))
+
+    async def _identify(self, scope: Scope, headers: dict[bytes, str]) -> Caller:
         if not self._settings.auth:
             refuse_web_pages(self._settings, headers.get(b"host", ""), headers.get(b"origin"))
             return Caller()

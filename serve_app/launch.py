@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from cluster.embedders import load_embedders
 from cluster.keys import Keyring
@@ -12,6 +12,7 @@ from cluster.rerankers import load_reranker
 from cluster.store import Store
 from schemas.settings import Settings
 from serve_app.exposure import require_safe_exposure
+from serve_app.logs import pipe_to_stderr
 
 logger = logging.getLogger(__name__)
 
@@ -30,9 +31,15 @@ def running(settings: Settings) -> Iterator[str]:
     load_reranker(settings)
     # Ray forks only to start other programs, which is safe.
     warnings.filterwarnings("ignore", "lance is not fork-safe")
-    with ray_cluster(settings.address, http_port=settings.port):
-        from serve_app.deployments import application  # only now: Ray reads its flags when imported
+    fusion = settings.replicas.fusion
+    is_direct = (fusion.max or fusion.min) == 1
+    with ExitStack() as stack:
+        if settings.address is None and settings.log_file is None:
+            settings = settings.model_copy(update={"log_file": stack.enter_context(pipe_to_stderr())})
+        stack.enter_context(ray_cluster(settings.address, http_port=settings.port if is_direct else None))
+        from serve_app import application  # only now: Ray reads its flags when imported
 
-        with serving(application(settings), settings.host, settings.port):
+        build = application.for_a_shared_cluster if settings.address else application.for_one_machine
+        with serving(build(settings), settings.host, settings.port):
             host = f"[{settings.host}]" if ":" in settings.host else settings.host
             yield f"http://{host}:{settings.port}"

@@ -30,13 +30,13 @@ LOCATION = _header("Location", "The path of the new artifact.")
 SEARCH_HEADERS = _header(
     "X-Scopefuse-Degraded",
     "What the search went without, separated by commas: "
-    "`text-fallback`, `unembedded-records`, `query-script`, `scope-profile`.",
+    "`text-fallback`, `unembedded-records`, `query-script`, `scope-profile`, `damaged-shard`.",
     required=False,
 ) | _header(SEARCH_ID_HEADER, "For feedback. Only if the query log sampled this search.", required=False)
 REQUEST_ID = _header("X-PowerContext-Request-ID", "Names this request in the server's log.")
 ERROR_HEADERS = {
     401: _header("WWW-Authenticate", "`Bearer`."),
-    503: _header("Retry-After", "Seconds to wait."),
+    **dict.fromkeys((429, 503), _header("Retry-After", "Seconds to wait.")),
 }
 
 
@@ -106,11 +106,13 @@ def _errors_of_its_kind(operation: Json, schemas: Json, auth: bool) -> Iterator[
     if body := operation.get("requestBody"):
         name = body["content"]["application/json"]["schema"]["$ref"].removeprefix(SCHEMAS)
         inputs.update(schemas[name]["properties"])
-        yield 413, "`request_too_large`."
+        yield 413, "`request_too_large`, or for a write `scope_full`."
     if inputs:
         yield 422, "Bad input, mostly `invalid_request`. The message names the cause."
     if "scope_id" in inputs or "path" in parameters.values():
         yield 404, "What the request names does not exist. The code says what."
+    if "scope_id" in inputs:
+        yield 429, "`rate_limited`: the scope has too many requests. Try again."
     if "cursor" in inputs:
         yield 400, "`invalid_cursor`."
         yield 410, "`cursor_expired`."

@@ -1,5 +1,6 @@
 """What the routes share."""
 
+import functools
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
 
@@ -8,7 +9,9 @@ from fastapi.routing import APIRoute
 
 from cluster.engine import Engine
 from cluster.keys import Keyring
+from schemas.fields import MAX_SCOPE_ID_LENGTH
 from serve_app.access import Caller, Permission
+from serve_app.admission import Admission
 from serve_app.bodies import JsonRequest
 
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
@@ -18,12 +21,12 @@ ARTIFACT = SCOPE + "/artifacts/{family}/{artifact_id}"
 
 
 async def _engine(request: Request) -> Engine:
-    engine: Engine = request.app.state.engine
+    engine: Engine = request.app.state.front.engine
     return engine
 
 
 async def _keyring(request: Request) -> Keyring:
-    keyring: Keyring = request.app.state.keyring
+    keyring: Keyring = request.app.state.front.engine.keyring
     return keyring
 
 
@@ -48,15 +51,21 @@ class Route(APIRoute):
     def get_route_handler(self) -> Handler:
         answer = super().get_route_handler()
         permission = (self.openapi_extra or {})["x-permission"]
+        writes = permission in ("write", "admin")
 
         async def handle(request: Request) -> Response:
             request = JsonRequest(request.scope, request.receive)
+            request.scope["operation"] = self.name
             caller: Caller = request.scope["caller"]
-            caller.require(permission, request.path_params.get("scope_id"))
+            caller.require(permission, scope_id := request.path_params.get("scope_id"))
             # Read here, because FastAPI would turn our errors into its own 400. It validates this very
             # object, so a repeated key cannot show one scope to this check and another to the route.
             if self.body_field and isinstance(body := await request.json(), dict):
                 caller.require(permission, body.get("scope_id"))
-            return await answer(request)
+                scope_id = scope_id or body.get("scope_id")
+            if not isinstance(scope_id, str) or len(scope_id) > MAX_SCOPE_ID_LENGTH:
+                return await answer(request)
+            admission: Admission = request.app.state.front.admission
+            return await admission.serve(scope_id, functools.partial(answer, request), writes)
 
         return handle

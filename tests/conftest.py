@@ -1,10 +1,12 @@
 import os
+import uuid
 from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
 
 from cluster.embedders import load_embedder
+from tests.seaweed import BUCKET, seaweed
 
 pytest.register_assert_rewrite("tests.support")
 from tests.support import api_without_ray  # noqa: E402
@@ -20,6 +22,20 @@ os.environ["NUMBA_DISABLE_JIT"] = "1"  # before bm25s imports numba: compiling r
 @pytest.fixture(scope="session")
 def minilm():
     return load_embedder("minilm")
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    with seaweed(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch):
+    """The URI of an empty place on a real S3 server."""
+    for name, value in s3_server.environment.items():
+        monkeypatch.setenv(name, value)
+    return f"s3://{BUCKET}/{uuid.uuid4().hex}"
 
 
 @pytest.fixture

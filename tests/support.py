@@ -18,6 +18,7 @@ from cluster.rerankers import load_reranker
 from cluster.store import Store
 from schemas.settings import Settings
 from serve_app.api import create_api
+from serve_app.front import Front
 
 COMMAND = str(Path(sys.executable).with_name("scopefuse"))
 
@@ -129,7 +130,7 @@ def new_engine(data, embedders=(), **settings):
 @contextmanager
 def api_without_ray(data, embedders=(), **settings):
     engine = new_engine(data, embedders, **settings)
-    with TestClient(create_api(engine), base_url="http://localhost") as http:
+    with TestClient(create_api(Front(engine)), base_url="http://localhost") as http:
         yield Api(http, engine)
 
 

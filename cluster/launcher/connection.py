@@ -33,7 +33,7 @@ class StartupError(SetupError):
 
 @contextmanager
 def ray_cluster(address: str | None, *, http_port: int | None = None) -> Iterator[None]:
-    """Enter this before anything imports Ray. A private cluster that will serve needs `http_port`."""
+    """Enter this before anything imports Ray. With `http_port`, a private cluster serves without a proxy."""
     cluster = _private_cluster(http_port) if address is None else _existing_cluster(address)
     with environment.applied(environment.DRIVER), sigterm_unwinds(), cluster:
         yield
@@ -50,7 +50,9 @@ def _private_cluster(http_port: int | None) -> Iterator[None]:
         try:
             try:
                 with chdir(INSTALL_FOLDER):
-                    address = private_node.start(folder, with_gpus=http_port is None)
+                    address = private_node.start(
+                        folder,
+                    )
                 runtime_env = {"worker_process_setup_hook": SERVING_WORKER_HOOK} if http_port else None
                 _connect(address, runtime_env=runtime_env)
             except Exception as error:

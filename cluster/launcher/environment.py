@@ -50,7 +50,7 @@ def private_cluster(folder: Path, http_port: int | None) -> Variables:
         "MKL_NUM_THREADS": "1",
         "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1",
         "RAY_SERVE_ENABLE_HA_PROXY": "0",
-        "RAY_SERVE_ENABLE_DIRECT_INGRESS": "1",
+        "RAY_SERVE_ENABLE_DIRECT_INGRESS": "0" if http_port is None else "1",
         # No load balancer has to learn that a replica is leaving, or that its port has a new owner.
         "RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": "0",
         "RAY_SERVE_PORT_QUARANTINE_S": "0",
@@ -64,11 +64,14 @@ def private_cluster(folder: Path, http_port: int | None) -> Variables:
 
 
 def own_home(folder: Path) -> Variables:
-    """Move the home folder, but not the user's model cache or `pip install --user` packages."""
+    """Move the home folder, but not the user's model cache, AWS profiles or `pip install --user` packages."""
     return {
         "HOME": str(folder),
         "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
         "PYTHONUSERBASE": site.getuserbase(),
+        "AWS_CONFIG_FILE": os.environ.get("AWS_CONFIG_FILE") or str(Path.home() / ".aws/config"),
+        "AWS_SHARED_CREDENTIALS_FILE": os.environ.get("AWS_SHARED_CREDENTIALS_FILE")
+        or str(Path.home() / ".aws/credentials"),
     }
 
 

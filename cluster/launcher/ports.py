@@ -1,6 +1,7 @@
 """Checking a port: that it is free before Ray starts, and that it answers afterwards."""
 
 import errno
+import ipaddress
 import socket
 import time
 
@@ -9,6 +10,13 @@ from schemas.errors import SetupError
 LISTEN_WAIT_SECONDS = 10
 POLL_SECONDS = 0.05
 LOOPBACK_BY_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
 
 
 def require_free_port(host: str, port: int) -> None:

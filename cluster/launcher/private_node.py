@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from subprocess import Popen
+from typing import Any
 from unittest.mock import patch
 
 import psutil
@@ -30,8 +31,10 @@ def make_folder() -> Path:
     return folder
 
 
-def start(folder: Path, with_gpus: bool) -> str:
+def start(folder: Path, **overrides: Any) -> str:
     """Return the new node's address. On Linux its processes die with the calling thread.
+
+    With a `gcs_address` among the overrides, it joins that node's cluster.
 
     `ray.init` would also start a dashboard head, an autoscaler, a log monitor and a metrics agent,
     whatever its arguments. Nothing here uses them.
@@ -47,11 +50,12 @@ def start(folder: Path, with_gpus: bool) -> str:
         num_cpus=min(
             len(os.sched_getaffinity(0)), int(get_num_cpus())
         ),  # Ray heeds a quota, but not `taskset`
-        num_gpus=None if with_gpus else 0,
         include_dashboard=False,
         include_log_monitor=False,  # type: ignore[arg-type]  # Ray annotates this flag as a string
         no_monitor=True,
     )
+    parameters.update(**overrides)
+    is_head = parameters.gcs_address is None
     with (
         environment.applied(environment.own_home(folder)),
         # In a group of their own, they miss the signals meant for us, and outlast the requests in flight.
@@ -60,7 +64,9 @@ def start(folder: Path, with_gpus: bool) -> str:
         # The raylet insists on an agent. That of a minimal install polls nothing and opens no port.
         patch("ray._private.utils.get_dashboard_dependency_error", return_value=ImportError()),
     ):
-        return str(Node(parameters, head=True, shutdown_at_exit=False, ray_init_cluster=True).gcs_address)
+        return str(
+            Node(parameters, head=is_head, shutdown_at_exit=False, ray_init_cluster=is_head).gcs_address
+        )
 
 
 def _start_watchdog(folder: Path) -> int:

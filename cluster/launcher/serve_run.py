@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from unittest.mock import patch
 
 from cluster.launcher.connection import StartupError, direct_ingress_port
-from cluster.launcher.ports import require_free_port, wait_until_listening
+from cluster.launcher.ports import is_loopback, require_free_port, wait_until_listening
 from cluster.launcher.signals import uninterrupted
 from schemas.errors import SetupError
 
@@ -41,7 +41,9 @@ def serving(app: "Application", host: str, port: int) -> Iterator[None]:
             # Serve's client would look only once a second whether the replicas are up.
             with patch("ray.serve._private.client.CLIENT_POLLING_INTERVAL_S", POLL_SECONDS):
                 if starts_serve:
-                    serve.start(http_options={"host": host, "port": port}, logging_config=LOGGING)
+                    # Another node's loopback is of no use to the caller.
+                    nodes = "HeadOnly" if is_loopback(host) else "EveryNode"
+                    serve.start(nodes, http_options={"host": host, "port": port}, logging_config=LOGGING)
                 serve.run(app, name=APP_NAME, logging_config=LOGGING)
         except (RayError, RayServeException, RuntimeError, TimeoutError) as error:
             raise startup_error(_deployment_failure() or str(error)) from error

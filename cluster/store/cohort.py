@@ -5,7 +5,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from cluster.store.erasures import Erasures, has_nameless_erasure, of_scopes
 from cluster.store.shard import START, Position, Shard, scope_hash, scope_row
 from cluster.store.table import Snapshot, scan
 from schemas import tables
@@ -32,14 +34,25 @@ class Cohort:
         self.seqs = dict.fromkeys(scope_ids, 0)
         self._position = START
         self._news: list[pa.Table] = []
+        self._erasures = Erasures()
+        self._missed_an_erasure = False
 
     def take_news(self) -> pa.Table:
-        """The keys of the rows that others wrote since the last call, oldest first."""
+        """The keys of the rows that others wrote since the last call, oldest first, less the erased ones."""
         self._catch_up()
         news, self._news = pa.concat_tables([NO_KEYS, *self._news]), []
-        return news
+        return news.filter(~self._erasures.void(news))
+
+    def surviving(self, keys: pa.Table) -> NDArray[np.bool_]:
+        """Which of these rows have not been erased, as far as the news taken so far tell."""
+        alive = ~self._erasures.void(keys)
+        if self._missed_an_erasure:
+            addresses = self._shard.reading(self._shard.latest(), lambda kept: self._locate(kept, keys))
+            alive &= np.asarray(addresses.is_valid(), np.bool_)
+        return alive
 
     def bodies(self, keys: pa.Table) -> pa.Array:
+        """Null for a row that an erasure has taken."""
         return self._shard.reading(self._shard.latest(), lambda kept: self._bodies(kept, keys))
 
     def commit(self, decide: Callable[[pa.Table], Changes]) -> None:
@@ -59,7 +72,7 @@ class Cohort:
             else:
                 self._shard.make_durable(self._shard.latest())
 
-        self._shard.committing(attempt)
+        self._shard.committing(attempt, insists=True)
 
     def _catch_up(self) -> None:
         if (snapshot := self._shard.latest()).version > self._position.version:
@@ -70,7 +83,12 @@ class Cohort:
         # A compaction brings old rows again.
         keys = keys.filter(pc.greater(keys["seq"], by_scope(keys, self.seqs))).sort_by("seq")
         if len(keys):
-            entries = last_of_each(keys.filter(pc.equal(keys["entry"], tables.SCOPE_ENTRY)), ["scope_id"])
+            self._erasures.note(keys)
+            self._missed_an_erasure |= self._position is not START and has_nameless_erasure(keys)
+            entries = last_of_each(keys.filter(pc.equal(keys["family"], "")), ["scope_id"])
+            for scope_id in entries["scope_id"].to_pylist():
+                self.records.pop(scope_id, None)
+            entries = entries.filter(pc.equal(entries["entry"], tables.SCOPE_ENTRY))
             records = map(ScopeRecord.decode, self._bodies(snapshot, entries).to_pylist())
             self.records.update(zip(entries["scope_id"].to_pylist(), records, strict=True))
             last = last_of_each(keys, ["scope_id"])
@@ -80,20 +98,27 @@ class Cohort:
 
     def _scan(self, snapshot: Snapshot, after_fragment: int = -1) -> Iterator[pa.Table]:
         hashes = ", ".join(f"{scope_hash(scope_id):d}" for scope_id in self.scope_ids)
-        own = pa.array(self.scope_ids, pa.string())
         for keys in scan(snapshot, NO_KEYS.column_names, f"scope_hash IN ({hashes})", after_fragment):
-            yield keys.filter(pc.is_in(keys["scope_id"], own))
+            yield of_scopes(keys, self.scope_ids)
 
     def _bodies(self, snapshot: Snapshot, keys: pa.Table) -> pa.Array:
         if not len(keys):
             return pa.array([], pa.large_binary())
-        addresses = keys[ADDRESS].to_numpy()
-        if not set(np.unique(addresses >> 32).tolist()).issubset(snapshot.fragment_ids()):
-            wanted = keys.select(ROW_KEY).append_column("place", pa.array(np.arange(len(keys))))
-            moved = pa.concat_tables(self._scan(snapshot)).join(wanted, ROW_KEY, join_type="inner")
-            addresses = moved.sort_by("place")[ADDRESS].to_numpy()
-        rows = snapshot._take_rows(addresses.tolist(), ["body"])
-        return rows["body"].combine_chunks().cast(pa.large_binary())
+        addresses = keys[ADDRESS].combine_chunks()
+        if not set(np.unique(addresses.to_numpy() >> 32).tolist()).issubset(snapshot.fragment_ids()):
+            addresses = self._locate(snapshot, keys)
+        found = addresses.drop_null()
+        rows = snapshot._take_rows(found.to_pylist(), ["body"]) if len(found) else NO_ROWS
+        bodies = rows["body"].combine_chunks().cast(pa.large_binary())
+        return bodies.take(pc.index_in(addresses, found)) if addresses.null_count else bodies
+
+    def _locate(self, snapshot: Snapshot, keys: pa.Table) -> pa.Array:
+        """Where the rows are now, or null."""
+        wanted = keys.select(ROW_KEY).append_column("place", pa.array(np.arange(len(keys))))
+        present = pa.concat_tables([NO_KEYS, *self._scan(snapshot)]).select([*ROW_KEY, ADDRESS])
+        return (
+            wanted.join(present, ROW_KEY, join_type="left outer").sort_by("place")[ADDRESS].combine_chunks()
+        )
 
 
 def by_scope(rows: pa.Table, numbers: Mapping[str, int]) -> pa.Array:

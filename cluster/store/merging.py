@@ -1,4 +1,7 @@
-"""Merging a table's fragments, and leaving out on the way what is no longer wanted."""
+"""Merging a table's fragments, and leaving out on the way what is no longer wanted.
+
+Lance's own compaction neither syncs its files, nor sorts, nor trips the fence.
+"""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
@@ -7,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cluster.store.shard import Shard
-from cluster.store.table import Snapshot, Table, scan
+from cluster.store.table import FRAGMENT_ROWS, Snapshot, Table, scan
 from schemas import tables
 
 # A merge holds its rows in memory.
 FRAGMENT_BYTES = 64 * 2**20
-FRAGMENT_ROWS = 100_000
+SMALL_BYTES = 4 * 2**20  # cheap enough to rewrite every few seconds
 
 Dropped = Mapping[str, Mapping[str, int]]
 """Each scope's `ScopeRecord.dropped`."""
@@ -53,7 +56,14 @@ def run_merge(table: Table, merge: Merge, tidy: Callable[[pa.Table], pa.Table]) 
         return snapshot.scanner(fragments=fragments).to_table() if is_whole else None
 
     rows = table.reading(table.latest(), read)
-    return rows is not None and table.rewrite(merge.fragment_ids, tidy(rows))
+    are_all_in = set(merge.fragment_ids).issubset
+    return rows is not None and table.add_if(
+        tidy(rows), lambda now: are_all_in(now.fragment_ids()), merge.fragment_ids
+    )
+
+
+def unchanged(rows: pa.Table) -> pa.Table:
+    return rows
 
 
 def fragments_where(table: Table, columns: list[str], holds: Callable[[pa.Table], pa.Array]) -> set[int]:

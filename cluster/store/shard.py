@@ -4,16 +4,17 @@ import hashlib
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from lance import LanceFragment
 
+from cluster.store.erasures import of_scopes
+from cluster.store.place import Place
 from cluster.store.table import Snapshot, Table, scan
 from schemas.records import ScopeRecord
-from schemas.tables import SCOPE_ENTRY
+from schemas.tables import ERASURE_ENTRY, SCOPE_ENTRY
 
 SMALL_FRAGMENT_ROWS = 4096
 
@@ -44,8 +45,8 @@ START = Position(0, -1)
 
 
 class Shard(Table):
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
+    def __init__(self, name: str, place: Place) -> None:
+        super().__init__(name, place)
         # The scopes in each small fragment, or None for a large one. A fragment never gains rows.
         self._scopes_in: dict[int, frozenset[int] | None] = {}
         self._surveying = threading.Lock()
@@ -67,7 +68,10 @@ class Shard(Table):
         after_seq: int = 0,
         only: pc.Expression | None = None,
     ) -> pa.Table | None:
-        """The scope's rows past a position and a sequence number, in order; None if it has none."""
+        """The scope's rows past a position and a sequence number, in order; None if it has none.
+
+        Erasures are among them, whatever `only` says, and so are the rows that those void until they are purged.
+        """
         return self.reading(
             snapshot, lambda kept: self._read(kept, scope_id, columns, after, after_seq, only)
         )
@@ -92,37 +96,41 @@ class Shard(Table):
             return None
         condition = None  # planning one takes longer than reading a small fragment
         if only is not None:
-            condition = only & (pc.field("scope_hash") == wanted)
+            condition = (only | (pc.field("entry") == ERASURE_ENTRY)) & (pc.field("scope_hash") == wanted)
         elif any(scopes != frozenset([wanted]) for scopes in holding.values()):
             condition = f"scope_hash = {wanted:d} AND seq > {after_seq:d}"
         rows = snapshot.scanner(
-            columns=["scope_id", "seq", *columns],
+            columns=["scope_id", "seq", "entry", *columns],
             fragments=[snapshot.get_fragment(number) for number in holding],  # type: ignore[misc]
             filter=condition,
         ).to_table()
         own = pc.and_(pc.equal(rows["scope_id"], scope_id), pc.greater(rows["seq"], after_seq))
         if not pc.all(own).as_py():
-            rows = rows.filter(own)
+            rows = of_scopes(rows.filter(pc.greater(rows["seq"], after_seq)), [scope_id])
         seqs = rows["seq"].to_numpy()
         if (seqs[1:] < seqs[:-1]).any():
             rows = rows.sort_by("seq")
         return rows if len(rows) else None
 
     def read_scope_records(self, snapshot: Snapshot, after: Position = START) -> dict[str, tuple[int, bytes]]:
-        """Each scope's newest record past the position, with its number. A compaction brings old ones again."""
+        """Each scope's newest record past the position, with its number. An erasure is an empty one.
+
+        A merge brings old ones again.
+        """
 
         def read(kept: Snapshot) -> dict[str, tuple[int, bytes]]:
             newest: dict[str, tuple[int, bytes]] = {}
-            for rows in scan(kept, ["scope_id", "seq", "body"], f"entry = '{SCOPE_ENTRY}'", after.fragment):
-                for scope_id, seq, body in zip(*rows.to_pydict().values(), strict=True):
-                    newest[scope_id] = max((seq, body.encode()), newest.get(scope_id, (0, b"")))
+            for rows in scan(kept, ["scope_id", "seq", "entry", "body"], "family = ''", after.fragment):
+                for scope_id, seq, entry, body in zip(*rows.to_pydict().values(), strict=True):
+                    record = body.encode() if entry == SCOPE_ENTRY else b""
+                    newest[scope_id] = max((seq, record), newest.get(scope_id, (0, b"")))
             return newest
 
         return self.reading(snapshot, read)
 
     def scope_records(self) -> dict[str, ScopeRecord]:
         newest = self.read_scope_records(self.latest())
-        return {scope_id: ScopeRecord.decode(body) for scope_id, (_, body) in newest.items()}
+        return {scope_id: ScopeRecord.decode(body) for scope_id, (_, body) in newest.items() if body}
 
     def rows_by_scope_hash(self) -> Counter[int]:
         def count(kept: Snapshot) -> Counter[int]:

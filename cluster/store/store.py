@@ -1,55 +1,66 @@
-"""A store: a folder of Lance tables, with a record of its format and shard count."""
+"""A store: Lance tables in a folder or on S3, with a record of its format and shard count."""
 
 import functools
-import os
-from pathlib import Path
 
 import pyarrow as pa
 
-from cluster.store.files import locked, make_folder
+from cluster.store.files import Folder
+from cluster.store.place import Place
 from cluster.store.shard import Shard, scope_hash
-from cluster.store.table import Table, create_table, table_exists
+from cluster.store.table import Snapshot, Table, create_table, versions_in
 from schemas import tables
-from schemas.errors import SetupError
+from schemas.errors import ScopefuseError, SetupError
 
-MARKER = "store.lance"
+MARKER = "store"
 # A store that lacks one of these gets it on first use.
 OPTIONAL_TABLES = {"analyzers": tables.ANALYZERS, "jobs": tables.JOBS, "queries": tables.QUERIES}
 
 
+def place_at(location: str) -> Place:
+    if location.startswith("s3://"):
+        from cluster.store.bucket import Bucket
+
+        return Bucket(location)
+    if "://" in location:
+        raise OSError("it must be a folder, or s3://BUCKET/PREFIX")
+    return Folder(location)
+
+
 class Store:
-    def __init__(self, location: str, create_with_shards: int | None = None) -> None:
-        """Open a store. Given a shard count, open it for writing, and create it if the folder is new or empty."""
-        if "://" in location:
-            raise SetupError(f"cannot open {location}: the store must be a local folder")
-        self._folder = Path(location)
+    def __init__(
+        self, location: str, create_with_shards: int | None = None, for_writing: bool = False
+    ) -> None:
+        """Given a shard count, create the store if its place is new or empty."""
         try:
+            self._place = place_at(location)
             if create_with_shards:
-                self._prepare_for_writing(create_with_shards)
+                self._create_if_new(create_with_shards)
             self.shard_count = self._recorded_shard_count()
-        except (OSError, ValueError) as error:
-            reason = getattr(error, "strerror", None) or str(error).splitlines()[0]
+            if for_writing:
+                self._place.prepare_for_writing()
+        except (OSError, ValueError, ScopefuseError) as error:
+            cause = error.__cause__ or error
+            reason = getattr(cause, "strerror", None) or str(cause).splitlines()[0]
             raise SetupError(f"cannot use {location} as a store: {reason}") from None
-        self._shards: dict[int, Shard] = {}
+        self._shards = [Shard(name, self._place_of(name)) for name in _shard_names(self.shard_count)]
 
     def shard(self, number: int) -> Shard:
-        if number not in self._shards:
-            self._shards.setdefault(number, Shard(self._shard_path(number)))
         return self._shards[number]
 
     def shard_of(self, scope_id: str) -> Shard:
-        return self.shard(scope_hash(scope_id) % self.shard_count)
+        return self._shards[scope_hash(scope_id) % self.shard_count]
 
     def shards(self) -> list[Shard]:
-        return list(map(self.shard, range(self.shard_count)))
+        return self._shards
 
     def table(self, name: str) -> Table:
         """A handle of its own on any table."""
-        path = self._folder / f"{name}.lance"
-        if name in OPTIONAL_TABLES and not table_exists(path):
-            with locked(self._folder):
-                create_table(path, OPTIONAL_TABLES[name])
-        return Table(path)
+        table = Table(name, self._place_of(name))
+        with table.failing_clearly():
+            if name in OPTIONAL_TABLES and not versions_in(table.place):
+                with self._place.locked():
+                    create_table(table.place, OPTIONAL_TABLES[name])
+        return table
 
     @functools.cached_property
     def keys(self) -> Table:
@@ -71,47 +82,50 @@ class Store:
         """Raise unless the store can still be read."""
         self._recorded_shard_count()
 
-    def _shard_path(self, number: int) -> Path:
-        return self._folder / f"shard-{number:04}.lance"
+    def _place_of(self, table: str) -> Place:
+        return self._place.below(f"{table}.lance")
 
-    def _prepare_for_writing(self, shard_count: int) -> None:
-        make_folder(self._folder)
-        if not os.access(self._folder, os.W_OK):
-            raise SetupError(f"cannot use {self._folder} as a store: the folder is not writable")
-        names = {entry.name for entry in self._folder.iterdir() if not entry.name.startswith(".")} - {
-            "lost+found"
-        }
-        if names and not (self._folder / MARKER).exists():
+    def _create_if_new(self, shard_count: int) -> None:
+        names = {name for name in self._place.listing() if not name.startswith(".")} - {"lost+found"}
+        if names and f"{MARKER}.lance" not in names:
             raise SetupError(
-                f"{self._folder} is not a scopefuse store, and holds other files; choose another folder"
+                f"{self._place.uri} is not a scopefuse store, and holds other files; choose another folder"
             )
-        with locked(self._folder):
-            if not self._marker_records():
-                self._create(shard_count)
+        self._place.prepare_for_writing()
+        if not self._marker_records():
+            with self._place.locked():
+                if not self._marker_records():
+                    self._create(shard_count)
 
     def _create(self, shard_count: int) -> None:
         """The marker is begun first and filled last, so a creation that was killed can be run again."""
-        create_table(self._folder / MARKER, tables.STORE)
-        for number in range(shard_count):
-            create_table(self._shard_path(number), tables.SHARD)
-        for name, schema in {"keys": tables.KEYS, **OPTIONAL_TABLES}.items():
-            create_table(self._folder / f"{name}.lance", schema)
-        marker = Table(self._folder / MARKER)
+        shards = dict.fromkeys(_shard_names(shard_count), tables.SHARD)
+        for name, schema in {MARKER: tables.STORE, **shards, "keys": tables.KEYS, **OPTIONAL_TABLES}.items():
+            create_table(self._place_of(name), schema)
+        marker = self.table(MARKER)
         record = {"format": tables.FORMAT, "shards": shard_count}
         marker.append(pa.Table.from_pylist([record], tables.STORE), marker.latest())
 
     def _marker_records(self) -> list[dict[str, int]]:
-        marker = self._folder / MARKER
-        return list(Table(marker).latest().to_table().to_pylist()) if table_exists(marker) else []
+        marker = self.table(MARKER)
+        return (
+            list(marker.reading(marker.latest(), Snapshot.to_table).to_pylist())
+            if versions_in(marker.place)
+            else []
+        )
 
     def _recorded_shard_count(self) -> int:
         records = self._marker_records()
         if not records:
-            raise SetupError(f"there is no scopefuse store in {self._folder}")
+            raise SetupError(f"there is no scopefuse store in {self._place.uri}")
         record = max(records, key=lambda record: record["format"])
         if record["format"] > tables.FORMAT:
             raise SetupError(
-                f"the store in {self._folder} has format {record['format']}, and this scopefuse reads "
+                f"the store in {self._place.uri} has format {record['format']}, and this scopefuse reads "
                 f"up to {tables.FORMAT}; upgrade scopefuse"
             )
         return record["shards"]
+
+
+def _shard_names(count: int) -> list[str]:
+    return [f"shard-{number:04}" for number in range(count)]

@@ -2,12 +2,11 @@
 
 import functools
 import math
-import os
 import random
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeAlias, TypeVar
 
 import lance
@@ -15,7 +14,7 @@ import pyarrow as pa
 from lance.commit import CommitConflictError
 from lance.fragment import FragmentMetadata
 
-from cluster.store.files import sync, taking_turns
+from cluster.store.place import Place
 from schemas.errors import ScopefuseError
 
 Snapshot: TypeAlias = lance.LanceDataset
@@ -25,24 +24,43 @@ Result = TypeVar("Result")
 CACHE_BYTES = 64 * 2**20
 SESSION = lance.Session(CACHE_BYTES, CACHE_BYTES)  # type: ignore[attr-defined]
 PROBE_TRUST_SECONDS = 1.0
+FRAGMENT_ROWS = 100_000  # a merge holds a fragment in memory
 RACE_SECONDS = 60
 MAX_BACKOFF_SECONDS = 0.02
+REREADS = 2
 
 
 class LostRace(Exception):
     """Another writer committed after the snapshot that a write was checked against."""
 
 
-def table_exists(path: Path) -> bool:
-    return any(path.glob("_versions/*.manifest"))
+def manifest(version: int) -> str:
+    return f"_versions/{2**64 - 1 - version:020}.manifest"
 
 
-def create_table(path: Path, schema: pa.Schema) -> None:
+def versions_in(place: Place) -> list[int]:
+    """Of the table there, oldest first."""
+    names = (name.removesuffix(".manifest") for name in place.listing("_versions"))
+    return sorted(2**64 - 1 - int(name) for name in names if name.isdecimal())
+
+
+def create_table(place: Place, schema: pa.Schema) -> None:
     """Create the table if it is missing. Not to be raced: Lance creates by overwriting."""
-    if not table_exists(path):
-        lance.write_dataset(schema.empty_table(), path, data_storage_version="2.2", session=SESSION)
-    (path / "data").mkdir(exist_ok=True)
-    sync([path, *path.rglob("*")])
+    if not versions_in(place):
+        empty = schema.empty_table()
+        lance.write_dataset(
+            empty, place.uri, data_storage_version="2.2", storage_options=place.options, session=SESSION
+        )
+    place.sync(
+        [
+            "",
+            *(
+                f"{folder}/{name}"
+                for folder in ("_transactions", "_versions")
+                for name in place.listing(folder)
+            ),
+        ]
+    )
 
 
 def scan(
@@ -57,12 +75,14 @@ def scan(
 
 
 class Table:
-    """Safe to share between threads."""
+    """Safe to share between threads. Opened on first use, so that making one never blocks or fails."""
 
-    def __init__(self, path: Path) -> None:
-        self.name = path.stem
-        self._path = path
-        self._snapshot = lance.dataset(path, session=SESSION)
+    def __init__(self, name: str, place: Place) -> None:
+        self.name = name
+        self.place = place
+        self.damaged_versions: list[int] = []
+        """Newer than the one that `latest` gave, but unreadable. While there are any, nothing can be written."""
+        self._snapshot: Snapshot | None = None
         self._checked_at = -math.inf
         self._synced_version = 0
         self._was_replaced = False
@@ -70,51 +90,90 @@ class Table:
     def latest(self) -> Snapshot:
         checked_at = time.monotonic()
         snapshot = self._snapshot
-        version = snapshot.latest_version
-        if version < snapshot.version or self._was_replaced:
-            self._was_replaced = True
-            raise ScopefuseError(
-                "internal_error", "the store was replaced while it was open; restart scopefuse"
-            )
-        if version > snapshot.version:
-            snapshot = snapshot.checkout_version(version)
+        with self.failing_clearly():
+            version = snapshot.latest_version if snapshot is not None else max(versions_in(self.place))
+            if self._was_replaced or (snapshot is not None and version < snapshot.version):
+                self._was_replaced = True
+                raise ScopefuseError(
+                    "internal_error", "the store was replaced while it was open; restart scopefuse"
+                )
+            damaged: list[int] = []
+            while snapshot is None or snapshot.version < version:
+                if (opened := self._open(version)) is None:
+                    damaged.append(version)
+                    version -= 1
+                else:
+                    snapshot = opened
+        self.damaged_versions = damaged
         self._adopt(snapshot)
         self._checked_at = checked_at
         return snapshot
 
+    def _open(self, version: int) -> Snapshot | None:
+        """None if its manifest can be fetched but not understood."""
+
+        def open_() -> Snapshot:
+            if self._snapshot is not None:
+                return self._snapshot.checkout_version(version)
+            return lance.dataset(self.place.uri, version, storage_options=self.place.options, session=SESSION)
+
+        with suppress(ScopefuseError), self.failing_clearly():
+            return open_()
+        self.place.read(manifest(version))
+        with suppress(ScopefuseError), self.failing_clearly():
+            return open_()
+        return None
+
     def _adopt(self, snapshot: Snapshot) -> None:
-        if snapshot.version > self._snapshot.version:
+        if self._snapshot is None or snapshot.version > self._snapshot.version:
             self._snapshot = snapshot
+
+    @contextmanager
+    def failing_clearly(self) -> Iterator[None]:
+        """The cause is left out of the message, since it names paths and hosts."""
+        try:
+            yield
+        except BaseException as error:
+            # Lance panics on some garbled files, with an exception that cannot be imported.
+            if not isinstance(error, OSError | ValueError) and type(error).__name__ != "PanicException":
+                raise
+            raise ScopefuseError(
+                "store_unavailable", f"the store's table {self.name} cannot be reached"
+            ) from error
 
     def is_surely_latest(self, version: int, max_staleness: float = 0) -> bool:
         """Answers in microseconds, for the event loop. False may also mean that only `latest` can tell."""
-        if version < self._snapshot.version:
+        if self._snapshot is None or version < self._snapshot.version:
             return False
         age = time.monotonic() - self._checked_at
         if age < max_staleness:
             return True
         # A missing successor proves nothing once cleanup could have removed it, hence the other two tests.
-        return age < PROBE_TRUST_SECONDS and not self._is_kept(version + 1) and self._is_kept(version)
+        can_probe = self.place.is_local and age < PROBE_TRUST_SECONDS
+        return can_probe and not self._is_kept(version + 1) and self._is_kept(version)
 
     def reading(self, snapshot: Snapshot, read: Callable[[Snapshot], Result]) -> Result:
         """Read the snapshot or, if a cleanup has removed its files, the newest one."""
-        try:
+        with self.failing_clearly():
+            for _ in range(REREADS):
+                try:
+                    return read(snapshot)
+                except (OSError, ValueError):
+                    if self.latest().version == snapshot.version:
+                        raise
+                    snapshot = self.latest()
             return read(snapshot)
-        except (OSError, ValueError):
-            if (newest := self.latest()).version == snapshot.version:
-                raise
-            return read(newest)
 
-    def committing(self, attempt: Callable[[], Result]) -> Result:
-        """Run an attempt to read, check and commit, until it no longer loses a race."""
+    def committing(self, attempt: Callable[[], Result], insists: bool = False) -> Result:
+        """Run an attempt to read, check and commit, until it no longer loses a race. A slow one should insist."""
         deadline = time.monotonic() + RACE_SECONDS
         while time.monotonic() < deadline:
-            try:
-                # For fairness only: a large write would lose every race against a stream of small ones.
-                with taking_turns(self._path):
-                    return attempt()
-            except LostRace:
-                time.sleep(random.uniform(0, MAX_BACKOFF_SECONDS))
+            with suppress(LostRace), ExitStack() as held:
+                with self.failing_clearly():
+                    held.enter_context(self.place.turn(insists))
+                return attempt()
+            insists = True
+            time.sleep(random.uniform(0, MAX_BACKOFF_SECONDS))
         raise ScopefuseError("server_overloaded", "other writers kept the store busy; nothing was written")
 
     def append(self, rows: pa.Table, checked_against: Snapshot, replacing: Iterable[int] = ()) -> Snapshot:
@@ -126,102 +185,97 @@ class Table:
             self._discard(fragments)
             raise
 
-    def rewrite(self, fragment_ids: Sequence[int], rows: pa.Table) -> bool:
-        """Put the rows in place of some fragments, unless another process has rewritten one of those.
-
-        Lance's own compaction neither syncs its files, nor sorts, nor trips the fence.
-        """
+    def add_if(
+        self,
+        rows: pa.Table | pa.RecordBatchReader,
+        holds: Callable[[Snapshot], bool],
+        replacing: Sequence[int] = (),
+    ) -> bool:
+        """For many rows: write them once, and commit them to whichever snapshot the condition holds for."""
         fragments = self._write(rows, self.latest())
 
         def attempt() -> bool:
-            snapshot = self.latest()
-            if not set(fragment_ids).issubset(snapshot.fragment_ids()):
+            if is_wanted := holds(snapshot := self.latest()):
+                self._commit(fragments, replacing, snapshot)
+            else:
                 self._discard(fragments)
-                return False
-            self._commit(fragments, fragment_ids, snapshot)
-            return True
+            return is_wanted
 
-        return self.committing(attempt)
-
-    def index(self, column: str) -> bool:
-        """Bring the column's B-tree up to date. Returns whether it was behind."""
-        snapshot = self.latest()
-        segments = (segment for index in snapshot.describe_indices() for segment in index.segments)
-        if set[int]().union(*(segment.fragment_ids for segment in segments)) >= set(snapshot.fragment_ids()):
-            return False
-        segment = snapshot.create_index_uncommitted(
-            column, "BTREE", name=column, replace=True, fragment_ids=list(snapshot.fragment_ids())
-        )
-        folder = self._path / "_indices" / segment.uuid
-        sync([*folder.rglob("*"), folder, folder.parent])
-        # On a handle of its own, which the call moves to the new version.
-        own = snapshot.checkout_version(snapshot.version)
-        try:
-            with taking_turns(self._path):
-                self.make_durable(own.commit_existing_index_segments(column, column, [segment]))
-        except CommitConflictError:  # another process has just done the same
-            return False
-        return True
-
-    def versions_before(self, version: int) -> list[int]:
-        return [number for ref in self.latest().version_refs() if (number := ref["version"]) < version]
-
-    def remove_versions(self, versions: list[int]) -> int:
-        """With the files that only they name. Returns the bytes freed."""
-        snapshot = self.latest()
-        self.make_durable(snapshot)
-        return int(snapshot.cleanup_old_versions(versions=versions).bytes_removed) if versions else 0
-
-    def _write(self, rows: pa.Table, snapshot: Snapshot) -> list[FragmentMetadata]:
-        fragments = lance.fragment.write_fragments(rows, snapshot)
-        sync(self._files_of(fragments))  # first, so that no manifest ever names a file that a crash can lose
-        return fragments
-
-    def _files_of(self, fragments: list[FragmentMetadata]) -> list[Path]:
-        return [self._path / "data" / file.path for fragment in fragments for file in fragment.files]
-
-    def _discard(self, fragments: list[FragmentMetadata]) -> None:
-        for file in self._files_of(fragments):
-            file.unlink()
-
-    def _commit(
-        self, fragments: list[FragmentMetadata], replacing: Iterable[int], checked_against: Snapshot
-    ) -> Snapshot:
-        # A cleanup may have removed the very commits that the fence would meet.
-        if not self._is_kept(checked_against.version):
-            raise LostRace
-        operation = lance.LanceOperation.Update(
-            list(replacing), new_fragments=fragments, inserted_rows_filter=_fence(checked_against.schema)
-        )
-        transaction = lance.Transaction(checked_against.version, operation)
-        try:
-            committed = lance.LanceDataset.commit(checked_against, transaction)
-        except CommitConflictError:
-            raise LostRace from None
-        if not self._is_kept(checked_against.version):
-            raise ScopefuseError(
-                "server_overloaded", "the write stalled during a cleanup; check whether it landed"
-            )
-        # The log's name starts with the version it followed, which changes if an index came between.
-        followed = range(checked_against.version, committed.version)
-        logs = (self._path / f"_transactions/{version}-{transaction.uuid}.txn" for version in followed)
-        sync([*filter(Path.exists, logs), Path(self._manifest(committed.version))])
-        self._synced_version = committed.version
-        self._adopt(committed)
-        return committed
+        return self.committing(attempt, insists=True)
 
     def make_durable(self, snapshot: Snapshot) -> None:
         """For a write that finds its work done: whoever did it may have died before syncing."""
         if snapshot.version > self._synced_version:
-            sync([Path(self._manifest(snapshot.version))])
+            self.place.sync([manifest(snapshot.version)])
             self._synced_version = snapshot.version
 
-    def _is_kept(self, version: int) -> bool:
-        return os.access(self._manifest(version), os.F_OK)
+    def _write(self, rows: pa.Table | pa.RecordBatchReader, snapshot: Snapshot) -> list[FragmentMetadata]:
+        if self.damaged_versions:
+            message = f"the store's table {self.name} is damaged, and read-only until `scopefuse compact` repairs it"
+            raise ScopefuseError("store_unavailable", message)
+        with self.failing_clearly():
+            fragments = lance.fragment.write_fragments(
+                rows, snapshot, max_rows_per_file=FRAGMENT_ROWS, storage_options=self.place.options
+            )
+            # First, so that no manifest ever names a file that a crash can lose. The folder may be new.
+            self.place.sync([*_files_of(fragments), *(["data"] if not snapshot.fragment_ids() else [])])
+        return fragments
 
-    def _manifest(self, version: int) -> str:
-        """Not a Path, which takes longer to build than the file takes to probe."""
-        return f"{self._path}/_versions/{2**64 - 1 - version:020}.manifest"
+    def _discard(self, fragments: list[FragmentMetadata]) -> None:
+        with self.failing_clearly():
+            for name in _files_of(fragments):
+                self.place.delete(name)
+
+    def _commit(
+        self, fragments: list[FragmentMetadata], replacing: Iterable[int], checked_against: Snapshot
+    ) -> Snapshot:
+        operation = lance.LanceOperation.Update(
+            list(replacing), new_fragments=fragments, inserted_rows_filter=_fence(checked_against.schema)
+        )
+        transaction = lance.Transaction(checked_against.version, operation)
+        with self.failing_clearly():
+            # A cleanup may have removed the very commits that the fence would meet.
+            if not self._is_kept(checked_against.version):
+                raise LostRace
+            try:
+                committed = lance.LanceDataset.commit(
+                    checked_against, transaction, storage_options=self.place.options
+                )
+            except CommitConflictError:
+                committed = self._own_commit(transaction)
+            if not self._is_kept(checked_against.version):
+                raise ScopefuseError(
+                    "server_overloaded", "the write stalled during a cleanup; check whether it landed"
+                )
+            # The log's name starts with the version it followed, which changes if an index came between.
+            followed = range(checked_against.version, committed.version)
+            self.place.sync(
+                [
+                    *(f"_transactions/{n}-{transaction.uuid}.txn" for n in followed),
+                    manifest(committed.version),
+                ]
+            )
+        self._synced_version = committed.version
+        self._adopt(committed)
+        return committed
+
+    def _own_commit(self, transaction: lance.Transaction) -> Snapshot:
+        """An upload whose answer was lost is repeated, and then conflicts with itself."""
+        newest = self.latest()
+        for version in range(transaction.read_version + 1, newest.version + 1):
+            winner = newest.read_transaction(version)
+            if winner is not None and winner.uuid == transaction.uuid:
+                return newest.checkout_version(version)
+            if winner is not None and isinstance(winner.operation, lance.LanceOperation.Update):
+                break
+        raise LostRace
+
+    def _is_kept(self, version: int) -> bool:
+        return self.place.has(manifest(version))
+
+
+def _files_of(fragments: list[FragmentMetadata]) -> list[str]:
+    return [f"data/{file.path}" for fragment in fragments for file in fragment.files]
 
 
 @functools.cache

@@ -12,6 +12,8 @@ from schemas.fields import format_time
 from schemas.records import Artifact, ScopeRecord
 from schemas.scopes import ScopeDescription
 
+WHOLE_SCOPE = "", ""
+
 
 class ScopeState(Protocol):
     @property
@@ -21,6 +23,9 @@ class ScopeState(Protocol):
     def seq(self) -> int: ...
 
     def head(self, family: str, artifact_id: str) -> Artifact | None: ...
+
+    def head_count(self) -> int:
+        """Of artifacts, in any state."""
 
 
 def new_id(prefix: str) -> str:
@@ -36,16 +41,26 @@ class Draft:
         self.seq = base.seq + 1
         self.now = format_time(datetime.now(UTC))
         self.changed: dict[tuple[str, str], Artifact] = {}
+        self.erased: tuple[str, str] | None = None
+        """An artifact's family and id, or WHOLE_SCOPE. A write that erases does nothing else."""
         self.base = base
+        self._count_before, self._added = base.head_count(), 0
         self._default_analyzer = default_analyzer
         self._caller = caller
 
     @property
     def is_empty(self) -> bool:
-        return not self.changed and self.record is self.base.record
+        return not (self.changed or self.erased) and self.record is self.base.record
 
     def head(self, family: str, artifact_id: str) -> Artifact | None:
+        if self.erased in (WHOLE_SCOPE, (family, artifact_id)):
+            return None
         return self.changed.get((family, artifact_id)) or self.base.head(family, artifact_id)
+
+    def head_count(self) -> int:
+        if self.erased == WHOLE_SCOPE:
+            return 0
+        return self._count_before + self._added - bool(self.erased)
 
     def require_scope(self) -> ScopeRecord:
         if self.record is None:
@@ -82,6 +97,7 @@ class Draft:
         }
         head = self.head(family, artifact_id)
         if head is None:
+            self._added += 1
             first = {"context": {"time": self.now}, **fresh, **changes}
             return self.put(Artifact(family=family, artifact_id=artifact_id, revision=1, **first))
         following = {

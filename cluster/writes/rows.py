@@ -16,7 +16,7 @@ from retrieval.passages import Passage, passages_of
 from schemas.errors import ScopefuseError
 from schemas.families import FAMILIES
 from schemas.records import Artifact, ScopeRecord
-from schemas.tables import ARTIFACT_ENTRY
+from schemas.tables import ARTIFACT_ENTRY, ERASURE_ENTRY
 
 Row = dict[str, Any]
 
@@ -46,18 +46,23 @@ class RowMaker:
         self._vectors.update(vectors)
 
     def rows(self, draft: Draft) -> list[Row]:
+        common = {"scope_id": draft.scope_id, "scope_hash": scope_hash(draft.scope_id), "seq": draft.seq}
+        if draft.erased:
+            subject = dict(zip(("family", "artifact_id"), draft.erased, strict=True))
+            return [
+                common | subject | {"entry": ERASURE_ENTRY, "body": orjson.dumps({"erased_at": draft.now})}
+            ]
         revised = {key: passages_of(a) for key, a in draft.changed.items() if _is_new_revision(draft, a)}
         embedded = {key for key in revised if self.embed and FAMILIES[key[0]].has_vectors}
         if embedded:
             self._settle_model(draft, [passage.embedded for key in embedded for passage in revised[key]])
 
         record = draft.require_scope()
-        common = {"scope_id": draft.scope_id, "scope_hash": scope_hash(draft.scope_id), "seq": draft.seq}
         rows = []
         if record is not draft.base.record:
             rows.append(scope_row(draft.scope_id, draft.seq, record))
         for key, artifact in draft.changed.items():
-            row = common | _artifact_columns(artifact)
+            row = common | artifact_columns(artifact)
             if key in revised:
                 row |= {
                     "analyzer": record.analyzer,
@@ -120,7 +125,7 @@ def _is_new_revision(draft: Draft, artifact: Artifact) -> bool:
     return before is None or before.revision != artifact.revision
 
 
-def _artifact_columns(artifact: Artifact) -> Row:
+def artifact_columns(artifact: Artifact) -> Row:
     return {
         "entry": ARTIFACT_ENTRY,
         "family": artifact.family,

@@ -16,6 +16,7 @@ from cluster.store import Shard, Store
 from cluster.writes.draft import Draft, ScopeState
 from cluster.writes.rows import Row, RowMaker, VectorsNeeded, supply_vectors
 from schemas import tables
+from schemas.errors import ScopefuseError
 from schemas.settings import Settings
 
 Result = TypeVar("Result")
@@ -37,6 +38,7 @@ class Writer:
         self._store = store
         self._catalogs = catalogs
         self._models = models
+        self._most_records = settings.limits.scope_records
         self._default_analyzer = functools.cache(lambda: publish_analyzer(store, settings))
         self._queues: dict[Shard, Coalescer[_Write, Any]] = {}
         # Their own threads, so that loading a scope for a search never waits behind a disk sync.
@@ -75,7 +77,9 @@ class Writer:
                 draft = Draft(scope_id, states[scope_id], self._default_analyzer(), caller)
                 result = edit(draft)
                 if not draft.is_empty:
-                    learn_analyzer(self._store, draft.require_scope().analyzer)
+                    if draft.record:
+                        learn_analyzer(self._store, draft.record.analyzer)
+                    self._require_room(draft)
                     made = maker.rows(draft)
                     rows.setdefault(scope_id, []).extend(made)
                     states[scope_id] = draft
@@ -90,3 +94,8 @@ class Writer:
         for scope_id, own in added.items():
             self._catalogs.note_commit(scope_id, catalogs[scope_id], own, snapshot, committed)
         return outcomes
+
+    def _require_room(self, draft: Draft) -> None:
+        if draft.head_count() > max(self._most_records, draft.base.head_count()):
+            message = f"a scope may hold {self._most_records:,} artifacts; erase some, or raise limits.scope_records"
+            raise ScopefuseError("scope_full", message)

@@ -60,10 +60,10 @@ class _Texts:
 def make_passages(goal: Goal, bodies: pa.Array, tools: Toolbox) -> Made:
     failures = {}
 
-    def attempt(start: int, share: list[bytes]) -> list[object]:
-        """Halves a share that fails, to find the records at fault."""
+    def attempt(start: int, share: list[bytes | None]) -> list[object]:
+        """Halves a share that fails, to find the records at fault. None is one that has been erased."""
         try:
-            return list(goal.make(tools, [passages_of(_Texts(body)) for body in share]))
+            return list(goal.make(tools, [passages_of(_Texts(body)) if body else [] for body in share]))
         except SetupError:
             raise
         except Exception as error:

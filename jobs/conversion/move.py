@@ -30,7 +30,7 @@ class Move:
         self._job, self._goal, self._cohort, self._tally = job, goal, cohort, tally
         keys = cohort.take_news()
         self._void_up_to = self._dropped()
-        self._open = set(cohort.scope_ids)
+        self._open = set(cohort.records)
         """The scopes that have neither arrived nor failed."""
         self.lacking = self._lacking_among(keys)
         """The keys of the heads that no task has been given yet."""
@@ -46,7 +46,7 @@ class Move:
         while len(left):
             keys, left = left.slice(0, size), left.slice(size)
             task, nbytes = self._task(keys)
-            size = max(1, min(most, len(keys) * TASK_BYTES // nbytes))
+            size = max(1, min(most, len(keys) * TASK_BYTES // (nbytes or 1)))
             yield keys, task
 
     def commit(self, keys: pa.Table, made: Made) -> None:
@@ -117,13 +117,14 @@ class Move:
         if not len(news):
             return
         self.lacking = heads_among(pa.concat_tables([self.lacking, self._lacking_among(news)]))
+        self._open.intersection_update(self._cohort.records)
         for scope_id, seq in self._dropped().items():
-            if seq != self._void_up_to[scope_id] and scope_id in self._open:
+            if scope_id in self._open and seq != self._void_up_to[scope_id]:
                 self._open.remove(scope_id)
                 self._job.fail("a `compact --drop-…` came between; run the job again", scope=scope_id)
 
     def _changes(self, keys: pa.Table, made: Made) -> tuple[pa.Table, dict[str, ScopeRecord]]:
-        succeeded = made.passages.is_valid()
+        succeeded = pc.and_(made.passages.is_valid(), self._cohort.surviving(keys))
         keys, passages = keys.filter(succeeded), made.passages.filter(succeeded)
         scope_ids = keys["scope_id"].unique().to_pylist()
         columns = {name: keys[name] for name in (*REVISION, "seq")} | {

@@ -44,7 +44,7 @@ def convert(job: Job, goal: Goal, only: Collection[str]) -> Counter[str]:
 
 def _unseen_groups(job: Job, goal: Goal, only: Collection[str], seen: set[str]) -> Iterator[Group]:
     """A scope is taken once, or two jobs with different goals would undo each other's work for ever."""
-    for shard, records in records_by_shard(job.tools.store, only):
+    for shard, records in records_by_shard(job, only):
         wanted = [id_ for id_, record in records.items() if id_ not in seen and goal.concerns(record)]
         seen.update(wanted)
         yield from ((shard, scope_ids) for scope_ids in in_cohorts(shard, wanted))

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 import orjson
@@ -10,6 +9,7 @@ import orjson
 from cluster.store import scope_hash
 from jobs.ingest.files import pieces_of
 from jobs.ingest.pieces import Piece, Place
+from jobs.ingest.sources import Source
 from jobs.ingest.spool import Spool, SpooledRow
 from jobs.job import Job
 from jobs.toolbox import Toolbox
@@ -35,12 +35,12 @@ class _Checked(NamedTuple):
 
 
 def check_files(
-    job: Job, files: list[Path], reading: Reading, spool: Spool, scale_out: Callable[[bool], None]
+    job: Job, files: list[Source], reading: Reading, spool: Spool, scale_out: Callable[[bool], None]
 ) -> list[str]:
     """Fill the spool, or refuse a bad row. Returns the keys that went into metadata."""
 
     def tasks() -> Iterator[tuple[Place, Callable[[Toolbox], _Checked]]]:
-        on_disk, read = sum(file.stat().st_size for file in files), 0
+        on_disk, read = sum(file.size for file in files), 0
         for file in files:
             for piece in pieces_of(file):
                 read += piece.nbytes  # more, for a pipe or a compressed file

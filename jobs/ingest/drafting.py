@@ -30,6 +30,9 @@ class Part(NamedTuple):
     def items(self) -> list[CheckedItem]:
         return list(orjson.loads(self.encoded_items))
 
+    def head_count(self) -> int:
+        return len(self.heads)
+
     def head(self, family: str, artifact_id: str) -> Artifact | None:
         body = self.heads.get(artifact_id)
         return None if body is None else Artifact.decode(body)

@@ -1,49 +1,36 @@
 """Which files a load reads, and how."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 
 from jobs.ingest.jsonl import jsonl_pieces
 from jobs.ingest.parquet import parquet_pieces
 from jobs.ingest.pieces import Piece
+from jobs.ingest.sources import Source, sources_at
 from schemas.errors import invalid
 
-READERS: dict[str, Callable[[Path], Iterator[Piece]]] = {
+READERS: dict[str, Callable[[Source], Iterator[Piece]]] = {
     ".jsonl": jsonl_pieces,
     ".ndjson": jsonl_pieces,
     ".parquet": parquet_pieces,
 }
 
 
-def files_in(paths: Iterable[Path], remark: Callable[[str], None]) -> list[Path]:
+def files_in(names: Iterable[str], remark: Callable[[str], None]) -> list[Source]:
     """A folder stands for the files below it that have a known ending, in the order of their names."""
     files = []
-    for path in paths:
-        if not path.is_dir():
-            files.append(path)
+    for name in names:
+        if isinstance(found := sources_at(name), Source):
+            files.append(found)
             continue
-        found = sorted(_visible_files(path))
-        if not (known := [file for file in found if file.suffix.lower() in READERS]):
-            raise invalid([], f"{path} holds no file that ends in {', '.join(READERS)}")
-        if others := [file for file in found if file.suffix.lower() not in READERS]:
+        if not (known := sorted(file for file in found if file.suffix in READERS)):
+            raise invalid([], f"{name} holds no file that ends in {', '.join(READERS)}")
+        if others := [file.name for file in found if file.suffix not in READERS]:
             remark(
-                f"note: left out {len(others)} of the files in {path} for their endings, such as {others[0]}"
+                f"note: left out {len(others)} of the files in {name} for their endings, such as {min(others)}"
             )
         files += known
     return files
 
 
-def pieces_of(file: Path) -> Iterator[Piece]:
-    return READERS.get(file.suffix.lower(), jsonl_pieces)(file)
-
-
-def _visible_files(folder: Path) -> Iterator[Path]:
-    """Spark and its kin start the names of their own bookkeeping with `_`."""
-
-    def refuse(error: OSError) -> None:
-        raise invalid([], f"cannot read {error.filename}: {error.strerror}")
-
-    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith((".", "_"))]
-        yield from (Path(parent, name) for name in names if not name.startswith((".", "_")))
+def pieces_of(file: Source) -> Iterator[Piece]:
+    return READERS.get(file.suffix, jsonl_pieces)(file)

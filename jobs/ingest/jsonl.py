@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 from jobs.ingest.pieces import PIECE_BYTES, Place
+from jobs.ingest.sources import Source
 from schemas.errors import ScopefuseError, invalid
 
 MAX_LINE_BYTES = 16 * 2**20  # above the largest valid row, even with every character escaped
@@ -28,16 +28,16 @@ class Lines(NamedTuple):
                 raise self.start._replace(number=number).refusal(fault) from None
 
 
-def jsonl_pieces(path: Path) -> Iterator[Lines]:
+def jsonl_pieces(source: Source) -> Iterator[Lines]:
     """Reads the file once, so it may be a pipe."""
     number = 1
     try:
-        with path.open("rb") as file:
+        with source.open() as file:
             while data := file.read(PIECE_BYTES) + file.readline(MAX_LINE_BYTES + 1):
-                yield Lines(Place(str(path), "line", number), data)
+                yield Lines(Place(source.name, "line", number), data)
                 number += data.count(b"\n")
     except OSError as error:
-        raise invalid([], f"cannot read {path}: {error.strerror}") from None
+        raise invalid([], f"cannot read {source.name}: {error.strerror or error}") from None
 
 
 def _decode(line: bytes) -> str:

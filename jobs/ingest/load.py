@@ -11,9 +11,10 @@ from cluster.store import Store
 from jobs.ingest.checking import Reading, check_files
 from jobs.ingest.files import files_in
 from jobs.ingest.sending import Send, send_rows
-from jobs.ingest.spool import temporary_spool
+from jobs.ingest.spool import Spool
 from jobs.ingest.writing import write_rows
 from jobs.job import Job
+from jobs.scratch import scratch_database
 from jobs.toolbox import Toolbox
 from retrieval.analysis import Definition
 from schemas.families import Family
@@ -23,7 +24,7 @@ FEW_ROWS_TO_EMBED = 10_000
 
 def ingest(
     job: Job,
-    paths: Iterable[Path],
+    paths: Iterable[Path | str],
     family: Family,
     scope_id: str | None,
     embed: bool,
@@ -38,8 +39,9 @@ def ingest(
         prepare=functools.partial(_prepare, bool(models)),
         wants_gpus=any(map(can_use_a_gpu, models.values())),
     )
-    files = files_in(paths, job.display.remark)
-    with temporary_spool() as spool:
+    files = files_in(map(str, paths), job.display.remark)
+    with scratch_database() as database:
+        spool = Spool(database)
         other_keys = check_files(job, files, Reading(family.name, scope_id, bool(send)), spool, scale_out)
         rows, scopes = spool.counts()
         if rows and send:

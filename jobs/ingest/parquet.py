@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from decimal import Decimal
-from pathlib import Path
 from typing import NamedTuple
 
 import orjson
@@ -10,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from jobs.ingest.pieces import PIECE_BYTES, Place
+from jobs.ingest.sources import Source
 from schemas.errors import invalid
 
 ROWS_PER_READ = 2048
@@ -53,18 +53,18 @@ def _digits(value: object) -> str:
     raise TypeError
 
 
-def parquet_pieces(path: Path) -> Iterator[Rows]:
+def parquet_pieces(source: Source) -> Iterator[Rows]:
     number = 1
     try:
-        with path.open("rb") as file:
+        with source.open() as file:
             parquet = pq.ParquetFile(file, buffer_size=PIECE_BYTES, pre_buffer=False)
             names = [name for name in parquet.schema_arrow.names if name != PANDAS_INDEX]
             if repeated := [name for name in names if names.count(name) > 1]:
-                raise invalid([], f"{path} has two columns named {repeated[0]!r}")
+                raise invalid([], f"{source.name} has two columns named {repeated[0]!r}")
             for rows in parquet.iter_batches(ROWS_PER_READ):
-                yield Rows(Place(str(path), "row", number), rows.select(names))
+                yield Rows(Place(source.name, "row", number), rows.select(names))
                 number += len(rows)
     except (OSError, pa.ArrowException) as error:
         raise invalid(
-            [], f"cannot read {path} as Parquet: {getattr(error, 'strerror', None) or error}"
+            [], f"cannot read {source.name} as Parquet: {getattr(error, 'strerror', None) or error}"
         ) from None

@@ -2,10 +2,9 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
 
 from jobs.ingest.pieces import Place
-from schemas.errors import SetupError, invalid
+from schemas.errors import invalid
 
 # No index, which would take longer to keep than the rows take to sort.
 TABLE = "CREATE TABLE rows (hash INTEGER, scope TEXT, id TEXT, number INTEGER, item TEXT, file INTEGER)"
@@ -19,7 +18,7 @@ class Spool:
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
-        self._database.executescript(f"PRAGMA journal_mode = OFF; {TABLE}")
+        self._database.execute(TABLE)
         self._files: dict[tuple[str, str], int] = {}
 
     def add(self, start: Place, rows: list[SpooledRow]) -> None:
@@ -46,13 +45,3 @@ class Spool:
         """Each row's shard, scope, id and item: shard by shard, scope by scope, and then in the order read."""
         ordered = "SELECT hash % ? AS shard, scope, id, item FROM rows ORDER BY shard, hash, scope, rowid"
         return self._database.execute(ordered, [shards])
-
-
-@contextmanager
-def temporary_spool() -> Iterator[Spool]:
-    try:
-        # A database without a name is a file that vanishes with the process, however that ends.
-        with closing(sqlite3.connect("")) as database:
-            yield Spool(database)
-    except sqlite3.OperationalError as error:
-        raise SetupError(f"cannot keep the rows in a temporary file ({error}); check TMPDIR") from None

@@ -15,6 +15,7 @@ from cluster.analyzers import publish_analyzer
 from cluster.engine import Engine
 from cluster.store import Shard
 from cluster.store.cohort import Changes, Cohort, heads_among
+from cluster.store.erasures import erasures_among
 from cluster.writes.batch import put_batch
 from jobs.ingest.drafting import Drafted, Part, draft_rows
 from jobs.ingest.spool import Spool
@@ -39,6 +40,7 @@ class _Destination:
         self._family = family
         self._heads = self._of_the_family(self.cohort.take_news())
         self._touched: set[tuple[str, str]] = set()
+        self._erased_in: set[str] = set()
 
     def parts(self, rows: list[Row]) -> list[Part]:
         heads: dict[str, dict[str, bytes]] = {scope_id: {} for scope_id in self.cohort.scope_ids}
@@ -63,6 +65,8 @@ class _Destination:
 
         def decide(news: pa.Table) -> Changes:
             self._touched.update(_ids(self._of_the_family(news)))
+            self._erased_in.update(erasures_among(news)["scope_id"].to_pylist())
+            outdated.update(self._erased_in & drafted.records.keys())
             if self._touched:
                 outdated.update(row[1] for row in rows if row[1:3] in self._touched)
             records = {}

@@ -131,6 +131,8 @@ class _Asker:
                 return Outcome([], [])
             answers = [await self._search(case, pin, run) for run in self._trial.runs]
         except ScopefuseError as error:
+            if case.past and error.code == "scope_not_found":  # it has been erased
+                return Outcome([], [])
             if error.status == 503:  # no fault of this query
                 raise
             return Outcome([], [], failure=str(error))

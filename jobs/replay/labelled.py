@@ -10,6 +10,7 @@ from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
 from jobs.ingest.jsonl import jsonl_pieces
 from jobs.ingest.pieces import Place
+from jobs.ingest.sources import Source
 from jobs.replay.cases import Case, Cases
 from schemas.errors import ScopefuseError, invalid, invalid_from
 from schemas.fields import Label, ScopeId, Time, format_time
@@ -50,7 +51,7 @@ def labelled_cases(queries: Path, qrels: Path | None, family: str, only: Collect
 
 def _read_queries(file: Path, default_scope: str | None) -> dict[str, _Row]:
     rows: dict[str, _Row] = {}
-    for piece in jsonl_pieces(file):
+    for piece in jsonl_pieces(Source(str(file), 0)):
         for number, value in piece.values():
             try:
                 if not isinstance(value, dict):

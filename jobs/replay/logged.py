@@ -1,15 +1,14 @@
 """Cases from the query log."""
 
-import sqlite3
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from contextlib import closing
 
 import orjson
 
 from cluster.query_log import unexpired
 from cluster.store import Snapshot, Store, scan
 from jobs.replay.cases import Case, Cases, Past
+from jobs.scratch import scratch_database
 from schemas.errors import invalid
 from schemas.query_log import LoggedSearch
 from schemas.search import SearchRequest
@@ -49,7 +48,7 @@ def _read_searches(store: Store, scope_ids: Collection[str]) -> Iterator[tuple[s
                 "INSERT INTO searches VALUES (?, ?, ?)", zip(*rows.to_pydict().values(), strict=True)
             )
 
-    with closing(sqlite3.connect("")) as database:
+    with scratch_database() as database:
         store.queries.reading(store.queries.latest(), copy)
         yield from database.execute("SELECT id, body FROM searches ORDER BY hash, id")
 

@@ -51,7 +51,7 @@ def report_html(store: Store, comparison: Comparison, figures: dict[str, Any]) -
             _Result(
                 id_,
                 score,
-                texts[case.scope_id, case.family][id_, revision],
+                texts[case.scope_id, case.family].get((id_, revision), "(erased)"),
                 (case.labels or {}).get(id_),
                 id_ not in others,
             )

@@ -16,7 +16,7 @@ from scopefuse.output import counted, tell
 
 
 @click.command()
-@click.argument("files", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.argument("files", nargs=-1, required=True)
 @click.option("--scope", metavar="SCOPE", help="The scope of all rows, whatever they say.")
 @family_option
 @click.option(
@@ -26,7 +26,7 @@ from scopefuse.output import counted, tell
 @job_options()
 @server_options()
 def ingest(
-    files: tuple[Path, ...],
+    files: tuple[str, ...],
     scope: str | None,
     family: str,
     no_embed: bool,
@@ -38,7 +38,7 @@ def ingest(
     cpus: int | None,
     **flags: str | None,
 ) -> None:
-    """Load memories from JSON Lines and Parquet files, or folders of them.
+    """Load memories from JSON Lines and Parquet files, or folders of them, here or at s3://BUCKET/PATH.
 
     A row has id (or _id), scope and text, and may have title, kind, tags, thread, position, time, author
     and metadata. Other keys are kept in metadata. Nothing is written unless every row is good, and loading

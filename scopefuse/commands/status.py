@@ -14,7 +14,7 @@ SHOWN_JOBS = 10
 @click.command()
 @store_options()
 def status(data: str | None, config: Path | None, as_json: bool) -> None:
-    """Show which analyzers and models are in use, and how far jobs are."""
+    """Show which analyzers and models are in use, how far jobs and erasures are, and any damage."""
     from cluster.store import Store
     from jobs.status import status
     from schemas.settings import load_settings
@@ -25,6 +25,13 @@ def status(data: str | None, config: Path | None, as_json: bool) -> None:
         return
     counts = [counted(facts[f"{noun}s"], noun) for noun in ("scope", "shard", "fragment")]
     click.echo(f"{', '.join(counts)}. Scopes without a model: {facts['scopes_without_model']:,}.")
+    if (erasures := facts["erasures"])["pending"]:
+        late = " Some are overdue: run `scopefuse compact`." if erasures["overdue"] else ""
+        waiting = counted(erasures["pending"], "erasure")
+        click.echo(
+            f"The bytes of {waiting} are not gone yet; the oldest is {erasures['oldest_seconds']} s old.{late}"
+        )
+    print_table(["table", "problem"], facts["problems"].items())
     print_table(["analyzer", "version", "state", "scopes"], [row.values() for row in facts["analyzers"]])
     print_table(["model", "id", "width", "state", "scopes"], [row.values() for row in facts["models"]])
     print_table(

@@ -2,11 +2,13 @@
 
 from serve_app.routes import (
     artifacts,
+    erasure,
     feedback,
     health,
     keys,
     memories,
     memory_search,
+    metrics,
     scopes,
     search,
     skills,
@@ -14,19 +16,19 @@ from serve_app.routes import (
     topics,
 )
 
-ROUTERS = [
-    module.router
-    for module in (
-        search,
-        memory_search,
-        topics,
-        feedback,
-        scopes,
-        artifacts,
-        tags,
-        memories,
-        skills,
-        keys,
-        health,
-    )
-]
+SUBJECTS = (
+    search,
+    memory_search,
+    topics,
+    feedback,
+    scopes,
+    artifacts,
+    tags,
+    memories,
+    skills,
+    erasure,
+    keys,
+    health,
+    metrics,
+)
+ROUTERS = [module.router for module in SUBJECTS]

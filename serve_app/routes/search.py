@@ -1,5 +1,6 @@
 """Unified search."""
 
+import functools
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Response
@@ -7,12 +8,12 @@ from pydantic import ValidationError
 from starlette.routing import compile_path
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from cluster.engine import Engine
 from cluster.results import unified_response
 from schemas.errors import invalid_from
 from schemas.families import FAMILIES, searchable_family
 from schemas.search import FAMILY_FIELDS, SearchRequest, SearchResponse
 from serve_app.bodies import JsonRequest
+from serve_app.front import Front
 from serve_app.openapi import SEARCH_HEADERS, sends
 from serve_app.routing import SCOPE, Route, TheEngine, needs
 from serve_app.views import search_headers
@@ -40,9 +41,10 @@ async def search_artifacts(
 class SearchShortcut:
     """Calls that endpoint ahead of FastAPI, whose layers take longer than the search."""
 
-    def __init__(self, app: ASGIApp, engine: Engine) -> None:
+    def __init__(self, app: ASGIApp, front: Front) -> None:
         self._app = app
-        self._engine = engine
+        self._engine = front.engine
+        self._admission = front.admission
         self._pattern = compile_path(PATH)[0]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -50,9 +52,11 @@ class SearchShortcut:
             await self._app(scope, receive, send)
             return
         scope_id, family = match.groups()
+        scope["operation"] = search_artifacts.__name__
         scope["caller"].require("read", scope_id)
         request = await self._validate(scope_id, family, await JsonRequest(scope, receive).json())
-        response = await search_artifacts(scope_id, family, request, self._engine)
+        answer = functools.partial(search_artifacts, scope_id, family, request, self._engine)
+        response = await self._admission.serve(scope_id, answer, writes=False)
         await response(scope, receive, send)
 
     async def _validate(self, scope_id: str, family: str, body: object) -> SearchRequest:

@@ -3,7 +3,6 @@ import hashlib
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 
 import lance
 import pyarrow as pa
@@ -60,14 +59,14 @@ def test_everything_is_synced_before_the_answer(open_keyring, tmp_path, monkeypa
     monkeypatch.setattr(os, "fsync", lambda descriptor: synced.add(os.fstat(descriptor).st_ino))
     keyring.revoke(keyring.create(ADMIN).id)
     made = set(tmp_path.rglob("*")) - before
-    assert len(made) == 6
+    assert len(made) == 7  # two commits of three files, and the data folder
     assert {path.stat().st_ino for path in made} <= synced
 
 
 @pytest.mark.parametrize("with_lock", [True, False])
 def test_racing_writers_lose_nothing(open_keyring, tmp_path, monkeypatch, with_lock):
     if not with_lock:  # as between machines
-        monkeypatch.setattr("cluster.store.table.taking_turns", lambda folder: nullcontext())
+        monkeypatch.setattr("cluster.store.files.TURN_SECONDS", 0)
     doomed = open_keyring().create(ADMIN)
 
     def revoke_and_create(keyring):

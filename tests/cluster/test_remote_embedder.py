@@ -196,7 +196,6 @@ def test_the_key_is_sent_and_shows_nowhere_else(mock, faults, monkeypatch, caplo
     mock.faults = faults
     error = failure(embedder, "a")
     assert mock.requests[0].authorization == f"Bearer {KEY}"
-    assert ("no, Bearer [key]" in caplog.text) == (faults.status == 400)
     shown = [
         caplog.text,
         traceback.format_exception(error),

@@ -2,11 +2,14 @@
 
 import json
 
+import lance
 import yaml
 from click.testing import CliRunner
 
 from cluster.embedders import load_embedders
 from cluster.store import Store
+from cluster.store.store import place_at
+from cluster.store.table import versions_in
 from jobs.job import Job
 from schemas.settings import Settings
 from scopefuse.cli import main
@@ -52,11 +55,11 @@ def notes(count, start=0):
 class Bench:
     """The settings list two models of different widths, of which `old` is the default."""
 
-    def __init__(self, folder, open_api, mock):
+    def __init__(self, folder, open_api, mock, data=None):
         self.folder = folder
         self._open_api = open_api
         self.settings = {
-            "data": str(folder / "store"),
+            "data": data or str(folder / "store"),
             "shards": 2,
             "embedding": "old",
             "embeddings": {
@@ -99,6 +102,23 @@ class Bench:
 
     def files(self):
         return set((self.folder / "store").rglob("*"))
+
+    def traces_of(self, word):
+        """The files whose bytes hold the word, and the versions of tables whose rows do."""
+        root = place_at(self.settings["data"])
+        found = set()
+        for name in (name for name in root.listing() if name.endswith(".lance")):
+            table = root.below(name)
+            for folder in ("data", "_versions", "_transactions"):
+                found |= {
+                    (name, file)
+                    for file in table.listing(folder)
+                    if word.encode() in table.read(f"{folder}/{file}")
+                }
+            for version in versions_in(table):
+                rows = lance.dataset(table.uri, version, storage_options=table.options).to_table().to_pylist()
+                found |= {(name, version)} if word in str(rows) else set()
+        return found
 
     def answers(self, scope, api=None, modes=("text", "vector", "hybrid")):
         """Ids and scores of a spread of searches, with what each went without."""

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from cluster.store import LostRace, Store, merging
+from cluster.store.cleaning import refresh_index
 from cluster.store.merging import plan_merges, run_merge
 from jobs.compact import compact
 from tests.jobs.support import notes
@@ -19,7 +20,7 @@ def scattered(bench):
 
 
 def test_it_shrinks_the_store_changes_no_answer_and_then_has_nothing_to_do(scattered, monkeypatch):
-    monkeypatch.setattr("jobs.compact.INDEXED_ROWS", 1)
+    monkeypatch.setattr("cluster.store.cleaning.INDEXED_ROWS", 1)
     bench = scattered
     before, rows = bench.answers("s0"), bench.rows()
     done = bench.command("compact")
@@ -39,7 +40,7 @@ def test_it_shrinks_the_store_changes_no_answer_and_then_has_nothing_to_do(scatt
 
 
 def test_whatever_it_makes_is_synced_before_the_old_files_go(scattered, monkeypatch):
-    monkeypatch.setattr("jobs.compact.INDEXED_ROWS", 1)
+    monkeypatch.setattr("cluster.store.cleaning.INDEXED_ROWS", 1)
     before, synced = scattered.files(), set()
     monkeypatch.setattr(
         os, "fsync", lambda descriptor: synced.add(Path(f"/proc/self/fd/{descriptor}").readlink())
@@ -99,11 +100,12 @@ def test_a_merge_holds_a_bounded_number_of_rows(scattered, monkeypatch):
 
 
 def test_of_two_that_index_at_once_one_lands(scattered, monkeypatch):
+    monkeypatch.setattr("cluster.store.cleaning.INDEXED_ROWS", 1)
     first, second = (Store(scattered.settings["data"]).shard(0) for _ in range(2))
     stale = first.latest()
-    assert second.index("scope_hash")
+    assert refresh_index(second)
     monkeypatch.setattr(first, "latest", lambda: stale)
-    assert not first.index("scope_hash")
+    assert not refresh_index(first)
 
 
 def test_a_store_without_the_jobs_tables_gets_them(scattered):

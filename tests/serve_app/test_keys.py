@@ -4,9 +4,11 @@ import logging
 import shutil
 import time
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import pytest
 
+from cluster.store.table import manifest
 from tests.support import memory, ok, refusal
 
 SEARCH = "/v1/scopes/s/artifacts/atomic-memory/search"
@@ -117,8 +119,8 @@ def test_another_replica_sees_a_creation_and_a_revocation_at_once(api, guarded):
 def test_a_revocation_arrives_within_a_second_even_if_file_probes_are_stale(api, guarded, monkeypatch):
     key = new_key(api, scopes=["s"])
     ok(search(guarded, bearer(key)))
-    [newest] = sorted(guarded.engine.store.keys._path.glob("_versions/*.manifest"))[:1]
-    monkeypatch.setattr("cluster.store.table.os.access", lambda path, mode: path == str(newest))
+    [newest] = sorted(Path(guarded.engine.store.keys.place.uri).glob("_versions/*.manifest"))[:1]
+    monkeypatch.setattr("cluster.store.files.os.access", lambda path, mode: path == str(newest))
     api.http.delete(f"/v1/keys/{key['id']}")
     time.sleep(1)
     ok(search(guarded, bearer(key)), 401)
@@ -140,14 +142,14 @@ def test_unreadable_keys_let_nobody_in_until_they_are_back(api, guarded, tmp_pat
     new_key(api, admin=True)
     folder = tmp_path / "store" / "keys.lance" / lost
     shutil.move(folder, tmp_path / "aside")
-    logging.getLogger("ray.serve").addHandler(caplog.handler)
+    logging.getLogger("scopefuse").addHandler(caplog.handler)
     try:
         for _ in range(2):
-            message = ok(search(guarded, bearer(key)), 500)["error"]["message"]
-            assert message == "the server cannot read its keys; see its log"
+            message = ok(search(guarded, bearer(key)), 503)["error"]["message"]
+            assert message == "the store's table keys cannot be reached"
     finally:
-        logging.getLogger("ray.serve").removeHandler(caplog.handler)
-    assert "cannot read the store's keys table" in caplog.text
+        logging.getLogger("scopefuse").removeHandler(caplog.handler)
+    assert "keys.lance" in caplog.text
     assert key["token"] not in caplog.text
     ok(guarded.http.get("/health/live", headers={"authorization": bearer(key)}))
     assert ok(guarded.http.get("/health/ready"), 503)["checks"]["keys"] == "unavailable"
@@ -176,3 +178,12 @@ def test_openapi_asks_for_a_key_only_where_the_server_does(api, guarded):
     assert document["components"]["securitySchemes"][name] == {"type": "http", "scheme": "bearer"}
     assert document["paths"]["/health/live"]["get"]["security"] == []
     assert "security" not in document["paths"]["/v1/keys"]["get"]
+
+
+def test_damaged_keys_let_nobody_in_since_the_lost_version_may_revoke_one(api, guarded):
+    key, table = new_key(api, admin=True), api.engine.store.keys
+    Path(table.place.uri, manifest(table.latest().version + 1)).touch()
+    assert (
+        ok(search(guarded, bearer(key)), 500)["error"]["message"]
+        == "the server cannot read its keys; see its log"
+    )

@@ -84,6 +84,8 @@ def aim_at_real_data(api, case):
     real |= {"profile": "contextual", "why": "a"}
     if "{key_id}" in case.path:
         real["key_id"] = ok(api.post("keys", all_scopes=True), 201)["id"]
+    if spec["operationId"] == "erase_scope":
+        real["scope_id"] = api.new_scope(uuid.uuid4().hex)
     if spec["operationId"] == "add_feedback":
         real |= {
             "search_id": api.try_search("s", "apples").headers["X-Scopefuse-Search-ID"],

@@ -37,6 +37,7 @@ ROUTES = {
         f"POST {S}/batch",
         f"POST {S}/artifacts",
         f"PUT {A}",
+        f"DELETE {A}",
         f"PUT {A}/tags",
         "POST /v1/memory/remember",
         "POST /v1/atomic-memory/lifecycle",
@@ -45,6 +46,8 @@ ROUTES = {
     ],
     "admin": [
         "POST /v1/scopes",
+        f"DELETE {S}",
+        "GET /metrics",
         f"PUT {S}/settings",
         "POST /v1/keys",
         "GET /v1/keys",
@@ -95,8 +98,13 @@ def api(store, headers):
 def call(api, route, headers, scope="mine"):
     """With a body that names the scope, if the path does not, and nothing else."""
     method, template = route.split()
+    scope = "absent" if route == f"DELETE {S}" else scope  # the other tests still need theirs
     path = template.format(
-        scope_id=scope, family="atomic-memory", artifact_id="a", revision=1, key_id="key_0"
+        scope_id=scope,
+        family="atomic-memory",
+        artifact_id="absent" if method == "DELETE" else "a",
+        revision=1,
+        key_id="key_0",
     )
     body = {} if "{scope_id}" in template else {"scope_id": scope}
     return api.http.request(method, path, headers=headers, json=body if method in ("POST", "PUT") else None)

@@ -3,6 +3,7 @@ import time
 import pytest
 
 from cluster import query_log
+from cluster.upkeep import Upkeep
 from jobs.replay.logged import logged_cases
 from schemas.errors import ScopefuseError
 from tests.support import api_without_ray, memory, refusal, topic
@@ -101,18 +102,11 @@ def test_bad_feedback_names_its_field(api, search_id, labels, path):
     assert refusal(feedback(api, search_id, labels)) == (422, "invalid_request", path)
 
 
-def test_the_log_merges_itself_and_loses_what_has_expired(api, open_api, monkeypatch, tmp_path):
-    monkeypatch.setattr(query_log, "COMMITS_BETWEEN_MERGES", 4)
+def test_what_has_expired_is_ignored_at_once_and_removed_by_upkeep(api, open_api):
     brief = open_api(query_log={"retention_days": 1e-12})
     expired = brief.try_search("s", "secret").headers[HEADER]
     assert refusal(feedback(brief, expired, {"a": 1}))[1] == "search_not_found"
-    for count in range(1, 17):
-        api.search("s", "apples")
-        assert len(logged(api)) == count
-    api.engine.query_log._thread.shutdown()
-    table = api.engine.store.queries.latest()
-    assert (table.count_rows(), len(table.fragment_ids()) <= 4, len(table.versions()) <= 9) == (
-        16,
-        True,
-        True,
-    )
+    api.search("s", "apples")
+    assert len(logged(api)) == 1
+    Upkeep(api.engine.store, 0).run_round()
+    assert api.engine.store.queries.latest().count_rows() == 1

@@ -1,0 +1,135 @@
+"""Removing the bytes of what has been erased."""
+
+import functools
+import time
+from collections.abc import Callable, Iterable
+
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cluster.query_log import FLUSH_SECONDS, search_id_bound
+from cluster.store import Shard, Snapshot, Store, Table, scan, scope_hash
+from cluster.store.cleaning import old_versions, remove_strays, remove_versions
+from cluster.store.cohort import last_of_each
+from cluster.store.erasures import COLUMNS, Erasures, marked, pseudonym
+from cluster.store.merging import SMALL_BYTES, Merge, fragments_where, plan_merges, run_merge, tidy_shard
+from retrieval.contexts import microseconds
+from schemas import tables
+from schemas.fields import seconds_since
+
+DEADLINE_SECONDS = 600
+"""What the API promises. `status` marks an erasure that is older."""
+# Searches that were under way may still reach the log.
+LOG_DELAY_SECONDS = 2 * FLUSH_SECONDS
+LOG_COLUMNS = ["scope_hash", "search_id", "search", "labels"]
+
+Selector = Callable[[pa.Table], pa.Array]
+
+
+def pending_erasures(shard: Shard, after_fragment: int = -1) -> pa.Table:
+    """Those that still name what they erased."""
+    columns = [*COLUMNS, "entry", "body"]
+    wanted = f"entry = '{tables.ERASURE_ENTRY}' AND body IS NOT NULL"
+    pieces = shard.reading(shard.latest(), lambda kept: list(scan(kept, columns, wanted, after_fragment)))
+    return pa.concat_tables([tables.SHARD.empty_table().select(columns), *pieces])
+
+
+def times_of(erasures: pa.Table) -> list[str]:
+    return [orjson.loads(body)["erased_at"] for body in erasures["body"].to_pylist()]
+
+
+def purge(store: Store, shards: Iterable[Shard], grace: float) -> int:
+    """Returns, with their number, once the shards' erasures have left no byte. Can be run again, or twice at once."""
+    pending = {shard: own for shard in shards if len(own := pending_erasures(shard))}
+    if not pending:
+        return 0
+    everything = pa.concat_tables(pending.values())
+    (erasures := Erasures()).note(everything)
+    age = min(map(seconds_since, times_of(everything)))
+    time.sleep(min(LOG_DELAY_SECONDS, max(0, LOG_DELAY_SECONDS - age)))
+
+    def is_void(rows: pa.Table) -> pa.Array:
+        return pa.array(erasures.void(rows))
+
+    is_logged = functools.partial(_logged_about, _subjects_by_hash(everything))
+    for shard in pending:
+        _rewrite(shard, COLUMNS, is_void, lambda rows: tidy_shard({}, rows.filter(~erasures.void(rows))))
+    log = store.queries
+    log.committing(lambda: log.append(tables.QUERIES.empty_table(), log.latest()))  # fences off its strays
+    _rewrite(log, LOG_COLUMNS, is_logged, lambda rows: rows.filter(pc.invert(is_logged(rows))))
+    _keep_newest_keys(store.keys)
+    remove_history([*pending, log, store.keys], grace)
+    for shard in pending:
+        remove_strays(shard, COLUMNS, lambda rows: pc.any(is_void(rows)).as_py(), grace)
+    remove_strays(log, LOG_COLUMNS, lambda rows: pc.any(is_logged(rows)).as_py(), grace)
+
+    # Only now, since a purge that is killed finds its work by these names.
+    is_done = functools.partial(_are_among, erasures)
+    for shard in pending:
+        _rewrite(shard, [*COLUMNS, "entry"], is_done, functools.partial(_without_names, is_done))
+    remove_history(list(pending), grace)
+    return len(everything)
+
+
+def _rewrite(
+    table: Table, columns: list[str], selects: Selector, tidy: Callable[[pa.Table], pa.Table]
+) -> None:
+    """Until no row is selected: another merge may move some away meanwhile."""
+    while holding := fragments_where(table, columns, selects):
+        for merge in plan_merges(table, holding, SMALL_BYTES):
+            run_merge(table, merge, tidy)
+
+
+def remove_history(changed: Iterable[Table], grace: float) -> None:
+    old = {table: old_versions(table) for table in changed}
+    time.sleep(grace)
+    for table, versions in old.items():
+        remove_versions(table, versions)
+
+
+def _keep_newest_keys(keys: Table) -> None:
+    """Their earlier entries may name an erased scope."""
+
+    def newest(rows: pa.Table) -> pa.Table:
+        return last_of_each(rows.sort_by("seq"), ["key_id"])
+
+    while len(newest(rows := keys.reading(snapshot := keys.latest(), Snapshot.to_table))) < len(rows):
+        run_merge(keys, Merge(list(snapshot.fragment_ids()), 0), newest)
+
+
+def _subjects_by_hash(erasures: pa.Table) -> dict[int, list[tuple[str, str]]]:
+    """What marks a row of the log: a search id up to the erasure's time, and an artifact's id as JSON."""
+    subjects: dict[int, list[tuple[str, str]]] = {}
+    for row, erased_at in zip(erasures.to_pylist(), times_of(erasures), strict=True):
+        last_id = search_id_bound(microseconds(erased_at) + int(LOG_DELAY_SECONDS * 1e6))
+        mark = orjson.dumps(row["artifact_id"]).decode() if row["family"] else ""
+        subjects.setdefault(scope_hash(row["scope_id"]), []).append((last_id, mark))
+    return subjects
+
+
+def _logged_about(subjects: dict[int, list[tuple[str, str]]], rows: pa.Table) -> pa.Array:
+    suspects = pc.is_in(rows["scope_hash"], pa.array(list(subjects), pa.int64()))
+
+    def is_about(hash_: int, search_id: str, search: str | None, labels: str) -> bool:
+        return any(search_id <= last_id and mark in (search or labels) for last_id, mark in subjects[hash_])
+
+    return pa.array(marked(rows.select(LOG_COLUMNS), suspects, is_about))
+
+
+def _are_among(erasures: Erasures, rows: pa.Table) -> pa.Array:
+    suspects = pc.equal(rows["entry"], tables.ERASURE_ENTRY)
+    return pa.array(marked(rows.select(COLUMNS), suspects, lambda *key: erasures.seqs.get(key[:3]) == key[3]))
+
+
+def _without_names(selects: Selector, rows: pa.Table) -> pa.Table:
+    chosen = selects(rows)
+    nameless = [
+        row
+        | {"artifact_id": "", "body": None}
+        | ({} if row["family"] else {"scope_id": pseudonym(row["scope_id"])})
+        for row in rows.filter(chosen).to_pylist()
+    ]
+    return tidy_shard(
+        {}, pa.concat_tables([rows.filter(pc.invert(chosen)), pa.Table.from_pylist(nameless, rows.schema)])
+    )

@@ -1,0 +1,70 @@
+"""Erasure entries. Each voids the earlier rows of its artifact or scope, and stays when those are gone."""
+
+import hashlib
+from collections.abc import Callable, Collection
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from schemas.tables import ERASURE_ENTRY
+
+SUBJECT = ["scope_id", "family", "artifact_id"]
+COLUMNS = [*SUBJECT, "seq"]
+
+
+def pseudonym(scope_id: str) -> str:
+    """Part of the format: what stands for an erased scope's id once its rows are gone. No id holds a slash."""
+    return "/" + hashlib.sha256(scope_id.encode()).hexdigest()[:32]
+
+
+def of_scopes(rows: pa.Table, scope_ids: Collection[str]) -> pa.Table:
+    """Their rows, with their ids in place of pseudonyms."""
+    ids = list(scope_ids)
+    places = pc.index_in(rows["scope_id"], pa.array([*ids, *map(pseudonym, ids)], pa.string()))
+    rows = rows.filter(places.is_valid())
+    named = pa.array(ids * 2, pa.string()).take(places.drop_null())
+    return rows.set_column(rows.column_names.index("scope_id"), rows.field("scope_id"), named)
+
+
+def erasures_among(rows: pa.Table) -> pa.Table:
+    return rows.filter(pc.equal(rows["entry"], ERASURE_ENTRY))
+
+
+def has_nameless_erasure(rows: pa.Table) -> bool:
+    """Then some artifact's rows are gone, and a reader that holds earlier ones cannot tell which."""
+    erasures = erasures_among(rows)
+    return bool(
+        len(erasures) and len(erasures.filter((pc.field("family") != "") & (pc.field("artifact_id") == "")))
+    )
+
+
+class Erasures:
+    def __init__(self) -> None:
+        self.seqs: dict[tuple[str, ...], int] = {}
+        """By scope, family and id."""
+
+    def note(self, rows: pa.Table) -> None:
+        for *subject, seq in zip(*erasures_among(rows).select(COLUMNS).to_pydict().values(), strict=True):
+            self.seqs[tuple(subject)] = max(seq, self.seqs.get(tuple(subject), 0))
+
+    def void(self, rows: pa.Table) -> NDArray[np.bool_]:
+        if not self.seqs:
+            return np.zeros(len(rows), np.bool_)
+        whole = pa.array({scope_id for scope_id, family, _ in self.seqs if not family}, pa.string())
+        single = pa.array({artifact_id for _, _, artifact_id in self.seqs if artifact_id}, pa.string())
+        suspects = pc.or_(pc.is_in(rows["scope_id"], whole), pc.is_in(rows["artifact_id"], single))
+        return marked(rows.select(COLUMNS), suspects, self._voids)
+
+    def _voids(self, scope_id: str, family: str, artifact_id: str, seq: int) -> bool:
+        return seq < max(
+            self.seqs.get((scope_id, "", ""), 0), self.seqs.get((scope_id, family, artifact_id), 0)
+        )
+
+
+def marked(rows: pa.Table, suspects: pa.Array, test: Callable[..., bool]) -> NDArray[np.bool_]:
+    """The rows whose values pass the test, which is run on the suspects alone."""
+    passed = np.zeros(len(rows), np.bool_)
+    passed[np.asarray(suspects, np.bool_)] = list(map(test, *rows.filter(suspects).to_pydict().values()))
+    return passed

@@ -1,0 +1,44 @@
+"""Where a store or one of its tables lies, and what Lance leaves to us there."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from typing import Protocol, Self
+
+
+class Place(Protocol):
+    """Names are paths below it. Failures are `OSError`."""
+
+    @property
+    def uri(self) -> str: ...
+
+    @property
+    def options(self) -> dict[str, str] | None:
+        """Lance's `storage_options`."""
+
+    @property
+    def is_local(self) -> bool: ...
+
+    def below(self, name: str) -> Self: ...
+
+    def has(self, name: str) -> bool: ...
+
+    def listing(self, folder: str = "") -> dict[str, float]:
+        """The names directly in it, each with the time of its last change. A missing folder is empty."""
+
+    def read(self, name: str) -> bytes: ...
+
+    def delete(self, name: str) -> None:
+        """If it is there."""
+
+    def sync(self, names: Iterable[str]) -> None:
+        """Make those that exist outlast a crash."""
+
+    def prepare_for_writing(self) -> None: ...
+
+    def locked(self) -> AbstractContextManager[None]: ...
+
+    def turn(self, insists: bool) -> AbstractContextManager[None]:
+        """For fairness only: a large write would lose every race against a stream of small ones.
+
+        It waits for other processes, but not for ever: one of them may have been suspended.
+        """

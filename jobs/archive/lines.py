@@ -1,0 +1,113 @@
+"""The lines of an export, and the rows of a shard that they stand for."""
+
+import base64
+import dataclasses
+from typing import Annotated, Any, Literal
+
+import orjson
+from pydantic import Base64Bytes, Field, TypeAdapter
+
+from cluster.store import scope_hash, scope_row
+from cluster.writes.rows import Row, artifact_columns
+from schemas import tables
+from schemas.families import FamilyName
+from schemas.fields import ArtifactId, RevisionNumber, ScopeId, Shape
+from schemas.keys import KeyRecord
+from schemas.records import Artifact, ScopeRecord
+
+FORMAT, VERSION = "scopefuse-export", 1
+
+
+def line_of(row: Row) -> bytes:
+    line = {"type": row["entry"], "scope": row["scope_id"], "seq": row["seq"]}
+    if row["entry"] == tables.PASSAGES_ENTRY:
+        line |= {name: row[name] for name in ("family", "artifact_id", "revision")}
+    else:
+        line["record"] = orjson.Fragment(row["body"])
+    if row["tokens"] is not None:
+        line |= {"analyzer": row["analyzer"], "tokens": row["tokens"]}
+    if row["vectors"] is not None:
+        line |= {"model": row["model"], "vectors": [base64.b64encode(own).decode() for own in row["vectors"]]}
+    return encoded(line)
+
+
+def encoded(line: dict[str, Any]) -> bytes:
+    return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
+
+
+class Header(Shape):
+    type: Literal["header"]
+    format: Literal["scopefuse-export"]
+    version: Literal[1]
+    exported_at: str
+
+
+class End(Shape):
+    type: Literal["end"]
+    sha256: str
+    """Of all bytes before this line."""
+
+
+class AnalyzerLine(Shape):
+    type: Literal["analyzer"]
+    version: str
+    name: str
+    definition: dict[str, Any]
+
+
+class KeyLine(Shape):
+    type: Literal["key"]
+    id: str
+    seq: RevisionNumber
+    record: KeyRecord
+
+
+class _Entry(Shape):
+    scope: ScopeId
+    seq: RevisionNumber
+
+
+class ScopeLine(_Entry):
+    type: Literal["scope"]
+    record: ScopeRecord
+
+    def row(self, offset: int) -> Row:
+        record = dataclasses.replace(
+            self.record, dropped={m: n + offset for m, n in self.record.dropped.items()}
+        )
+        return scope_row(self.scope, self.seq + offset, record)
+
+
+class _WithPassages(_Entry):
+    analyzer: str | None = None
+    tokens: list[str] | None = None
+    model: str | None = None
+    vectors: list[Base64Bytes] | None = None
+
+    def _columns(self, offset: int) -> Row:
+        key = {"scope_id": self.scope, "scope_hash": scope_hash(self.scope), "seq": self.seq + offset}
+        return key | {name: getattr(self, name) for name in ("analyzer", "tokens", "model", "vectors")}
+
+
+class ArtifactLine(_WithPassages):
+    type: Literal["artifact"]
+    record: Artifact
+
+    def row(self, offset: int) -> Row:
+        return self._columns(offset) | artifact_columns(self.record)
+
+
+class PassagesLine(_WithPassages):
+    type: Literal["passages"]
+    family: FamilyName
+    artifact_id: ArtifactId
+    revision: RevisionNumber
+
+    def row(self, offset: int) -> Row:
+        named = {"family": self.family, "artifact_id": self.artifact_id, "revision": self.revision}
+        return self._columns(offset) | named | {"entry": tables.PASSAGES_ENTRY}
+
+
+EntryLine = ScopeLine | ArtifactLine | PassagesLine
+Line = Header | End | AnalyzerLine | KeyLine | EntryLine
+LINE: TypeAdapter[Line] = TypeAdapter(Annotated[Line, Field(discriminator="type")])

@@ -1,0 +1,78 @@
+"""The replicas' log: a JSON object on each line, with no user's text."""
+
+import json
+import logging
+import os
+import shutil
+import sys
+import threading
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from schemas.errors import ScopefuseError, SetupError
+from schemas.fields import format_time
+
+REQUEST_ID: ContextVar[str | None] = ContextVar("request_id", default=None)
+MAX_FRAMES = 12
+
+
+class JsonLines(logging.Formatter):
+    def __init__(self, deployment: str) -> None:
+        super().__init__()
+        self._deployment = deployment
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": format_time(datetime.fromtimestamp(record.created, UTC)),
+            "level": record.levelname.lower(),
+            "deployment": self._deployment,
+            "request_id": REQUEST_ID.get(),
+            "message": record.getMessage(),
+        }
+        error = record.exc_info and record.exc_info[1]
+        return json.dumps(line | {"errors": list(_chain(error))} if error else line)
+
+
+def _chain(error: BaseException | None) -> Iterator[dict[str, object]]:
+    """Another exception's message could quote anything, so only ours and the store's are kept."""
+    is_of_the_store = False
+    while error is not None:
+        frames = traceback.extract_tb(error.__traceback__)[-MAX_FRAMES:]
+        is_safe = is_of_the_store or isinstance(error, ScopefuseError | SetupError)
+        yield {
+            "type": type(error).__name__,
+            "message": str(error)[:500] if is_safe else None,
+            "at": [f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames],
+        }
+        is_of_the_store = isinstance(error, ScopefuseError) and error.code == "store_unavailable"
+        error = error.__cause__
+
+
+def log_as_json(deployment: str, file: str | None) -> None:
+    handler = logging.FileHandler(file) if file else logging.StreamHandler()
+    handler.setFormatter(JsonLines(deployment))
+    logger = logging.getLogger("scopefuse")
+    logger.handlers, logger.propagate = [handler], False
+
+
+@contextmanager
+def pipe_to_stderr() -> Iterator[str]:
+    """A path that this machine's other processes can log to."""
+    with TemporaryDirectory(prefix="scopefuse-log-") as folder:
+        os.mkfifo(path := Path(folder, "log"))
+
+        def copy() -> None:
+            # Open for writing too, so that it does not end when a replica does.
+            with (
+                path.open("rb+", buffering=0) as pipe,
+                open(sys.stderr.fileno(), "wb", 0, closefd=False) as out,
+            ):
+                shutil.copyfileobj(pipe, out)
+
+        threading.Thread(target=copy, daemon=True).start()
+        yield str(path)

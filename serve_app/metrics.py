@@ -1,0 +1,116 @@
+"""What each replica counts, and the sum over all of them in Prometheus's format. No label ever names a scope."""
+
+import math
+import time
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Protocol
+
+from prometheus_client import Metric, generate_latest
+from prometheus_client.registry import Collector
+
+PREFIX = "scopefuse_"
+SECONDS = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, math.inf)
+REPORT_SECONDS = 2
+GONE_AFTER_SECONDS = 5 * REPORT_SECONDS
+FORGOTTEN_AFTER_SECONDS = 3600
+
+METRICS = {
+    "requests": ("counter", "Answered requests, by operation and status."),
+    "request_seconds": ("histogram", "The time to answer a request, by operation."),
+    "degraded_searches": ("counter", "Searches that went without something, by what."),
+    "open_requests": ("gauge", "Requests that are being answered."),
+    "replicas": ("gauge", "Replicas that have reported lately, by deployment."),
+    "cache_bytes": ("gauge", "Warm scopes, by deployment."),
+    "fragments": ("gauge", "Fragments in all tables that upkeep looks after."),
+    "failing_tables": ("gauge", "Tables that are damaged or cannot be reached."),
+    "erasure_backlog_seconds": ("gauge", "The age of the oldest erasure whose bytes are not gone."),
+}
+
+Series = tuple[str, str, tuple[tuple[str, str], ...]]
+"""A metric's name, its sample's suffix, and labels."""
+
+
+class Report(NamedTuple):
+    replica: str
+    totals: dict[Series, float]
+    """Since the replica started."""
+    gauges: dict[Series, float]
+
+
+def gauge(name: str, **labels: str) -> Series:
+    return name, "", tuple(labels.items())
+
+
+def replica_gauges(deployment: str, cache_bytes: int) -> dict[Series, float]:
+    return {
+        gauge("replicas", deployment=deployment): 1,
+        gauge("cache_bytes", deployment=deployment): cache_bytes,
+    }
+
+
+class RequestCounts:
+    """In the form that is quickest to add to."""
+
+    def __init__(self) -> None:
+        self._requests: Counter[tuple[str, int, int]] = Counter()
+        self._seconds: defaultdict[str, float] = defaultdict(float)
+        self.degraded: Counter[str] = Counter()
+
+    def add(self, operation: str, status: int, seconds: float) -> None:
+        self._requests[operation, status, bisect_left(SECONDS, seconds)] += 1
+        self._seconds[operation] += seconds
+
+    def totals(self) -> dict[Series, float]:
+        totals: defaultdict[Series, float] = defaultdict(float)
+        for (operation, status, bucket), count in self._requests.items():
+            label = "operation", operation
+            totals["requests", "_total", (label, ("status", str(status)))] += count
+            for place, bound in enumerate(SECONDS):
+                upper = "+Inf" if bound == math.inf else str(float(bound))
+                totals["request_seconds", "_bucket", (label, ("le", upper))] += count * (place >= bucket)
+            totals["request_seconds", "_count", (label,)] += count
+            totals["request_seconds", "_sum", (label,)] = self._seconds[operation]
+        for reason, count in self.degraded.items():
+            totals["degraded_searches", "_total", (("reason", reason),)] = count
+        return dict(totals)
+
+
+class Monitor(Protocol):
+    async def report(self, report: Report) -> None: ...
+
+    async def exposition(self) -> bytes: ...
+
+
+class Sums(Collector):
+    """A replica that has gone keeps its part of the totals, which must never fall."""
+
+    def __init__(self, own_gauges: Callable[[], dict[Series, float]] = dict) -> None:
+        self._own_gauges = own_gauges
+        self._reports: dict[str, tuple[float, Report]] = {}
+        self._of_the_forgotten: Counter[Series] = Counter()
+
+    async def report(self, report: Report) -> None:
+        now = time.monotonic()
+        if report.replica not in self._reports:
+            for replica in [
+                id_ for id_, (at, _) in self._reports.items() if at < now - FORGOTTEN_AFTER_SECONDS
+            ]:
+                self._of_the_forgotten.update(self._reports.pop(replica)[1].totals)
+        self._reports[report.replica] = now, report
+
+    async def exposition(self) -> bytes:
+        return generate_latest(self)
+
+    def collect(self) -> Iterator[Metric]:
+        sums = self._of_the_forgotten.copy()
+        sums.update(self._own_gauges())
+        for at, report in self._reports.values():
+            sums.update(report.totals)
+            if at > time.monotonic() - GONE_AFTER_SECONDS:
+                sums.update(report.gauges)
+        metrics = {name: Metric(PREFIX + name, purpose, kind) for name, (kind, purpose) in METRICS.items()}
+        for (name, suffix, labels), value in sums.items():
+            metrics[name].add_sample(PREFIX + name + suffix, dict(labels), value)
+        yield from metrics.values()

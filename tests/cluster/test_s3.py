@@ -1,0 +1,151 @@
+"""Against a real SeaweedFS."""
+
+import http.client
+import io
+import json
+import multiprocessing
+import threading
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from click.testing import CliRunner
+
+from cluster.store import Store, bucket, files
+from schemas.errors import SetupError
+from scopefuse.cli import main
+from tests.cluster.test_writer import ROUNDS, race
+from tests.seaweed import BUCKET
+from tests.support import memory, refusal
+
+pytestmark = pytest.mark.slow
+
+
+@contextmanager
+def through_a_proxy(server, monkeypatch, loses_answer):
+    """It passes every request on, but hangs up in place of the answers that `loses_answer` picks."""
+
+    class Relay(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
+
+        def relay(self):
+            upstream = http.client.HTTPConnection("127.0.0.1", server.port)
+            upstream.request(
+                self.command,
+                self.path,
+                self.rfile.read(int(self.headers.get("Content-Length", 0))),
+                self.headers,
+            )
+            body = (answer := upstream.getresponse()).read()
+            upstream.close()
+            if loses_answer(self.command, self.path):
+                self.send_error(500)
+                return
+            self.send_response_only(answer.status)
+            for name, value in answer.getheaders():
+                if name.lower() not in ("content-length", "transfer-encoding"):
+                    self.send_header(name, value)
+            self.send_header("Content-Length", answer.getheader("Content-Length") or len(body))
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_GET = do_PUT = do_HEAD = do_POST = do_DELETE = relay
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Relay) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=[0.01], daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{proxy.server_port}")
+        yield
+        proxy.shutdown()
+
+
+@pytest.mark.parametrize("turn_seconds", [files.TURN_SECONDS, 0], ids=["taking-turns", "the-fence-alone"])
+def test_two_processes_create_one_store_and_lose_no_write(s3, turn_seconds):
+    spawn = multiprocessing.get_context("spawn")
+    with spawn.Manager() as manager, ProcessPoolExecutor(2, spawn) as pool:
+        start = manager.Barrier(2, timeout=60)
+        left, right = pool.map(race, [s3] * 2, ["left", "right"], [start] * 2, [turn_seconds] * 2)
+    assert sorted(left + right) == list(range(1, 2 * ROUNDS + 1))
+    assert Store(s3).shard(0).latest().count_rows() == 6 * ROUNDS + 1
+
+
+def test_a_commit_whose_answer_is_lost_lands_once(s3, s3_server, open_api, monkeypatch):
+    Store(s3, 1)
+    lost = []
+
+    def loses_answer(method, path):
+        return method == "PUT" and path.endswith(".manifest") and not lost and not lost.append(path)
+
+    with through_a_proxy(s3_server, monkeypatch, loses_answer):
+        api = open_api(data=s3)
+        assert api.batch("s", memory("a", "apples")) == [1]
+        assert (len(lost), open_api(data=s3).ids("s", "apples")) == (1, ["a"])
+        assert api.engine.store.shard(0).latest().count_rows() == 2
+
+
+def test_while_the_server_fails_requests_fail_and_then_recover(s3, s3_server, open_api, monkeypatch):
+    down = []
+    with through_a_proxy(s3_server, monkeypatch, lambda *_: down):
+        api = open_api(data=s3, shards=1)
+        api.batch("s", memory("a", "apples"))
+        down.append(True)
+        for response in (api.try_search("s", "apples"), api.try_batch("s", memory("b", "apples"))):
+            assert (refusal(response)[:2], response.headers["Retry-After"]) == (
+                (503, "store_unavailable"),
+                "1",
+            )
+        down.clear()
+        assert api.ids("s", "apples") == ["a"]
+
+
+def test_a_server_that_ignores_conditions_is_refused(s3, monkeypatch):
+    call = bucket.Bucket._call
+    monkeypatch.setattr(bucket.Bucket, "_call", lambda *given, IfNoneMatch=None, **more: call(*given, **more))
+    with pytest.raises(SetupError, match="does not honour conditional writes"):
+        Store(s3, 1)
+    assert bucket.Bucket(s3).listing() == {}
+
+
+@pytest.mark.parametrize(
+    ("uri", "secret", "cause"),
+    [
+        ("s3://no-such-bucket/x", None, "NoSuchBucket"),
+        (None, "wrong", "Signature"),
+        ("gs://a/b", None, "s3://BUCKET"),
+    ],
+)
+def test_a_wrong_place_or_key_is_one_line(s3, monkeypatch, uri, secret, cause):
+    if secret:
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", secret)
+    with pytest.raises(SetupError, match=rf"\Acannot use .*{cause}.*\Z"):
+        Store(uri or s3, 1)
+
+
+def test_ingest_reads_files_and_folders_there(s3, s3_server, open_api):
+    pq.write_table(pa.table({"id": ["p"], "text": ["apples"]}), parquet := io.BytesIO())
+    prefix = s3.removeprefix(f"s3://{BUCKET}/")
+    for name, body in {
+        "a b/c.jsonl": json.dumps({"id": "j", "text": "apples"}),
+        "d.parquet": parquet.getvalue(),
+        "_x/e.jsonl": "{",
+    }.items():
+        s3_server.client.put_object(Bucket=BUCKET, Key=f"{prefix}/in/{name}", Body=body)
+
+    def load(source):
+        return CliRunner().invoke(
+            main, ["ingest", source, "--scope", "s", "--no-embed", "--data", f"{s3}/store"]
+        )
+
+    assert load(f"{s3}/in/d.parquet").stdout.startswith("Loaded 1 row")
+    assert load(f"{s3}/in/").stdout.startswith("Loaded 2 rows")
+    assert open_api(data=f"{s3}/store").ids("s", "apples") == ["j", "p"]
+    assert (load(f"{s3}/missing").exit_code, "e.jsonl, line 1" in load(f"{s3}/in/_x/e.jsonl").stderr) == (
+        2,
+        True,
+    )
