@@ -36,7 +36,7 @@ def run_job(*arguments: object, cores: int | None = None, watches_memory: bool =
     peak = 0
     with subprocess.Popen(command, stdout=subprocess.PIPE) as job:
         while watches_memory and job.poll() is None:
-            peak = max(peak, sum(_memory_of_family(job.pid)))
+            peak = max(peak, sum(memory_of_family(job.pid)))
             with suppress(subprocess.TimeoutExpired):
                 job.wait(SECONDS_BETWEEN_MEMORY_SAMPLES)
         output, _ = job.communicate()
@@ -45,7 +45,7 @@ def run_job(*arguments: object, cores: int | None = None, watches_memory: bool =
     return JobRun(json.loads(output), peak)
 
 
-def _memory_of_family(pid: int) -> Iterator[int]:
+def memory_of_family(pid: int) -> Iterator[int]:
     with suppress(psutil.Error):
         for process in (parent := psutil.Process(pid), *parent.children(recursive=True)):
             with suppress(psutil.Error):

@@ -24,10 +24,21 @@ class Target(NamedTuple):
 class Timing(NamedTuple):
     searches_per_second: float
     p50_milliseconds: float
+    refusals_per_second: float
 
 
-def run_wrk(target: Target, queries: Iterator[Query], mode: str, connections: int, seconds: int) -> Timing:
-    """Takes the whole supply from the stream, sent or not, so that every system starts each run alike."""
+def run_wrk(
+    target: Target,
+    queries: Iterator[Query],
+    mode: str,
+    connections: int,
+    seconds: int,
+    is_patient: bool = False,
+) -> Timing:
+    """Takes the whole supply from the stream, sent or not, so that every system starts each run alike.
+
+    A patient client takes a refusal, and waits as it is told.
+    """
     with NamedTemporaryFile("w", encoding="utf-8") as requests:
         for query in islice(queries, seconds * QUERIES_PER_SECOND):
             requests.write(f"{search_path(query)} {json.dumps(search_body(query, mode))}\n")
@@ -35,6 +46,7 @@ def run_wrk(target: Target, queries: Iterator[Query], mode: str, connections: in
         command = ["wrk", "--threads=1", f"--connections={connections}", f"--duration={seconds}s"]
         command += [f"--header={name}: {value}" for name, value in target.headers.items()]
         command += [f"--timeout={TIMEOUT_SECONDS}s", f"--script={SCRIPT}", target.url, "--", requests.name]
+        command += ["patient"] * is_patient
         finished = subprocess.run(command, capture_output=True, text=True)
     if finished.returncode:
         raise BenchmarkError(f"wrk failed in {mode} mode: {finished.stderr.strip()}")
@@ -42,4 +54,7 @@ def run_wrk(target: Target, queries: Iterator[Query], mode: str, connections: in
     answers, socket_errors = outcome["answers"], outcome["socket_errors"]
     if socket_errors or not answers:
         raise BenchmarkError(f"wrk got {answers} answers and {socket_errors} socket errors in {mode} mode")
-    return Timing(answers / outcome["microseconds"] * 1e6, outcome["p50_microseconds"] / 1000)
+    refused, seconds_taken = outcome["refused"], outcome["microseconds"] / 1e6
+    return Timing(
+        (answers - refused) / seconds_taken, outcome["p50_microseconds"] / 1000, refused / seconds_taken
+    )

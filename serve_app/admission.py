@@ -15,6 +15,13 @@ Result = TypeVar("Result")
 # A scope that has the replica to itself may fill whole calls to the channels.
 SEARCHES_OF_A_LONE_SCOPE = 64
 LONE_AFTER_SECONDS = 1.0
+# A refusal costs a quarter of what a search does, so the refused are told to come back no faster than this.
+RETURNS_A_SECOND = 50
+LONGEST_RETRY_SECONDS = 60
+
+
+class Refusal(ScopefuseError):
+    retry_after: int  # seconds
 
 
 class _Share:
@@ -39,14 +46,13 @@ class Admission:
         self._swept_at = -math.inf
         self._last_searched: _Share | None = None
         self._shared_at = -math.inf
+        self._last_return = -math.inf
 
     def enter(self, nbytes: int) -> None:
         """Each call that does not raise needs its `leave`."""
         too_large = self._open_bytes and nbytes and self._open_bytes + nbytes > self._limits.request_bytes
         if self.open >= self._limits.requests or too_large:
-            raise ScopefuseError(
-                "server_overloaded", "the server has all the requests it can hold; try again"
-            )
+            raise self._refusal("server_overloaded", "the server has all the requests it can hold; try again")
         self.open += 1
         self._open_bytes += nbytes
 
@@ -67,6 +73,15 @@ class Admission:
         finally:
             share.open -= 1
 
+    def _refusal(self, code: str, message: str) -> Refusal:
+        now = time.monotonic()
+        self._last_return = min(
+            max(now, self._last_return) + 1 / RETURNS_A_SECOND, now + LONGEST_RETRY_SECONDS
+        )
+        refusal = Refusal(code, message)
+        refusal.retry_after = math.ceil(self._last_return - now)
+        return refusal
+
     def _charge(self, scope_id: str) -> _Share:
         now, limits = time.monotonic(), self._limits
         if now > self._swept_at + 1:
@@ -80,9 +95,9 @@ class Admission:
         share.credit = min(self._burst, share.credit + (now - share.credited_at) * limits.scope_rate)
         share.credited_at = now
         if share.credit < 1:
-            raise ScopefuseError("rate_limited", f"a scope may make {limits.scope_rate:g} requests a second")
+            raise self._refusal("rate_limited", f"a scope may make {limits.scope_rate:g} requests a second")
         if share.open >= limits.scope_requests:
-            raise ScopefuseError("rate_limited", f"a scope may have {limits.scope_requests} requests open")
+            raise self._refusal("rate_limited", f"a scope may have {limits.scope_requests} requests open")
         share.credit -= 1
         return share
 

@@ -9,6 +9,7 @@ from fastapi import Request, Response
 
 from schemas.errors import ScopefuseError, invalid
 from schemas.fields import MAX_BODY_BYTES, MAX_METADATA_DEPTH
+from serve_app.admission import Refusal
 
 RETRY_AFTER_SECONDS = 1
 
@@ -56,6 +57,6 @@ def error_response(error: ScopefuseError, headers: Mapping[str, str] | None = No
     if error.status == 401:
         headers["WWW-Authenticate"] = "Bearer"
     if error.status in (429, 503):
-        headers["Retry-After"] = str(RETRY_AFTER_SECONDS)
+        headers["Retry-After"] = str(error.retry_after if isinstance(error, Refusal) else RETRY_AFTER_SECONDS)
     # Escaped to ASCII, since a message may quote a lone surrogate.
     return Response(json.dumps(error.envelope()), error.status, headers, "application/json")

@@ -9,7 +9,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from cluster import channels
+from schemas.operating_settings import Limits
 from serve_app import metrics
+from serve_app.admission import Admission, Refusal
 from serve_app.api import create_api
 from serve_app.front import Front
 from serve_app.logs import JsonLines
@@ -197,3 +199,15 @@ def test_a_failure_is_logged_under_its_request_id_without_the_users_text(api, lo
         "ValueError",
     )
     assert "secret" not in line
+
+
+def test_the_more_are_refused_the_later_they_are_to_return(monkeypatch):
+    monkeypatch.setattr("time.monotonic", lambda: 0)
+    (admission := Admission(Limits(requests=1))).enter(0)
+    waits = Counter()
+    for _ in range(4000):
+        with pytest.raises(Refusal) as refused:
+            admission.enter(0)
+        waits[refused.value.retry_after] += 1
+    assert (min(waits), max(waits)) == (1, 60)
+    assert max(count for wait, count in waits.items() if wait < 60) <= 51
