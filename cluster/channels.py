@@ -191,8 +191,10 @@ async def _attempt(
         elif question.is_hurried:
             return TakesLonger()
         else:
-            async with warm.exclusive(index):
-                findings = await asyncio.to_thread(answer, question, index, *more)
+            await (lock := warm.exclusive(index)).acquire()
+            thread = asyncio.get_running_loop().run_in_executor(None, answer, question, index, *more)
+            thread.add_done_callback(lambda _: lock.release())  # it runs on if the caller leaves
+            findings = await asyncio.shield(thread)
         return findings._replace(seconds=time.perf_counter() - started)
     except Exception as error:
         return error

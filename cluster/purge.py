@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from cluster.query_log import FLUSH_SECONDS, search_id_bound
 from cluster.store import Shard, Snapshot, Store, Table, scan, scope_hash
-from cluster.store.cleaning import old_versions, remove_strays, remove_versions
+from cluster.store.cleaning import data_files, old_versions, remove_strays, remove_versions
 from cluster.store.cohort import last_of_each
 from cluster.store.erasures import COLUMNS, Erasures, marked, pseudonym
 from cluster.store.merging import SMALL_BYTES, Merge, fragments_where, plan_merges, run_merge, tidy_shard
@@ -56,19 +56,20 @@ def purge(store: Store, shards: Iterable[Shard], grace: float) -> int:
     for shard in pending:
         _rewrite(shard, COLUMNS, is_void, lambda rows: tidy_shard({}, rows.filter(~erasures.void(rows))))
     log = store.queries
-    log.committing(lambda: log.append(tables.QUERIES.empty_table(), log.latest()))  # fences off its strays
-    _rewrite(log, LOG_COLUMNS, is_logged, lambda rows: rows.filter(pc.invert(is_logged(rows))))
+    _clear_log(log, is_logged)
     _keep_newest_keys(store.keys)
     remove_history([*pending, log, store.keys], grace)
     for shard in pending:
-        remove_strays(shard, COLUMNS, lambda rows: pc.any(is_void(rows)).as_py(), grace)
-    remove_strays(log, LOG_COLUMNS, lambda rows: pc.any(is_logged(rows)).as_py(), grace)
+        remove_strays(shard, data_files(shard), [*COLUMNS, "entry"], erasures.doom, grace)
+    files = data_files(log)
+    _clear_log(log, is_logged)  # again, for a flush that was held up
+    remove_strays(log, files, LOG_COLUMNS, lambda rows: pc.any(is_logged(rows)).as_py(), grace)
 
     # Only now, since a purge that is killed finds its work by these names.
     is_done = functools.partial(_are_among, erasures)
     for shard in pending:
         _rewrite(shard, [*COLUMNS, "entry"], is_done, functools.partial(_without_names, is_done))
-    remove_history(list(pending), grace)
+    remove_history([*pending, log], grace)
     return len(everything)
 
 
@@ -79,6 +80,12 @@ def _rewrite(
     while holding := fragments_where(table, columns, selects):
         for merge in plan_merges(table, holding, SMALL_BYTES):
             run_merge(table, merge, tidy)
+
+
+def _clear_log(log: Table, is_logged: Selector) -> None:
+    # An empty commit, after which no file that was written before can be committed.
+    log.committing(lambda: log.append(tables.QUERIES.empty_table(), log.latest()))
+    _rewrite(log, LOG_COLUMNS, is_logged, lambda rows: rows.filter(pc.invert(is_logged(rows))))
 
 
 def remove_history(changed: Iterable[Table], grace: float) -> None:

@@ -62,15 +62,19 @@ class Upkeep:
                 if table.name not in self._failing:
                     logger.exception("upkeep of the table %s failed", table.name)
         self._failing = failing
+        ready = [shard for shard in self._erasing if shard.name not in failing]
+        if not self._purge(ready) and len(ready) > 1:
+            for shard in ready:  # one bad shard must not hold up the others
+                self._purge([shard])
+
+    def _purge(self, shards: list[Shard]) -> bool:
         try:
-            purge(
-                self._store,
-                ready := [shard for shard in self._erasing if shard.name not in failing],
-                self._grace,
-            )
-            self._erasing = {shard: own for shard, own in self._erasing.items() if shard not in ready}
+            purge(self._store, shards, self._grace)
         except Exception:
             logger.exception("a purge failed, and will be tried again")
+            return False
+        self._erasing = {shard: own for shard, own in self._erasing.items() if shard not in shards}
+        return True
 
     def figures(self) -> dict[str, float]:
         """As of the last round. Safe to ask from another thread."""

@@ -24,14 +24,28 @@ class Refusal(ScopefuseError):
     retry_after: int  # seconds
 
 
+class _Returns:
+    """When the refused are to come back. Each scope has its own, so that a flood delays no other's."""
+
+    last = -math.inf
+
+    def refusal(self, code: str, message: str) -> Refusal:
+        now = time.monotonic()
+        self.last = min(max(now, self.last) + 1 / RETURNS_A_SECOND, now + LONGEST_RETRY_SECONDS)
+        refusal = Refusal(code, message)
+        refusal.retry_after = math.ceil(self.last - now)
+        return refusal
+
+
 class _Share:
     """What one scope has in hand."""
 
-    __slots__ = ("credit", "credited_at", "open", "searching", "waiting")
+    __slots__ = ("credit", "credited_at", "open", "returns", "searching", "waiting")
 
     def __init__(self, credit: float, now: float) -> None:
         self.credit, self.credited_at = credit, now
         self.open = self.searching = 0
+        self.returns = _Returns()
         self.waiting: deque[asyncio.Future[None]] = deque()
 
 
@@ -46,13 +60,15 @@ class Admission:
         self._swept_at = -math.inf
         self._last_searched: _Share | None = None
         self._shared_at = -math.inf
-        self._last_return = -math.inf
+        self._returns = _Returns()
 
     def enter(self, nbytes: int) -> None:
         """Each call that does not raise needs its `leave`."""
         too_large = self._open_bytes and nbytes and self._open_bytes + nbytes > self._limits.request_bytes
         if self.open >= self._limits.requests or too_large:
-            raise self._refusal("server_overloaded", "the server has all the requests it can hold; try again")
+            raise self._returns.refusal(
+                "server_overloaded", "the server has all the requests it can hold; try again"
+            )
         self.open += 1
         self._open_bytes += nbytes
 
@@ -73,15 +89,6 @@ class Admission:
         finally:
             share.open -= 1
 
-    def _refusal(self, code: str, message: str) -> Refusal:
-        now = time.monotonic()
-        self._last_return = min(
-            max(now, self._last_return) + 1 / RETURNS_A_SECOND, now + LONGEST_RETRY_SECONDS
-        )
-        refusal = Refusal(code, message)
-        refusal.retry_after = math.ceil(self._last_return - now)
-        return refusal
-
     def _charge(self, scope_id: str) -> _Share:
         now, limits = time.monotonic(), self._limits
         if now > self._swept_at + 1:
@@ -95,9 +102,13 @@ class Admission:
         share.credit = min(self._burst, share.credit + (now - share.credited_at) * limits.scope_rate)
         share.credited_at = now
         if share.credit < 1:
-            raise self._refusal("rate_limited", f"a scope may make {limits.scope_rate:g} requests a second")
+            raise share.returns.refusal(
+                "rate_limited", f"a scope may make {limits.scope_rate:g} requests a second"
+            )
         if share.open >= limits.scope_requests:
-            raise self._refusal("rate_limited", f"a scope may have {limits.scope_requests} requests open")
+            raise share.returns.refusal(
+                "rate_limited", f"a scope may have {limits.scope_requests} requests open"
+            )
         share.credit -= 1
         return share
 

@@ -8,10 +8,9 @@ import pyarrow as pa
 from lance.commit import CommitConflictError
 from lance.file import LanceFileReader
 
-from cluster.store.table import Table, manifest, versions_in
+from cluster.store.table import MAGIC, Table, manifest, versions_in
 
 INDEXED_ROWS = 50_000  # fewer are as quick to scan
-MAGIC = b"LANC"  # ends every whole file
 
 
 def refresh_index(table: Table, tolerated_rows: int = 0) -> bool:
@@ -55,8 +54,17 @@ def remove_versions(table: Table, versions: list[int]) -> int:
         return int(snapshot.cleanup_old_versions(versions=versions).bytes_removed)
 
 
+def data_files(table: Table) -> dict[str, float]:
+    with table.failing_clearly():
+        return table.place.listing("data")
+
+
 def remove_strays(
-    table: Table, columns: list[str], is_doomed: Callable[[pa.Table], bool], age: float
+    table: Table,
+    files: dict[str, float],
+    columns: list[str],
+    is_doomed: Callable[[pa.Table], bool],
+    age: float,
 ) -> None:
     """Of the data files that killed writers left: the unfinished ones of that age, and those with doomed rows.
 
@@ -64,7 +72,6 @@ def remove_strays(
     """
     place = table.place
     with table.failing_clearly():
-        files = place.listing("data")
         named = {file.path for fragment in table.latest().get_fragments() for file in fragment.metadata.files}
         for name in files.keys() - named:
             with suppress(FileNotFoundError):  # its writer lost a race, and removed it

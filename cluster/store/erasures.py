@@ -57,6 +57,14 @@ class Erasures:
         suspects = pc.or_(pc.is_in(rows["scope_id"], whole), pc.is_in(rows["artifact_id"], single))
         return marked(rows.select(COLUMNS), suspects, self._voids)
 
+    def doom(self, rows: pa.Table) -> bool:
+        """Whether a file of these rows can never be committed: some are void, or an erasure took their number."""
+        taken = {(scope_id, seq) for (scope_id, *_), seq in self.seqs.items()}
+        writes = rows.filter(pc.not_equal(rows["entry"], ERASURE_ENTRY)).select(["scope_id", "seq"])
+        return bool(self.void(rows).any()) or not taken.isdisjoint(
+            zip(*writes.to_pydict().values(), strict=True)
+        )
+
     def _voids(self, scope_id: str, family: str, artifact_id: str, seq: int) -> bool:
         return seq < max(
             self.seqs.get((scope_id, "", ""), 0), self.seqs.get((scope_id, family, artifact_id), 0)

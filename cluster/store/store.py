@@ -78,6 +78,13 @@ class Store:
     def queries(self) -> Table:
         return self.table("queries")
 
+    def recreate_if_gone(self, shard: Shard) -> None:
+        """Only for a restore: anywhere else a lost shard must stay an error, and not become an empty one."""
+        with shard.failing_clearly():
+            if not shard.place.listing():
+                with self._place.locked():
+                    create_table(shard.place, tables.SHARD)
+
     def check(self) -> None:
         """Raise unless the store can still be read."""
         self._recorded_shard_count()

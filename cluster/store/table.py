@@ -28,6 +28,7 @@ FRAGMENT_ROWS = 100_000  # a merge holds a fragment in memory
 RACE_SECONDS = 60
 MAX_BACKOFF_SECONDS = 0.02
 REREADS = 2
+MAGIC = b"LANC"  # ends each of Lance's files
 
 
 class LostRace(Exception):
@@ -91,7 +92,11 @@ class Table:
         checked_at = time.monotonic()
         snapshot = self._snapshot
         with self.failing_clearly():
-            version = snapshot.latest_version if snapshot is not None else max(versions_in(self.place))
+            version = (
+                snapshot.latest_version if snapshot is not None else max(versions_in(self.place), default=0)
+            )
+            if not version:
+                raise FileNotFoundError("it is missing")
             if self._was_replaced or (snapshot is not None and version < snapshot.version):
                 self._was_replaced = True
                 raise ScopefuseError(
@@ -110,19 +115,20 @@ class Table:
         return snapshot
 
     def _open(self, version: int) -> Snapshot | None:
-        """None if its manifest can be fetched but not understood."""
-
-        def open_() -> Snapshot:
-            if self._snapshot is not None:
-                return self._snapshot.checkout_version(version)
-            return lance.dataset(self.place.uri, version, storage_options=self.place.options, session=SESSION)
-
-        with suppress(ScopefuseError), self.failing_clearly():
-            return open_()
-        self.place.read(manifest(version))
-        with suppress(ScopefuseError), self.failing_clearly():
-            return open_()
-        return None
+        """None if its manifest is damaged. Repair deletes such a one, so no passing failure may count."""
+        try:
+            with self.failing_clearly():
+                if self._snapshot is not None:
+                    return self._snapshot.checkout_version(version)
+                return lance.dataset(
+                    self.place.uri, version, storage_options=self.place.options, session=SESSION
+                )
+        except ScopefuseError as error:
+            if "failed to decode Protobuf" in str(error.__cause__) or not _is_whole(
+                self.place.read(manifest(version))
+            ):
+                return None
+            raise
 
     def _adopt(self, snapshot: Snapshot) -> None:
         if self._snapshot is None or snapshot.version > self._snapshot.version:
@@ -272,6 +278,13 @@ class Table:
 
     def _is_kept(self, version: int) -> bool:
         return self.place.has(manifest(version))
+
+
+def _is_whole(manifest_bytes: bytes) -> bool:
+    """It ends with a message behind its length, and then that length's position, a version and the magic."""
+    position = int.from_bytes(manifest_bytes[-16:-8], "little")
+    length = int.from_bytes(manifest_bytes[position : position + 4], "little")
+    return manifest_bytes.endswith(MAGIC) and position + 4 + length + 16 == len(manifest_bytes)
 
 
 def _files_of(fragments: list[FragmentMetadata]) -> list[str]:

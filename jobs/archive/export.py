@@ -81,4 +81,7 @@ def _write_shard(job: Job, shard: Shard, only: Collection[str], file: IO[bytes],
                 job.advance(len(rows))
         return len(scopes)
 
-    return shard.reading(shard.latest(), write)
+    scopes = shard.reading(shard.latest(), write)
+    if shard.damaged_versions:
+        job.fail("its newest version is damaged, so the one before was exported", shard=shard.name)
+    return scopes

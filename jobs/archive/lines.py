@@ -5,13 +5,13 @@ import dataclasses
 from typing import Annotated, Any, Literal
 
 import orjson
-from pydantic import Base64Bytes, Field, TypeAdapter
+from pydantic import Base64Bytes, BaseModel, Field, TypeAdapter
 
 from cluster.store import scope_hash, scope_row
 from cluster.writes.rows import Row, artifact_columns
 from schemas import tables
 from schemas.families import FamilyName
-from schemas.fields import ArtifactId, RevisionNumber, ScopeId, Shape
+from schemas.fields import ArtifactId, RevisionNumber, ScopeId
 from schemas.keys import KeyRecord
 from schemas.records import Artifact, ScopeRecord
 
@@ -35,34 +35,38 @@ def encoded(line: dict[str, Any]) -> bytes:
     return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
 
 
-class Header(Shape):
+class _Line(BaseModel, strict=True, extra="forbid"):
+    """Not a `Shape`, whose check of the keys would make pydantic take the line for Python values."""
+
+
+class Header(_Line):
     type: Literal["header"]
     format: Literal["scopefuse-export"]
     version: Literal[1]
     exported_at: str
 
 
-class End(Shape):
+class End(_Line):
     type: Literal["end"]
     sha256: str
     """Of all bytes before this line."""
 
 
-class AnalyzerLine(Shape):
+class AnalyzerLine(_Line):
     type: Literal["analyzer"]
     version: str
     name: str
     definition: dict[str, Any]
 
 
-class KeyLine(Shape):
+class KeyLine(_Line):
     type: Literal["key"]
     id: str
     seq: RevisionNumber
     record: KeyRecord
 
 
-class _Entry(Shape):
+class _Entry(_Line):
     scope: ScopeId
     seq: RevisionNumber
 

@@ -37,6 +37,8 @@ def restore(job: Job, file: Path) -> dict[str, Any]:
         by_shard: dict[Shard, list[str]] = {}
         for scope_id in incarnations:
             by_shard.setdefault(store.shard_of(scope_id), []).append(scope_id)
+        for shard in store.shards():
+            store.recreate_if_gone(shard)
         offsets = {shard: _absent(shard, own, incarnations) for shard, own in by_shard.items()}
 
         job.begin("Restoring", job.progress.done)

@@ -48,8 +48,16 @@ def test_an_erased_scope_leaves_no_byte_and_its_shard_mates_as_they_were(anywher
     api.search(mate, "apples")
     api.http.post(f"{scope_path(scope)}/feedback", json={"search_id": search_id, "labels": {MARKER: 1}})
     key = ok(api.post("keys", scopes=[scope, mate]), 201)
+    last = max(row["seq"] for row in bench.rows() if row["scope_id"] == scope)
     # What a writer leaves that was killed before its commit.
-    stray = {"scope_id": scope, "seq": 2, "family": "x", "artifact_id": "x", "body": MARKER}
+    stray = {
+        "scope_id": scope,
+        "seq": last + 1,
+        "entry": "artifact",
+        "family": "x",
+        "artifact_id": "x",
+        "body": MARKER,
+    }
     shard._write(pa.Table.from_pylist([stray], tables.SHARD), shard.latest())
     before, traces = bench.answers(mate), bench.traces_of(MARKER)
     assert {name for name, _ in traces} == {f"{shard.name}.lance", "queries.lance", "keys.lance"}

@@ -4,8 +4,10 @@ from pathlib import Path
 import pytest
 
 from cluster.store import Store
+from cluster.store.cleaning import repair
 from cluster.store.table import manifest
 from cluster.upkeep import Upkeep
+from schemas.errors import ScopefuseError
 from tests.jobs.support import notes
 from tests.support import memory, refusal
 
@@ -21,8 +23,13 @@ def scopes(bench):
 
 @pytest.mark.parametrize(
     "damage",
-    [lambda _: b"", lambda good: good[:-30], lambda good: b"\xff" * (len(good) - 16) + good[-16:]],
-    ids=["empty", "cut", "garbled"],
+    [
+        lambda _: b"",
+        lambda good: good[:-30],
+        lambda good: b"\xff" * (len(good) - 16) + good[-16:],
+        lambda good: good[:-200] + b"\xff" * 184 + good[-16:],
+    ],
+    ids=["empty", "cut", "garbled", "rotten"],
 )
 def test_the_last_good_version_is_served_read_only_until_compact(bench, scopes, damage):
     hurt, sound = scopes
@@ -44,6 +51,8 @@ def test_the_last_good_version_is_served_read_only_until_compact(bench, scopes, 
     (upkeep := Upkeep(Store(bench.settings["data"]), 0)).run_round()
     assert upkeep.figures()["failing_tables"] == 1
     assert list(bench.command("status")["problems"]) == ["shard-0000"]
+
+    assert bench.try_command("export", "--all", "--out", bench.folder / "all").exit_code == 1
 
     assert bench.command("compact")["damaged_versions_removed"] == 1
     for number, api in enumerate(apis):
@@ -92,3 +101,22 @@ def test_upkeep_brings_many_small_writes_down_to_one_file_and_then_rests(anywher
     upkeep.run_round()
     assert place.listing("data") == files
     assert bench.answers("s") == bench.answers("s", bench.server()) == before
+
+
+def test_a_whole_manifest_that_lance_fails_to_open_is_not_given_up(bench, scopes, monkeypatch):
+    def throttled(*_, **__):
+        raise OSError("503 Slow Down")
+
+    files = bench.files()
+    monkeypatch.setattr("lance.dataset", throttled)
+    with pytest.raises(ScopefuseError, match="cannot be reached"):
+        repair(bench.api.engine.store.table("shard-0000"))
+    assert bench.files() == files
+
+
+def test_a_lost_shard_comes_back_from_an_export_and_the_others_stay_as_they_are(bench, scopes):
+    bench.command("export", "--all", "--out", bench.folder / "all")
+    bench.api.batch(scopes[1], memory("later", "apples"))
+    shutil.rmtree(bench.folder / "store/shard-0000.lance")
+    assert bench.command("restore", bench.folder / "all")["scopes"] == 1
+    assert [bench.server().ids(scope, "apples") for scope in scopes] == [["a"], ["a", "later"]]

@@ -90,7 +90,7 @@ def test_serve_does_not_start_with_unreadable_keys():
     command = [COMMAND, "serve", "--auth", "--embedding", "none", "--port", str(free_port())]
     result = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert result.returncode == 1
-    assert result.stderr.startswith("error: cannot read the store's keys table")
+    assert result.stderr.startswith("error: the store's table keys cannot be reached (it is missing)")
 
 
 @pytest.mark.parametrize(("settings", "flags"), [("auth: true", []), ("auth: false", ["--auth"])])

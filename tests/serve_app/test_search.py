@@ -157,4 +157,4 @@ def test_checks_come_in_the_contracts_order(api):
 def test_a_storage_fault_is_not_an_empty_result(open_api, tmp_path):
     open_api(shards=1).batch("s", *NOTES)
     shutil.rmtree(tmp_path / "store/shard-0000.lance/data")
-    assert refusal(open_api().try_search("s", "invoices")) == (500, "internal_error", None)
+    assert refusal(open_api().try_search("s", "invoices")) == (503, "store_unavailable", None)
