@@ -15,6 +15,7 @@ from cluster.store import Store
 from cluster.warm import Index, Layout, Source, WarmIndexes
 from retrieval.analysis import load_analyzer
 from retrieval.fusion import POOL
+from retrieval.index import PassageIndex
 from retrieval.lexical import LexicalIndex
 from retrieval.ranking import Findings, Lookup
 from retrieval.scripts import is_mostly_latin
@@ -108,9 +109,13 @@ class EmbeddingChannels(Embedders):
 
     async def search(self, questions: list[Question]) -> list[Findings | Exception]:
         started = time.perf_counter()
-        indexes, vectors = await asyncio.gather(
-            _indexes_for(self.warm, questions), self._embed_queries(questions)
-        )
+        indexes = await _indexes_for(self.warm, questions)
+        # Not those that will be asked again, or an endpoint would be paid twice.
+        answerable = [
+            q for q, index in zip(questions, indexes, strict=True) if not isinstance(index, Exception)
+        ]
+        made = iter(await self._embed_queries(answerable))
+        vectors = [index if isinstance(index, Exception) else next(made) for index in indexes]
         return [
             await _attempt(self.warm, self._answer, started, *triple)
             for triple in zip(questions, indexes, vectors, strict=True)
@@ -169,7 +174,15 @@ async def _indexes_for(warm: WarmIndexes[Index], questions: list[Question]) -> l
         await asyncio.wait(loads.values(), timeout=HURRY_SECONDS if questions[0].is_hurried else None)
         for pin, load in loads.items():
             found[pin] = (load.exception() or load.result()) if load.done() else TakesLonger()
-    return [found[pin] for pin in pins]
+    indexes = (found[pin] for pin in pins)
+    return [
+        TakesLonger() if question.is_hurried and _is_large(index) else index
+        for question, index in zip(questions, indexes, strict=True)
+    ]
+
+
+def _is_large(index: object) -> bool:
+    return isinstance(index, PassageIndex) and len(index.parts) >= MANY_PASSAGES
 
 
 async def _attempt(
@@ -186,10 +199,8 @@ async def _attempt(
             return given
     assert not isinstance(index, BaseException)
     try:
-        if len(index.parts) < MANY_PASSAGES:
+        if not _is_large(index):
             findings = answer(question, index, *more)
-        elif question.is_hurried:
-            return TakesLonger()
         else:
             await (lock := warm.exclusive(index)).acquire()
             thread = asyncio.get_running_loop().run_in_executor(None, answer, question, index, *more)

@@ -60,6 +60,7 @@ def test_an_empty_scope_does_not_hide_an_outage(open_api, mock):
 def test_a_refused_query_does_not_fail_the_searches_that_share_its_call(open_api, mock):
     api = open_api(mock.embedder())
     api.batch("s", *NOTES)
+    api.search("s", "warm", mode="vector")  # searches of a scope that is slow to load go alone
     mock.faults.refused_word = "bad"
 
     async def search_together():

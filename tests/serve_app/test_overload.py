@@ -16,6 +16,7 @@ from serve_app.api import create_api
 from serve_app.front import Front
 from serve_app.logs import JsonLines
 from serve_app.placement import place
+from tests.mock_models import mock_models
 from tests.support import memory, new_engine, refusal
 
 
@@ -211,3 +212,11 @@ def test_the_more_are_refused_the_later_they_are_to_return(monkeypatch):
         waits[refused.value.retry_after] += 1
     assert (min(waits), max(waits)) == (1, 60)
     assert max(count for wait, count in waits.items() if wait < 60) <= 51
+
+
+@pytest.mark.parametrize("limit", ["HURRY_SECONDS", "MANY_PASSAGES"])
+def test_a_search_that_is_asked_again_alone_is_embedded_once(open_api, monkeypatch, limit):
+    monkeypatch.setattr(channels, limit, 0)
+    with mock_models() as mock:
+        (api := open_api(mock.embedder())).batch("s", memory("a", "apples"))
+        assert (api.ids("s", "apples", mode="hybrid"), len(mock.requests)) == (["a"], 2)
