@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from cluster.catalog import Catalog
 from cluster.heads import Head
+from cluster.loading import Shortcut, Source
+from cluster.warm import Need
 from retrieval.explaining import Retrieval
 from retrieval.pipeline import Candidate, Selection
 from retrieval.ranking import Ranking
@@ -24,6 +26,23 @@ class Pin(NamedTuple):
     vectors_in_hindsight: bool = False
     """Then vectors that a job made later count too."""
 
+    def tokens(self, family: Family) -> Need:
+        return Need(
+            Source(self.scope_id, self.record.incarnation, family.name, self.record.analyzer), self.seq
+        )
+
+    def vectors(self, family: Family, model_id: str) -> Need:
+        record = self.record
+        source = Source(
+            self.scope_id, record.incarnation, family.name, model_id, record.width, self.vectors_in_hindsight
+        )
+        if (table := record.table) is None:
+            return Need(source, self.seq)
+        holds_them = table["model"] == model_id and family.name in table["families"]
+        return Need(
+            source, self.seq, Shortcut(table["seq"], table["name"] if holds_them else None, table["rows"])
+        )
+
 
 class Hit(NamedTuple):
     head: Head
@@ -36,6 +55,8 @@ class Answer(NamedTuple):
     selection: Selection
     pin: Pin
     went_without: tuple[str, ...]
+    asked_about: Head | None = None
+    """The artifact that `why` names."""
     search_id: str | None = None
     """In the query log, if it was sampled."""
 

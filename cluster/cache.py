@@ -38,6 +38,13 @@ class Cache(Generic[Value]):
                 self._store(key, create(), 0)
             return self._entries[key][0]
 
+    def peek(self, key: Hashable) -> Value | None:
+        with self._lock:
+            if key not in self._entries:
+                return None
+            self._entries.move_to_end(key)
+            return self._entries[key][0]
+
     def put(self, key: Hashable, value: Value, nbytes: int) -> None:
         with self._lock:
             self._store(key, value, nbytes)

@@ -1,21 +1,25 @@
 """The lexical and the vector channel, as plain classes. Each answers a group of searches at a time."""
 
 import asyncio
+import functools
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cluster.analyzers import learn_analyzer
 from cluster.embedders.base import Embedder, ModelInfo
+from cluster.loading import Index, Layout, Shortcut, Source
 from cluster.store import Store
-from cluster.warm import Index, Layout, Source, WarmIndexes
+from cluster.store.vector_tables import IndexedVectors
+from cluster.warm import Need, WarmIndexes
 from retrieval.analysis import load_analyzer
 from retrieval.fusion import POOL
-from retrieval.index import PassageIndex
 from retrieval.lexical import LexicalIndex
 from retrieval.ranking import Findings, Lookup
 from retrieval.scripts import is_mostly_latin
@@ -27,17 +31,17 @@ UNEMBEDDED = "unembedded-records"
 UNCOVERED_SCRIPT = "query-script"
 
 HURRY_SECONDS = 0.015  # enough to load a small scope, or a few new rows
-MANY_PASSAGES = 20_000
 
 Vectors = NDArray[np.float32]
 
 
 class Question(NamedTuple):
-    source: Source
-    seq: int
+    need: Need
     lookup: Lookup
     is_hurried: bool = False
     """It shares its call with others, so if it would hold them up, it gets `TakesLonger` instead."""
+    query_vector: bytes | None = None
+    """From the first call, if this is a second."""
 
 
 class TakesLonger(Exception):
@@ -46,6 +50,8 @@ class TakesLonger(Exception):
 
 class Channels(Protocol):
     async def search(self, questions: list[Question]) -> list[Findings | Exception]: ...
+
+    async def load(self, need: Need) -> None: ...
 
 
 class Embedding(Protocol):
@@ -63,7 +69,16 @@ def _stack(vectors: pa.Array) -> Vectors:
     return np.frombuffer(b"".join(vectors.to_pylist()), "<f4")
 
 
-VECTORS = Layout("model", "vectors", lambda source: VectorIndex(source.width or 0), _stack)
+def _rely_on(store: Store, most_bytes: int, index: VectorIndex, source: Source, shortcut: Shortcut) -> None:
+    assert shortcut.name and source.width
+    table = IndexedVectors(store.table(shortcut.name), source.width, shortcut.rows, most_bytes)
+    documents, parts = [], []
+    for keys in table.key_columns():
+        ids = pc.if_else(pc.equal(keys["family"], source.family), keys["artifact_id"], "")
+        known = index.timeline.documents_at(shortcut.seq, ids.to_pylist(), keys["revision"].to_pylist())
+        documents.append(np.array(known))
+        parts.append(keys["part"].to_numpy())
+    index.rely_on(table, shortcut.seq, np.concatenate(documents), np.concatenate(parts))
 
 
 class LexicalChannels:
@@ -80,8 +95,11 @@ class LexicalChannels:
         pairs = zip(questions, indexes, strict=True)
         return [await _attempt(self.warm, self._answer, started, *pair) for pair in pairs]
 
+    async def load(self, need: Need) -> None:
+        await asyncio.shield(self.warm.start_loading(need))
+
     def _answer(self, question: Question, index: LexicalIndex) -> Findings:
-        source, seq, lookup, _ = question
+        (source, seq, _), lookup = question.need, question.lookup
         query = load_analyzer(source.maker).query(lookup.query)
         family = FAMILIES[source.family]
         if lookup.pool:
@@ -105,7 +123,12 @@ class Embedders:
 class EmbeddingChannels(Embedders):
     def __init__(self, store: Store, cache_bytes: int, embedders: Sequence[Embedder]) -> None:
         super().__init__(embedders)
-        self.warm = WarmIndexes(store, VECTORS, cache_bytes)
+        rely_on = functools.partial(_rely_on, store, cache_bytes // 2)
+        layout = Layout("model", "vectors", lambda source: VectorIndex(source.width or 0), _stack, rely_on)
+        self.warm = WarmIndexes(store, layout, cache_bytes)
+
+    async def load(self, need: Need) -> None:
+        await asyncio.shield(self.warm.start_loading(need))
 
     async def search(self, questions: list[Question]) -> list[Findings | Exception]:
         started = time.perf_counter()
@@ -122,21 +145,28 @@ class EmbeddingChannels(Embedders):
         ]
 
     async def _embed_queries(self, questions: list[Question]) -> list[Vectors | Exception]:
-        vectors: dict[int, Vectors | Exception] = {}
+        vectors: dict[int, Vectors | Exception] = {
+            number: np.frombuffer(question.query_vector, np.float32)
+            for number, question in enumerate(questions)
+            if question.query_vector
+        }
+        texts_by_model: defaultdict[str, dict[int, str]] = defaultdict(dict)
+        for number, question in enumerate(questions):
+            if number not in vectors:
+                texts_by_model[question.need.source.maker][number] = question.lookup.query
 
-        async def embed_with(model_id: str) -> None:
-            texts = {n: q.lookup.query for n, q in enumerate(questions) if q.source.maker == model_id}
+        async def embed_with(model_id: str, texts: dict[int, str]) -> None:
             try:
                 matrix = await self._embedders[model_id].embed(list(texts.values()), "query")
                 vectors.update(zip(texts, matrix, strict=True))
             except Exception as error:
                 vectors.update(dict.fromkeys(texts, error))
 
-        await asyncio.gather(*map(embed_with, {question.source.maker for question in questions}))
+        await asyncio.gather(*map(embed_with, texts_by_model, texts_by_model.values()))
         return [vectors[number] for number in range(len(questions))]
 
     def _answer(self, question: Question, index: VectorIndex, vector: Vectors) -> Findings:
-        source, seq, lookup, _ = question
+        (source, seq, _), lookup = question.need, question.lookup
         check_width(len(_well_formed(vector)), source.width)
         channels = FAMILIES[source.family].channels_of("vector")
         went_without = []
@@ -145,7 +175,9 @@ class EmbeddingChannels(Embedders):
         if self._embedders[source.maker].info.latin_only and not is_mostly_latin(lookup.query):
             went_without.append(UNCOVERED_SCRIPT)
         rankings = {channel.name: index.search(channel, vector, lookup, seq) for channel in channels}
-        return Findings(rankings, tuple(went_without))
+        return Findings(
+            rankings, tuple(went_without), query_vector=vector.tobytes() if lookup.among == () else None
+        )
 
 
 def _well_formed(vectors: Vectors) -> Vectors:
@@ -162,27 +194,24 @@ def check_width(width: int, stored_width: int | None) -> None:
         raise ScopefuseError("internal_error", message)
 
 
-async def _indexes_for(warm: WarmIndexes[Index], questions: list[Question]) -> list[Index | BaseException]:
-    pins = [(question.source, question.seq) for question in questions]
-    found: dict[tuple[Source, int], Index | BaseException] = {
-        pin: index for pin in pins if (index := warm.ready(*pin)) is not None
+async def _indexes_for(warm: WarmIndexes[Index], questions: list[Question]) -> list[Index | Exception]:
+    needs = [question.need for question in questions]
+    found: dict[Need, Index | Exception] = {
+        need: index for need in needs if (index := warm.ready(need)) is not None
     }
     # Oldest first, so that one load serves the later pins of its scope as well.
-    if loads := {
-        pin: warm.start_loading(*pin) for pin in sorted(set(pins) - found.keys(), key=lambda pin: pin[1])
-    }:
+    cold = sorted(set(needs) - found.keys(), key=lambda need: need.seq)
+    if loads := {need: warm.start_loading(need) for need in cold}:
         await asyncio.wait(loads.values(), timeout=HURRY_SECONDS if questions[0].is_hurried else None)
-        for pin, load in loads.items():
-            found[pin] = (load.exception() or load.result()) if load.done() else TakesLonger()
-    indexes = (found[pin] for pin in pins)
+        for need, load in loads.items():
+            try:
+                found[need] = load.result() if load.done() else TakesLonger()
+            except Exception as error:
+                found[need] = error
     return [
-        TakesLonger() if question.is_hurried and _is_large(index) else index
-        for question, index in zip(questions, indexes, strict=True)
+        TakesLonger() if question.is_hurried and not isinstance(index, Exception) and index.is_slow else index
+        for question, index in zip(questions, map(found.__getitem__, needs), strict=True)
     ]
-
-
-def _is_large(index: object) -> bool:
-    return isinstance(index, PassageIndex) and len(index.parts) >= MANY_PASSAGES
 
 
 async def _attempt(
@@ -190,16 +219,16 @@ async def _attempt(
     answer: Callable[..., Findings],
     started: float,
     question: Question,
-    index: Index | BaseException,
+    index: Index | Exception,
     *more: object,
 ) -> Findings | Exception:
     """One search's failure must not fail the others in its group."""
-    for given in (index, *more):
-        if isinstance(given, Exception):
-            return given
-    assert not isinstance(index, BaseException)
+    if isinstance(index, Exception):
+        return index
+    if more and isinstance(more[0], Exception):
+        return more[0]
     try:
-        if not _is_large(index):
+        if not index.is_slow:
             findings = answer(question, index, *more)
         else:
             await (lock := warm.exclusive(index)).acquire()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from cluster.cache import Cache
-from cluster.store import START, Position, Shard, Store
+from cluster.store import START, Position, Shard, Store, scope_hash
 from schemas.records import ScopeRecord
 
 PYTHON_BYTES_PER_SCOPE = 250  # its id, its number, a dictionary slot and a list entry
@@ -19,6 +19,7 @@ class _Roll(NamedTuple):
     bodies: dict[str, tuple[int, bytes]]
     """Each with its sequence number."""
     ids: list[str]
+    moved: frozenset[int] = frozenset()
 
 
 class Directory:
@@ -28,14 +29,22 @@ class Directory:
 
     def scopes(self, after: str, among: frozenset[str] | None = None) -> Iterator[tuple[str, ScopeRecord]]:
         """Blocks."""
-        shards = set(self._store.shards() if among is None else map(self._store.shard_of, among))
-        for scope_id, body in heapq.merge(*(_walk(self._roll(shard), after, among) for shard in shards)):
+        store, hashes = self._store, set(map(scope_hash, among or ()))
+        rolls = [
+            self._roll(shard)
+            for shard in set(store.shards() if among is None else map(store.home_of, hashes))
+        ]
+        moved = [hash_ for roll in rolls for hash_ in roll.moved if among is None or hash_ in hashes]
+        rolls += [self._roll(store.own_table(hash_)) for hash_ in moved]
+        for scope_id, body in heapq.merge(*(_walk(roll, after, among) for roll in rolls)):
             yield scope_id, ScopeRecord.decode(body)
 
     def _roll(self, shard: Shard) -> _Roll:
         roll: _Roll = self._cache.get(shard, lambda: _Roll(START, {}, []))
         snapshot = shard.latest()
         if roll.position.version < snapshot.version:
+            if (moved := shard.moved(snapshot)) != roll.moved:
+                roll = _Roll(START, {}, [])
             newer = shard.read_scope_records(snapshot, roll.position)
             if not all(body for _, body in newer.values()):  # an erasure, which may no longer name its scope
                 everything = shard.read_scope_records(snapshot) if roll.bodies else newer
@@ -47,7 +56,9 @@ class Directory:
                 roll = roll._replace(
                     bodies=bodies, ids=sorted([*roll.ids, *(newer.keys() - roll.bodies.keys())])
                 )
-            roll = roll._replace(position=Position.of(snapshot))
+            if shard.survey.moved != moved:  # the records that were read may lack one more
+                return self._roll(shard)
+            roll = roll._replace(position=Position.of(snapshot), moved=moved)
             nbytes = sum(len(body) for _, body in roll.bodies.values()) + PYTHON_BYTES_PER_SCOPE * len(
                 roll.ids
             )

@@ -5,7 +5,7 @@ import functools
 from datetime import UTC, datetime
 
 from cluster.answers import Answer
-from cluster.catalog import Catalogs
+from cluster.catalogs import Catalogs
 from cluster.channels import Channels, EmbeddingChannels, LexicalChannels, VectorChannels
 from cluster.directory import Directory
 from cluster.embedders import load_embedders
@@ -43,7 +43,7 @@ class Engine:
         self.lexical = lexical
         self.vector = vector
         self.reranker = reranker
-        self.catalogs = Catalogs(store, settings.cache_size, settings.max_staleness)
+        self.catalogs = Catalogs(store, settings)
         self.directory = Directory(store, self.catalogs.cache)
         self.keyring = Keyring(store)
         self.models = Models(vector)

@@ -1,10 +1,20 @@
-"""An artifact as a catalog holds it: encoded, which is compact and quick to load."""
+"""A scope's newest revisions: in memory and encoded, which is compact and quick to load, or left in the table."""
 
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable
+from typing import Generic, NamedTuple, TypeVar
 
 import orjson
+import pyarrow as pa
 
+from cluster.cache import Cache
+from cluster.store import ADDRESS, Shard, Store
 from schemas.records import ACTIVE, Artifact
+
+Entry = TypeVar("Entry")
+
+ADDRESS_BITS = 64
+RECENT_BYTES = 32 * 2**20
 
 
 class Listing(NamedTuple):
@@ -40,3 +50,108 @@ class Head:
             # Copied, because orjson's bytes keep the whole of their growth buffer.
             self._listing = Listing(artifact.revision, artifact.state == ACTIVE, bytes(memoryview(result)))
         return self._listing
+
+
+class Heads(ABC, Generic[Entry]):
+    """Changed by one thread at a time, and read by any."""
+
+    columns: tuple[str, ...]
+    """What `entries` needs of a row."""
+
+    def __init__(self) -> None:
+        self.nbytes = 0
+        self._by_family: dict[str, dict[str, Entry]] = {}
+
+    def __len__(self) -> int:
+        return sum(map(len, self._by_family.values()))
+
+    def ids(self, family: str) -> Collection[str]:
+        return self._by_family.get(family, {})
+
+    def change(self, family: str, newer: dict[str, Entry | None]) -> None:
+        """None erases."""
+        entries = self._by_family.setdefault(family, {})
+        self.nbytes -= self._size([entries[id_] for id_ in newer.keys() & entries.keys()])
+        entries.update(written := {id_: entry for id_, entry in newer.items() if entry is not None})
+        self.nbytes += self._size(written.values())
+        for artifact_id in newer.keys() - written.keys():
+            entries.pop(artifact_id, None)
+
+    def _entries_of(self, family: str, ids: Iterable[str]) -> dict[str, Entry]:
+        entries = self._by_family.get(family, {})
+        return {id_: entry for id_ in ids if (entry := entries.get(id_)) is not None}
+
+    @abstractmethod
+    def entries(self, rows: pa.Table) -> Iterable[Entry]: ...
+
+    @abstractmethod
+    def fetch(self, family: str, ids: Iterable[str]) -> dict[str, Head]:
+        """Of those that exist."""
+
+    @abstractmethod
+    def _size(self, entries: Collection[Entry]) -> int: ...
+
+
+class ResidentHeads(Heads[Head]):
+    columns = ("family", "artifact_id", "body")
+
+    def entries(self, rows: pa.Table) -> Iterable[Head]:
+        return map(Head, bodies(rows))
+
+    def fetch(self, family: str, ids: Iterable[str]) -> dict[str, Head]:
+        return self._entries_of(family, ids)
+
+    def _size(self, entries: Collection[Head]) -> int:
+        return sum(head.nbytes for head in entries)
+
+
+class StoredHeads(Heads[int]):
+    """Each is its row's sequence number and address, in one number. Fetching blocks."""
+
+    columns = ("family", "artifact_id", ADDRESS)
+    PYTHON_BYTES_PER_HEAD = 160  # measured: its id, its number and a dictionary slot
+
+    def __init__(self, store: Store, shard: Shard, scope_id: str) -> None:
+        super().__init__()
+        self.nbytes = RECENT_BYTES
+        self._store, self._shard, self._scope_id = store, shard, scope_id
+        self._recent: Cache[Head] = Cache(RECENT_BYTES)
+
+    def entries(self, rows: pa.Table) -> Iterable[int]:
+        places = zip(rows["seq"].to_numpy().tolist(), rows[ADDRESS].to_numpy().tolist(), strict=True)
+        return (seq << ADDRESS_BITS | address for seq, address in places)
+
+    def follow_merges(self, rows: pa.Table) -> None:
+        """Note where old rows are now, to spare fetches a search for them."""
+        names = zip(rows["family"].to_pylist(), rows["artifact_id"].to_pylist(), strict=True)
+        for (family, artifact_id), entry in zip(names, self.entries(rows), strict=True):
+            entries = self._by_family.get(family, {})
+            if entries.get(artifact_id, 0) >> ADDRESS_BITS == entry >> ADDRESS_BITS:
+                entries[artifact_id] = entry
+
+    def fetch(self, family: str, ids: Iterable[str]) -> dict[str, Head]:
+        entries = self._entries_of(family, ids)
+        heads = {id_: self._recent.peek(entry) for id_, entry in entries.items()}
+        if missing := {id_: entries[id_] for id_, head in heads.items() if head is None}:
+            for (id_, entry), body in zip(missing.items(), self._read(family, missing), strict=True):
+                if body is not None:  # unless it has just been erased
+                    heads[id_] = head = Head(body)
+                    self._recent.put(entry, head, head.nbytes)
+        return {id_: head for id_, head in heads.items() if head is not None}
+
+    def _read(self, family: str, entries: dict[str, int]) -> list[bytes]:
+        seqs, addresses = zip(*(divmod(entry, 1 << ADDRESS_BITS) for entry in entries.values()), strict=True)
+        names = {"scope_id": [self._scope_id] * len(seqs), "family": [family] * len(seqs)}
+        keys = pa.table(names | {"seq": seqs, "artifact_id": list(entries)})
+        located = keys.append_column(ADDRESS, pa.array(addresses, pa.uint64()))
+        return self._store.following(
+            self._scope_id,
+            lambda shard: bodies(shard.fill(located if shard is self._shard else keys, ["body"])),
+        )
+
+    def _size(self, entries: Collection[int]) -> int:
+        return len(entries) * self.PYTHON_BYTES_PER_HEAD
+
+
+def bodies(rows: pa.Table) -> list[bytes]:
+    return list(rows["body"].cast(pa.large_binary()).to_pylist())

@@ -5,34 +5,35 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
 from cluster.catalog import Catalog
-from cluster.heads import Head
 from schemas.records import Artifact
 
 END_OF_TIME = datetime.max.replace(tzinfo=UTC)
+HEADS_AT_ONCE = 256
 
 
 def by_id(catalog: Catalog, family: str, after: str = "") -> Iterator[tuple[str, Artifact]]:
     """Each head with its place, which can be given as `after` to go on from there."""
-    return _walk(catalog, family, catalog.ordered(family, _id), after)
+    return _walk(catalog, family, catalog.ordered(family, _ids), after)
 
 
 def newest_first(catalog: Catalog, family: str, after: str = "") -> Iterator[tuple[str, Artifact]]:
-    return _walk(catalog, family, catalog.ordered(family, _recency), after)
+    return _walk(catalog, family, catalog.ordered(family, _recencies), after)
 
 
-def _id(artifact_id: str, head: Head) -> str:
-    return artifact_id
+def _ids(catalog: Catalog, family: str) -> list[str]:
+    return sorted(catalog.heads.ids(family))
 
 
-def _recency(artifact_id: str, head: Head) -> str:
-    written = datetime.fromisoformat(head.artifact().created_at)
-    return f"{(END_OF_TIME - written) // timedelta(microseconds=1):018} {artifact_id}"
+def _recencies(catalog: Catalog, family: str) -> list[str]:
+    ages = (
+        (END_OF_TIME - datetime.fromisoformat(head.created_at), id_) for id_, head in by_id(catalog, family)
+    )
+    return sorted(f"{age // timedelta(microseconds=1):018} {id_}" for age, id_ in ages)
 
 
 def _walk(catalog: Catalog, family: str, places: list[str], after: str) -> Iterator[tuple[str, Artifact]]:
-    heads = catalog.heads(family)
-    for number in range(bisect_right(places, after), len(places)):
-        place = places[number]
+    for start in range(bisect_right(places, after), len(places), HEADS_AT_ONCE):
         # An id holds no space. Its artifact may have just been erased.
-        if head := heads.get(place.rpartition(" ")[2]):
-            yield place, head.artifact()
+        by_id = {place.rpartition(" ")[2]: place for place in places[start : start + HEADS_AT_ONCE]}
+        for artifact_id, head in catalog.heads.fetch(family, by_id).items():
+            yield by_id[artifact_id], head.artifact()

@@ -8,15 +8,18 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cluster.huge_scopes import remove_tables, renew_vector_table, spent_vector_tables
 from cluster.query_log import FLUSH_SECONDS, search_id_bound
 from cluster.store import Shard, Snapshot, Store, Table, scan, scope_hash
-from cluster.store.cleaning import data_files, old_versions, remove_strays, remove_versions
+from cluster.store.cleaning import data_files, remove_history, remove_strays
 from cluster.store.cohort import last_of_each
 from cluster.store.erasures import COLUMNS, Erasures, marked, pseudonym
 from cluster.store.merging import SMALL_BYTES, Merge, fragments_where, plan_merges, run_merge, tidy_shard
+from cluster.store.moving import drop_leftovers, finish_moves
 from retrieval.contexts import microseconds
 from schemas import tables
 from schemas.fields import seconds_since
+from schemas.settings import Settings
 
 DEADLINE_SECONDS = 600
 """What the API promises. `status` marks an erasure that is older."""
@@ -30,8 +33,12 @@ Selector = Callable[[pa.Table], pa.Array]
 def pending_erasures(shard: Shard, after_fragment: int = -1) -> pa.Table:
     """Those that still name what they erased."""
     columns = [*COLUMNS, "entry", "body"]
-    wanted = f"entry = '{tables.ERASURE_ENTRY}' AND body IS NOT NULL"
-    pieces = shard.reading(shard.latest(), lambda kept: list(scan(kept, columns, wanted, after_fragment)))
+
+    def read(kept: Snapshot) -> list[pa.Table]:
+        wanted = f"entry = '{tables.ERASURE_ENTRY}' AND body IS NOT NULL AND {shard.without_leftovers(kept)}"
+        return list(scan(kept, columns, wanted, after_fragment))
+
+    pieces = shard.reading(shard.latest(), read)
     return pa.concat_tables([tables.SHARD.empty_table().select(columns), *pieces])
 
 
@@ -39,12 +46,27 @@ def times_of(erasures: pa.Table) -> list[str]:
     return [orjson.loads(body)["erased_at"] for body in erasures["body"].to_pylist()]
 
 
-def purge(store: Store, shards: Iterable[Shard], grace: float) -> int:
+def purge(store: Store, shards: Iterable[Shard], settings: Settings) -> int:
     """Returns, with their number, once the shards' erasures have left no byte. Can be run again, or twice at once."""
-    pending = {shard: own for shard in shards if len(own := pending_erasures(shard))}
-    if not pending:
+    if not (found := [own for shard in shards if len(own := pending_erasures(shard))]):
         return 0
-    everything = pa.concat_tables(pending.values())
+    everything, done = pa.concat_tables(found), set[Shard]()
+    # A scope that moves meanwhile takes its erasures along.
+    while logs := _logs_of(store, everything) - done:
+        _purge(store, logs, everything, settings)
+        done |= logs
+    return len(everything)
+
+
+def _logs_of(store: Store, erasures: pa.Table) -> set[Shard]:
+    scope_ids = erasures["scope_id"].unique().to_pylist()
+    for home in {store.home_of(scope_hash(scope_id)) for scope_id in scope_ids}:
+        finish_moves(store, home)
+    return set(map(store.shard_of, scope_ids))
+
+
+def _purge(store: Store, pending: set[Shard], everything: pa.Table, settings: Settings) -> None:
+    grace = settings.jobs.cleanup_grace
     (erasures := Erasures()).note(everything)
     age = min(map(seconds_since, times_of(everything)))
     time.sleep(min(LOG_DELAY_SECONDS, max(0, LOG_DELAY_SECONDS - age)))
@@ -53,13 +75,20 @@ def purge(store: Store, shards: Iterable[Shard], grace: float) -> int:
         return pa.array(erasures.void(rows))
 
     is_logged = functools.partial(_logged_about, _subjects_by_hash(everything))
+    owners = [shard.owner for shard in pending if shard.owner is not None]
+    for home in (homes := set(map(store.home_of, owners))):
+        drop_leftovers(home)
+    for own in map(store.own_table, owners):
+        _renew_vector_tables(store, own, erasures, settings.huge_scope_rows)
     for shard in pending:
         _rewrite(shard, COLUMNS, is_void, lambda rows: tidy_shard({}, rows.filter(~erasures.void(rows))))
     log = store.queries
     _clear_log(log, is_logged)
     _keep_newest_keys(store.keys)
-    remove_history([*pending, log, store.keys], grace)
-    for shard in pending:
+    spent = [name for owner in owners for name in spent_vector_tables(store, owner)]
+    remove_history([*pending, *homes, log, store.keys], grace)
+    remove_tables(store, spent)
+    for shard in pending | homes:
         remove_strays(shard, data_files(shard), [*COLUMNS, "entry"], erasures.doom, grace)
     files = data_files(log)
     _clear_log(log, is_logged)  # again, for a flush that was held up
@@ -70,7 +99,13 @@ def purge(store: Store, shards: Iterable[Shard], grace: float) -> int:
     for shard in pending:
         _rewrite(shard, [*COLUMNS, "entry"], is_done, functools.partial(_without_names, is_done))
     remove_history([*pending, log], grace)
-    return len(everything)
+
+
+def _renew_vector_tables(store: Store, own: Shard, erasures: Erasures, huge_rows: int) -> None:
+    for scope_id, record in own.scope_records().items():
+        erased_at = max((seq for (id_, *_), seq in erasures.seqs.items() if id_ == scope_id), default=0)
+        if erased_at > (record.table["seq"] if record.table else 0):
+            renew_vector_table(store, own, scope_id, huge_rows)
 
 
 def _rewrite(
@@ -86,13 +121,6 @@ def _clear_log(log: Table, is_logged: Selector) -> None:
     # An empty commit, after which no file that was written before can be committed.
     log.committing(lambda: log.append(tables.QUERIES.empty_table(), log.latest()))
     _rewrite(log, LOG_COLUMNS, is_logged, lambda rows: rows.filter(pc.invert(is_logged(rows))))
-
-
-def remove_history(changed: Iterable[Table], grace: float) -> None:
-    old = {table: old_versions(table) for table in changed}
-    time.sleep(grace)
-    for table, versions in old.items():
-        remove_versions(table, versions)
 
 
 def _keep_newest_keys(keys: Table) -> None:

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cluster.coalescer import Coalescer
-from cluster.store import Store, Table, scan, scope_hash
+from cluster.store import Store, Table, has_hash, scan, scope_hash
 from cluster.store.merging import fragments_where
 from schemas import tables
 from schemas.errors import ScopefuseError
@@ -126,7 +126,5 @@ def without_expired(rows: pa.Table) -> pa.Table:
 
 def unexpired(column: str, scope_ids: Collection[str]) -> str:
     """SQL for the rows that have a value in the column. No scope ids mean every scope."""
-    hashes = ", ".join(f"{scope_hash(scope_id):d}" for scope_id in scope_ids)
-    return f"{column} IS NOT NULL AND expires_at > {_now():d}" + (
-        f" AND scope_hash IN ({hashes})" if hashes else ""
-    )
+    of_scopes = has_hash(list(map(scope_hash, scope_ids))) if scope_ids else "true"
+    return f"{column} IS NOT NULL AND expires_at > {_now():d} AND {of_scopes}"

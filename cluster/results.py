@@ -22,7 +22,9 @@ def unified_response(family: Family, request: SearchRequest, answer: Answer) -> 
     explainer = Explainer(answer.retrieval, answer.selection)
     explanation = explainer.search()
     if request.why is not None:
-        explanation["why"] = explainer.why(request.why, answer.pin.catalog.head(family.name, request.why))
+        explanation["why"] = explainer.why(
+            request.why, answer.asked_about.artifact() if answer.asked_about else None
+        )
     explained = [explainer.result(candidate, head.artifact()) for head, candidate in answer.hits]
     results = _each_with("explain", results, explained)
     # Not orjson, which refuses a rank constant of more than 64 bits.

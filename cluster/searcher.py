@@ -3,21 +3,23 @@
 import asyncio
 import functools
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from cluster.analyzers import learn_analyzer_in_thread
 from cluster.answers import Answer, Hit, Pin
-from cluster.catalog import Catalogs
+from cluster.catalogs import Catalogs
 from cluster.channels import UNCOVERED_SCRIPT, Channels, Question, TakesLonger
 from cluster.coalescer import Coalescer
 from cluster.heads import Head
+from cluster.history import history
 from cluster.models import Models
 from cluster.rerankers.base import Reranker
 from cluster.store import Store
-from cluster.warm import Source
 from retrieval.explaining import Retrieval
-from retrieval.pipeline import Selection, pool_of
+from retrieval.index import MANY_PASSAGES
+from retrieval.pipeline import Selection, entrants_of, pool_of, with_spread_of
 from retrieval.plan import (
     Setting,
     asks_for_vectors,
@@ -27,7 +29,7 @@ from retrieval.plan import (
 )
 from retrieval.ranking import Findings, Lookup, Ranking
 from schemas.errors import ScopefuseError, invalid, scope_not_found
-from schemas.families import ATOMIC, TYPES_BY_MODE, Family, Mode
+from schemas.families import ATOMIC, FAMILIES, TYPES_BY_MODE, Family, Mode
 from schemas.profiles import no_such_profile
 from schemas.records import ScopeRecord
 from schemas.search import SearchRequest
@@ -45,11 +47,6 @@ class _Search(NamedTuple):
     family: Family
     request: SearchRequest
     setting: Setting
-
-    def source(self, maker: str, width: int | None = 0, in_hindsight: bool = False) -> Source:
-        return Source(
-            self.pin.scope_id, self.pin.record.incarnation, self.family.name, maker, width, in_hindsight
-        )
 
 
 class Searcher:
@@ -107,7 +104,26 @@ class Searcher:
         hits = [Hit(heads[found.artifact_id], found) for found in selection.candidates]
         if self._store.shard_of(pin.scope_id).damaged_versions:
             went_without += (DAMAGED_SHARD,)
-        return Answer(hits, retrieval, selection, pin, retrieval.went_without + went_without)
+        asked_about = request.why and (await pin.catalog.fetch(family.name, [request.why])).get(request.why)
+        return Answer(
+            hits, retrieval, selection, pin, retrieval.went_without + went_without, asked_about or None
+        )
+
+    async def warm(self, scope_id: str) -> None:
+        """Load what the scope's searches will need."""
+        catalog = await self._catalogs.existing(scope_id)
+        pin = Pin(scope_id, catalog, *catalog.pin())
+        await learn_analyzer_in_thread(self._store, pin.record.analyzer)
+        model = await self._models.for_scope(pin.record) if pin.record.model else None
+        families = [family for family in FAMILIES.values() if catalog.heads.ids(family.name)]
+        loads = [self._channels["lexical"].load(pin.tokens(family)) for family in families]
+        if model:
+            loads += [
+                self._channels["vector"].load(pin.vectors(own, model.id))
+                for own in families
+                if own.has_vectors
+            ]
+        await asyncio.gather(*loads)
 
     def _setting(self, request: SearchRequest, record: ScopeRecord) -> tuple[Setting, tuple[str, ...]]:
         """A scope whose profile has left the settings is ranked by the default, and the answer says so."""
@@ -132,41 +148,60 @@ class Searcher:
 
     async def _retrieve(self, search: _Search, mode: Mode) -> Retrieval:
         started = time.perf_counter()
-        family, record = search.family, search.pin.record
+        family, pin, record = search.family, search.pin, search.pin.record
         plan = plan_search(family, search.request, mode, search.setting)
-        sources = {"lexical": search.source(record.analyzer)}
+        is_large = len(pin.catalog.heads.ids(family.name)) >= min(
+            MANY_PASSAGES, self._settings.huge_scope_rows
+        )
+        if plan.lookup.wants_spread and (is_large or record.table):
+            plan = plan._replace(lookup=plan.lookup._replace(among=()))
+        needs = {"lexical": pin.tokens(family)}
         if mode != "text":
             model = await self._models.for_scope(record)
             if model is None:
                 raise _without_vectors(family, mode, await self._models.why_none_for(record))
-            sources["vector"] = search.source(model.id, record.width, search.pin.vectors_in_hindsight)
+            needs["vector"] = pin.vectors(family, model.id)
 
         rankings: dict[str, Ranking] = {}
-        seconds: dict[str, float] = {}
-        went_without: list[str] = []
+        seconds: defaultdict[str, float] = defaultdict(float)
 
-        async def ask(mode: Mode, lookup: Lookup) -> None:
+        async def ask(mode: Mode, lookup: Lookup, vector: bytes | None = None) -> list[Findings]:
             questions = [
-                Question(sources[type_], search.pin.seq, lookup, True) for type_ in TYPES_BY_MODE[mode]
+                Question(needs[type_], lookup, not is_large, vector) for type_ in TYPES_BY_MODE[mode]
             ]
-            outcomes: Sequence[Findings | Exception] = await self._queues[mode].submit(questions)
-            if any(isinstance(found, TakesLonger) for found in outcomes):
-                outcomes = await asyncio.gather(
-                    *map(self._ask_alone, TYPES_BY_MODE[mode], questions, outcomes)
-                )
+            outcomes = await self._outcomes(mode, questions)
             for found in outcomes:
-                if isinstance(found, Exception):
-                    raise found
-                rankings.update(found.rankings)
-                seconds.update(dict.fromkeys(found.rankings, found.seconds))
-                went_without.extend(found.went_without)
+                for name in found.rankings:
+                    seconds[name] += found.seconds
+            return outcomes
 
-        await ask(mode, plan.lookup)
+        first = await ask(mode, plan.lookup)
+        went_without = tuple(reason for found in first for reason in found.went_without)
+        for found in first:
+            rankings.update(found.rankings)
         if UNCOVERED_SCRIPT in went_without:
             plan = for_an_uncovered_script(plan, family, search.request)
         if pool := pool_of(plan, rankings):
-            await ask("text", plan.lookup._replace(pool=pool))
-        return Retrieval(plan, rankings, tuple(went_without), time.perf_counter() - started, seconds)
+            (found,) = await ask("text", plan.lookup._replace(pool=pool))
+            rankings.update(found.rankings)
+        if entrants := entrants_of(plan, rankings):
+            for found in await ask(mode, plan.lookup._replace(among=entrants), first[-1].query_vector):
+                for name, second in found.rankings.items():
+                    rankings[name] = with_spread_of(second, rankings[name], entrants)
+        return Retrieval(plan, rankings, went_without, time.perf_counter() - started, seconds)
+
+    async def _outcomes(self, mode: Mode, questions: list[Question]) -> list[Findings]:
+        outcomes: Sequence[Findings | Exception] = [TakesLonger()] * len(questions)
+        if questions[0].is_hurried:
+            outcomes = await self._queues[mode].submit(questions)
+        if any(isinstance(found, TakesLonger) for found in outcomes):
+            outcomes = await asyncio.gather(*map(self._ask_alone, TYPES_BY_MODE[mode], questions, outcomes))
+        findings = []
+        for found in outcomes:
+            if isinstance(found, Exception):
+                raise found
+            findings.append(found)
+        return findings
 
     async def _ask_alone(
         self, type_: str, question: Question, so_far: Findings | Exception
@@ -182,13 +217,11 @@ class Searcher:
         catalog, seq = search.pin.catalog, search.pin.seq
         if catalog.incarnation != search.pin.record.incarnation:
             raise scope_not_found(search.pin.scope_id)
-        newest = catalog.heads(family)
+        newest = await catalog.fetch(family, [found.artifact_id for found in selection.candidates])
         heads = {
             id_: head
-            for id_, *_ in selection.candidates
-            if (head := newest.get(id_))
-            and (head.listing().eligible or search.pin.is_past)
-            and catalog.erased.get((family, id_), 0) <= seq
+            for id_, head in newest.items()
+            if (head.listing().eligible or search.pin.is_past) and catalog.erased.get((family, id_), 0) <= seq
         }
         ranked: dict[str, int] = {}
         for ranking in retrieval.rankings.values():
@@ -196,11 +229,11 @@ class Searcher:
         if replaced := [
             (id_, ranked[id_]) for id_, head in heads.items() if head.listing().revision != ranked[id_]
         ]:
-            history = await asyncio.to_thread(self._catalogs.history, search.pin.scope_id, family, replaced)
+            earlier = await asyncio.to_thread(history, self._store, search.pin.scope_id, family, replaced)
             for id_, revision in replaced:
                 del heads[id_]
-                if (id_, revision) in history:  # unless it has just been erased
-                    heads[id_] = history[id_, revision]
+                if (id_, revision) in earlier:  # unless it has just been erased
+                    heads[id_] = earlier[id_, revision]
         selection.keep_fetched(heads)
         return heads
 

@@ -2,17 +2,17 @@
 
 import dataclasses
 import functools
-import time
 from collections.abc import Callable, Collection
 from typing import Any
 
 import pyarrow as pa
 
+from cluster.huge_scopes import index_vectors, move_huge_scopes, remove_tables, spent_vector_tables
 from cluster.purge import purge
 from cluster.query_log import fragments_with_expired, without_expired
-from cluster.store import Shard, Table
-from cluster.store.cleaning import old_versions, refresh_index, remove_versions, repair
-from cluster.store.cohort import NO_ROWS, Changes, Cohort
+from cluster.store import NO_ROWS, Shard, Table
+from cluster.store.cleaning import refresh_index, remove_history, repair
+from cluster.store.cohort import Changes, Cohort
 from cluster.store.merging import (
     Dropped,
     Merge,
@@ -44,7 +44,13 @@ def compact(job: Job, drops: Collection[str], only: Collection[str]) -> dict[str
         scopes += _drop(shard, drops, [id_ for id_, own in records.items() if _without(drops, own, 0) != own])
     others = [] if only else [store.keys, store.analyzers, store.jobs, store.queries]
     repaired += sum(_repair(job, table) for table in others)
-    erasures = purge(store, shards, job.settings.jobs.cleanup_grace)
+    erasures = purge(store, shards, job.settings)
+    huge_rows = job.settings.huge_scope_rows
+    homes = [shard for shard in shards if shard.owner is None]
+    moved = sum(move_huge_scopes(store, home, huge_rows) for home in homes)
+    shards = list(
+        dict.fromkeys([*shards, *(store.own_table(hash_) for home in homes for hash_ in home.moved())])
+    )
 
     for shard in shards:
         dropped: Dropped = {id_: own.dropped for id_, own in shard.scope_records().items() if own.dropped}
@@ -64,15 +70,24 @@ def compact(job: Job, drops: Collection[str], only: Collection[str]) -> dict[str
 
     fragments = _merge_all(job, merges) if merges else 0
     indexes = sum(
-        done for _, done in job.map((None, functools.partial(_index, shard.name)) for shard in shards)
+        done for _, done in job.map((None, functools.partial(_index, shard.name)) for shard in homes)
     )
-    versions, freed = _remove_old_versions(job, [*shards, *others])
+    job.begin("Indexing the vectors of huge scopes", None)
+    owners = [shard.owner for shard in shards if shard.owner is not None]
+    indexes += sum(index_vectors(store, store.own_table(owner), huge_rows) for owner in owners)
+    if fragments or indexes:
+        job.report_to_store()
+    job.begin("Removing old versions", None)
+    spent = [name for owner in owners for name in spent_vector_tables(store, owner)]
+    versions, freed = remove_history([*shards, *others], job.settings.jobs.cleanup_grace)
+    remove_tables(store, spent)
     return {
         "fragments_merged": fragments,
         "indexes_refreshed": indexes,
         "versions_removed": versions,
         "bytes_removed": freed,
         "scopes_with_drops": scopes,
+        "scopes_moved": moved,
         "erasures_purged": erasures,
         "damaged_versions_removed": repaired,
     }
@@ -118,20 +133,6 @@ def _merge_all(job: Job, merges: list[tuple[Table, Merge, Tidy]]) -> int:
         merged += len(merge.fragment_ids) * landed
         job.advance(len(merge.fragment_ids))
     return merged
-
-
-def _remove_old_versions(job: Job, tables: list[Table]) -> tuple[int, int]:
-    old = {table: old_versions(table) for table in tables}
-    if not (count := sum(map(len, old.values()))):
-        return 0, 0
-    job.begin("Removing old versions", count)
-    job.report_to_store()
-    time.sleep(job.settings.jobs.cleanup_grace)  # for the reads and writes that began on them
-    freed = 0
-    for table, versions in old.items():
-        freed += remove_versions(table, versions)
-        job.advance(len(versions))
-    return count, freed
 
 
 def _open_store(tools: Toolbox) -> None:

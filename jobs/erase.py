@@ -1,10 +1,13 @@
 """Erasing scopes, down to their bytes."""
 
+import functools
 from collections.abc import Collection
 from typing import Any
 
 from cluster.engine import Engine
-from cluster.purge import purge, remove_history
+from cluster.purge import purge
+from cluster.store import Shard
+from cluster.store.cleaning import remove_history
 from cluster.store.cohort import Cohort
 from jobs.job import Job
 from schemas.errors import scope_not_found
@@ -15,7 +18,7 @@ def erase(job: Job, scope_ids: Collection[str]) -> dict[str, Any]:
     store = job.tools.store
     existing: list[str] = []
     for scope_id in scope_ids:
-        (cohort := Cohort(store.shard_of(scope_id), [scope_id])).take_news()
+        cohort = store.following(scope_id, functools.partial(_state_of, scope_id))
         if not cohort.seqs[scope_id]:
             raise scope_not_found(scope_id)
         existing += cohort.records
@@ -24,7 +27,13 @@ def erase(job: Job, scope_ids: Collection[str]) -> dict[str, Any]:
     engine = Engine.in_process(job.settings, store, with_models=False)
     for scope_id in existing:
         job.tools.wait_for(engine.erase_scope(scope_id))
-    shards, grace = set(map(store.shard_of, scope_ids)), job.settings.jobs.cleanup_grace
-    if not purge(store, shards, grace):
-        remove_history(list(shards), grace)  # the last step of a purge, which may be another process's
+    shards = set(map(store.shard_of, scope_ids))
+    if not purge(store, shards, job.settings):
+        # The last step of a purge, which may be another process's.
+        remove_history(shards, job.settings.jobs.cleanup_grace)
     return {"scopes": len(scope_ids)}
+
+
+def _state_of(scope_id: str, shard: Shard) -> Cohort:
+    (cohort := Cohort(shard, [scope_id])).take_news()
+    return cohort

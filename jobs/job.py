@@ -44,10 +44,10 @@ class Display(Protocol):
 class Job:
     """Tasks run in this process until `scale_out`, since Ray takes longer to start than a small job to finish."""
 
-    def __init__(self, name: str, settings: Settings, display: Display) -> None:
+    def __init__(self, name: str, settings: Settings, display: Display, writes: bool = True) -> None:
         self.settings = settings
         self.display = display
-        self.tools = Toolbox(settings)
+        self.tools = Toolbox(settings, writes=writes)
         self.progress = JobRecord(name=name, started_at=_now(), updated_at=_now())
         self.failures: list[dict[str, str]] = []
         """The first few."""

@@ -18,17 +18,18 @@ def records_by_shard(job: Job, only: Collection[str]) -> Iterator[tuple[Shard, d
     store = job.tools.store
     if not only:
         return _of_readable_shards(job)
-    chosen = {}
-    for shard in dict.fromkeys(map(store.shard_of, only)):
-        chosen[shard] = {id_: record for id_, record in shard.scope_records().items() if id_ in only}
+    chosen: dict[Shard, dict[str, ScopeRecord]] = {}
+    while unread := [shard for shard in dict.fromkeys(map(store.shard_of, only)) if shard not in chosen]:
+        for shard in unread:  # which may show that a scope has moved
+            chosen[shard] = {id_: record for id_, record in shard.scope_records().items() if id_ in only}
     for scope_id in only:
         if scope_id not in chosen[store.shard_of(scope_id)]:
             raise scope_not_found(scope_id)
-    return iter(chosen.items())
+    return ((shard, records) for shard, records in chosen.items() if records)
 
 
 def _of_readable_shards(job: Job) -> Iterator[tuple[Shard, dict[str, ScopeRecord]]]:
-    for shard in job.tools.store.shards():
+    for shard in job.tools.store.logs():
         try:
             records = shard.scope_records()
         except ScopefuseError as error:

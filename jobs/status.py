@@ -19,9 +19,9 @@ def status(store: Store) -> dict[str, Any]:
     names = analyzer_names(store)
     analyzers: Counter[tuple[object, ...]] = Counter()
     models: Counter[tuple[object, ...]] = Counter()
-    scopes = without_model = fragments = 0
+    scopes = huge = without_model = fragments = 0
     problems, erased_at = {}, []
-    for shard in store.shards():
+    for shard in store.logs():
         try:
             records = shard.scope_records()
             erased_at += times_of(pending_erasures(shard))
@@ -33,6 +33,7 @@ def status(store: Store) -> dict[str, Any]:
             problems[shard.name] = "its newest version is damaged; it is read-only until `scopefuse compact`"
         for record in records.values():
             scopes += 1
+            huge += shard.owner is not None
             states = {record.analyzer: IN_USE} | dict.fromkeys(record.previous_analyzers, PREVIOUS)
             analyzers.update((names.get(version), version, state) for version, state in states.items())
             if record.model:
@@ -47,6 +48,7 @@ def status(store: Store) -> dict[str, Any]:
         "problems": problems,
         "erasures": _erasures(erased_at),
         "scopes": scopes,
+        "huge_scopes": huge,
         "scopes_without_model": without_model,
         "analyzers": _counted(analyzers, "name", "version", "state"),
         "models": _counted(models, "name", "id", "width", "state"),

@@ -14,15 +14,16 @@ Value = TypeVar("Value")
 
 
 class Toolbox:
-    def __init__(self, settings: Settings, threads: int = ONNX_THREADS) -> None:
+    def __init__(self, settings: Settings, threads: int = ONNX_THREADS, writes: bool = False) -> None:
         self.settings = settings
         self._threads = threads
+        self._writes = writes
         self._kept: dict[Hashable, Any] = {}
         self._runner = asyncio.Runner()
 
     @functools.cached_property
     def store(self) -> Store:
-        return Store(self.settings.data, for_writing=True)
+        return Store(self.settings.data, for_writing=self._writes)
 
     def listed_embedders(self) -> list[Embedder]:
         return self.kept("listed", lambda: load_embedders(self.settings, self._threads))

@@ -41,23 +41,26 @@ class Contexts:
         named[authors] = True
         return named.take(self._authors.values)
 
-    def add(self, encoded: list[str]) -> None:
-        """The next documents' contexts, as JSON. Only these are sorted; they are then merged in."""
-        contexts = list(map(orjson.loads, encoded))
-        threads = np.array([self._thread_number(c["thread"]) if "thread" in c else NONE for c in contexts])
-        times = np.array([microseconds(c["time"]) for c in contexts], np.int64)
-        places = np.empty(len(contexts), PLACE)
-        places["thread"] = threads
-        places["position"] = [c.get("position", LAST) for c in contexts]
-        places["time"] = times + LAST // 2  # unsigned
-        places["document"] = np.arange(len(contexts)) + len(self._times)
-        added = np.sort(places[threads != NONE].view(PLACE_AS_BYTES))
+    def add(self, arrays: list[str]) -> None:
+        """The next documents' contexts, in JSON arrays. Only these are sorted; they are then merged in."""
+        first, positions = len(self._times), Growable(np.int64)
+        for contexts in map(orjson.loads, arrays):
+            self._threads.extend(
+                [self._thread_number(c["thread"]) if "thread" in c else NONE for c in contexts]
+            )
+            self._times.extend([microseconds(c["time"]) for c in contexts])
+            self._authors.extend(
+                [self.author_names.number(c["author"]) if "author" in c else NONE for c in contexts]
+            )
+            positions.extend([c.get("position", LAST) for c in contexts])
+        places, threads = np.empty(len(positions), PLACE), self._threads.values[first:]
+        places["thread"], places["position"] = threads, positions.values
+        places["time"] = self.times[first:] + LAST // 2  # unsigned
+        places["document"] = np.arange(first, len(self._times))
+        added = np.sort(
+            places[threads != NONE].view(PLACE_AS_BYTES), kind="stable"
+        )  # quick on what is in order
         self._places = np.insert(self._places, self._places.searchsorted(added), added)
-        self._threads.extend(threads)
-        self._times.extend(times)
-        self._authors.extend(
-            [self.author_names.number(c["author"]) if "author" in c else NONE for c in contexts]
-        )
 
     def _thread_number(self, thread: str) -> int:
         return self._thread_numbers.setdefault(thread, len(self._thread_numbers))

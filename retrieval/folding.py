@@ -30,6 +30,8 @@ class Scored(NamedTuple):
     plain_cosines: NDArray[np.float64] | None = None
     length_prior: NDArray[np.float32] | None = None
     """This one has an element for every eligible head."""
+    sample: NDArray[np.intp] | None = None
+    """If only some passages have scores: the heads that stand for all in the statistics."""
 
 
 def rank(index: PassageIndex[Any], channel: Channel, scored: Scored, lookup: Lookup, seq: int) -> Ranking:
@@ -51,8 +53,14 @@ def rank(index: PassageIndex[Any], channel: Channel, scored: Scored, lookup: Loo
     if scored.plain_cosines is not None:
         ranking = ranking._replace(plain_cosines=scored.plain_cosines[passages].tolist())
     if spread:
-        places = heads.searchsorted(index.documents.values[passages])
-        ranking = ranking._replace(spread=spread._replace(places=places))
+        covered = (
+            index.timeline.heads_of(lookup.among, corpus.eligible)
+            if lookup.among
+            else index.documents.values[passages]
+        )
+        places = heads.searchsorted(covered)
+        spread = spread._replace(places=places) if lookup.among is None else spread.narrowed(places)
+        ranking = ranking._replace(spread=spread)
     if lookup.wants_report:
         report = Report(
             int(np.count_nonzero(searched.eligible)),
@@ -138,7 +146,8 @@ def _spread(
         return best[heads]
 
     scores = best_of_each_head(scored.scores)
-    known = scores if corpus.complete else scores[~np.isnan(scores)]
+    known = scores if scored.sample is None else scores[heads.searchsorted(scored.sample)]
+    known = known if corpus.complete else known[~np.isnan(known)]
     mean, deviation = _mean_and_deviation(known) if len(known) else (0.0, 0.0)
     raws = None
     if with_raws:

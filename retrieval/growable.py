@@ -18,6 +18,9 @@ class Growable:
     def nbytes(self) -> int:
         return self._buffer.nbytes
 
+    def replace(self, *parts: ArrayLike) -> None:
+        self.values = self._buffer = np.concatenate(parts, dtype=self._buffer.dtype, casting="unsafe")
+
     def extend(self, rows: ArrayLike) -> None:
         added = np.asarray(rows, self._buffer.dtype)
         if not added.size:

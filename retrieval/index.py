@@ -1,7 +1,7 @@
 """What the lexical and the vector index share: passages, and which of them a search sees."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 from retrieval.growable import Growable
 from retrieval.neighbours import Links, runs
 from retrieval.ranking import Filter, Reach
-from retrieval.timeline import NO_DOCUMENT, Event, Timeline
+from retrieval.timeline import NO_DOCUMENT, Events, Timeline
 from schemas.families import Channel
 
 Passages = TypeVar("Passages")
 Derived = TypeVar("Derived")
 NO_FILTER = Filter()
+MANY_PASSAGES = 20_000
 VIEW_BYTES_PER_PASSAGE = 100  # with the links and statistics of one profile that uses neighbours
 
 
@@ -27,7 +28,7 @@ class View:
     ) -> None:
         self.eligible = eligible
         self.arrived: NDArray[np.bool_] = index.arrivals.values <= seq
-        self.live: NDArray[np.bool_] = eligible[index.documents.values] & self.arrived
+        self.live: NDArray[np.bool_] = eligible.take(index.documents.values) & self.arrived
         is_main = index.parts.values == 0
         self.complete = bool(np.count_nonzero(self.live & is_main) == np.count_nonzero(eligible))
         """False if some eligible head has no passages in the index."""
@@ -59,23 +60,31 @@ class PassageIndex(ABC, Generic[Passages]):
         """Each passage's place among its document's."""
         self.arrivals = Growable(np.int64)
         """The sequence number that brought each passage, which a job's may do long after the revision."""
-        self._views: dict[Channel, tuple[int, View]] = {}
+        self._views: dict[tuple[Channel, bool], tuple[tuple[int, Filter], View]] = {}
 
     @property
     def nbytes(self) -> int:
         arrays = self.documents.nbytes + self.parts.nbytes + self.arrivals.nbytes
         return self.timeline.nbytes + arrays + len(self.parts) * VIEW_BYTES_PER_PASSAGE
 
-    def extend(
-        self, events: Sequence[Event], passage_counts: NDArray[np.integer], passages: Passages
-    ) -> None:
+    @property
+    def is_slow(self) -> bool:
+        """Then a search would hold up others. It stays so."""
+        return len(self.parts) >= MANY_PASSAGES
+
+    def passages_of(self, documents: NDArray[np.intp]) -> NDArray[np.intp]:
+        wanted = np.zeros(len(self.timeline.artifact_ids), np.bool_)
+        wanted[documents] = True
+        return wanted.take(self.documents.values).nonzero()[0]
+
+    def extend(self, events: Events, passage_counts: NDArray[np.integer], passages: Passages) -> None:
         """Add events, of which each brings its count of the passages, in order. A document keeps its first."""
         documents = np.array(self.timeline.record(events), np.int32)
         taken = self._first_to_bring_passages(documents, passage_counts)
         counts = passage_counts * taken
         self.documents.extend(np.repeat(documents, counts))
         self.parts.extend(runs(np.zeros_like(counts), counts))
-        self.arrivals.extend(np.repeat([event.seq for event in events], counts))
+        self.arrivals.extend(np.repeat(events.seqs, counts))
         if not np.array_equal(counts, passage_counts):
             passages = self._select(passages, np.repeat(taken, passage_counts))
         self._add(passages)
@@ -98,12 +107,11 @@ class PassageIndex(ABC, Generic[Passages]):
     def _add(self, passages: Passages) -> None: ...
 
     def view(self, channel: Channel, seq: int, wanted: Filter = NO_FILTER) -> View:
-        if wanted == NO_FILTER and (known := self._views.get(channel)) and known[0] == seq:
-            return known[1]
-        view = View(self, channel, self.timeline.eligible(seq, wanted), seq)
-        if wanted == NO_FILTER:
-            self._views[channel] = seq, view
-        return view
+        """The last one with a filter is kept too, since a search asks for it more than once."""
+        slot, subject = (channel, wanted == NO_FILTER), (seq, wanted)
+        if (known := self._views.get(slot)) is None or known[0] != subject:
+            known = self._views[slot] = subject, View(self, channel, self.timeline.eligible(seq, wanted), seq)
+        return known[1]
 
     def links(self, view: View, reach: Reach) -> Links | None:
         """None if no record has a neighbour."""

@@ -67,7 +67,7 @@ class LexicalIndex(PassageIndex[pa.Array]):
         """With no admission, and with statistics from the pool alone."""
         eligible = self.view(channel, seq).eligible
         pooled = np.zeros_like(eligible)
-        pooled[np.array([self.timeline.head_of(id_, eligible) for id_ in pool.artifact_ids], np.intp)] = True
+        pooled[self.timeline.heads_of(pool.artifact_ids, eligible)] = True
         scores, _ = self._bm25(View(self, channel, pooled, seq), query, None, pool.k1, pool.b)
         passages = scores.nonzero()[0]
         ranking, _ = fold(self, channel, passages, scores[passages], scores, len(pool.artifact_ids))

@@ -68,6 +68,15 @@ class Links:
             np.bincount(self._receivers, self._weights * values[self._givers], self._passage_count)
         )
 
+    def receivers_of(self, givers: NDArray[np.intp]) -> NDArray[np.intp]:
+        starts = self._starts[givers]
+        return self._receivers[runs(starts, self._starts[givers + 1] - starts)].astype(np.intp)
+
+    def givers_to(self, receivers: NDArray[np.intp]) -> NDArray[np.intp]:
+        wanted = np.zeros(self._passage_count, np.bool_)
+        wanted[receivers] = True
+        return self._givers[wanted[self._receivers]].astype(np.intp)
+
     def shared(self, found: Occurrences) -> Occurrences:
         """As if each passage also held its neighbours' tokens, each counting for the link's weight."""
         starts = self._starts[found.passages]

@@ -4,9 +4,11 @@ import time
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from retrieval.fusion import POOL, Rankings, fuse
 from retrieval.plan import Plan
-from retrieval.ranking import Pool
+from retrieval.ranking import Pool, Ranking
 from schemas.explanations import StageName
 
 
@@ -32,6 +34,19 @@ def pool_of(plan: Plan, rankings: Rankings) -> Pool | None:
         return None
     found = (ranking.artifact_ids for channel, ranking in rankings.items() if plan.weights[channel])
     return Pool(tuple(set[str]().union(*found)), plan.params.k1, plan.params.b)
+
+
+def entrants_of(plan: Plan, rankings: Rankings) -> tuple[str, ...]:
+    """What every channel must score in a second call, if the first ones left that out."""
+    if plan.lookup.among is None or len(rankings) == 1:
+        return ()
+    return tuple(dict.fromkeys(id_ for ranking in rankings.values() for id_ in ranking.artifact_ids))
+
+
+def with_spread_of(second: Ranking, first: Ranking, entrants: tuple[str, ...]) -> Ranking:
+    assert second.spread is not None
+    places = np.array(list(map(entrants.index, first.artifact_ids)), np.intp)
+    return first._replace(spread=second.spread._replace(places=places))
 
 
 class Selection:

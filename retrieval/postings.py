@@ -16,13 +16,45 @@ PYTHON_BYTES_PER_TOKEN = 120  # measured: the string, its number and a dictionar
 
 
 class Segment(NamedTuple):
-    keys: NDArray[np.int64]
-    """Sorted; a token's number in the high bits and a passage's in the low."""
-    counts: NDArray[np.int32]
+    """Mostly five bytes for each pair of a token and a passage that holds it."""
 
-    def merged_with(self, other: "Segment") -> "Segment":
-        places = np.searchsorted(self.keys, other.keys)
-        return Segment(np.insert(self.keys, places, other.keys), np.insert(self.counts, places, other.counts))
+    tokens: NDArray[np.int64]
+    """Sorted."""
+    starts: NDArray[np.int64]
+    """Of each token's pairs, and then their end."""
+    passages: NDArray[np.int32]
+    counts: NDArray[Any]
+
+    @classmethod
+    def of(cls, keys: NDArray[np.int64]) -> "Segment":
+        """A key for each occurrence: the token's number in the high bits, and the passage's in the low."""
+        keys, counts = np.unique(keys, return_counts=True)
+        tokens, starts = np.unique(keys >> PASSAGE_BITS, return_index=True)
+        passages = (keys & PASSAGE_MASK).astype(np.int32)
+        return cls(
+            tokens,
+            np.append(starts, len(keys)),
+            passages,
+            counts.astype(np.min_scalar_type(counts.max(initial=0))),
+        )
+
+    def followed_by(self, later: "Segment") -> "Segment":
+        """Its passages all come after these."""
+        if not len(self.tokens):
+            return later
+        places = self.starts[self.tokens.searchsorted(later.tokens, "right")].repeat(np.diff(later.starts))
+        tokens = np.union1d(self.tokens, later.tokens)
+        bounds = np.append(tokens, tokens[-1] + 1)
+        starts = (
+            self.starts[self.tokens.searchsorted(bounds)] + later.starts[later.tokens.searchsorted(bounds)]
+        )
+        counts = self.counts.astype(np.result_type(self.counts, later.counts), copy=False)
+        return Segment(
+            tokens,
+            starts,
+            np.insert(self.passages, places, later.passages),
+            np.insert(counts, places, later.counts),
+        )
 
 
 class Occurrences(NamedTuple):
@@ -34,7 +66,7 @@ class Occurrences(NamedTuple):
     counts: NDArray[Any]
 
 
-EMPTY = Segment(np.empty(0, np.int64), np.empty(0, np.int32))
+EMPTY = Segment.of(np.empty(0, np.int64))
 
 
 class Postings:
@@ -61,24 +93,25 @@ class Postings:
             self._numbers.setdefault(token, len(self._numbers)) for token in encoded.dictionary.to_pylist()
         ]
         keys = np.array(numbers, np.int64)[encoded.indices.to_numpy()] << PASSAGE_BITS
-        keys, counts = np.unique(keys | (owners + len(self.lengths)), return_counts=True)
+        self._recent = self._recent.followed_by(Segment.of(keys | (owners + len(self.lengths))))
         self.lengths.extend(np.bincount(owners, minlength=len(passages)))
-        self._recent = self._recent.merged_with(Segment(keys, counts.astype(np.int32)))
-        if len(self._recent.keys) * 16 > len(self._settled.keys):
-            self._settled, self._recent = self._settled.merged_with(self._recent), EMPTY
+        if len(self._recent.passages) * 16 > len(self._settled.passages):
+            self._settled, self._recent = self._settled.followed_by(self._recent), EMPTY
 
     def find(self, tokens: Sequence[str]) -> Occurrences:
         numbers = [self._numbers.get(token, -1) for token in tokens]
-        bounds = np.array([edge << PASSAGE_BITS for n in numbers for edge in (n, n + 1)], np.int64)
-        segments = [self._settled, self._recent] if len(self._recent.keys) else [self._settled]
-        edges = [segment.keys.searchsorted(bounds).tolist() for segment in segments]
-        keys, counts, sizes = [EMPTY.keys], [EMPTY.counts], [0] * len(tokens)
+        bounds = np.array([edge for number in numbers for edge in (number, number + 1)], np.int64)
+        segments = [self._settled, self._recent] if len(self._recent.tokens) else [self._settled]
+        edges = [segment.starts[segment.tokens.searchsorted(bounds)].tolist() for segment in segments]
+        passages, counts, sizes = [EMPTY.passages], [EMPTY.counts], [0] * len(tokens)
         for position in range(len(tokens)):
             for segment, places in zip(segments, edges, strict=True):
                 start, end = places[2 * position], places[2 * position + 1]
-                keys.append(segment.keys[start:end])
+                passages.append(segment.passages[start:end])
                 counts.append(segment.counts[start:end])
                 sizes[position] += end - start
         return Occurrences(
-            np.arange(len(tokens)).repeat(sizes), np.concatenate(keys) & PASSAGE_MASK, np.concatenate(counts)
+            np.arange(len(tokens)).repeat(sizes),
+            np.concatenate(passages, dtype=np.int64),
+            np.concatenate(counts, dtype=np.float64),
         )

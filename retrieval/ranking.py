@@ -64,10 +64,12 @@ class Lookup(NamedTuple):
     wants_report: bool = False
     why: str | None = None
     pool: Pool | None = None
+    among: tuple[str, ...] | None = None
+    """In a large scope, the artifacts that a spread covers: these or, if there are none, the channel's candidates."""
 
 
 class Spread(NamedTuple):
-    """A channel's scores of all eligible heads, in the log's order, which every channel shares."""
+    """A channel's scores of all eligible heads, in the log's order, which every channel shares, or of some."""
 
     scores: NDArray[np.float64]
     """NaN for a head that has no vector."""
@@ -79,6 +81,11 @@ class Spread(NamedTuple):
     priors: dict[str, NDArray[np.float32]]
     raws: NDArray[np.float64] | None = None
     """Only with a report."""
+
+    def narrowed(self, places: NDArray[np.intp]) -> "Spread":
+        priors = {name: values[places] for name, values in self.priors.items()}
+        raws = None if self.raws is None else self.raws[places]
+        return Spread(self.scores[places], self.mean, self.deviation, np.arange(len(places)), priors, raws)
 
 
 class Verdict(NamedTuple):
@@ -124,3 +131,5 @@ class Findings(NamedTuple):
     went_without: tuple[str, ...] = ()
     seconds: float = 0
     """In the channel's replica, with loading and embedding, which a group of searches shares."""
+    query_vector: bytes | None = None
+    """For a second call."""

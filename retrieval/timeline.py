@@ -1,8 +1,11 @@
 """Which revisions of a scope's artifacts were eligible for search at each sequence number."""
 
+import functools
+from array import array
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Sequence
+from itertools import compress, repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,25 +15,24 @@ from retrieval.growable import Growable
 from retrieval.ranking import Filter
 
 FOREVER = np.iinfo(np.int64).max
-NO_DOCUMENT = -1
+NO_DOCUMENT = NO_SPAN = -1
 ERASED = 0  # as a document of its own, it parts an artifact from a later one with the same id
-PYTHON_BYTES_PER_SPAN = 230  # measured: its id, dictionary slots and list entries
-PYTHON_BYTES_PER_TAG = 48
-BYTES_PER_CONTEXT = 160  # a typical one as JSON, which is more than it takes once read
+NO_CONTEXT = '{"time": "1970-01-01T00:00:00Z"}'
+BYTES_PER_DOCUMENT = 165  # measured: its id, its number, a dictionary slot and list entries
 
 
-class Event(NamedTuple):
-    """A write to one artifact, or the arrival of passages for one of its revisions."""
+class Events(NamedTuple):
+    """In columns. Each is a write to one artifact, or the arrival of passages for one of its revisions."""
 
-    seq: int
-    artifact_id: str
-    revision: int
+    seqs: Sequence[int]
+    artifact_ids: Sequence[str]
+    revisions: Sequence[int]
     """ERASED for an erasure."""
-    eligible: bool | None
+    eligible: Sequence[bool | None]
     """None where only passages arrive."""
-    kind: str | None
-    tag_keys: list[str]
-    context: str
+    kinds: Sequence[str | None]
+    tag_keys: Sequence[Sequence[str]]
+    contexts: Sequence[str]
     """As JSON."""
 
 
@@ -43,75 +45,110 @@ class Timeline:
     def __init__(self) -> None:
         self.artifact_ids: list[str] = []
         self.revisions: list[int] = []
+        self.closed_spans = 0
+        self._births = array("q")
+        self._open_span = array("i")
         self._newest_document: dict[str, int] = {}
         self._previous_document: dict[int, int] = {}
         self._contexts = Contexts()
         self._unread_contexts: list[str] = []
-        self._open_span: dict[str, int] = {}
         self._spans = Growable(np.int64, 3)  # document, first sequence number, first one no longer
-        self._spans_by_kind: defaultdict[str | None, list[int]] = defaultdict(list)
-        self._spans_by_tag: defaultdict[str, list[int]] = defaultdict(list)
-        self._tag_count = 0
+        self._kind_of_span = Growable(np.int32)
+        self._kind_numbers: dict[str | None, int] = {}
+        self._spans_by_tag: defaultdict[str, array[int]] = defaultdict(functools.partial(array, "i"))
+        self._other_bytes = 0
 
     @property
     def nbytes(self) -> int:
-        entries = max(len(self._spans), len(self.artifact_ids))
-        python_bytes = entries * PYTHON_BYTES_PER_SPAN + self._tag_count * PYTHON_BYTES_PER_TAG
-        return self._spans.nbytes + python_bytes + len(self.artifact_ids) * BYTES_PER_CONTEXT
-
-    @property
-    def closed_spans(self) -> int:
-        return len(self._spans) - len(self._open_span)
+        entries = len(self.artifact_ids) + len(self._spans_by_tag) + len(self._previous_document)
+        return (
+            self._spans.nbytes + self._kind_of_span.nbytes + entries * BYTES_PER_DOCUMENT + self._other_bytes
+        )
 
     @property
     def open_spans(self) -> int:
-        return len(self._open_span)
+        return len(self._spans) - self.closed_spans
 
-    def record(self, events: Iterable[Event]) -> list[int]:
+    def record(self, events: Events) -> Sequence[int]:
         """Take events in the order of their sequence numbers, and return the document of each.
 
         Passages of a revision that the timeline never held get NO_DOCUMENT.
         """
-        documents = []
-        opened: list[tuple[int, int, int]] = []
+        ids, first_span = events.artifact_ids, len(self._spans)
         closed_at: dict[int, int] = {}
-        first_span = len(self._spans)
-        for event in events:
-            if event.eligible is None:
-                documents.append(self._known_document(event))
-                continue
-            document = self._document_of(event)
-            documents.append(document)
-            if (previous := self._open_span.pop(event.artifact_id, None)) is not None:
-                closed_at[previous] = event.seq
-            if event.eligible:
-                span = self._open_span[event.artifact_id] = first_span + len(opened)
-                opened.append((document, event.seq, FOREVER))
-                self._spans_by_kind[event.kind].append(span)
-                for key in event.tag_keys:
-                    self._spans_by_tag[key].append(span)
-                self._tag_count += len(event.tag_keys)
-        self._spans.extend(opened)
+        are_new = (
+            all(events.eligible)
+            and len(set(ids)) == len(ids)
+            and self._newest_document.keys().isdisjoint(ids)
+        )
+        documents, contexts = self._add_artifacts(events) if are_new else self._follow(events, closed_at)
+        if contexts:
+            self._unread_contexts.append(encoded := f"[{','.join(contexts)}]")
+            self._other_bytes += len(encoded)  # which is more than they take once read
+
+        columns: tuple[Sequence[Any], ...] = documents, events.seqs, events.kinds, events.tag_keys
+        owners, starts, kinds, tag_keys = (list(compress(column, events.eligible)) for column in columns)
+        self._spans.extend(np.transpose([owners, starts, [FOREVER] * len(owners)]))
         self._spans.values[list(closed_at), 2] = list(closed_at.values())
+        self.closed_spans += len(closed_at)
+        for kind in set(kinds):
+            self._kind_numbers.setdefault(kind, len(self._kind_numbers))
+        self._kind_of_span.extend(list(map(self._kind_numbers.__getitem__, kinds)))
+        for span, keys in compress(enumerate(tag_keys, first_span), tag_keys):
+            for key in keys:
+                self._spans_by_tag[key].append(span)
+            self._other_bytes += 4 * len(keys)
         return documents
 
-    def _document_of(self, event: Event) -> int:
-        document = self._newest_document.get(event.artifact_id)
-        if document is None or self.revisions[document] != event.revision:
-            if document is not None:
-                self._previous_document[len(self.artifact_ids)] = document
-            document = self._newest_document[event.artifact_id] = len(self.artifact_ids)
-            self.artifact_ids.append(event.artifact_id)
-            self.revisions.append(event.revision)
-            self._unread_contexts.append(event.context)
-        return document
+    def _add_artifacts(self, events: Events) -> tuple[Sequence[int], Sequence[str]]:
+        """What `_follow` would do with the first writes of eligible artifacts, of which most loads consist."""
+        first, count = len(self.artifact_ids), len(events.seqs)
+        documents = range(first, first + count)
+        self._newest_document.update(zip(events.artifact_ids, documents, strict=True))
+        self.artifact_ids += events.artifact_ids
+        self.revisions += events.revisions
+        self._births.extend(events.seqs)
+        self._open_span.extend(range(len(self._spans), len(self._spans) + count))
+        return documents, events.contexts
 
-    def _known_document(self, event: Event) -> int:
-        document = self._newest_document.get(event.artifact_id, NO_DOCUMENT)
-        while document != NO_DOCUMENT and self.revisions[document] != event.revision:
-            is_erasure = self.revisions[document] == ERASED
+    def _follow(self, events: Events, closed_at: dict[int, int]) -> tuple[Sequence[int], Sequence[str]]:
+        """Each event's document, and the contexts of the new ones."""
+        documents, contexts, next_span = [], [], len(self._spans)
+        for seq, artifact_id, revision, eligible, _, _, context in zip(*events, strict=True):
+            if eligible is None:
+                documents.append(self._known_document(artifact_id, revision))
+                continue
+            document = newest = self._newest_document.get(artifact_id, NO_DOCUMENT)
+            if newest != NO_DOCUMENT and (span := self._open_span[newest]) != NO_SPAN:
+                closed_at[span], self._open_span[newest] = seq, NO_SPAN
+            if newest == NO_DOCUMENT or self.revisions[newest] != revision:
+                document = self._newest_document[artifact_id] = len(self.artifact_ids)
+                if newest != NO_DOCUMENT:
+                    self._previous_document[document] = newest
+                self.artifact_ids.append(artifact_id)
+                self.revisions.append(revision)
+                self._births.append(seq)
+                self._open_span.append(NO_SPAN)
+                contexts.append(context)
+            if eligible:
+                self._open_span[document], next_span = next_span, next_span + 1
+            documents.append(document)
+        return documents, contexts
+
+    def _known_document(self, artifact_id: str, revision: int, seq: int = FOREVER) -> int:
+        document = self._newest_document.get(artifact_id, NO_DOCUMENT)
+        while document != NO_DOCUMENT and (
+            self.revisions[document] != revision or self._births[document] > seq
+        ):
+            is_erasure = self.revisions[document] == ERASED and self._births[document] <= seq
             document = NO_DOCUMENT if is_erasure else self._previous_document.get(document, NO_DOCUMENT)
         return document
+
+    def documents_at(self, seq: int, artifact_ids: Sequence[str], revisions: Sequence[int]) -> list[int]:
+        """Of revisions that existed at that number. Those that it does not hold get one that is never eligible."""
+        (nobody,) = self.record(Events([seq], [""], [ERASED], [False], [None], [[]], [NO_CONTEXT]))
+        known = map(self._known_document, artifact_ids, revisions, repeat(seq))
+        return [nobody if document == NO_DOCUMENT else document for document in known]
 
     def contexts(self) -> Contexts:
         """Read only when a search needs them, so that other searches' loads stay quick."""
@@ -127,23 +164,24 @@ class Timeline:
             document = self._previous_document.get(document)
         return document
 
+    def heads_of(self, artifact_ids: Sequence[str], eligible: NDArray[np.bool_]) -> NDArray[np.intp]:
+        """Of those that have one."""
+        heads = (self.head_of(artifact_id, eligible) for artifact_id in artifact_ids)
+        return np.array([head for head in heads if head is not None], np.intp)
+
     def eligible(self, seq: int, wanted: Filter) -> NDArray[np.bool_]:
         """For each document, whether it was an eligible head that passed the filter at `seq`."""
         documents, starts, ends = self._spans.values.T
         held = (starts <= seq) & (seq < ends)
         if wanted.kind is not None:
-            held &= self._times_listed([self._spans_by_kind.get(wanted.kind, [])]) > 0
+            held &= self._kind_of_span.values == self._kind_numbers.get(wanted.kind, -1)
         if wanted.tag_keys:
-            matches = self._times_listed([self._spans_by_tag.get(key, []) for key in wanted.tag_keys])
+            matches = np.zeros(len(self._spans), np.int8)
+            for key in wanted.tag_keys:
+                matches[np.array(self._spans_by_tag.get(key, ()), np.intp)] += 1
             held &= matches >= (len(wanted.tag_keys) if wanted.all_tags else 1)
         eligible = np.zeros(len(self.artifact_ids), np.bool_)
         eligible[documents[held]] = True
         if (of_context := (wanted.thread, wanted.since, wanted.until)) != (None, None, None):
             eligible &= self.contexts().passing(*of_context)
         return eligible
-
-    def _times_listed(self, span_lists: list[list[int]]) -> NDArray[np.int8]:
-        counts = np.zeros(len(self._spans), np.int8)
-        for spans in span_lists:
-            counts[spans] += 1
-        return counts

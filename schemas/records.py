@@ -29,6 +29,17 @@ class OtherModel(TypedDict):
     state: Literal["preparing", "prepared", "previous"]
 
 
+class VectorTable(TypedDict):
+    """An indexed copy of the vectors that a scope's heads had at one sequence number."""
+
+    name: str
+    seq: int
+    model: str | None
+    families: list[str]
+    """Those with enough vectors. Without any, there is no such table."""
+    rows: int
+
+
 @dataclass(slots=True, kw_only=True)
 class ScopeRecord(Record):
     description: dict[str, Any]
@@ -40,8 +51,8 @@ class ScopeRecord(Record):
     """The id of the model that made the scope's vectors; None until it has some."""
     model_name: str | None = None
     width: int | None = None
-    table: str | None = None
-    """A table of the scope's own that holds its artifacts; None for its hash shard."""
+    table: VectorTable | None = None
+    """Only a huge scope has one."""
     profile: str | None = None
     """The name of the scope's ranking profile; None for the deployment's."""
     other_models: dict[str, OtherModel] = field(default_factory=dict)

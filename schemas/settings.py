@@ -41,6 +41,8 @@ class Settings(Section):
     """Once validated, the built-in ones too."""
     profile: ProfileName = CLASSIC
     cache_size: ByteSize = ByteSize(2**30)
+    huge_scope_rows: int = Field(50_000, ge=1)
+    """From here on a scope gets tables of its own, and its content and vectors stay there."""
     max_staleness: float = Field(0, ge=0)  # seconds
     host: str = Field("127.0.0.1", min_length=1)
     port: int = Field(8000, ge=1, le=65535)

@@ -8,6 +8,7 @@ SCOPE_ENTRY = "scope"
 ARTIFACT_ENTRY = "artifact"
 ERASURE_ENTRY = "erasure"  # of an artifact or, without a family, of the scope
 PASSAGES_ENTRY = "passages"  # tokens or vectors that a job made for a revision
+MOVED_ENTRY = "moved"  # its `scope_hash` is the bitwise complement of that of the scope which has left
 
 
 def _key(name: str, type_: pa.DataType) -> pa.Field:
@@ -40,6 +41,13 @@ SHARD = pa.schema(
 )
 
 PASSAGES_BY_MAKER = {"analyzer": "tokens", "model": "vectors"}
+
+
+def vector_table(width: int) -> pa.Schema:
+    """A row for each passage of a huge scope's heads. An artifact's stand together, in order."""
+    names = [("family", pa.string()), ("artifact_id", pa.string()), ("revision", pa.int64())]
+    return pa.schema([*names, ("part", pa.int16()), ("vector", pa.list_(pa.float32(), width))])
+
 
 KEYS = pa.schema(
     [

@@ -40,7 +40,7 @@ class _Bar:
         tell(text)
 
 
-def run_job(name: str, settings: Settings, work: Callable[[Job], Summary]) -> Summary:
+def run_job(name: str, settings: Settings, work: Callable[[Job], Summary], writes: bool = True) -> Summary:
     console = Console(stderr=True)
     columns = (
         TextColumn("{task.description}", markup=False),
@@ -50,7 +50,7 @@ def run_job(name: str, settings: Settings, work: Callable[[Job], Summary]) -> Su
     )
     with (
         Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress,
-        Job(name, settings, _Bar(progress)) as job,
+        Job(name, settings, _Bar(progress), writes) as job,
     ):
         summary = work(job)
     return summary | job.summary()

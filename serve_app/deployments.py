@@ -63,17 +63,21 @@ class Keeper(Sums):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(self._gauges)
-        self._upkeep = Upkeep(_start("keeper", settings), settings.jobs.cleanup_grace)
-        self._thread = threading.Thread(target=self._keep, args=[settings.upkeep_interval], daemon=True)
-        self._thread.start()
+        self._upkeep = upkeep = Upkeep(_start("keeper", settings), settings)
+        self._threads = [
+            threading.Thread(target=self._repeat, args=[run, settings.upkeep_interval], daemon=True)
+            for run in (upkeep.run_round, upkeep.run_slow_round)
+        ]
+        for thread in self._threads:
+            thread.start()
 
     def check_health(self) -> None:
-        if not self._thread.is_alive():
+        if not all(thread.is_alive() for thread in self._threads):
             raise RuntimeError("upkeep has stopped")
 
-    def _keep(self, interval: float) -> None:
+    def _repeat(self, run: Callable[[], None], interval: float) -> None:
         while True:
-            self._upkeep.run_round()
+            run()
             time.sleep(interval)
 
     def _gauges(self) -> dict[Series, float]:

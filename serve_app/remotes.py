@@ -10,11 +10,12 @@ from ray.serve.handle import DeploymentHandle
 
 from cluster.channels import Question, Vectors
 from cluster.embedders.base import ModelInfo
+from cluster.warm import Need
 from retrieval.ranking import Findings
 from schemas.errors import ScopefuseError
 from schemas.operating_settings import Limits
 from serve_app.metrics import Report
-from serve_app.placement import REPLICAS, place
+from serve_app.placement import REPLICAS, place, preferences
 
 Handle: TypeAlias = DeploymentHandle[Any]
 
@@ -68,10 +69,16 @@ class DeployedChannels(_Deployed):
             finally:
                 self._busy -= Counter({replica: len(positions)})
 
-        placed = place([question.source.scope_id for question in questions], replicas, self._busy)
+        placed = place([question.need.source.scope_id for question in questions], replicas, self._busy)
         self._busy.update({replica: len(positions) for replica, positions in placed.items()})
         await asyncio.gather(*map(ask, placed, placed.values()))
         return [outcomes[position] for position in range(len(questions))]
+
+    async def load(self, need: Need) -> None:
+        """In the replica that its searches go to first."""
+        replicas = REPLICAS.get(self._handle.deployment_name, ())
+        replica = preferences(need.source.scope_id, replicas)[0] if len(replicas) > 1 else None
+        await self._call("load", need, replica=replica, writes=True)
 
     async def models(self) -> list[ModelInfo]:
         return list(await self._call("models"))

@@ -18,6 +18,8 @@ Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
 SCOPE = "/v1/scopes/{scope_id}"
 ARTIFACT = SCOPE + "/artifacts/{family}/{artifact_id}"
+TAKES_LONG = {"x-takes-long": True}
+"""For `openapi_extra`: it only reads, but has as much time as a write."""
 
 
 async def _engine(request: Request) -> Engine:
@@ -51,7 +53,7 @@ class Route(APIRoute):
     def get_route_handler(self) -> Handler:
         answer = super().get_route_handler()
         permission = (self.openapi_extra or {})["x-permission"]
-        writes = permission in ("write", "admin")
+        writes = permission in ("write", "admin") or TAKES_LONG.keys() <= (self.openapi_extra or {}).keys()
 
         async def handle(request: Request) -> Response:
             request = JsonRequest(request.scope, request.receive)

@@ -90,6 +90,11 @@ class Bucket:
     def delete(self, name: str) -> None:
         self._call("delete_object", name)
 
+    def delete_all(self) -> None:
+        for name in self.listing():
+            self.below(name).delete_all()
+            self.delete(name)
+
     def sync(self, names: Iterable[str]) -> None:
         """An answered upload is durable."""
 

@@ -1,7 +1,7 @@
 """Looking after a table's index, its old versions, and the files that no version names."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import pyarrow as pa
@@ -52,6 +52,13 @@ def remove_versions(table: Table, versions: list[int]) -> int:
     with table.failing_clearly():
         table.make_durable(snapshot)
         return int(snapshot.cleanup_old_versions(versions=versions).bytes_removed)
+
+
+def remove_history(changed: Iterable[Table], grace: float) -> tuple[int, int]:
+    """All but each table's newest version. Returns their number, and the bytes freed."""
+    old = {table: versions for table in changed if (versions := old_versions(table))}
+    time.sleep(grace if old else 0)  # for the reads and writes that began on them
+    return sum(map(len, old.values())), sum(map(remove_versions, old, old.values()))
 
 
 def data_files(table: Table) -> dict[str, float]:

@@ -1,6 +1,6 @@
 """Following some scopes of one shard by their rows' keys alone, which is all that a bulk job needs."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -8,29 +8,27 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cluster.store.erasures import Erasures, has_nameless_erasure, of_scopes
-from cluster.store.shard import START, Position, Shard, scope_hash, scope_row
-from cluster.store.table import Snapshot, scan
+from cluster.store.shard import ROW_KEY, START, Moved, Position, Shard, has_hash, scope_hash, scope_row
+from cluster.store.table import ADDRESS, Snapshot, scan
 from schemas import tables
 from schemas.records import ScopeRecord
 
-ADDRESS = "_rowaddr"  # Lance's: the fragment in the high 32 bits
-ROW_KEY = ["scope_id", "seq", "family", "artifact_id"]
 COLUMNS = [*ROW_KEY, "entry", "revision", "state", "analyzer", "model"]
 NO_KEYS = pa.schema([*map(tables.SHARD.field, COLUMNS), (ADDRESS, pa.uint64())]).empty_table()
-NO_ROWS = tables.SHARD.empty_table()
 
 Changes = tuple[pa.Table, Mapping[str, ScopeRecord]]
 """Rows whose `seq` is still to be set, and new records by scope."""
 
 
 class Cohort:
-    """For one thread."""
+    """For one thread. It raises `Moved` once one of its scopes has left the shard."""
 
     def __init__(self, shard: Shard, scope_ids: Collection[str]) -> None:
         self.scope_ids = frozenset(scope_ids)
         self.records: dict[str, ScopeRecord] = {}
         """Of the scopes that exist."""
         self._shard = shard
+        self._hashes = frozenset(map(scope_hash, scope_ids))
         self.seqs = dict.fromkeys(scope_ids, 0)
         self._position = START
         self._news: list[pa.Table] = []
@@ -47,13 +45,12 @@ class Cohort:
         """Which of these rows have not been erased, as far as the news taken so far tell."""
         alive = ~self._erasures.void(keys)
         if self._missed_an_erasure:
-            addresses = self._shard.reading(self._shard.latest(), lambda kept: self._locate(kept, keys))
-            alive &= np.asarray(addresses.is_valid(), np.bool_)
+            alive &= np.asarray(self._shard.fill(keys, ["entry"])["entry"].is_valid(), np.bool_)
         return alive
 
     def bodies(self, keys: pa.Table) -> pa.Array:
         """Null for a row that an erasure has taken."""
-        return self._shard.reading(self._shard.latest(), lambda kept: self._bodies(kept, keys))
+        return self._shard.fill(keys, ["body"])["body"].combine_chunks().cast(pa.large_binary())
 
     def commit(self, decide: Callable[[pa.Table], Changes]) -> None:
         """Give each changed scope its next number. `decide` gets the news, and runs again after a lost race."""
@@ -79,7 +76,10 @@ class Cohort:
             self._shard.reading(snapshot, self._read)
 
     def _read(self, snapshot: Snapshot) -> None:
-        keys = pa.concat_tables([NO_KEYS, *self._scan(snapshot, self._position.fragment)])
+        if not self._hashes.isdisjoint(self._shard.moved(snapshot)):
+            raise Moved
+        pieces = scan(snapshot, NO_KEYS.column_names, has_hash(self._hashes), self._position.fragment)
+        keys = pa.concat_tables([NO_KEYS, *(of_scopes(rows, self.scope_ids) for rows in pieces)])
         # A compaction brings old rows again.
         keys = keys.filter(pc.greater(keys["seq"], by_scope(keys, self.seqs))).sort_by("seq")
         if len(keys):
@@ -89,36 +89,12 @@ class Cohort:
             for scope_id in entries["scope_id"].to_pylist():
                 self.records.pop(scope_id, None)
             entries = entries.filter(pc.equal(entries["entry"], tables.SCOPE_ENTRY))
-            records = map(ScopeRecord.decode, self._bodies(snapshot, entries).to_pylist())
-            self.records.update(zip(entries["scope_id"].to_pylist(), records, strict=True))
+            bodies = zip(entries["scope_id"].to_pylist(), self.bodies(entries).to_pylist(), strict=True)
+            self.records.update((scope_id, ScopeRecord.decode(body)) for scope_id, body in bodies if body)
             last = last_of_each(keys, ["scope_id"])
             self.seqs.update(zip(last["scope_id"].to_pylist(), last["seq"].to_pylist(), strict=True))
             self._news.append(keys)
         self._position = Position.of(snapshot)
-
-    def _scan(self, snapshot: Snapshot, after_fragment: int = -1) -> Iterator[pa.Table]:
-        hashes = ", ".join(f"{scope_hash(scope_id):d}" for scope_id in self.scope_ids)
-        for keys in scan(snapshot, NO_KEYS.column_names, f"scope_hash IN ({hashes})", after_fragment):
-            yield of_scopes(keys, self.scope_ids)
-
-    def _bodies(self, snapshot: Snapshot, keys: pa.Table) -> pa.Array:
-        if not len(keys):
-            return pa.array([], pa.large_binary())
-        addresses = keys[ADDRESS].combine_chunks()
-        if not set(np.unique(addresses.to_numpy() >> 32).tolist()).issubset(snapshot.fragment_ids()):
-            addresses = self._locate(snapshot, keys)
-        found = addresses.drop_null()
-        rows = snapshot._take_rows(found.to_pylist(), ["body"]) if len(found) else NO_ROWS
-        bodies = rows["body"].combine_chunks().cast(pa.large_binary())
-        return bodies.take(pc.index_in(addresses, found)) if addresses.null_count else bodies
-
-    def _locate(self, snapshot: Snapshot, keys: pa.Table) -> pa.Array:
-        """Where the rows are now, or null."""
-        wanted = keys.select(ROW_KEY).append_column("place", pa.array(np.arange(len(keys))))
-        present = pa.concat_tables([NO_KEYS, *self._scan(snapshot)]).select([*ROW_KEY, ADDRESS])
-        return (
-            wanted.join(present, ROW_KEY, join_type="left outer").sort_by("place")[ADDRESS].combine_chunks()
-        )
 
 
 def by_scope(rows: pa.Table, numbers: Mapping[str, int]) -> pa.Array:

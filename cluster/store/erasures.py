@@ -29,7 +29,16 @@ def of_scopes(rows: pa.Table, scope_ids: Collection[str]) -> pa.Table:
 
 
 def erasures_among(rows: pa.Table) -> pa.Table:
-    return rows.filter(pc.equal(rows["entry"], ERASURE_ENTRY))
+    are_erasures = pc.equal(rows["entry"], ERASURE_ENTRY)
+    return rows.filter(are_erasures) if pc.any(are_erasures).as_py() else rows.slice(0, 0)
+
+
+def last_wipe(rows: pa.Table) -> int:
+    """The number at which one scope was last erased as a whole, or 0."""
+    erasures = erasures_among(rows)
+    return (
+        max(erasures.filter(pc.field("family") == "")["seq"].to_pylist(), default=0) if len(erasures) else 0
+    )
 
 
 def has_nameless_erasure(rows: pa.Table) -> bool:

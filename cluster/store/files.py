@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -38,6 +39,12 @@ class Folder:
 
     def delete(self, name: str) -> None:
         (self._path / name).unlink(missing_ok=True)
+
+    def delete_all(self) -> None:
+        while self._path.exists():
+            with suppress(FileNotFoundError):  # another process is at it too
+                shutil.rmtree(self._path)
+        _sync([self._path])
 
     def sync(self, names: Iterable[str]) -> None:
         _sync(self._path / name for name in names)

@@ -10,11 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cluster.store.shard import Shard
-from cluster.store.table import FRAGMENT_ROWS, Snapshot, Table, scan
+from cluster.store.table import ADDRESS, FRAGMENT_BITS, FRAGMENT_BYTES, FRAGMENT_ROWS, Snapshot, Table, scan
 from schemas import tables
 
-# A merge holds its rows in memory.
-FRAGMENT_BYTES = 64 * 2**20
 SMALL_BYTES = 4 * 2**20  # cheap enough to rewrite every few seconds
 
 Dropped = Mapping[str, Mapping[str, int]]
@@ -68,8 +66,8 @@ def unchanged(rows: pa.Table) -> pa.Table:
 
 def fragments_where(table: Table, columns: list[str], holds: Callable[[pa.Table], pa.Array]) -> set[int]:
     def find(snapshot: Snapshot) -> Iterator[int]:
-        for rows in scan(snapshot, [*columns, "_rowaddr"]):
-            yield from pc.shift_right(rows["_rowaddr"].filter(holds(rows)), 32).unique().to_pylist()
+        for rows in scan(snapshot, [*columns, ADDRESS]):
+            yield from pc.shift_right(rows[ADDRESS].filter(holds(rows)), FRAGMENT_BITS).unique().to_pylist()
 
     return table.reading(table.latest(), lambda snapshot: set(find(snapshot)))
 

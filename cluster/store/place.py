@@ -30,6 +30,8 @@ class Place(Protocol):
     def delete(self, name: str) -> None:
         """If it is there."""
 
+    def delete_all(self) -> None: ...
+
     def sync(self, names: Iterable[str]) -> None:
         """Make those that exist outlast a crash."""
 

@@ -1,17 +1,25 @@
 """A store: Lance tables in a folder or on S3, with a record of its format and shard count."""
 
 import functools
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import TypeVar
 
 import pyarrow as pa
 
 from cluster.store.files import Folder
 from cluster.store.place import Place
-from cluster.store.shard import Shard, scope_hash
+from cluster.store.shard import Moved, Shard, scope_hash
 from cluster.store.table import Snapshot, Table, create_table, versions_in
 from schemas import tables
 from schemas.errors import ScopefuseError, SetupError
 
+Result = TypeVar("Result")
+
 MARKER = "store"
+OWN_TABLE = re.compile(r"scope-([0-9a-f]{16})")
+LOOKS = 4  # for a scope that moves once, and may lose rows to a purge
 # A store that lacks one of these gets it on first use.
 OPTIONAL_TABLES = {"analyzers": tables.ANALYZERS, "jobs": tables.JOBS, "queries": tables.QUERIES}
 
@@ -42,24 +50,59 @@ class Store:
             cause = error.__cause__ or error
             reason = getattr(cause, "strerror", None) or str(cause).splitlines()[0]
             raise SetupError(f"cannot use {location} as a store: {reason}") from None
-        self._shards = [Shard(name, self._place_of(name)) for name in _shard_names(self.shard_count)]
+        self._shards = [Shard(name, self.place_of(name)) for name in _shard_names(self.shard_count)]
+        self._own_tables: dict[int, Shard] = {}
 
     def shard(self, number: int) -> Shard:
         return self._shards[number]
 
     def shard_of(self, scope_id: str) -> Shard:
-        return self._shards[scope_hash(scope_id) % self.shard_count]
+        """As far as this process knows. Reading there raises `Moved` if the scope has left since."""
+        home = self.home_of(hash_ := scope_hash(scope_id))
+        return self.own_table(hash_) if hash_ in home.survey.moved else home
+
+    def following(self, scope_id: str, read: Callable[[Shard], Result]) -> Result:
+        """Read the scope's table, wherever that is."""
+        for _ in range(LOOKS - 1):
+            with suppress(Moved):
+                return read(self.shard_of(scope_id))
+        return read(self.shard_of(scope_id))
+
+    def home_of(self, hash_: int) -> Shard:
+        return self._shards[hash_ % self.shard_count]
 
     def shards(self) -> list[Shard]:
         return self._shards
 
+    def logs(self) -> Iterator[Shard]:
+        """Each shard, and then the tables of the scopes that it was known to have lost when it had been read."""
+        for shard in self._shards:
+            yield shard
+            yield from map(self.own_table, sorted(shard.survey.moved))
+
+    def own_table(self, hash_: int) -> Shard:
+        name = f"scope-{hash_:016x}"
+        return self._own_tables.get(hash_) or self._own_tables.setdefault(
+            hash_, Shard(name, self.place_of(name), hash_)
+        )
+
+    def create_own_table(self, hash_: int) -> Shard:
+        self._create_if_missing(own := self.own_table(hash_), tables.SHARD)
+        return own
+
+    def hashes_with_tables(self) -> list[int]:
+        """Of the scopes that have moved, or are moving."""
+        return [int(match[1], 16) for name in self.table_names() if (match := OWN_TABLE.fullmatch(name))]
+
+    def table_names(self) -> list[str]:
+        with self.keys.failing_clearly():
+            return [name.removesuffix(".lance") for name in self._place.listing()]
+
     def table(self, name: str) -> Table:
         """A handle of its own on any table."""
-        table = Table(name, self._place_of(name))
-        with table.failing_clearly():
-            if name in OPTIONAL_TABLES and not versions_in(table.place):
-                with self._place.locked():
-                    create_table(table.place, OPTIONAL_TABLES[name])
+        table = Table(name, self.place_of(name))
+        if name in OPTIONAL_TABLES:
+            self._create_if_missing(table, OPTIONAL_TABLES[name])
         return table
 
     @functools.cached_property
@@ -89,8 +132,14 @@ class Store:
         """Raise unless the store can still be read."""
         self._recorded_shard_count()
 
-    def _place_of(self, table: str) -> Place:
+    def place_of(self, table: str) -> Place:
         return self._place.below(f"{table}.lance")
+
+    def _create_if_missing(self, table: Table, schema: pa.Schema) -> None:
+        with table.failing_clearly():
+            if not versions_in(table.place):
+                with self._place.locked():
+                    create_table(table.place, schema)
 
     def _create_if_new(self, shard_count: int) -> None:
         names = {name for name in self._place.listing() if not name.startswith(".")} - {"lost+found"}
@@ -108,7 +157,7 @@ class Store:
         """The marker is begun first and filled last, so a creation that was killed can be run again."""
         shards = dict.fromkeys(_shard_names(shard_count), tables.SHARD)
         for name, schema in {MARKER: tables.STORE, **shards, "keys": tables.KEYS, **OPTIONAL_TABLES}.items():
-            create_table(self._place_of(name), schema)
+            create_table(self.place_of(name), schema)
         marker = self.table(MARKER)
         record = {"format": tables.FORMAT, "shards": shard_count}
         marker.append(pa.Table.from_pylist([record], tables.STORE), marker.latest())

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import lance
 import pyarrow as pa
+import pyarrow.compute as pc
 from lance.commit import CommitConflictError
 from lance.fragment import FragmentMetadata
 
@@ -25,10 +26,13 @@ CACHE_BYTES = 64 * 2**20
 SESSION = lance.Session(CACHE_BYTES, CACHE_BYTES)  # type: ignore[attr-defined]
 PROBE_TRUST_SECONDS = 1.0
 FRAGMENT_ROWS = 100_000  # a merge holds a fragment in memory
+FRAGMENT_BYTES = 64 * 2**20
 RACE_SECONDS = 60
 MAX_BACKOFF_SECONDS = 0.02
 REREADS = 2
 MAGIC = b"LANC"  # ends each of Lance's files
+ADDRESS = "_rowaddr"  # Lance's column: the fragment's id, shifted by FRAGMENT_BITS, and the row's place in it
+FRAGMENT_BITS = 32
 
 
 class LostRace(Exception):
@@ -68,9 +72,21 @@ def scan(
     snapshot: Snapshot, columns: Sequence[str], where: str | None = None, after_fragment: int = -1
 ) -> Iterator[pa.Table]:
     """In pieces, so that a table of any size fits in memory. `where` is SQL, and so holds no user's text."""
-    if numbers := [number for number in snapshot.fragment_ids() if number > after_fragment]:
-        fragments = list(filter(None, map(snapshot.get_fragment, numbers)))
-        scanner = snapshot.scanner(list(columns), where, fragments=fragments, io_buffer_size=CACHE_BYTES)
+    numbers = [number for number in snapshot.fragment_ids() if number > after_fragment]
+    return scan_fragments(snapshot, numbers, columns, where)
+
+
+def scan_fragments(
+    snapshot: Snapshot,
+    numbers: Sequence[int],
+    columns: Sequence[str],
+    where: str | pc.Expression | None = None,
+    rows_at_once: int | None = None,
+) -> Iterator[pa.Table]:
+    if fragments := list(filter(None, map(snapshot.get_fragment, numbers))):
+        scanner = snapshot.scanner(
+            list(columns), where, batch_size=rows_at_once, fragments=fragments, io_buffer_size=CACHE_BYTES
+        )
         for batch in scanner.to_batches():
             yield pa.Table.from_batches([batch])
 
@@ -87,6 +103,10 @@ class Table:
         self._checked_at = -math.inf
         self._synced_version = 0
         self._was_replaced = False
+
+    @property
+    def last_seen(self) -> Snapshot | None:
+        return self._snapshot
 
     def latest(self) -> Snapshot:
         checked_at = time.monotonic()
@@ -221,7 +241,11 @@ class Table:
             raise ScopefuseError("store_unavailable", message)
         with self.failing_clearly():
             fragments = lance.fragment.write_fragments(
-                rows, snapshot, max_rows_per_file=FRAGMENT_ROWS, storage_options=self.place.options
+                rows,
+                snapshot,
+                max_rows_per_file=FRAGMENT_ROWS,
+                max_bytes_per_file=2 * FRAGMENT_BYTES,  # so that a full merge stays in one
+                storage_options=self.place.options,
             )
             # First, so that no manifest ever names a file that a crash can lose. The folder may be new.
             self.place.sync([*_files_of(fragments), *(["data"] if not snapshot.fragment_ids() else [])])

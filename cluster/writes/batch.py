@@ -21,6 +21,8 @@ def put_batch(items: Sequence[CheckedItem], draft: Draft) -> list[Artifact]:
     if draft.record is None:
         title = draft.scope_id if draft.scope_id.strip() else "Untitled"
         draft.create_scope(ScopeDescription(title=title, summary="Created by its first batch."))
+    for family in {family for family, _ in first_places}:
+        draft.expect(family, (artifact_id for own, artifact_id in first_places if own == family))
     return [_put(item, draft) for item in items]
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import uuid
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, Protocol
 
@@ -23,6 +24,9 @@ class ScopeState(Protocol):
     def seq(self) -> int: ...
 
     def head(self, family: str, artifact_id: str) -> Artifact | None: ...
+
+    def expect(self, family: str, ids: Iterable[str]) -> None:
+        """These heads will be asked for, and may be quicker to get together."""
 
     def head_count(self) -> int:
         """Of artifacts, in any state."""
@@ -56,6 +60,9 @@ class Draft:
         if self.erased in (WHOLE_SCOPE, (family, artifact_id)):
             return None
         return self.changed.get((family, artifact_id)) or self.base.head(family, artifact_id)
+
+    def expect(self, family: str, ids: Iterable[str]) -> None:
+        self.base.expect(family, ids)
 
     def head_count(self) -> int:
         if self.erased == WHOLE_SCOPE:

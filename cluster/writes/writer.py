@@ -9,10 +9,11 @@ from typing import Any, NamedTuple, TypeVar
 import pyarrow as pa
 
 from cluster.analyzers import learn_analyzer, publish_analyzer
-from cluster.catalog import Catalog, Catalogs
+from cluster.catalog import Catalog
+from cluster.catalogs import Catalogs
 from cluster.coalescer import Coalescer
 from cluster.models import Models
-from cluster.store import Shard, Store
+from cluster.store import Moved, Shard, Store
 from cluster.writes.draft import Draft, ScopeState
 from cluster.writes.rows import Row, RowMaker, VectorsNeeded, supply_vectors
 from schemas import tables
@@ -48,14 +49,16 @@ class Writer:
         self, scope_id: str, edit: Edit[Result], caller: str | None = None, embed: bool = True
     ) -> Result:
         """Return what the edit returns, once its changes are on disk."""
-        shard = self._store.shard_of(scope_id)
-        if shard not in self._queues:
-            self._queues[shard] = Coalescer(functools.partial(self._commit_in_thread, shard), lanes=1)
         write = _Write(scope_id, edit, caller, RowMaker(embed and not self._models.surely_none))
         while True:
+            shard = self._store.shard_of(scope_id)
+            if shard not in self._queues:
+                self._queues[shard] = Coalescer(functools.partial(self._commit_in_thread, shard), lanes=1)
             try:
                 result: Result = await self._queues[shard].submit(write)
                 return result
+            except Moved:
+                continue
             except VectorsNeeded as need:
                 # Only the edit knows which texts are new, and the shard must not wait for the model.
                 await supply_vectors(self._models, [(write.maker, need)])
@@ -73,7 +76,7 @@ class Writer:
         for scope_id, edit, caller, maker in writes:
             try:
                 if scope_id not in catalogs:
-                    states[scope_id] = catalogs[scope_id] = self._catalogs.at_least(scope_id, snapshot)
+                    states[scope_id] = catalogs[scope_id] = self._catalogs.at_least(scope_id, shard, snapshot)
                 draft = Draft(scope_id, states[scope_id], self._default_analyzer(), caller)
                 result = edit(draft)
                 if not draft.is_empty:
@@ -92,7 +95,7 @@ class Writer:
         added = {scope_id: pa.Table.from_pylist(own, tables.SHARD) for scope_id, own in rows.items()}
         committed = shard.append(pa.concat_tables(added.values()), snapshot)
         for scope_id, own in added.items():
-            self._catalogs.note_commit(scope_id, catalogs[scope_id], own, snapshot, committed)
+            self._catalogs.note_commit(scope_id, catalogs[scope_id], own, shard, snapshot, committed)
         return outcomes
 
     def _require_room(self, draft: Draft) -> None:

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cluster.keys import Keyring
-from cluster.store import Shard, Snapshot, scan, scope_hash
+from cluster.store import Moved, Shard, Snapshot, has_hash, scan, scope_hash
 from cluster.store.erasures import COLUMNS, Erasures, of_scopes
 from jobs.archive.lines import FORMAT, VERSION, encoded, line_of
 from jobs.job import Job
@@ -30,7 +30,7 @@ def export(job: Job, only: Collection[str], out: Path) -> dict[str, Any]:
     if out.exists() or not out.parent.is_dir():
         raise invalid(["--out"], f"{out} must be a new file in an existing folder")
     store = job.tools.store
-    shards = [shard for shard, _ in records_by_shard(job, only)] if only else store.shards()
+    shards = [shard for shard, _ in records_by_shard(job, only)] if only else store.logs()
     job.begin("Exporting", None)
     with NamedTemporaryFile(dir=out.parent, prefix=f".{out.name}-") as file:
         now = format_time(datetime.now(UTC))
@@ -56,13 +56,17 @@ def export(job: Job, only: Collection[str], out: Path) -> dict[str, Any]:
 
 
 def _write_shard(job: Job, shard: Shard, only: Collection[str], file: IO[bytes], analyzers: set[str]) -> int:
-    start = file.tell()
-    wanted = f"scope_hash IN ({', '.join(f'{scope_hash(id_):d}' for id_ in only)})" if only else None
+    start, moved_before = file.tell(), shard.survey.moved
 
     def write(snapshot: Snapshot) -> int:
         file.seek(start)
         file.truncate()
         erasures, scopes = Erasures(), set()
+        wanted = shard.without_leftovers(snapshot)
+        if only:
+            if not shard.survey.moved.isdisjoint(set(hashes := list(map(scope_hash, only))) - moved_before):
+                raise Moved
+            wanted += f" AND {has_hash(hashes)}"
         for rows in scan(snapshot, [*COLUMNS, "entry"], f"entry = '{tables.ERASURE_ENTRY}'"):
             erasures.note(rows)
         # The newest fragments first: they are the small ones that upkeep will soon replace.

@@ -76,9 +76,8 @@ class ScopeLine(_Entry):
     record: ScopeRecord
 
     def row(self, offset: int) -> Row:
-        record = dataclasses.replace(
-            self.record, dropped={m: n + offset for m, n in self.record.dropped.items()}
-        )
+        dropped = {maker: seq + offset for maker, seq in self.record.dropped.items()}
+        record = dataclasses.replace(self.record, dropped=dropped, table=None)  # upkeep makes a new one
         return scope_row(self.scope, self.seq + offset, record)
 
 

@@ -14,6 +14,7 @@ from cluster.analyzers import publish_definition
 from cluster.keys import Key, Keyring
 from cluster.store import Shard, Snapshot, Store, scope_hash
 from cluster.store.cohort import Cohort
+from cluster.store.moving import finish_moves
 from jobs.archive.lines import LINE, AnalyzerLine, End, EntryLine, Header, KeyLine, Line, ScopeLine
 from jobs.ingest.pieces import Place
 from jobs.job import Job
@@ -34,10 +35,14 @@ def restore(job: Job, file: Path) -> dict[str, Any]:
         spool.execute("CREATE TABLE entries (hash, scope, seq, line)")
         incarnations, analyzers, keys = _check(job, file, spool)
         store = Store(job.settings.data, create_with_shards=job.settings.shards)
+        for shard in store.shards():
+            store.recreate_if_gone(shard)
+        for home in {store.home_of(hash_) for hash_ in store.hashes_with_tables()}:
+            finish_moves(store, home)
         by_shard: dict[Shard, list[str]] = {}
         for scope_id in incarnations:
             by_shard.setdefault(store.shard_of(scope_id), []).append(scope_id)
-        for shard in store.shards():
+        for shard in by_shard:
             store.recreate_if_gone(shard)
         offsets = {shard: _absent(shard, own, incarnations) for shard, own in by_shard.items()}
 
@@ -48,7 +53,7 @@ def restore(job: Job, file: Path) -> dict[str, Any]:
         spool.execute(f"CREATE INDEX in_order ON entries (hash % {store.shard_count:d}, hash, seq)")
         for shard, absent in offsets.items():
             if absent:
-                rows = _batches(job, spool, store.shards().index(shard), absent)
+                rows = _batches(job, spool, scope_hash(min(absent)) % store.shard_count, absent)
                 _add(shard, pa.RecordBatchReader.from_batches(tables.SHARD, rows), absent)
         Keyring(store).restore([Key(line.id, line.seq, line.record) for line in keys])
     restored = sum(map(len, offsets.values()))

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cluster.store import scope_hash
-from cluster.store.cohort import NO_ROWS, Changes, Cohort, by_scope, heads_among
+from cluster.store import ADDRESS, NO_ROWS, scope_hash
+from cluster.store.cohort import Changes, Cohort, by_scope, heads_among
 from jobs.conversion.goal import Goal, Made, make_passages
 from jobs.job import Job
 from jobs.toolbox import Toolbox
@@ -111,7 +111,7 @@ class Move:
         made = made.filter(pc.greater(made["seq"], by_scope(made, self._void_up_to)))
         if len(made):
             heads = heads.join(made.select(REVISION), REVISION, join_type="left anti").cast(keys.schema)
-        return heads.sort_by([("scope_id", "ascending"), ("_rowaddr", "ascending")])
+        return heads.sort_by([("scope_id", "ascending"), (ADDRESS, "ascending")])
 
     def _note(self, news: pa.Table) -> None:
         if not len(news):

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 import pyarrow as pa
 
-from cluster.store import Shard
+from cluster.store import Moved, Shard
 from cluster.store.cohort import Cohort
 from jobs.conversion.goal import Goal
 from jobs.conversion.move import Move, Task
@@ -24,22 +24,31 @@ def convert(job: Job, goal: Goal, only: Collection[str]) -> Counter[str]:
     seen: set[str] = set()
     job.begin("Surveying scopes", None)
     for _ in range(MAX_SWEEPS):
-        groups, total = [], 0
-        for group in _unseen_groups(job, goal, only, seen):
-            if (move := Move(job, goal, Cohort(*group), tally)).has_work:
-                groups.append(group)
-                total += len(move.lacking)
-        if not groups:
-            break
-        job.begin(goal.stage, tally["records"] + total, tally["records"])
-        job.report_to_store()
-        job.scale_out(total > goal.few_records, goal.prepare, goal.wants_gpus)
-        _sweep(job, goal, groups, job.task_size(total, *goal.task_sizes), tally)
+        try:
+            if not _take_unseen(job, goal, only, seen, tally):
+                break
+        except Moved:  # what has been committed stays done
+            seen.clear()
     else:
         job.display.remark(
             "note: scopes keep being created, so the newest may be left; change the server's settings too"
         )
     return tally
+
+
+def _take_unseen(job: Job, goal: Goal, only: Collection[str], seen: set[str], tally: Counter[str]) -> bool:
+    """False if there was nothing to do."""
+    groups, total = [], 0
+    for group in _unseen_groups(job, goal, only, seen):
+        if (move := Move(job, goal, Cohort(*group), tally)).has_work:
+            groups.append(group)
+            total += len(move.lacking)
+    if groups:
+        job.begin(goal.stage, tally["records"] + total, tally["records"])
+        job.report_to_store()
+        job.scale_out(total > goal.few_records, goal.prepare, goal.wants_gpus)
+        _sweep(job, goal, groups, job.task_size(total, *goal.task_sizes), tally)
+    return bool(groups)
 
 
 def _unseen_groups(job: Job, goal: Goal, only: Collection[str], seen: set[str]) -> Iterator[Group]:

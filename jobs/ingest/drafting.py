@@ -1,5 +1,6 @@
 """A worker's share of the second pass: turning items into a shard's rows, without holding up the shard."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import orjson
@@ -29,6 +30,9 @@ class Part(NamedTuple):
 
     def items(self) -> list[CheckedItem]:
         return list(orjson.loads(self.encoded_items))
+
+    def expect(self, family: str, ids: Iterable[str]) -> None:
+        """It holds them all."""
 
     def head_count(self) -> int:
         return len(self.heads)

@@ -44,7 +44,7 @@ async def send_rows(spool: Spool, send: Send, embed: bool, advance: Callable[[in
 
 
 def _batches(spool: Spool, embed: bool) -> Iterator[Batch]:
-    for scope_id, rows in itertools.groupby(spool.items(), operator.itemgetter(1)):
+    for scope_id, rows in itertools.groupby(spool.items(), operator.itemgetter(0)):
         encoded = (item.encode() for *_, item in rows)
         for items in packed(((item, 1, len(item)) for item in encoded), MAX_BATCH, MAX_BATCH_BYTES):
             request = {"artifacts": [orjson.Fragment(item) for item in items], "embed": embed}

@@ -41,7 +41,12 @@ class Spool:
         rows, scopes = self._database.execute("SELECT count(*), count(DISTINCT scope) FROM rows").fetchone()
         return rows, scopes
 
-    def items(self, shards: int = 1) -> Iterator[tuple[int, str, str, str]]:
-        """Each row's shard, scope, id and item: shard by shard, scope by scope, and then in the order read."""
-        ordered = "SELECT hash % ? AS shard, scope, id, item FROM rows ORDER BY shard, hash, scope, rowid"
-        return self._database.execute(ordered, [shards])
+    def hashes_of_scopes_with(self, rows: int) -> list[int]:
+        found = self._database.execute("SELECT hash FROM rows GROUP BY hash HAVING count(*) >= ?", [rows])
+        return [hash_ for (hash_,) in found]
+
+    def items(self, shards: int = 1) -> Iterator[tuple[str, str, str]]:
+        """Each row's scope, id and item: shard by shard, scope by scope, and then in the order read."""
+        return self._database.execute(
+            "SELECT scope, id, item FROM rows ORDER BY hash % ?, hash, scope, rowid", [shards]
+        )

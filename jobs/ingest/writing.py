@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -13,9 +13,11 @@ import pyarrow.compute as pc
 
 from cluster.analyzers import publish_analyzer
 from cluster.engine import Engine
-from cluster.store import Shard
+from cluster.huge_scopes import index_vectors
+from cluster.store import Moved, Shard
 from cluster.store.cohort import Changes, Cohort, heads_among
 from cluster.store.erasures import erasures_among
+from cluster.store.moving import move_out
 from cluster.writes.batch import put_batch
 from jobs.ingest.drafting import Drafted, Part, draft_rows
 from jobs.ingest.spool import Spool
@@ -29,13 +31,15 @@ TASK_CHARACTERS = 4 * 2**20
 TEXT_TASK_SIZES = 2048, 4096
 EMBEDDING_TASK_SIZES = 128, 2048
 
-Row = tuple[int, str, str, str]
+Row = tuple[str, str, str]
+"""Its scope, its id and the item."""
 
 
 class _Destination:
     """Some scopes of one shard, and the ids that others have written there since they were read."""
 
     def __init__(self, shard: Shard, scope_ids: frozenset[str], family: str) -> None:
+        self.shard = shard
         self.cohort = Cohort(shard, scope_ids)
         self._family = family
         self._heads = self._of_the_family(self.cohort.take_news())
@@ -45,7 +49,7 @@ class _Destination:
     def parts(self, rows: list[Row]) -> list[Part]:
         heads: dict[str, dict[str, bytes]] = {scope_id: {} for scope_id in self.cohort.scope_ids}
         if len(self._heads):
-            wanted = pa.table({"scope_id": [row[1] for row in rows], "artifact_id": [row[2] for row in rows]})
+            wanted = pa.table({"scope_id": [row[0] for row in rows], "artifact_id": [row[1] for row in rows]})
             keys = self._heads.join(wanted, wanted.column_names, join_type="left semi")
             for (scope_id, id_), body in zip(_ids(keys), self.cohort.bodies(keys).to_pylist(), strict=True):
                 heads[scope_id][id_] = body
@@ -54,9 +58,9 @@ class _Destination:
                 scope_id,
                 self.cohort.records.get(scope_id),
                 heads[scope_id],
-                f"[{','.join(row[3] for row in own)}]",
+                f"[{','.join(row[2] for row in own)}]",
             )
-            for scope_id, own in itertools.groupby(rows, operator.itemgetter(1))
+            for scope_id, own in itertools.groupby(rows, operator.itemgetter(0))
         ]
 
     def commit(self, rows: list[Row], drafted: Drafted) -> set[str]:
@@ -68,7 +72,7 @@ class _Destination:
             self._erased_in.update(erasures_among(news)["scope_id"].to_pylist())
             outdated.update(self._erased_in & drafted.records.keys())
             if self._touched:
-                outdated.update(row[1] for row in rows if row[1:3] in self._touched)
+                outdated.update(row[0] for row in rows if row[:2] in self._touched)
             records = {}
             for scope_id, assumed in drafted.records.items():
                 current = self.cohort.records.get(scope_id)
@@ -79,7 +83,10 @@ class _Destination:
             kept = ~pc.field("scope_id").isin(outdated)
             return drafted.rows.filter(kept) if outdated else drafted.rows, records
 
-        self.cohort.commit(decide)
+        try:
+            self.cohort.commit(decide)
+        except Moved:
+            return set(drafted.records)
         return outdated
 
     def _of_the_family(self, keys: pa.Table) -> pa.Table:
@@ -93,28 +100,42 @@ class _Sent(NamedTuple):
 
 
 def write_rows(job: Job, spool: Spool, family: str, embed: bool, total: int) -> None:
-    store = job.tools.store
+    store, huge_rows = job.tools.store, job.settings.huge_scope_rows
     analyzer = publish_analyzer(store, job.settings)
     task_size = job.task_size(total, *(EMBEDDING_TASK_SIZES if embed else TEXT_TASK_SIZES))
+    # Before their rows are there to be copied.
+    own_tables = [move_out(store, hash_) for hash_ in spool.hashes_of_scopes_with(huge_rows)]
+    destination = None
 
-    def tasks() -> Iterator[tuple[_Sent, Callable[[Toolbox], Drafted]]]:
-        destination = None
-        for number, rows_of_shard in itertools.groupby(
-            spool.items(store.shard_count), operator.itemgetter(0)
-        ):
-            for rows in packed(((row, 1, len(row[3])) for row in rows_of_shard), task_size, TASK_CHARACTERS):
-                scope_ids = frozenset(row[1] for row in rows)
-                if destination is None or destination.cohort.scope_ids != scope_ids:
-                    destination = _Destination(store.shard(number), scope_ids, family)
-                parts = destination.parts(rows)
-                yield _Sent(destination, rows, parts), functools.partial(draft_rows, parts, analyzer, embed)
+    def tasks(rows: Iterable[Row]) -> Iterator[tuple[_Sent, Callable[[Toolbox], Drafted]]]:
+        nonlocal destination
+        for shard, rows_of_shard in itertools.groupby(rows, lambda row: store.shard_of(row[0])):
+            for share in packed(((row, 1, len(row[2])) for row in rows_of_shard), task_size, TASK_CHARACTERS):
+                scope_ids = frozenset(row[0] for row in share)
+                try:
+                    if destination is None or (destination.shard, destination.cohort.scope_ids) != (
+                        shard,
+                        scope_ids,
+                    ):
+                        destination = _Destination(shard, scope_ids, family)
+                    parts = destination.parts(share)
+                except Moved:
+                    yield from tasks(share)
+                else:
+                    yield (
+                        _Sent(destination, share, parts),
+                        functools.partial(draft_rows, parts, analyzer, embed),
+                    )
 
-    for (destination, rows, parts), drafted in job.map(tasks()):
-        if outdated := destination.commit(rows, drafted):
+    for sent, drafted in job.map(tasks(spool.items(store.shard_count))):
+        if outdated := sent.destination.commit(sent.rows, drafted):
             job.tools.wait_for(
-                _write_in_turn(job, [part for part in parts if part.scope_id in outdated], embed)
+                _write_in_turn(job, [part for part in sent.parts if part.scope_id in outdated], embed)
             )
-        job.advance(len(rows))
+        job.advance(len(sent.rows))
+    for own in own_tables if embed else ():
+        job.begin("Indexing the vectors of a huge scope", None)
+        index_vectors(store, own, huge_rows)
 
 
 async def _write_in_turn(job: Job, parts: list[Part], embed: bool) -> None:

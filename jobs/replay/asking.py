@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cluster.analyzers import load_dictionary
 from cluster.answers import Answer, Pin
-from cluster.catalog import Catalogs
+from cluster.catalogs import Catalogs
 from cluster.channels import Embedders, EmbeddingChannels, LexicalChannels
 from cluster.embedders import can_use_a_gpu
 from cluster.models import Models
@@ -114,7 +114,9 @@ class _Asker:
         lexical = RememberingChannels(LexicalChannels(store, CACHE_BYTES), with_spread)
         vector = RememberingChannels(EmbeddingChannels(store, CACHE_BYTES, self._embedders), with_spread)
         self._memories: list[RememberingChannels | RememberingEmbedder] = [lexical, vector, *self._embedders]
-        self._catalogs = Catalogs(store, CACHE_BYTES, 0)
+        self._catalogs = Catalogs(
+            store, settings.model_copy(update={"cache_size": CACHE_BYTES, "max_staleness": 0})
+        )
         models = Models(Embedders(self._embedders))
         self._searcher = Searcher(
             store, self._catalogs, lexical, vector, models, load_reranker(settings), settings
@@ -136,7 +138,7 @@ class _Asker:
             if error.status == 503:  # no fault of this query
                 raise
             return Outcome([], [], failure=str(error))
-        known = pin.catalog.heads(case.family)
+        known = pin.catalog.heads.ids(case.family)
         unknown = sum(artifact_id not in known for artifact_id in case.labels or ())
         return Outcome([a.ranked() for a in answers], [a.went_without for a in answers], unknown)
 
@@ -152,7 +154,8 @@ class _Asker:
         makers = {"lexical": record.analyzer, "vector": record.model or ""}
         if any(newest.dropped.get(makers[type_], 0) > seq for type_ in TYPES_BY_MODE[mode or "hybrid"]):
             return None
-        return Pin(case.scope_id, catalog, seq, record, is_past=True)
+        # The vector table of that time is gone.
+        return Pin(case.scope_id, catalog, seq, dataclasses.replace(record, table=None), is_past=True)
 
     async def _search(self, case: Case, pin: Pin, run: Run) -> Answer:
         family, trial = FAMILIES[case.family], self._trial
@@ -177,5 +180,7 @@ class _Asker:
                 [], f"the scope is not prepared for {name!r}; run `backfill --embedding {name} --no-switch`"
             )
         width = other["width"] if other else newest.width
-        record = dataclasses.replace(pin.record, model=model.id, model_name=model.name, width=width)
+        record = dataclasses.replace(
+            pin.record, model=model.id, model_name=model.name, width=width, table=None
+        )
         return pin._replace(record=record, vectors_in_hindsight=True)

@@ -6,6 +6,7 @@ import numpy as np
 
 from cluster.channels import Channels, Question, Vectors
 from cluster.embedders.base import Embedder, Purpose
+from cluster.warm import Need
 from retrieval.ranking import Findings
 
 
@@ -24,6 +25,9 @@ class RememberingChannels:
         if new := [question for question in dict.fromkeys(questions) if question not in self.known]:
             self.known.update(zip(new, await self._channels.search(new), strict=True))
         return [self.known[question] for question in questions]
+
+    async def load(self, need: Need) -> None:
+        await self._channels.load(need)
 
 
 class RememberingEmbedder:

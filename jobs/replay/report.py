@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jinja2
 import numpy as np
 
-from cluster.catalog import Catalogs
+from cluster.history import history
 from cluster.store import Store
 from jobs.replay.cases import Ranked
 from jobs.replay.comparison import METRICS, Comparison, Example
@@ -81,11 +81,10 @@ def _texts(store: Store, examples: list[Example]) -> dict[tuple[str, str], dict[
     for example in examples:
         shown = example.before[:SHOWN_RESULTS] + example.after[:SHOWN_RESULTS]
         wanted[example.case.scope_id, example.case.family] += [(id_, revision) for id_, revision, _ in shown]
-    history = Catalogs(store, 0, 0).history
     return {
         place: {
             key: _shortened(passages_of(head.artifact())[0].embedded)
-            for key, head in history(*place, keys).items()
+            for key, head in history(store, *place, keys).items()
         }
         for place, keys in wanted.items()
     }

@@ -31,7 +31,9 @@ def export(
 
     if bool(scope_ids) == everything:
         raise click.UsageError("Give either --scope or --all.", click.get_current_context())
-    done = run_job("export", job_settings(config, data=data), lambda job: export(job, scope_ids, out))
+    done = run_job(
+        "export", job_settings(config, data=data), lambda job: export(job, scope_ids, out), writes=False
+    )
     conclude(
         done, as_json, f"Exported {counted(done['scopes'], 'scope')} to {out} ({done['bytes'] / 1e6:,.1f} MB)"
     )

@@ -97,7 +97,7 @@ def replay(
     def work(job: "Job") -> dict[str, Any]:
         return replay(job, _cases(job, queries, qrels, family, scope_ids), profiles, mode, limit, model, out)
 
-    done = run_job("replay", settings, work)
+    done = run_job("replay", settings, work, writes=False)
     _tell_what_did_not_match(done)
     if not as_json:
         metrics = [
@@ -150,7 +150,7 @@ def tune(
         cases = _cases(job, queries, qrels, family, scope_ids)
         return tune(job, cases, base or present_profile(job, scope_ids), mode, limit, name, out)
 
-    done = run_job("tune", settings, work)
+    done = run_job("tune", settings, work, writes=False)
     _tell_what_did_not_match(done)
     winner, weights = done["winner"], done["winner"]["weights"]
     if not as_json:

@@ -24,6 +24,8 @@ def status(data: str | None, config: Path | None, as_json: bool) -> None:
         print_json(facts)
         return
     counts = [counted(facts[f"{noun}s"], noun) for noun in ("scope", "shard", "fragment")]
+    if facts["huge_scopes"]:
+        counts[0] += f" ({facts['huge_scopes']:,} with tables of their own)"
     click.echo(f"{', '.join(counts)}. Scopes without a model: {facts['scopes_without_model']:,}.")
     if (erasures := facts["erasures"])["pending"]:
         late = " Some are overdue: run `scopefuse compact`." if erasures["overdue"] else ""

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from cluster import listing
 from cluster.engine import Engine
+from cluster.history import history
 from cluster.writes import artifacts
 from cluster.writes.draft import new_id
 from retrieval.plan import to_filter
@@ -168,13 +169,13 @@ async def list_artifact_revisions(
 ) -> Response:
     """Newest first."""
     catalog = await engine.catalogs.existing(scope_id)
-    head = catalog.require_head(family, artifact_id)
+    head = await catalog.require_head(family, artifact_id)
 
     def entries(after: str) -> Iterator[tuple[str, View]]:
         newest = int(after) - 1 if after.isdecimal() else head.revision
         numbers = range(newest, 0, -1)[: request.limit + 1]
-        history = engine.catalogs.history(scope_id, family, [(artifact_id, number) for number in numbers])
-        for (_, number), revision in sorted(history.items(), reverse=True):
+        found = history(engine.store, scope_id, family, [(artifact_id, number) for number in numbers])
+        for (_, number), revision in sorted(found.items(), reverse=True):
             yield str(number), item_view(scope_id, revision.artifact())
 
     return await page_response(request, caller, [catalog.incarnation, family, artifact_id], entries)

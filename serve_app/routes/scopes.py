@@ -14,7 +14,7 @@ from schemas.scopes import CreateScope, Scope, ScopeListing, ScopeSettings
 from serve_app.bodies import json_response
 from serve_app.openapi import refuses
 from serve_app.paging import page_response
-from serve_app.routing import SCOPE, Route, TheCaller, TheEngine, needs
+from serve_app.routing import SCOPE, TAKES_LONG, Route, TheCaller, TheEngine, needs
 from serve_app.views import View, scope_view
 
 router = APIRouter(route_class=Route, tags=["scopes"])
@@ -55,6 +55,13 @@ async def replace_scope_settings(scope_id: str, request: ScopeSettings, engine: 
         raise invalid(["profile"], no_such_profile(request.profile, engine.settings.profiles))
     await engine.writer.write(scope_id, functools.partial(scopes.set_profile, request.profile))
     return json_response(request.model_dump())
+
+
+@router.post(SCOPE + "/warm", status_code=204, openapi_extra=needs("read") | TAKES_LONG)
+async def warm_scope(scope_id: str, engine: TheEngine) -> Response:
+    """Load the scope ahead of its first search. It answers when that is done."""
+    await engine.searcher.warm(scope_id)
+    return Response(status_code=204)
 
 
 @router.get("/v1/scopes", response_model=Page[Scope], openapi_extra=needs("key"))

@@ -8,17 +8,19 @@ import lance
 import pytest
 
 from cluster.channels import LexicalChannels, Question
-from cluster.warm import Source
+from cluster.loading import Source
+from cluster.warm import Need
 from retrieval.ranking import Filter, Lookup
 from schemas.artifacts import BatchRequest
 from schemas.families import ATOMIC
 from schemas.search import SearchRequest
-from tests.support import memory, new_engine
+from tests.support import memory, new_engine, refusal, skill, topic
 
 
 def question(seq, query="text"):
     return Question(
-        Source("s", "", ATOMIC.name, "standard-1"), seq, Lookup(ATOMIC.name, query, Filter(), 9, 0, 1, 0)
+        Need(Source("s", "", ATOMIC.name, "standard-1"), seq),
+        Lookup(ATOMIC.name, query, Filter(), 9, 0, 1, 0),
     )
 
 
@@ -142,3 +144,44 @@ def test_a_store_replaced_under_a_reader_is_an_error(open_api, tmp_path):
     shutil.rmtree(tmp_path / "store")
     open_api(shards=1).batch("s", memory("c", "text"))
     assert "replaced" in reader.try_search("s", "text").json()["error"]["message"]
+
+
+@pytest.fixture
+def taken(monkeypatch):
+    """The number of rows in each read of tokens, vectors or bodies."""
+    counts, take = [], lance.LanceDataset._take_rows
+
+    def counting(snapshot, addresses, columns):
+        if {"tokens", "vectors", "body"} & set(columns):
+            counts.append(len(addresses))
+        return take(snapshot, addresses, columns)
+
+    monkeypatch.setattr(lance.LanceDataset, "_take_rows", counting)
+    return counts
+
+
+def test_searches_of_a_cold_scope_share_one_read_of_its_rows_alone(open_api, tmp_path, taken):
+    api = open_api(shards=1)
+    for scope, count in (("before", 90), ("s", 5), ("after", 70), ("s", 7)):
+        api.batch(scope, *(memory(f"m{count}-{n}", "text") for n in range(count)))
+    lance.dataset(tmp_path / "store/shard-0000.lance").optimize.compact_files()
+    engine = new_engine(tmp_path / "store")
+
+    async def run():
+        return await asyncio.gather(
+            *(engine.search("s", ATOMIC, SearchRequest(query="text")) for _ in range(20))
+        )
+
+    assert {len(answer.hits) for answer in asyncio.run(run())} == {10}
+    assert taken == [1 + 5 + 7] * 2
+
+
+def test_a_warmed_scope_is_searched_without_a_read(open_api, minilm, taken):
+    open_api(minilm).batch("s", memory("a", "text"), topic("b"), skill("c"))
+    api = open_api(minilm)
+    assert api.http.post("/v1/scopes/s/warm").status_code == 204
+    assert len(taken) == 1 + 3 + 2
+    assert api.ids("s", "text", mode="hybrid") == ["a"]
+    assert api.ids("s", "title", family="topic-memory") == ["b"]
+    assert len(taken) == 1 + 3 + 2
+    assert refusal(api.http.post("/v1/scopes/other/warm"))[1] == "scope_not_found"

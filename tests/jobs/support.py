@@ -10,6 +10,7 @@ from cluster.embedders import load_embedders
 from cluster.store import Store
 from cluster.store.store import place_at
 from cluster.store.table import versions_in
+from cluster.upkeep import Upkeep
 from jobs.job import Job
 from schemas.settings import Settings
 from scopefuse.cli import main
@@ -91,14 +92,25 @@ class Bench:
         return json.loads(result.stdout)
 
     def record(self, scope):
-        return Store(self.settings["data"]).shard_of(scope).scope_records()[scope]
+        return next(records[scope] for log in self.logs() if scope in (records := log.scope_records()))
 
     def rows(self):
-        return [
-            row
-            for shard in Store(self.settings["data"]).shards()
-            for row in shard.latest().to_table().to_pylist()
-        ]
+        return [row for log in self.logs() for row in log.latest().to_table().to_pylist()]
+
+    def logs(self):
+        for log in Store(self.settings["data"]).logs():
+            log.moved()
+            yield log
+
+    def upkeep(self):
+        upkeep = Upkeep(Store(self.settings["data"]), Settings(**self.settings))
+        for _ in range(3):  # merge, find the table idle, clean up
+            upkeep.run_round()
+            upkeep.run_slow_round()
+        assert upkeep.figures()["failing_tables"] == 0
+
+    def tables(self, prefix):
+        return [name for name in Store(self.settings["data"]).table_names() if name.startswith(prefix)]
 
     def files(self):
         return set((self.folder / "store").rglob("*"))

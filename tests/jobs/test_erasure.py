@@ -9,6 +9,7 @@ from jobs.erase import erase
 from jobs.ingest.load import ingest
 from schemas import tables
 from schemas.families import ATOMIC
+from schemas.settings import Settings
 from tests.jobs.support import Killed, notes, once
 from tests.jobs.test_ingest_writing import jsonl, rows_of
 from tests.support import artifact_path, memory, ok, refusal, scope_path
@@ -27,7 +28,7 @@ def delete(api, scope, artifact_id=None):
 
 
 def upkeep(bench):
-    Upkeep(Store(bench.settings["data"]), 0).run_round()
+    Upkeep(Store(bench.settings["data"]), Settings(**bench.settings)).run_round()
 
 
 def scope_ids(api):

@@ -8,6 +8,7 @@ from cluster.store.cleaning import repair
 from cluster.store.table import manifest
 from cluster.upkeep import Upkeep
 from schemas.errors import ScopefuseError
+from schemas.settings import Settings
 from tests.jobs.support import notes
 from tests.support import memory, refusal
 
@@ -48,7 +49,7 @@ def test_the_last_good_version_is_served_read_only_until_compact(bench, scopes, 
         refused = api.try_batch(hurt, memory("b", "apples"))
         assert (refusal(refused)[:2], "compact" in refused.text) == ((503, "store_unavailable"), True)
         api.batch(sound, memory("b", "apples"))
-    (upkeep := Upkeep(Store(bench.settings["data"]), 0)).run_round()
+    (upkeep := Upkeep(Store(bench.settings["data"]), Settings(**bench.settings))).run_round()
     assert upkeep.figures()["failing_tables"] == 1
     assert list(bench.command("status")["problems"]) == ["shard-0000"]
 
@@ -85,7 +86,7 @@ def test_a_lost_shard_fails_only_its_own_scopes(bench, scopes, lost):
 
 def test_upkeep_brings_many_small_writes_down_to_one_file_and_then_rests(anywhere):
     bench = anywhere
-    upkeep = Upkeep(store := Store(bench.settings["data"]), 0)
+    upkeep = Upkeep(store := Store(bench.settings["data"]), Settings(**bench.settings))
     for number in range(40):
         bench.api.batch("s", *notes(1, number))
         if number % 18 == 0:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from retrieval.analysis import AnalyzedQuery, Word
 from retrieval.lexical import LexicalIndex, words_needed
 from retrieval.ranking import Filter, Lookup
-from retrieval.timeline import Event
+from retrieval.timeline import Events
 from schemas.families import ATOMIC
 
 tokens = st.sampled_from("abcdefgh")
@@ -20,7 +20,9 @@ writes = st.tuples(st.sampled_from("uvwxyz"), documents, st.booleans(), st.sampl
 
 
 def add(index, seq, *rows):
-    events = [Event(seq, id_, seq, eligible, kind, [], "{}") for id_, _, eligible, kind in rows]
+    events = Events(
+        *zip(*((seq, id_, seq, live, kind, [], "{}") for id_, _, live, kind in rows), strict=True)
+    )
     index.extend(
         events, np.ones(len(rows), int), pa.array([" ".join(row[1]) for row in rows], pa.large_string())
     )

@@ -15,7 +15,7 @@ from retrieval.analysis import AnalyzedQuery, Word
 from retrieval.lexical import LexicalIndex
 from retrieval.neighbours import sums_by_key
 from retrieval.ranking import Filter, Lookup
-from retrieval.timeline import Event
+from retrieval.timeline import Events
 from retrieval.vectors import VectorIndex
 from schemas.families import ATOMIC
 
@@ -66,7 +66,8 @@ class Indexes:
                 "time": f"1969-12-0{write.day}T00:00Z",
             }
             encoded = json.dumps({key: value for key, value in context.items() if value is not None})
-            events.append(Event(seq, write.id, seq, write.eligible, "note", [], encoded))
+            events.append((seq, write.id, seq, write.eligible, "note", [], encoded))
+        events = Events(*zip(*events, strict=True)) if events else Events(*[()] * 7)
         counts = np.array([len(write.passages) for write in writes], int)
         passages = [passage for write in writes for passage in write.passages]
         self.lexical.extend(events, counts, pa.array(map(" ".join, passages), pa.large_string()))

@@ -8,7 +8,6 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from cluster import channels
 from schemas.operating_settings import Limits
 from serve_app import metrics
 from serve_app.admission import Admission, Refusal
@@ -106,10 +105,10 @@ def test_a_cold_scope_holds_up_no_other(tmp_path):
             warm = http._transport.app._app._engine.lexical.warm
             load, loaded = warm.load, asyncio.Event()
 
-            async def slow_load(source, seq):
-                if source.scope_id == "stuck":
+            async def slow_load(need):
+                if need.source.scope_id == "stuck":
                     await loaded.wait()
-                return await load(source, seq)
+                return await load(need)
 
             warm.load = slow_load
             gate.set()
@@ -126,7 +125,7 @@ def test_a_cold_scope_holds_up_no_other(tmp_path):
 def test_a_large_scope_answers_alike_from_its_own_thread(hybrid_api, monkeypatch):
     hybrid_api.batch("s", memory("a", "apples"), memory("b", "pears"))
     expected = hybrid_api.search("s", "apples", mode="hybrid", profile="contextual", include_scores=True)
-    monkeypatch.setattr(channels, "MANY_PASSAGES", 1)
+    monkeypatch.setattr("retrieval.index.MANY_PASSAGES", 1)
     assert (
         hybrid_api.search("s", "apples", mode="hybrid", profile="contextual", include_scores=True) == expected
     )
@@ -214,9 +213,9 @@ def test_the_more_are_refused_the_later_they_are_to_return(monkeypatch):
     assert max(count for wait, count in waits.items() if wait < 60) <= 51
 
 
-@pytest.mark.parametrize("limit", ["HURRY_SECONDS", "MANY_PASSAGES"])
+@pytest.mark.parametrize("limit", ["cluster.channels.HURRY_SECONDS", "retrieval.index.MANY_PASSAGES"])
 def test_a_search_that_is_asked_again_alone_is_embedded_once(open_api, monkeypatch, limit):
-    monkeypatch.setattr(channels, limit, 0)
+    monkeypatch.setattr(limit, 0)
     with mock_models() as mock:
         (api := open_api(mock.embedder())).batch("s", memory("a", "apples"))
         assert (api.ids("s", "apples", mode="hybrid"), len(mock.requests)) == (["a"], 2)

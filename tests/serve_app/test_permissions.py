@@ -18,6 +18,7 @@ ROUTES = {
         f"GET {S}",
         f"GET {S}/settings",
         f"POST {S}/feedback",
+        f"POST {S}/warm",
         f"POST {S}/artifacts/{{family}}/search",
         f"GET {S}/artifacts/{{family}}",
         f"POST {S}/artifact-tags/query",

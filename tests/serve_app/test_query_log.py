@@ -6,6 +6,7 @@ from cluster import query_log
 from cluster.upkeep import Upkeep
 from jobs.replay.logged import logged_cases
 from schemas.errors import ScopefuseError
+from schemas.settings import Settings
 from tests.support import api_without_ray, memory, refusal, topic
 
 HEADER = "X-Scopefuse-Search-ID"
@@ -108,5 +109,5 @@ def test_what_has_expired_is_ignored_at_once_and_removed_by_upkeep(api, open_api
     assert refusal(feedback(brief, expired, {"a": 1}))[1] == "search_not_found"
     api.search("s", "apples")
     assert len(logged(api)) == 1
-    Upkeep(api.engine.store, 0).run_round()
+    Upkeep(api.engine.store, Settings(jobs={"cleanup_grace": 0})).run_round()
     assert api.engine.store.queries.latest().count_rows() == 1

@@ -1,0 +1,157 @@
+"""Keeping scopes' catalogs warm, and as new as the store."""
+
+import asyncio
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cluster.cache import Cache, in_loading_thread
+from cluster.catalog import Catalog
+from cluster.coalescer import Coalescer
+from cluster.heads import Heads, ResidentHeads, StoredHeads, bodies
+from cluster.history import history
+from cluster.store import Moved, Position, Shard, Snapshot, Store
+from cluster.store.erasures import has_nameless_erasure, last_wipe
+from schemas.errors import ScopefuseError, artifact_not_found, scope_not_found
+from schemas.records import Artifact
+from schemas.settings import Settings
+from schemas.tables import ARTIFACT_ENTRY, SCOPE_ENTRY
+
+
+class Catalogs:
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._store = store
+        self.cache: Cache[Any] = Cache(settings.cache_size)
+        self._max_staleness = settings.max_staleness
+        self._huge_rows = settings.huge_scope_rows
+        self._checks: dict[Shard, Coalescer[None, Snapshot]] = {}
+
+    async def existing(self, scope_id: str) -> Catalog:
+        """The scope with every write that was acknowledged before this call, by any process."""
+        catalog: Catalog = self.cache.get(scope_id, Catalog)
+        shard = self._store.shard_of(scope_id)
+        snapshot = shard.last_seen
+        if snapshot is None or not shard.is_surely_latest(snapshot.version, self._max_staleness):
+            snapshot = await self._check(shard)
+        if not (catalog.has_reached(shard, snapshot) or _skip_to(catalog, scope_id, shard, snapshot)):
+
+            def catch_up(now: Shard) -> None:
+                self._catch_up(scope_id, catalog, now, snapshot if now is shard else now.latest())
+
+            async with catalog.refreshing:
+                if not catalog.has_reached(shard, snapshot):
+                    run = asyncio.to_thread if catalog.shard is shard else in_loading_thread
+                    await run(self._store.following, scope_id, catch_up)
+        if catalog.record is None:
+            raise scope_not_found(scope_id)
+        return catalog
+
+    def _check(self, shard: Shard) -> asyncio.Future[Snapshot]:
+        """All who wait for one shard share the next request to the store."""
+
+        async def latest(waiting: list[None]) -> list[Snapshot]:
+            return [await asyncio.to_thread(shard.latest)] * len(waiting)
+
+        if shard not in self._checks:
+            self._checks[shard] = Coalescer(latest, lanes=1)
+        return self._checks[shard].submit(None)
+
+    def at_least(self, scope_id: str, shard: Shard, snapshot: Snapshot) -> Catalog:
+        """The scope as of the snapshot or later. Blocks."""
+        catalog: Catalog = self.cache.get(scope_id, Catalog)
+        self._catch_up(scope_id, catalog, shard, snapshot)
+        return catalog
+
+    def note_commit(
+        self, scope_id: str, catalog: Catalog, rows: pa.Table, shard: Shard, before: Snapshot, after: Snapshot
+    ) -> None:
+        """Spare the writer from reading its own rows back."""
+        with catalog.lock:
+            is_next = catalog.shard is shard and catalog.position.version == before.version
+            if is_next and self._stays_resident(catalog.heads) and not last_wipe(rows):
+                catalog.advance(rows, bodies(_scope_entries(rows)), catalog.heads)
+                catalog.position = Position.of(after)
+        self.cache.put(scope_id, catalog, catalog.heads.nbytes)
+
+    def _stays_resident(self, heads: Heads[Any], more: int = 0) -> bool:
+        return isinstance(heads, ResidentHeads) and max(len(heads), more) < self._huge_rows
+
+    def _catch_up(self, scope_id: str, catalog: Catalog, shard: Shard, snapshot: Snapshot) -> None:
+        with catalog.lock:
+            if self._store.shard_of(scope_id) is not shard:
+                raise Moved
+            if catalog.has_reached(shard, snapshot):
+                return
+            if not (catalog.shard is shard and self._follow(scope_id, catalog, shard, snapshot)):
+                self._load(scope_id, catalog, shard, snapshot)
+            catalog.position = Position.of(snapshot)
+            catalog.shard = shard  # last, or the position would count in the wrong table
+            self.cache.put(scope_id, catalog, catalog.heads.nbytes)
+
+    def _follow(self, scope_id: str, catalog: Catalog, shard: Shard, snapshot: Snapshot) -> bool:
+        """False if the news call for loading the scope again."""
+        heads, seq = catalog.heads, catalog.seq
+        if isinstance(heads, StoredHeads):
+            rows = shard.read(snapshot, scope_id, heads.columns, catalog.position)
+            if rows is not None:
+                heads.follow_merges(
+                    rows.filter((pc.field("seq") <= seq) & (pc.field("entry") == ARTIFACT_ENTRY))
+                )
+                rows = rows.filter(pc.greater(rows["seq"], seq))
+        elif not self._stays_resident(heads, shard.count(snapshot, scope_id, catalog.position)):
+            return False
+        else:
+            rows = shard.read(snapshot, scope_id, heads.columns, catalog.position, seq)
+        if rows is not None and len(rows):
+            if last_wipe(rows) or has_nameless_erasure(rows):
+                return False
+            catalog.advance(rows, _records(shard, rows), heads)
+        return True
+
+    def _load(self, scope_id: str, catalog: Catalog, shard: Shard, snapshot: Snapshot) -> None:
+        is_huge = shard.count(snapshot, scope_id) >= self._huge_rows
+        heads: Heads[Any] = StoredHeads(self._store, shard, scope_id) if is_huge else ResidentHeads()
+        if (rows := shard.read(snapshot, scope_id, heads.columns)) is not None:
+            if wiped_at := last_wipe(rows):
+                rows = rows.filter(pc.field("seq") >= wiped_at)
+            catalog.advance(rows, _records(shard, rows), heads)
+
+    async def head(self, scope_id: str, family: str, artifact_id: str) -> Artifact:
+        return await (await self.existing(scope_id)).require_head(family, artifact_id)
+
+    async def revision(self, scope_id: str, family: str, artifact_id: str, number: int) -> Artifact:
+        head = await self.head(scope_id, family, artifact_id)
+        if number > head.revision:
+            message = f"{family} {artifact_id!r} has no revision {number}; its newest is {head.revision}"
+            raise ScopefuseError("artifact_not_found", message)
+        if number == head.revision:
+            return head
+        found = await asyncio.to_thread(history, self._store, scope_id, family, [(artifact_id, number)])
+        if (artifact_id, number) not in found:  # it has just been erased
+            raise artifact_not_found(family, artifact_id)
+        return found[artifact_id, number].artifact()
+
+
+def _skip_to(catalog: Catalog, scope_id: str, shard: Shard, snapshot: Snapshot) -> bool:
+    """Without a thread, if only its shard-mates have been written to."""
+    if not catalog.lock.acquire(blocking=False):
+        return False
+    try:
+        if catalog.shard is shard and shard.surely_lacks_news(snapshot, scope_id, catalog.position):
+            catalog.position = max(catalog.position, Position.of(snapshot))
+        return catalog.has_reached(shard, snapshot)
+    finally:
+        catalog.lock.release()
+
+
+def _scope_entries(rows: pa.Table) -> pa.Table:
+    return rows.filter(pc.equal(rows["entry"], SCOPE_ENTRY))
+
+
+def _records(shard: Shard, rows: pa.Table) -> list[bytes]:
+    entries = _scope_entries(rows)
+    records = bodies(entries if "body" in entries.column_names else shard.fill(entries, ["body"]))
+    if not all(records):  # a purge came between
+        raise Moved
+    return records

@@ -1,0 +1,130 @@
+"""Giving huge scopes tables of their own: one for the log, and one for the vectors' index.
+
+The second is a copy. Whatever it lacks, a replica takes from the log and searches exactly.
+"""
+
+import dataclasses
+import secrets
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cluster.store import ADDRESS, NO_ROWS, Shard, Store, scope_hash
+from cluster.store.cohort import Changes, Cohort, heads_among, last_of_each
+from cluster.store.moving import drop_leftovers, finish_moves, move_out
+from cluster.store.table import versions_in
+from cluster.store.vector_tables import write_vector_table
+from retrieval.neighbours import runs
+from schemas import tables
+from schemas.records import ScopeRecord, VectorTable
+
+REVISION = ["family", "artifact_id", "revision"]
+ROWS_AT_ONCE = 4096
+# A vector table is written anew once it lacks this share of its own rows, and of those that make a scope huge.
+LACKING_SHARE, LACKING_SHARE_OF_HUGE = 1 / 16, 1 / 4
+
+
+def move_huge_scopes(store: Store, shard: Shard, huge_rows: int) -> int:
+    """Returns how many have left the shard."""
+    before = shard.moved()
+    finish_moves(store, shard)
+    for hash_, rows in shard.rows_by_scope_hash().items():
+        if rows >= huge_rows and hash_ >= 0 and hash_ not in shard.survey.moved:
+            move_out(store, hash_)
+    drop_leftovers(shard)
+    return len(shard.survey.moved - before)
+
+
+def index_vectors(store: Store, own: Shard, huge_rows: int, patience: int = 1) -> int:
+    """Renew the vector tables that are due, or that many times overdue. Returns how many."""
+    due = [
+        id_ for id_, record in own.scope_records().items() if _is_due(store, own, record, huge_rows, patience)
+    ]
+    for scope_id in due:
+        renew_vector_table(store, own, scope_id, huge_rows)
+    return len(due)
+
+
+def _is_due(store: Store, own: Shard, record: ScopeRecord, huge_rows: int, patience: int) -> bool:
+    seq, enough = 0, float(huge_rows)
+    if table := record.table:
+        with own.failing_clearly():
+            is_lost = table["families"] and not versions_in(store.place_of(table["name"]))
+        if is_lost or table["model"] != record.model:
+            return True
+        seq = table["seq"]
+        enough = patience * max(LACKING_SHARE * table["rows"], LACKING_SHARE_OF_HUGE * huge_rows)
+    lacking = (pc.field("seq") > seq) & (pc.field("model") == (record.model or ""))
+    return bool(own.reading(own.latest(), lambda kept: kept.count_rows(lacking)) >= enough)
+
+
+def renew_vector_table(store: Store, own: Shard, scope_id: str, huge_rows: int) -> None:
+    """Once this has returned, no table that was begun at an earlier sequence number can be taken into use."""
+    keys = (cohort := Cohort(own, [scope_id])).take_news()
+    record, seq = cohort.records.get(scope_id), cohort.seqs[scope_id]
+    if record is None or record.model is None:
+        return
+    made = last_of_each(keys.filter(pc.field("model") == record.model), REVISION)
+    keys = made.join(heads_among(keys).select(REVISION), REVISION, join_type="left semi")
+    sizes = Counter({own["values"]: own["counts"] for own in keys["family"].value_counts().to_pylist()})
+    families = sorted(family for family, size in sizes.items() if size >= huge_rows)
+    name, rows = f"{_prefix(scope_hash(scope_id), record)}{seq}-{secrets.token_hex(4)}", 0
+    if families and record.width:
+        keys = keys.filter(pc.field("family").isin(families)).sort_by(
+            [("seq", "ascending"), (ADDRESS, "ascending")]
+        )
+        rows = write_vector_table(store.table(name), record.width, _passages(own, keys, record.width))
+    table = VectorTable(name=name, seq=seq, model=record.model, families=families if rows else [], rows=rows)
+
+    def publish(_: pa.Table) -> Changes:
+        now = cohort.records.get(scope_id)
+        if now is None or now.incarnation != record.incarnation or (now.table and now.table["seq"] >= seq):
+            return NO_ROWS, {}
+        return NO_ROWS, {scope_id: dataclasses.replace(now, table=table)}
+
+    cohort.commit(publish)
+
+
+def _passages(own: Shard, keys: pa.Table, width: int) -> Iterator[pa.RecordBatch]:
+    for start in range(0, len(keys), ROWS_AT_ONCE):
+        piece = keys.slice(start, ROWS_AT_ONCE)
+        vectors = own.fill(piece, ["vectors"])["vectors"].combine_chunks()
+        counts = vectors.value_lengths().fill_null(0).to_numpy()
+        numbers = np.frombuffer(b"".join(vectors.flatten().to_pylist()), "<f4")
+        rows = piece.select(REVISION).take(np.arange(len(piece)).repeat(counts))
+        columns = [
+            *rows.columns,
+            runs(np.zeros_like(counts), counts),
+            pa.FixedSizeListArray.from_arrays(numbers, width),
+        ]
+        yield from pa.table(columns, schema=tables.vector_table(width)).to_batches()
+
+
+def spent_vector_tables(store: Store, hash_: int) -> list[str]:
+    """Those that are not in use and never can be. Searches may still be reading them, so wait a while."""
+    names = [name for name in store.table_names() if name.startswith(f"vectors-{hash_:016x}-")]
+    # Only now, or a scope that was made after the reading would lose its table.
+    records = store.own_table(hash_).scope_records().values() if names else ()
+    tables_by_prefix = {_prefix(hash_, record): record.table for record in records}
+
+    def is_spent(name: str) -> bool:
+        prefix, seq, _ = name.rsplit("-", 2)
+        if f"{prefix}-" not in tables_by_prefix:
+            return True
+        table = tables_by_prefix[f"{prefix}-"]
+        return table is not None and table["name"] != name and int(seq) <= table["seq"]
+
+    return list(filter(is_spent, names))
+
+
+def remove_tables(store: Store, names: list[str]) -> None:
+    for table in map(store.table, names):
+        with table.failing_clearly():
+            table.place.delete_all()
+
+
+def _prefix(hash_: int, record: ScopeRecord) -> str:
+    return f"vectors-{hash_:016x}-{scope_hash(record.incarnation):016x}-"

@@ -1,0 +1,159 @@
+"""Reading an index's rows from its scope's log."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cluster.store import ADDRESS, START, Moved, Position, Shard
+from cluster.store.erasures import has_nameless_erasure, last_wipe
+from cluster.store.shard import MANY_ROWS
+from retrieval.index import PassageIndex
+from retrieval.timeline import ERASED, NO_CONTEXT, Events
+from schemas.errors import ScopefuseError, scope_not_found
+from schemas.fields import tag_key
+from schemas.records import ACTIVE
+from schemas.tables import PASSAGES_ENTRY
+
+Index = TypeVar("Index", bound=PassageIndex[Any])
+
+KEY_COLUMNS = ("family", "artifact_id", "revision")
+FACT_COLUMNS = ("state", "kind", "tags", "context")
+
+
+class Source(NamedTuple):
+    """What one index is built from."""
+
+    scope_id: str
+    incarnation: str
+    family: str
+    maker: str
+    """The analyzer version, or the model's id."""
+    width: int | None = 0
+    """Of the vectors. None for a scope that is not searched with any yet, whatever a job has prepared."""
+    in_hindsight: bool = False
+    """As if what jobs made had been there from the start, to try a prepared model on past searches."""
+
+
+class Shortcut(NamedTuple):
+    """A scope's newest vector table, as one index sees it."""
+
+    seq: int = 0
+    name: str | None = None
+    """None if it holds nothing for the index."""
+    rows: int = 0
+
+
+@dataclass(frozen=True)
+class Layout(Generic[Index]):
+    """Where a type of index finds its passages in a shard."""
+
+    maker_column: str
+    passages_column: str
+    new_index: Callable[[Source], Index]
+    decode: Callable[[pa.Array], Any]
+    rely_on: Callable[[Index, Source, Shortcut], None] = lambda *_: None
+
+
+class News(NamedTuple):
+    shard: Shard
+    position: Position
+    last_seq: int
+    rows: pa.Table
+    """Of the family. If they are many, only their keys."""
+    voids_unknown_rows: bool
+
+    def without_rows(self) -> "News":
+        return self._replace(rows=None)
+
+
+def read_news(
+    layout: Layout[Any], source: Source, seq: int, since: News | None, keys_only: bool, shard: Shard
+) -> News:
+    snapshot = shard.latest()
+    after = since.position if since and since.shard is shard else START
+    columns = [*KEY_COLUMNS, *FACT_COLUMNS, layout.maker_column, layout.passages_column]
+    if keys_only or shard.count(snapshot, source.scope_id, after) > MANY_ROWS:
+        columns = [*KEY_COLUMNS, ADDRESS]
+    rows = shard.read(snapshot, source.scope_id, columns, after, since.last_seq if since else 0)
+    if rows is None or (last_seq := rows["seq"][-1].as_py()) < seq:
+        raise ScopefuseError("internal_error", f"the shard does not hold the scope's write number {seq}")
+    if (wiped_at := last_wipe(rows)) > seq:
+        raise scope_not_found(source.scope_id)
+    voids = bool(wiped_at) or has_nameless_erasure(rows)
+    wanted = pc.and_(pc.equal(rows["family"], source.family), pc.greater(rows["seq"], wiped_at))
+    # Only a scope's own entry comes first in most loads, and a slice copies nothing.
+    first = len(rows) - pc.sum(wanted).as_py()
+    rows = rows.slice(first) if pc.all(wanted.slice(first), min_count=0).as_py() else rows.filter(wanted)
+    return News(shard, Position.of(snapshot), last_seq, rows, voids)
+
+
+def build(
+    layout: Layout[Index], source: Source, seq: int, shortcut: Shortcut, shard: Shard
+) -> tuple[Index, News]:
+    news = read_news(layout, source, seq, None, bool(shortcut.name), shard)
+    index = layout.new_index(source)
+    extend(layout, index, source, news._replace(rows=_without_history(news.rows, seq)), shortcut)
+    if shortcut.name:
+        layout.rely_on(index, source, shortcut)
+    return index, news
+
+
+def extend(layout: Layout[Index], index: Index, source: Source, news: News, shortcut: Shortcut) -> None:
+    """Blocks if the news are only keys. The passages that the shortcut holds are left out."""
+    stored = int(news.rows["seq"].to_numpy().searchsorted(shortcut.seq, "right")) if shortcut.name else 0
+    for part, more in (
+        (news.rows.slice(0, stored), []),
+        (news.rows.slice(stored), [layout.maker_column, layout.passages_column]),
+    ):
+        for start in range(0, len(part), MANY_ROWS):
+            rows = part.slice(start, MANY_ROWS)
+            if ADDRESS in rows.column_names:
+                rest = news.shard.fill(rows, ["seq", *FACT_COLUMNS, *more])
+                if rest["seq"].null_count:  # a purge came between
+                    raise Moved
+                rows = pa.table({name: table[name] for table in (rows, rest) for name in table.column_names})
+            _add(layout, index, source, rows)
+
+
+def _add(layout: Layout[Index], index: Index, source: Source, rows: pa.Table) -> None:
+    counts, passages = np.zeros(len(rows), np.int64), pa.array([], pa.large_string())
+    if layout.maker_column in rows.column_names and source.width is not None:
+        ours = pc.equal(rows[layout.maker_column], source.maker).fill_null(False).to_numpy()
+        lists = rows[layout.passages_column]
+        lists = (lists if ours.all() else lists.filter(ours)).combine_chunks()
+        counts[ours], passages = lists.value_lengths().to_numpy(), lists.flatten()
+    index.extend(_events(rows, source.in_hindsight), counts, layout.decode(passages))
+
+
+def _events(rows: pa.Table, in_hindsight: bool) -> Events:
+    seqs, eligible = rows["seq"], pc.equal(rows["state"], ACTIVE)
+    if eligible.null_count:
+        eligible = pc.if_else(rows["revision"].is_null(), False, eligible)  # an erasure
+        seqs = pc.if_else(eligible.is_null(), 0, seqs) if in_hindsight else seqs
+    tag_keys: list[Any] = [()] * len(rows)
+    if len(pc.list_flatten(rows["tags"])):
+        tag_keys = [list(map(tag_key, tags or ())) for tags in rows["tags"].to_pylist()]
+    columns = seqs, rows["artifact_id"], rows["revision"].fill_null(ERASED), eligible, rows["kind"]
+    seqs, ids, revisions, eligible, kinds = (column.to_pylist() for column in columns)
+    return Events(
+        seqs, ids, revisions, eligible, kinds, tag_keys, rows["context"].fill_null(NO_CONTEXT).to_pylist()
+    )
+
+
+def _without_history(rows: pa.Table, seq: int) -> pa.Table:
+    """Drop the rows of revisions that had been replaced by `seq`."""
+    if (pc.max(rows["revision"]).as_py() or 1) == 1:
+        return rows
+    ids, revisions = rows["artifact_id"].to_pylist(), rows["revision"].to_pylist()
+    pinned = rows["seq"].to_numpy().searchsorted(seq, "right")
+    is_write = pc.not_equal(rows["entry"], PASSAGES_ENTRY).to_numpy().tolist()
+    heads = dict(itertools.compress(zip(ids[:pinned], revisions, strict=False), is_write))
+    needed = [
+        revision in (None, heads.get(id_)) for id_, revision in zip(ids[:pinned], revisions, strict=False)
+    ]
+    return rows if all(needed) else rows.filter(needed + [True] * (len(rows) - pinned))
