@@ -95,7 +95,7 @@ def _replay(locomo: Path, work: Path) -> Figures:
     rows = ({"_id": number, **query._asdict()} for number, query in enumerate(queries))
     (file := work / "queries.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     run_job("ingest", corpus, "--no-embed", "--data", store := work / "store")
-    with Scopefuse().serving(store) as url, connect(url) as client:
+    with Scopefuse().serving(store) as target, connect(target.url) as client:
         ask = functools.partial(_rate_of, lambda share: search(client, share[0], "text"), queries, 1)
         _, by_http = ask(), median(ask() for _ in range(3))
     flags = "--queries", file, "--mode", "text", "--out", work / "out", "--data", store

@@ -14,11 +14,11 @@ import click
 
 from benchmarks.datasets import Query, corpus_file, read_rows
 from benchmarks.job_runs import memory_of_family
-from benchmarks.search_api import connect, search
-from benchmarks.speed import CONNECTIONS, MODES, loaded_store, warm_scopes
-from benchmarks.systems import Scopefuse
+from benchmarks.search_api import Target, connect, search
+from benchmarks.speed.rounds import CONNECTIONS, MODES, warm_up
+from benchmarks.systems import Scopefuse, loaded_store
 from benchmarks.workload import Workload
-from benchmarks.wrk import Target, run_wrk
+from benchmarks.wrk import run_wrk, searches
 from schemas.operating_settings import Limits
 
 SCOPES, RECORDS_PER_SCOPE = 20, 1000
@@ -38,17 +38,17 @@ def _quiet_p95(url: str, queries: Iterator[Query], mode: str, seconds: float) ->
 
 
 def _measure(url: str, queries: Iterator[Query], mode: str, seconds: int) -> Iterator[str]:
-    target = Target(url, {})
-    warm_scopes(target, queries, mode, SCOPES)
+    target = Target(url)
+    warm_up(target, queries, mode)
     peak = max(
-        run_wrk(target, queries, mode, count, seconds).searches_per_second
+        run_wrk(target, searches(target, queries, mode), count, seconds).per_second
         for count in (CONNECTIONS, 4 * CONNECTIONS)
     )
     for _ in range(2):
-        timing = run_wrk(target, queries, mode, OVERLOAD, 3 * seconds, is_patient=True)
-        rates = f"{timing.searches_per_second:.0f}/s done, {timing.refusals_per_second:.0f}/s refused"
+        timing = run_wrk(target, searches(target, queries, mode), OVERLOAD, 3 * seconds, is_patient=True)
+        rates = f"{timing.per_second:.0f}/s done, {timing.refusals_per_second:.0f}/s refused"
         megabytes = sum(memory_of_family(os.getpid())) / 1e6
-        share = f"{timing.searches_per_second / peak:.2f} of the peak of {peak:.0f}/s"
+        share = f"{timing.per_second / peak:.2f} of the peak of {peak:.0f}/s"
         yield f"{OVERLOAD} connections: {rates}; {share}; {megabytes:.0f} MB"
         time.sleep(seconds)  # for the searches that wrk left behind
 
@@ -56,10 +56,12 @@ def _measure(url: str, queries: Iterator[Query], mode: str, seconds: int) -> Ite
     alone = _quiet_p95(url, own, mode, seconds)
     with ThreadPoolExecutor(1) as thread:
         flooding = (query._replace(scope="scope-0") for query in queries)
-        flood = thread.submit(run_wrk, target, flooding, mode, FLOOD, seconds + 6, is_patient=True)
+        flood = thread.submit(
+            run_wrk, target, searches(target, flooding, mode), FLOOD, seconds + 6, is_patient=True
+        )
         time.sleep(4)
         beside = _quiet_p95(url, own, mode, seconds)
-        rate = flood.result().searches_per_second
+        rate = flood.result().per_second
     times = f"{alone:.1f} ms alone, {beside:.1f} beside a flood of {rate:.0f}/s"
     yield f"a quiet scope's p95: {times}; {beside / alone:.2f} times"
     time.sleep(seconds)
@@ -85,9 +87,9 @@ def main(locomo: Path, seconds: int, work: Path) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     workload = Workload(read_rows(corpus_file(locomo)), SCOPES, RECORDS_PER_SCOPE)
     queries = itertools.cycle(list(itertools.islice(workload.queries(), SUPPLY)))
-    with Scopefuse().serving(loaded_store(Scopefuse(), workload.corpus(), work)) as url:
+    with Scopefuse().serving(loaded_store(Scopefuse(), workload, work)) as target:
         for mode in MODES:
-            for line in _measure(url, queries, mode, seconds):
+            for line in _measure(target.url, queries, mode, seconds):
                 click.echo(f"{mode}: {line}")
 
 

@@ -1,5 +1,6 @@
 """The search request that every measured system answers."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -11,6 +12,20 @@ from benchmarks.errors import BenchmarkError
 ROUTE = "/v1/scopes/{scope}/artifacts/atomic-memory/search"
 LIMIT = 10
 TIMEOUT_SECONDS = 60
+
+
+Request = tuple[str, dict[str, Any]]
+"""A path, and the body to post there."""
+
+
+class Target(NamedTuple):
+    url: str
+    headers: Mapping[str, str] = {}
+    scope_ids: Mapping[str, str] = {}
+    """Where the server has picked its own."""
+
+    def named(self, query: Query) -> Query:
+        return query._replace(scope=self.scope_ids.get(query.scope, query.scope))
 
 
 class Answer(NamedTuple):
@@ -26,6 +41,27 @@ def search_path(query: Query) -> str:
 
 def search_body(query: Query, mode: str, **fields: object) -> dict[str, Any]:
     return {"query": query.text, "mode": mode, "limit": LIMIT, **fields}
+
+
+def remember_request(scope_id: str, text: str) -> Request:
+    return "/v1/memory/remember", {"scope_id": scope_id, "kind": "note", "text": text}
+
+
+def create_scopes(client: httpx.Client, names: Iterable[str]) -> dict[str, str]:
+    """The id that the server gives each."""
+    bodies = {name: dict.fromkeys(("title", "summary", "idempotency_key"), name) for name in names}
+    return {
+        name: client.post("/v1/scopes", json=body).raise_for_status().json()["scope_id"]
+        for name, body in bodies.items()
+    }
+
+
+def answers(url: str, path: str) -> bool:
+    try:
+        with connect(url) as client:
+            return client.get(path).is_success
+    except httpx.TransportError:
+        return False
 
 
 def connect(url: str) -> httpx.Client:

@@ -1,21 +1,29 @@
 """The measured systems, each loaded and started as its user would."""
 
-import asyncio
-import json
 import os
-import subprocess
-import sys
-from collections.abc import Iterator, Mapping
+import shutil
+import time
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Protocol
 
+import click
 import httpx
 
-from benchmarks.errors import BenchmarkError
+from benchmarks.derived_vectors import DerivedVectors
+from benchmarks.job_runs import PROGRAM, run_job
 from benchmarks.processes import LOOPBACK, free_port, running
-from benchmarks.search_api import connect
+from benchmarks.search_api import Target, answers, connect
+from benchmarks.workload import Workload
+from cluster.embedders.base import Embedder
+from jobs.ingest.load import ingest
+from jobs.job import Job
+from schemas.families import ATOMIC
+from schemas.settings import Settings
+
+MOST_RECORDS_TO_EMBED = 50_000
 
 
 class System(Protocol):
@@ -23,40 +31,67 @@ class System(Protocol):
     store_name: str
     """Systems with the same one share a store."""
 
-    def load(self, corpus: Path, store: Path) -> None:
-        """Makes a new store from a JSON Lines file."""
+    def load(self, corpus: Path, store: Path, embedder: Embedder | None = None) -> None:
+        """Makes a new store from a JSON Lines file. The embedder stands in for the model."""
 
-    def serving(self, store: Path) -> AbstractContextManager[str]:
-        """Gives the URL of a server that is ready, and stops it afterwards."""
+    def serving(self, store: Path) -> AbstractContextManager[Target]:
+        """Gives a server that is ready, and stops it afterwards."""
 
-    def headers(self, store: Path) -> Mapping[str, str]:
-        """What each search of that store must carry."""
+
+def loaded_store(system: System, workload: Workload, work: Path) -> Path:
+    """Reuses a store only if it was loaded to the end from these very records."""
+    folder = work / workload.fingerprint
+    store, finished = folder / system.store_name, folder / f"{system.store_name}.loaded"
+    if not (finished.exists() and store.exists()):
+        click.echo(f"Loading {workload.size:,} records into {system.name}", err=True)
+        finished.unlink(missing_ok=True)
+        shutil.rmtree(store, ignore_errors=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        (corpus := folder / f"{system.store_name}.jsonl").write_text(workload.corpus(), encoding="utf-8")
+        system.load(
+            corpus, store, DerivedVectors(workload, work) if workload.size > MOST_RECORDS_TO_EMBED else None
+        )
+        corpus.unlink()
+        finished.touch()
+    return store
 
 
 class Scopefuse:
-    name = store_name = "scopefuse"
-    serve_flags: tuple[str, ...] = ()
-    profile: str | None = None
+    store_name = "scopefuse"
 
-    def __init__(self, config: Path | None = None) -> None:
-        self._program = str(Path(sys.executable).with_name("scopefuse"))
+    def __init__(self, config: Path | None = None, name: str = "scopefuse", **settings: object) -> None:
+        self.name = name
+        self.start_seconds = 0.0
         self._config_flags = ["--config", str(config)] if config else []
+        self._variables = {f"SCOPEFUSE_{key.upper()}": str(value) for key, value in settings.items()}
 
-    def load(self, corpus: Path, store: Path) -> None:
-        command = [self._program, "ingest", str(corpus), "--data", str(store), *self._config_flags]
-        # Standard output is kept for the report.
-        if subprocess.run(command, stdout=sys.stderr).returncode:
-            raise BenchmarkError(f"scopefuse could not ingest {corpus}")
+    def load(self, corpus: Path, store: Path, embedder: Embedder | None = None) -> None:
+        if embedder is None:
+            run_job("ingest", corpus, "--data", store, *self._config_flags)
+            return
+        with _JobWithoutRay("ingest", Settings(data=str(store)), _Silent()) as job:
+            job.tools.kept("listed", lambda: [embedder])
+            ingest(job, [corpus], ATOMIC, None, embed=True)
+        run_job("compact", "--data", store)
 
     @contextmanager
-    def serving(self, store: Path) -> Iterator[str]:
-        port = free_port()
+    def serving(self, store: Path | str) -> Iterator[Target]:
+        port, started = free_port(), time.monotonic()
         url = f"http://{LOOPBACK}:{port}"
-        command = [self._program, "serve", "--data", str(store), "--host", LOOPBACK, "--port", str(port)]
-        command += [*self.serve_flags, *self._config_flags]
-        env = {**os.environ, "SCOPEFUSE_PROFILE": self.profile} if self.profile else None
-        with running(command, lambda _: _reports_ready(url), env):
-            yield url
+        command = [
+            PROGRAM,
+            "serve",
+            "--data",
+            str(store),
+            "--host",
+            LOOPBACK,
+            "--port",
+            str(port),
+            *self._config_flags,
+        ]
+        with running(command, lambda _: answers(url, "/health/ready"), os.environ | self._variables):
+            self.start_seconds = time.monotonic() - started
+            yield Target(url, _with_a_key(store) if "SCOPEFUSE_AUTH" in self._variables else {})
 
     @contextmanager
     def holding(self, corpus: Path) -> Iterator[httpx.Client]:
@@ -64,62 +99,25 @@ class Scopefuse:
         with TemporaryDirectory() as folder:
             store = Path(folder, "store")
             self.load(corpus, store)
-            with self.serving(store) as url, connect(url) as client:
+            with self.serving(store) as target, connect(target.url) as client:
                 yield client
 
-    def headers(self, store: Path) -> Mapping[str, str]:
-        return {}
+
+def _with_a_key(store: Path | str) -> dict[str, str]:
+    key = run_job("keys", "create", "--all-scopes", "--expires", "1d", "--data", store).summary
+    return {"Authorization": f"Bearer {key['token']}"}
 
 
-class ScopefuseContextual(Scopefuse):
-    name = profile = "contextual"
+class _JobWithoutRay(Job):
+    """Ray's workers would load the real model."""
+
+    def scale_out(self, *_: object, **__: object) -> None:
+        pass
 
 
-class ScopefuseWithKeys(Scopefuse):
-    name = "with keys"
-    serve_flags = ("--auth",)
+class _Silent:
+    def show(self, stage: str, done: int, total: int | None) -> None:
+        pass
 
-    def headers(self, store: Path) -> Mapping[str, str]:
-        command = [self._program, "keys", "create", "--all-scopes", "--expires", "1d", "--json"]
-        created = subprocess.run([*command, "--data", str(store)], stdout=subprocess.PIPE)
-        if created.returncode:
-            raise BenchmarkError(f"scopefuse could not create a key in {store}")
-        return {"Authorization": f"Bearer {json.loads(created.stdout)['token']}"}
-
-
-class Baseline:
-    name = store_name = "baseline"
-    WORKERS = 2
-
-    def load(self, corpus: Path, store: Path) -> None:
-        from benchmarks.baseline import load_table  # LanceDB takes seconds to import
-
-        asyncio.run(load_table(corpus, store))
-
-    @contextmanager
-    def serving(self, store: Path) -> Iterator[str]:
-        port = free_port()
-        command = [sys.executable, "-m", "uvicorn", "benchmarks.baseline:app", "--no-access-log"]
-        command += ["--app-dir", str(Path(__file__).parents[1]), "--workers", str(self.WORKERS)]
-        command += ["--host", LOOPBACK, "--port", str(port)]
-        # Otherwise uvicorn restarts a worker that is slow to answer its ping while the cores are full.
-        command += ["--timeout-worker-healthcheck", "60"]
-        # At its default level Lance logs a deprecation warning for every search that selects columns.
-        env = {**os.environ, "BASELINE_STORE": str(store), "LANCEDB_LOG": "error"}
-        with running(command, self._all_workers_started, env):
-            yield f"http://{LOOPBACK}:{port}"
-
-    def headers(self, store: Path) -> Mapping[str, str]:
-        return {}
-
-    def _all_workers_started(self, output: str) -> bool:
-        """A health check would pass with one worker up, which would then get every connection."""
-        return output.count("Application startup complete") >= self.WORKERS
-
-
-def _reports_ready(url: str) -> bool:
-    try:
-        with connect(url) as client:
-            return client.get("/health/ready").status_code == httpx.codes.OK
-    except httpx.TransportError:
-        return False
+    def remark(self, text: str) -> None:
+        click.echo(text, err=True)

@@ -49,8 +49,8 @@ def main(locomo: Path) -> None:
         stores = bulk, trickled = Path(folder, "bulk"), Path(folder, "trickled")
         run_job("ingest", corpus, "--no-embed", "--data", bulk)
         with (
-            Scopefuse().serving(trickled) as url,
-            connect(url) as client,
+            Scopefuse().serving(trickled) as target,
+            connect(target.url) as client,
             ThreadPoolExecutor(WRITERS) as threads,
         ):
             list(threads.map(lambda row: _write(client, row), read_rows(corpus)))

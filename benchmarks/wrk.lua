@@ -39,7 +39,7 @@ function response(status, headers, body)
     refused = refused + 1
     waits[#waits + 1] = 1000 * tonumber(seconds)
   elseif status ~= 200 then
-    fail("a search gave " .. status .. ": " .. body)
+    fail("a request gave " .. status .. ": " .. body)
   end
 end
 

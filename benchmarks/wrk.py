@@ -2,7 +2,7 @@
 
 import json
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -10,27 +10,26 @@ from typing import NamedTuple
 
 from benchmarks.datasets import Query
 from benchmarks.errors import BenchmarkError
-from benchmarks.search_api import TIMEOUT_SECONDS, search_body, search_path
+from benchmarks.search_api import TIMEOUT_SECONDS, Request, Target, search_body, search_path
 
-QUERIES_PER_SECOND = 5000  # the supply; a server that outruns it fails the run
+# The supply. A server that outruns it fails the run.
+REQUESTS_PER_SECOND, REQUESTS_PER_CONNECTION_SECOND = 6000, 1000
 SCRIPT = Path(__file__).with_suffix(".lua")
 
 
-class Target(NamedTuple):
-    url: str
-    headers: Mapping[str, str]
-
-
 class Timing(NamedTuple):
-    searches_per_second: float
+    per_second: float
     p50_milliseconds: float
     refusals_per_second: float
 
 
+def searches(target: Target, queries: Iterator[Query], mode: str) -> Iterator[Request]:
+    return ((search_path(target.named(query)), search_body(query, mode)) for query in queries)
+
+
 def run_wrk(
     target: Target,
-    queries: Iterator[Query],
-    mode: str,
+    requests: Iterator[Request],
     connections: int,
     seconds: int,
     is_patient: bool = False,
@@ -39,21 +38,23 @@ def run_wrk(
 
     A patient client takes a refusal, and waits as it is told.
     """
-    with NamedTemporaryFile("w", encoding="utf-8") as requests:
-        for query in islice(queries, seconds * QUERIES_PER_SECOND):
-            requests.write(f"{search_path(query)} {json.dumps(search_body(query, mode))}\n")
-        requests.flush()
+    with NamedTemporaryFile("w", encoding="utf-8") as lines:
+        supply = islice(
+            requests, seconds * min(REQUESTS_PER_SECOND, connections * REQUESTS_PER_CONNECTION_SECOND)
+        )
+        lines.writelines(f"{path} {json.dumps(body)}\n" for path, body in supply)
+        lines.flush()
         command = ["wrk", "--threads=1", f"--connections={connections}", f"--duration={seconds}s"]
         command += [f"--header={name}: {value}" for name, value in target.headers.items()]
-        command += [f"--timeout={TIMEOUT_SECONDS}s", f"--script={SCRIPT}", target.url, "--", requests.name]
+        command += [f"--timeout={TIMEOUT_SECONDS}s", f"--script={SCRIPT}", target.url, "--", lines.name]
         command += ["patient"] * is_patient
         finished = subprocess.run(command, capture_output=True, text=True)
     if finished.returncode:
-        raise BenchmarkError(f"wrk failed in {mode} mode: {finished.stderr.strip()}")
+        raise BenchmarkError(f"wrk failed: {finished.stderr.strip()}")
     outcome = json.loads(finished.stdout.splitlines()[-1])
     answers, socket_errors = outcome["answers"], outcome["socket_errors"]
     if socket_errors or not answers:
-        raise BenchmarkError(f"wrk got {answers} answers and {socket_errors} socket errors in {mode} mode")
+        raise BenchmarkError(f"wrk got {answers} answers and {socket_errors} socket errors")
     refused, seconds_taken = outcome["refused"], outcome["microseconds"] / 1e6
     return Timing(
         (answers - refused) / seconds_taken, outcome["p50_microseconds"] / 1000, refused / seconds_taken

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import math
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
@@ -22,27 +23,37 @@ class Coalescer(Generic[Item, Result]):
         self, call: Callable[[list[Item]], Awaitable[Sequence[Result | Exception]]], lanes: int
     ) -> None:
         self._call = call
-        self._free_lanes = lanes
+        self._lanes = self._free_lanes = lanes
+        self._under_way = 0
         self._waiting: deque[tuple[Item, asyncio.Future[Result]]] = deque()
         self._tasks: set[asyncio.Task[None]] = set()
 
     def submit(self, item: Item) -> asyncio.Future[Result]:
-        loop = asyncio.get_running_loop()
-        future: asyncio.Future[Result] = loop.create_future()
+        future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         self._waiting.append((item, future))
-        if self._free_lanes:
+        self._open_a_lane()
+        return future
+
+    def _open_a_lane(self) -> None:
+        if self._free_lanes and self._waiting:
             self._free_lanes -= 1
             # In the first caller's context, Serve would cancel the whole group when that client left.
-            task = loop.create_task(self._drain(), context=contextvars.Context())
+            task = asyncio.create_task(self._drain(), context=contextvars.Context())
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
-        return future
 
     async def _drain(self) -> None:
         try:
-            while self._waiting:
-                group = [self._waiting.popleft() for _ in range(min(MAX_GROUP, len(self._waiting)))]
-                await self._answer(group)
+            while waiting := len(self._waiting):
+                # An even share, or the caller would sit idle while the callee works on nearly everything.
+                size = min(MAX_GROUP, waiting, math.ceil((waiting + self._under_way) / self._lanes))
+                group = [self._waiting.popleft() for _ in range(size)]
+                self._open_a_lane()
+                self._under_way += size
+                try:
+                    await self._answer(group)
+                finally:
+                    self._under_way -= size
         finally:
             self._free_lanes += 1
 

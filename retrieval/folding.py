@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from retrieval.index import NO_FILTER, PassageIndex, View
+from retrieval.index import PassageIndex, View
 from retrieval.priors import context_priors
 from retrieval.ranking import Lookup, Ranking, Report, Spread, Verdict
 from schemas.families import Channel
@@ -36,7 +36,7 @@ class Scored(NamedTuple):
 
 def rank(index: PassageIndex[Any], channel: Channel, scored: Scored, lookup: Lookup, seq: int) -> Ranking:
     corpus = index.view(channel, seq)
-    searched = corpus if lookup.filter == NO_FILTER else index.view(channel, seq, lookup.filter)
+    searched = index.view(channel, seq, lookup.filter)
     admitted = (scored.admitted & searched.live).nonzero()[0]
     keys = scored.scores[admitted]
     spread = None

@@ -9,13 +9,12 @@ from numpy.typing import NDArray
 
 from retrieval.growable import Growable
 from retrieval.neighbours import Links, runs
-from retrieval.ranking import Filter, Reach
+from retrieval.ranking import NO_FILTER, Filter, Reach
 from retrieval.timeline import NO_DOCUMENT, Events, Timeline
 from schemas.families import Channel
 
 Passages = TypeVar("Passages")
 Derived = TypeVar("Derived")
-NO_FILTER = Filter()
 MANY_PASSAGES = 20_000
 VIEW_BYTES_PER_PASSAGE = 100  # with the links and statistics of one profile that uses neighbours
 

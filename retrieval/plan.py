@@ -1,13 +1,13 @@
 """Checking a search request against its family's rules, and settling everything it left open."""
 
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from retrieval.analysis import load_analyzer
 from retrieval.contexts import MICROSECOND, microseconds
 from retrieval.dates import periods_in
 from retrieval.fusion import METHODS, POOL, SATURATION
-from retrieval.ranking import Filter, Lookup, Reach, WantedPriors
+from retrieval.ranking import NO_FILTER, Filter, Lookup, Reach, WantedPriors
 from schemas.errors import invalid
 from schemas.families import TYPES_BY_MODE, ChannelType, Family, Mode
 from schemas.fields import tag_key
@@ -63,17 +63,11 @@ def plan_search(family: Family, request: SearchRequest, mode: Mode, setting: Set
         admission.lexical_coverage,
         admission.lexical_min_matched_terms,
         admission.min_semantic_similarity,
+        **_context_options(profile, request, method) if family.takes_whole_profile else {},
         wants_spread=METHODS[method].needs_spread,
         wants_report=request.wants_explanation,
         why=request.why,
     )
-    if family.takes_whole_profile:
-        lookup = lookup._replace(
-            lexical_neighbours=_reach(profile.lexical_neighbours),
-            vector_neighbours=_reach(profile.vector_neighbours),
-            centred=profile.centred_vectors,
-            priors=_priors(profile.priors, request) if lookup.wants_spread else None,
-        )
     return Plan(mode, lookup, weights, method, fusion.params, request.min_score, request.limit, setting)
 
 
@@ -105,7 +99,7 @@ def can_do_without_vectors(family: Family, request: SearchRequest, setting: Sett
 
 def to_filter(filters: Filters | None) -> Filter:
     if filters is None:
-        return Filter()
+        return NO_FILTER
     if filters.tags is None and "tag_match" in filters.model_fields_set:
         raise invalid(["filters", "tag_match"], "needs tags")
     since, until = (microseconds(time) if time else None for time in (filters.since, filters.until))
@@ -113,6 +107,15 @@ def to_filter(filters: Filters | None) -> Filter:
         raise invalid(["filters", "until"], "must not lie before `since`")
     tag_keys = tuple(map(tag_key, filters.tags or ()))
     return Filter(filters.kind, tag_keys, filters.tag_match == "all", filters.thread, since, until)
+
+
+def _context_options(profile: Profile, request: SearchRequest, method: str) -> dict[str, Any]:
+    return {
+        "lexical_neighbours": _reach(profile.lexical_neighbours),
+        "vector_neighbours": _reach(profile.vector_neighbours),
+        "centred": profile.centred_vectors,
+        "priors": _priors(profile.priors, request) if METHODS[method].needs_spread else None,
+    }
 
 
 def _reach(neighbours: Neighbours) -> Reach:

@@ -29,6 +29,9 @@ class Filter(NamedTuple):
         return self.kind in (None, kind) and held >= needed
 
 
+NO_FILTER = Filter()
+
+
 class WantedPriors(NamedTuple):
     length: float
     date: float

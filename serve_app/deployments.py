@@ -36,6 +36,7 @@ ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 def _start(deployment: str, settings: Settings) -> Store:
     """Under `serve deploy`, any replica may be the first to look for the store."""
     log_as_json(deployment, settings.log_file)
+    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
     return Store(settings.data, create_with_shards=settings.shards)
 
 
@@ -129,7 +130,6 @@ class Fusion:
         self._front = Front(engine, DeployedMonitor(keeper, limits))
         self._reporting = _keep_reporting(self._front.monitor, self._front.report)
         _load_dictionary(settings)
-        gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
         return create_api(self._front)

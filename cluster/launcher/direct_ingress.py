@@ -24,9 +24,7 @@ def prepare_worker() -> None:
     # Serve binds without SO_REUSEADDR, so a restart would find its port taken for a minute.
     # Its switch for SO_REUSEPORT, which would let two servers share the port, sets this instead.
     patch.object(http_util, "set_socket_reuse_port", _reuse_address).start()
-    patch.object(replica, "start_asgi_http_server", _start_server_reusing_address).start()
-    # To notice a client hanging up, Serve runs two more tasks per request and buffers any body without limit.
-    patch.object(replica, "parse_disconnect_disabled_header", lambda headers: True).start()
+    patch.object(replica, "start_asgi_http_server", _start_bare_server).start()
 
 
 def drain(app_name: str, timeout_seconds: float) -> None:
@@ -53,9 +51,17 @@ def _reuse_address(listener: socket.socket) -> None:
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
 
 
-async def _start_server_reusing_address(*args: Any, **options: Any) -> Any:
+async def _start_bare_server(serves_app: Any, http_options: Any, **options: Any) -> Any:
+    """With our application in place of Serve's, which counts and times each request for autoscaling.
+
+    That takes a sixth of a text search, and this replica is the only one.
+    """
+    app = serves_app.__self__._user_callable_wrapper.user_callable.app
     options["enable_so_reuseport"] = True
-    return await http_util.start_asgi_http_server(*args, **options)
+    with patch.object(http_util, "_apply_middlewares", lambda bare, _: bare):
+        task, server = await http_util.start_asgi_http_server(app, http_options, **options)
+    server.config.proxy_headers = server.config.server_header = False
+    return task, server
 
 
 def _close_server(actor: Any) -> bool:

@@ -1,5 +1,6 @@
 """One shard: the log of every write to its scopes, read one scope at a time."""
 
+import functools
 import hashlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -23,6 +24,7 @@ FEW_ROWS = 64  # as quick to read whole as to sift first
 MANY_ROWS = 16_384  # quicker to scan for than to take one by one
 
 
+@functools.lru_cache(4096)
 def scope_hash(scope_id: str) -> int:
     """Part of the format: 63 bits of the id's BLAKE2b digest."""
     return int.from_bytes(hashlib.blake2b(scope_id.encode(), digest_size=8).digest()) >> 1

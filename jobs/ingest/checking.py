@@ -59,7 +59,7 @@ def check_files(
 
 
 def _check(piece: Piece, reading: Reading, _: Toolbox) -> _Checked:
-    family, hash_of = FAMILIES[reading.family], functools.cache(scope_hash)
+    family = FAMILIES[reading.family]
     checked = _Checked([], {})
     for number, value in piece.values():
         try:
@@ -68,7 +68,7 @@ def _check(piece: Piece, reading: Reading, _: Toolbox) -> _Checked:
             raise piece.start._replace(number=number).refusal(fault) from None
         # Decoded, because orjson's bytes keep the whole of their growth buffer.
         item = orjson.dumps(row.item if reading.for_sending else row.valid.checked()).decode()
-        checked.rows.append((hash_of(row.scope_id), row.scope_id, row.item["artifact_id"], number, item))
+        checked.rows.append((scope_hash(row.scope_id), row.scope_id, row.item["artifact_id"], number, item))
         if row.other_keys:
             checked.other_keys.update(dict.fromkeys(row.other_keys))
     return checked

@@ -1,0 +1,1 @@
+"""What scopefuse is measured against: its peers, and the floors below it."""

@@ -1,0 +1,1 @@
+"""The speed benchmark, in parts that each have a workload."""
