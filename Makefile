@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# PowerContext needs a SQLite that can load extensions, which not every build of Python has.
+PEER_PYTHON ?= /usr/bin/python3
 VENV := .venv
 BIN := $(VENV)/bin
 
@@ -10,8 +12,8 @@ demo: $(VENV)/.product
 test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-# The tests that need an S3 server, or kill jobs and clusters. It is installed with micromamba.
-test-slow: $(VENV)/.dev .seaweedfs/bin/weed
+# The tests that kill jobs and clusters, or need an S3 server, a PowerContext server or `chromium`.
+test-slow: $(VENV)/.dev .seaweedfs/bin/weed .powercontext/bin/powercontext
 	$(BIN)/pytest -m slow
 
 # The tests that need PyTorch, and only those.
@@ -32,6 +34,10 @@ constraints: $(VENV)/.torch
 
 .seaweedfs/bin/weed:
 	micromamba create --quiet --yes --prefix $(CURDIR)/.seaweedfs --channel conda-forge seaweedfs
+
+.powercontext/bin/powercontext:
+	$(PEER_PYTHON) -m venv .powercontext
+	.powercontext/bin/pip install --quiet --constraint tests/powercontext-constraints.txt 'powercontext[server,cli]'
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -20,7 +20,7 @@ from benchmarks.workload import Workload
 from cluster.embedders.base import Embedder
 from jobs.ingest.load import ingest
 from jobs.job import Job
-from schemas.families import ATOMIC
+from schemas.rows import RowFormat
 from schemas.settings import Settings
 
 MOST_RECORDS_TO_EMBED = 50_000
@@ -71,7 +71,7 @@ class Scopefuse:
             return
         with _JobWithoutRay("ingest", Settings(data=str(store)), _Silent()) as job:
             job.tools.kept("listed", lambda: [embedder])
-            ingest(job, [corpus], ATOMIC, None, embed=True)
+            ingest(job, [corpus], RowFormat())
         run_job("compact", "--data", store)
 
     @contextmanager

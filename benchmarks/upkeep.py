@@ -17,7 +17,7 @@ from benchmarks.systems import Scopefuse
 from cluster.engine import Engine
 from cluster.store import Store
 from schemas.families import ATOMIC
-from schemas.rows import parse_row
+from schemas.rows import RowFormat, parse_row
 from schemas.search import SearchRequest
 from schemas.settings import Settings
 
@@ -27,7 +27,7 @@ COLD_SEARCHES = 40
 
 
 def _write(client: httpx.Client, value: object) -> None:
-    row = parse_row(value, ATOMIC)
+    row = parse_row(value, RowFormat())
     client.post(
         f"/v1/scopes/{row.scope_id}/batch", json={"artifacts": [row.item], "embed": False}
     ).raise_for_status()

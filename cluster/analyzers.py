@@ -56,6 +56,10 @@ def load_dictionary(version: str) -> None:
     load_analyzer(version).tokens("数据")
 
 
+def load_default_dictionary(settings: Settings) -> None:
+    load_dictionary(Definition.of(settings.analyzers[settings.analyzer]).define())
+
+
 def _by_version(store: Store, column: str) -> dict[str, str]:
     table = store.analyzers
     pieces = table.reading(table.latest(), lambda kept: list(scan(kept, ["version", column])))

@@ -55,6 +55,22 @@ class Upkeep:
         self._failing: set[tuple[str, str]] = set()
         """The tables that their last round could not look after, each with that kind of round."""
 
+    def start(self) -> list[threading.Thread]:
+        """Run both kinds of round until the process ends."""
+
+        def repeat(run: Callable[[], None]) -> None:
+            while True:
+                run()
+                time.sleep(self._settings.upkeep_interval)
+
+        threads = [
+            threading.Thread(target=repeat, args=[run], daemon=True)
+            for run in (self.run_round, self.run_slow_round)
+        ]
+        for thread in threads:
+            thread.start()
+        return threads
+
     def run_round(self) -> None:
         for table in itertools.chain(self._store.logs(), [self._store.keys, self._store.queries]):
             self._try("merging", table, functools.partial(self._tend, table))

@@ -11,6 +11,7 @@ import numpy as np
 import yaml
 
 from jobs.job import Job
+from jobs.outputs import require_new_file
 from jobs.replay.asking import Run, Trial, ask_all
 from jobs.replay.cases import Cases
 from jobs.scopes import records_by_shard
@@ -30,8 +31,7 @@ def require_new(settings: Settings, name: str, out: Path) -> None:
     """Before the work, so that it is not lost."""
     if not re.fullmatch(PROFILE_NAME, name) or name.lower() in map(str.lower, settings.profiles):
         raise invalid(["--name"], "must be a new profile's name: up to 64 letters, digits, `_`, `.` and `-`")
-    if out.exists() or not out.parent.is_dir():
-        raise invalid(["--out"], f"{out} must be a new file in an existing folder")
+    require_new_file(out)
 
 
 def present_profile(job: Job, only: Collection[str]) -> str:

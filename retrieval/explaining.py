@@ -11,7 +11,7 @@ from retrieval.passages import passages_of
 from retrieval.pipeline import Candidate, Selection, Step
 from retrieval.plan import Plan
 from retrieval.ranking import Ranking
-from retrieval.snippets import snippet_of
+from retrieval.snippets import matches_in, snippet_of
 from schemas.records import ACTIVE, Artifact
 from schemas.search import FURTHER_PARAMS
 
@@ -85,7 +85,9 @@ class Explainer:
                 parts.add(ranking.parts[place])
                 passage = passages[ranking.parts[place]]
                 snippet = snippet_of(passage.embedded, self._analyzer, self._query.weights)
-                entry |= {"rank": ranking.ranks[place], "passage": {"name": passage.name, "snippet": snippet}}
+                highlights = matches_in(snippet, self._analyzer, self._query.weights)
+                shown = {"name": passage.name, "snippet": snippet, "highlights": highlights}
+                entry |= {"rank": ranking.ranks[place], "passage": shown}
                 if not ranking.spread:
                     entry |= {"raw": ranking.raw(place), "score": ranking.scores[place]}
                 if ranking.report and ranking.report.terms:

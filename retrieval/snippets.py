@@ -2,14 +2,19 @@
 
 import re
 from bisect import bisect_right
+from collections.abc import Collection
 
 from retrieval.analysis import Analyzer
+from retrieval.analysis.scripts import HAN, HANGUL, HIRAGANA, KATAKANA
 
 LONGEST = 480  # characters, with the marks
 MARK = "…"
 ROOM = LONGEST - 2 * len(MARK)
 # Analyzers give no offsets, so matches are located to within one of these short stretches.
 STRETCH = re.compile(r".{1,40}(?:[ ，。！？；、]|$)|.{1,40}")
+UNSPACED = HAN + HIRAGANA + KATAKANA + HANGUL
+LETTER = rf"(?:[^\W{UNSPACED}]|[\u0300-\u036f])"
+WORD = re.compile(rf"(?P<unspaced>[{UNSPACED}]+)|{LETTER}+(?:[-.'’]{LETTER}+)*[+#]*")
 
 
 def snippet_of(chunk: str, analyzer: Analyzer, weights: dict[str, float]) -> str:
@@ -23,6 +28,28 @@ def snippet_of(chunk: str, analyzer: Analyzer, weights: dict[str, float]) -> str
     if start + ROOM >= len(text) - len(MARK):
         return MARK + text[len(MARK) - LONGEST :]
     return MARK + text[start : start + ROOM] + MARK
+
+
+def matches_in(text: str, analyzer: Analyzer, tokens: Collection[str]) -> list[tuple[int, int]]:
+    """The stretches that hold one of the tokens: whole words or, in a script without spaces, the token itself."""
+    spans: list[tuple[int, int]] = []
+    # Single characters help to score a longer word, but alone they would be noise.
+    shown = [
+        token
+        for token in tokens
+        if len(token) > 1 or not any(token in other and token != other for other in tokens)
+    ]
+    for word in WORD.finditer(text):
+        if word["unspaced"]:
+            found = (match for token in shown for match in re.finditer(re.escape(token), word[0]))
+            own = sorted((word.start() + match.start(), word.start() + match.end()) for match in found)
+        else:
+            own = [word.span()] if any(token in tokens for token in analyzer.tokens(word[0])) else []
+        for start, end in own:
+            if spans and start <= spans[-1][1]:
+                start, end = spans[-1][0], max(end, spans.pop()[1])
+            spans.append((start, end))
+    return spans
 
 
 def _centre(text: str, analyzer: Analyzer, weights: dict[str, float]) -> int:

@@ -159,8 +159,19 @@ class RevisionFacts(Created):
     reason: str | None
 
 
+class Details(Shape):
+    """What `batch` can write beside the content, and the state."""
+
+    tags: list[str]
+    context: Context
+    layers: Layers
+    metadata: dict[str, Any]
+    state: str
+
+
 class Revision(RevisionFacts):
     content: dict[str, Any]
+    details: Omittable[Details] = Field(None, description="Only with `include_details`.")
 
 
 class Item(RevisionFacts):

@@ -1,6 +1,6 @@
 """What `explain` adds to a search's response. docs/ranking.md shows how the parts make up a score."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -16,6 +16,9 @@ Outcome = Literal["absent", "inactive", ChannelOutcome, StageName, "returned"]
 class MatchedPassage(Shape):
     name: str = Field(description="`text`, `l0`, `l1`, `heading`, or `detail N`.")
     snippet: str
+    highlights: list[Annotated[list[int], Field(min_length=2, max_length=2)]] = Field(
+        description="Where the query's words begin and end in it, in code points."
+    )
 
 
 class Contribution(Shape):

@@ -31,3 +31,8 @@ class Capabilities(Shape):
     search_modes: list[Literal["auto", "fts", "vector", "hybrid"]]
     memory_extraction: bool
     handoff_generation: bool
+
+
+class Profiles(Shape):
+    default: str
+    profiles: list[str]

@@ -1,1 +1,43 @@
-"""Hybrid search over AI agents' memories. The `scopefuse` command lives here."""
+"""Hybrid search over AI agents' memories: the Python client. Its names are those in `__all__`."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from scopefuse.client import (
+        AccessError,
+        AsyncClient,
+        Client,
+        Error,
+        Hit,
+        InvalidRequestError,
+        Memory,
+        NewMemory,
+        NotFoundError,
+        UnavailableError,
+    )
+
+__all__ = [
+    "AccessError",
+    "AsyncClient",
+    "Client",
+    "Error",
+    "Hit",
+    "InvalidRequestError",
+    "Memory",
+    "NewMemory",
+    "NotFoundError",
+    "UnavailableError",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Late, so that the command line starts without httpx."""
+        if name not in __all__:
+            raise AttributeError(f"module 'scopefuse' has no attribute {name!r}")
+        from scopefuse import client
+
+        return getattr(client, name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -9,6 +9,8 @@ from scopefuse.commands.erase import erase
 from scopefuse.commands.export import export, restore
 from scopefuse.commands.ingest import ingest
 from scopefuse.commands.keys import keys
+from scopefuse.commands.mcp import mcp
+from scopefuse.commands.migrate import migrate
 from scopefuse.commands.replay import replay, tune
 from scopefuse.commands.retokenize import retokenize
 from scopefuse.commands.search import search
@@ -28,6 +30,8 @@ from scopefuse.failures import ReportingGroup
         export,
         ingest,
         keys,
+        mcp,
+        migrate,
         replay,
         restore,
         retokenize,
@@ -41,6 +45,11 @@ from scopefuse.failures import ReportingGroup
 @click.version_option(package_name="scopefuse")
 def main() -> None:
     """Hybrid search over AI agents' memories.
+
+    \b
+      scopefuse demo
+      scopefuse ingest notes.csv --scope team
+      scopefuse search team "when can we deploy?"
 
     Exit status: 0 done, 1 failed, 2 wrong usage or input.
     """

@@ -15,17 +15,35 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 DEFAULT_STORE = "./scopefuse-data"
 
+
+def completing(*values: str) -> Callable[[object, object, str], list[str]]:
+    """Not `click.Choice`: the API's own refusals name the cause better."""
+    return lambda _context, _option, typed: [value for value in values if value.startswith(typed)]
+
+
 family_option = click.option(
-    "--family", metavar="NAME", default="atomic-memory", show_default=True, help="The family of artifacts."
+    "--family",
+    metavar="NAME",
+    default="atomic-memory",
+    show_default=True,
+    help="The family of artifacts.",
+    shell_complete=completing("atomic-memory", "topic-memory", "experience", "skill"),
 )
 
 
 def _valid_scope_ids(_context: object, _option: object, scope_ids: tuple[str, ...]) -> tuple[str, ...]:
-    from scopefuse.backends.base import check_scope_id
-
     for scope_id in scope_ids:
+        from scopefuse.backends.base import check_scope_id  # only now, for the sake of --help
+
         check_scope_id(scope_id)
     return tuple(dict.fromkeys(scope_ids))
+
+
+def scope_option(purpose: str, required: bool = False) -> Callable[[Command], Command]:
+    def valid(context: object, option: object, scope_id: str | None) -> str | None:
+        return scope_id if scope_id is None else _valid_scope_ids(context, option, (scope_id,))[0]
+
+    return click.option("--scope", metavar="SCOPE", required=required, callback=valid, help=purpose)
 
 
 scopes_option = click.option(
@@ -53,6 +71,7 @@ def store_options(default_store: str = DEFAULT_STORE) -> Callable[[Command], Com
         click.option(
             "--data",
             metavar="URI",
+            type=click.Path(readable=False),
             help=f"The store: a folder, or s3://BUCKET/PREFIX.  [default: {default_store}]",
         ),
         click.option(

@@ -13,6 +13,7 @@ from starlette.types import ASGIApp
 
 from schemas.errors import ScopefuseError, invalid_from
 from serve_app.bodies import error_response
+from serve_app.console import add_console
 from serve_app.front import Front
 from serve_app.gate import Gate
 from serve_app.openapi import completed
@@ -47,6 +48,7 @@ def create_api(front: Front) -> ASGIApp:
     api.state.front = front
     for router in ROUTERS:
         api.include_router(router)
+    add_console(api)
     generate = api.openapi
     api.openapi = functools.cache(lambda: completed(generate(), engine.settings.auth))  # type: ignore[method-assign]
     return Gate(search.SearchShortcut(api, front), front)

@@ -3,8 +3,6 @@
 import asyncio
 import contextvars
 import gc
-import threading
-import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,14 +10,13 @@ from contextlib import suppress
 from ray.serve.context import _get_global_client
 from starlette.types import ASGIApp
 
-from cluster.analyzers import load_dictionary
+from cluster.analyzers import load_default_dictionary
 from cluster.channels import EmbeddingChannels, LexicalChannels
 from cluster.embedders import load_embedders
 from cluster.engine import Engine
 from cluster.rerankers import load_reranker
 from cluster.store import Store
 from cluster.upkeep import Upkeep
-from retrieval.analysis import Definition
 from schemas.errors import ScopefuseError
 from schemas.settings import Settings
 from serve_app.api import create_api
@@ -38,10 +35,6 @@ def _start(deployment: str, settings: Settings) -> Store:
     log_as_json(deployment, settings.log_file)
     gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
     return Store(settings.data, create_with_shards=settings.shards)
-
-
-def _load_dictionary(settings: Settings) -> None:
-    load_dictionary(Definition.of(settings.analyzers[settings.analyzer]).define())
 
 
 def _keep_reporting(monitor: Monitor, report: Callable[[], Report]) -> asyncio.Task[None]:
@@ -64,22 +57,12 @@ class Keeper(Sums):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(self._gauges)
-        self._upkeep = upkeep = Upkeep(_start("keeper", settings), settings)
-        self._threads = [
-            threading.Thread(target=self._repeat, args=[run, settings.upkeep_interval], daemon=True)
-            for run in (upkeep.run_round, upkeep.run_slow_round)
-        ]
-        for thread in self._threads:
-            thread.start()
+        self._upkeep = Upkeep(_start("keeper", settings), settings)
+        self._threads = self._upkeep.start()
 
     def check_health(self) -> None:
         if not all(thread.is_alive() for thread in self._threads):
             raise RuntimeError("upkeep has stopped")
-
-    def _repeat(self, run: Callable[[], None], interval: float) -> None:
-        while True:
-            run()
-            time.sleep(interval)
 
     def _gauges(self) -> dict[Series, float]:
         return {gauge(name): value for name, value in self._upkeep.figures().items()}
@@ -88,7 +71,7 @@ class Keeper(Sums):
 class Lexical(LexicalChannels):
     def __init__(self, settings: Settings, keeper: Handle) -> None:
         super().__init__(_start("lexical", settings), settings.cache_size)
-        _load_dictionary(settings)
+        load_default_dictionary(settings)
         self._reporting = _keep_reporting_cache("lexical", settings, keeper, lambda: self.warm.cache.nbytes)
 
 
@@ -129,7 +112,7 @@ class Fusion:
         )
         self._front = Front(engine, DeployedMonitor(keeper, limits))
         self._reporting = _keep_reporting(self._front.monitor, self._front.report)
-        _load_dictionary(settings)
+        load_default_dictionary(settings)
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
         return create_api(self._front)

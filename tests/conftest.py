@@ -2,6 +2,7 @@ import os
 import uuid
 from contextlib import ExitStack
 
+import psutil
 import pytest
 from hypothesis import settings
 
@@ -9,7 +10,7 @@ from cluster.embedders import load_embedder
 from tests.seaweed import BUCKET, seaweed
 
 pytest.register_assert_rewrite("tests.support")
-from tests.support import api_without_ray  # noqa: E402
+from tests.support import api_without_ray, served  # noqa: E402
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
@@ -57,6 +58,26 @@ def api(open_api):
 @pytest.fixture
 def hybrid_api(open_api, minilm):
     return open_api(minilm)
+
+
+@pytest.fixture(scope="session")
+def folder(tmp_path_factory):
+    """A working folder whose own modules must not shadow ours."""
+    folder = tmp_path_factory.mktemp("cluster")
+    for name in ("schemas", "jobs", "cluster"):
+        (folder / f"{name}.py").write_text("raise RuntimeError('the wrong module was imported')")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def server(folder):
+    """One real cluster for all tests, since it is slow to start. It must end cleanly and leave no process."""
+    with served(folder / "store", cwd=folder) as (process, api):
+        yield process, api
+        family = psutil.Process(process.pid).children(recursive=True)
+    assert process.returncode == 0
+    _, alive = psutil.wait_procs(family, timeout=10)
+    assert [member.cmdline() for member in alive if member.status() != psutil.STATUS_ZOMBIE] == []
 
 
 @pytest.hookimpl(tryfirst=True)

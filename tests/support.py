@@ -4,12 +4,14 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
 import httpx
+import uvicorn
 from fastapi.testclient import TestClient
 
 from cluster.channels import EmbeddingChannels, LexicalChannels
@@ -69,6 +71,7 @@ class Api:
     def __init__(self, http, engine=None):
         self.http = http
         self.engine = engine
+        self.url = str(http.base_url).rstrip("/")
 
     def try_batch(self, scope, *artifacts, **options):
         return self.http.post(f"{scope_path(scope)}/batch", json={"artifacts": artifacts, **options})
@@ -162,3 +165,20 @@ def _is_ready(http):
         return http.get("/health/ready").status_code == 200
     except httpx.TransportError:
         return False
+
+
+@contextmanager
+def on_a_port(data, embedders=(), wrap=lambda app: app, **settings):
+    """The application on loopback, without Ray. Yields an Api."""
+    engine = new_engine(data, embedders, **settings)
+    config = uvicorn.Config(wrap(create_api(Front(engine))), port=free_port(), log_level="critical")
+    (thread := threading.Thread(target=(server := uvicorn.Server(config)).run)).start()
+    try:
+        while not server.started:
+            assert thread.is_alive()
+            time.sleep(0.01)
+        with httpx.Client(base_url=f"http://127.0.0.1:{config.port}", timeout=60, trust_env=False) as http:
+            yield Api(http, engine)
+    finally:
+        server.should_exit = True
+        thread.join()

@@ -17,9 +17,9 @@ from cluster.store import Moved, Shard, Snapshot, has_hash, scan, scope_hash
 from cluster.store.erasures import COLUMNS, Erasures, of_scopes
 from jobs.archive.lines import FORMAT, VERSION, encoded, line_of
 from jobs.job import Job
+from jobs.outputs import require_new_file
 from jobs.scopes import records_by_shard
 from schemas import tables
-from schemas.errors import invalid
 from schemas.fields import format_time
 
 ROWS_AT_ONCE = 512
@@ -27,8 +27,7 @@ ROWS_AT_ONCE = 512
 
 def export(job: Job, only: Collection[str], out: Path) -> dict[str, Any]:
     """No ids mean every scope, and the keys. The file appears only when it is whole."""
-    if out.exists() or not out.parent.is_dir():
-        raise invalid(["--out"], f"{out} must be a new file in an existing folder")
+    require_new_file(out)
     store = job.tools.store
     shards = [shard for shard, _ in records_by_shard(job, only)] if only else store.logs()
     job.begin("Exporting", None)

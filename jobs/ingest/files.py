@@ -1,18 +1,21 @@
 """Which files a load reads, and how."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 
-from jobs.ingest.jsonl import jsonl_pieces
+from jobs.ingest.delimited import table_pieces
+from jobs.ingest.json_files import array_pieces, line_pieces
 from jobs.ingest.parquet import parquet_pieces
 from jobs.ingest.pieces import Piece
 from jobs.ingest.sources import Source, sources_at
 from schemas.errors import invalid
+from schemas.rows import RowFormat
 
-READERS: dict[str, Callable[[Source], Iterator[Piece]]] = {
-    ".jsonl": jsonl_pieces,
-    ".ndjson": jsonl_pieces,
-    ".parquet": parquet_pieces,
-}
+JSON_LINES = ".jsonl", ".ndjson"
+DELIMITERS = {".csv": ",", ".tsv": "\t"}
+ENDINGS = (*JSON_LINES, ".json", *DELIMITERS, ".parquet")
+OTHER_ENCODINGS = "name the file's encoding, as in --encoding cp1252, gb18030 or utf-16"
+WORKBOOKS = ".xlsx", ".xls", ".ods", ".numbers"
 
 
 def files_in(names: Iterable[str], remark: Callable[[str], None]) -> list[Source]:
@@ -22,9 +25,9 @@ def files_in(names: Iterable[str], remark: Callable[[str], None]) -> list[Source
         if isinstance(found := sources_at(name), Source):
             files.append(found)
             continue
-        if not (known := sorted(file for file in found if file.suffix in READERS)):
-            raise invalid([], f"{name} holds no file that ends in {', '.join(READERS)}")
-        if others := [file.name for file in found if file.suffix not in READERS]:
+        if not (known := sorted(file for file in found if file.suffix in ENDINGS)):
+            raise invalid([], f"{name} holds no file that ends in {', '.join(ENDINGS)}")
+        if others := [file.name for file in found if file.suffix not in ENDINGS]:
             remark(
                 f"note: left out {len(others)} of the files in {name} for their endings, such as {min(others)}"
             )
@@ -32,5 +35,21 @@ def files_in(names: Iterable[str], remark: Callable[[str], None]) -> list[Source
     return files
 
 
-def pieces_of(file: Source) -> Iterator[Piece]:
-    return READERS.get(file.suffix, jsonl_pieces)(file)
+def pieces_of(file: Source, row_format: RowFormat) -> Iterator[Piece]:
+    """Where the ending does not say what a text file is, its first character does. It is read once."""
+    if file.suffix == ".parquet":
+        return parquet_pieces(file)
+    if file.suffix in WORKBOOKS:
+        raise invalid([], f"{file.name} is a workbook; save its sheet as CSV in UTF-8")
+    rest, blank_lines, first = file.lines(row_format.encoding, OTHER_ENCODINGS), 0, ""
+    for first in rest:
+        if first.strip():
+            break
+        blank_lines += 1
+    lines = itertools.chain(itertools.repeat("\n", blank_lines), [first], rest)
+    opening = "" if file.suffix in DELIMITERS else first.lstrip()[:1]
+    if opening == "[":
+        return array_pieces(file.name, lines)
+    if opening == "{" or file.suffix in (*JSON_LINES, ".json"):
+        return line_pieces(file.name, lines)
+    return table_pieces(file.name, lines, row_format, DELIMITERS.get(file.suffix, ","))

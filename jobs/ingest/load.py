@@ -5,10 +5,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from cluster.analyzers import load_dictionary
+import orjson
+
+from cluster.analyzers import load_default_dictionary
 from cluster.embedders import can_use_a_gpu
 from cluster.store import Store
-from jobs.ingest.checking import Reading, check_files
+from jobs.ingest.checking import check_files
 from jobs.ingest.files import files_in
 from jobs.ingest.sending import Send, send_rows
 from jobs.ingest.spool import Spool
@@ -16,22 +18,22 @@ from jobs.ingest.writing import write_rows
 from jobs.job import Job
 from jobs.scratch import scratch_database
 from jobs.toolbox import Toolbox
-from retrieval.analysis import Definition
-from schemas.families import Family
+from schemas.families import FAMILIES
+from schemas.rows import RowFormat
 
 FEW_ROWS_TO_EMBED = 10_000
+ROWS_SHOWN = 20
 
 
 def ingest(
     job: Job,
     paths: Iterable[Path | str],
-    family: Family,
-    scope_id: str | None,
-    embed: bool,
+    row_format: RowFormat,
+    embed: bool = True,
     send: Send | None = None,
 ) -> dict[str, Any]:
     """Straight to the store, or with `send` through a server."""
-    settings = job.settings
+    settings, family = job.settings, FAMILIES[row_format.family]
     embed = embed and family.has_vectors
     models = settings.embedding_models() if embed and not send else {}
     scale_out = functools.partial(
@@ -42,7 +44,7 @@ def ingest(
     files = files_in(map(str, paths), job.display.remark)
     with scratch_database() as database:
         spool = Spool(database)
-        other_keys = check_files(job, files, Reading(family.name, scope_id, bool(send)), spool, scale_out)
+        other_keys = check_files(job, files, row_format, bool(send), spool, scale_out)
         rows, scopes = spool.counts()
         if rows and send:
             job.begin("Writing rows", rows)
@@ -58,8 +60,18 @@ def ingest(
     return {"rows": rows, "scopes": scopes, "keys_kept_as_metadata": other_keys}
 
 
+def try_reading(job: Job, paths: Iterable[Path | str], row_format: RowFormat) -> dict[str, Any]:
+    """The first pass alone, which needs no store."""
+    files = files_in(map(str, paths), job.display.remark)
+    scale_out = functools.partial(job.scale_out, prepare=functools.partial(_prepare, False))
+    with scratch_database() as database:
+        other_keys = check_files(job, files, row_format, False, spool := Spool(database), scale_out)
+        rows, scopes = spool.counts()
+        shown = [{"scope": scope, **orjson.loads(item)} for scope, item in spool.first(ROWS_SHOWN)]
+    return {"rows": rows, "scopes": scopes, "keys_kept_as_metadata": other_keys, "first_rows": shown}
+
+
 def _prepare(embeds: bool, tools: Toolbox) -> None:
-    settings = tools.settings
-    load_dictionary(Definition.of(settings.analyzers[settings.analyzer]).define())
+    load_default_dictionary(tools.settings)
     if embeds:
         tools.listed_embedders()

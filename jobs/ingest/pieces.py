@@ -31,3 +31,14 @@ class Piece(Protocol):
 
     def values(self) -> Iterator[tuple[int, object]]:
         """Each row with its number in the file."""
+
+
+class Values(NamedTuple):
+    """Rows that had to be parsed to be told apart."""
+
+    start: Place
+    rows: list[tuple[int, object]]
+    nbytes: int
+
+    def values(self) -> Iterator[tuple[int, object]]:
+        return iter(self.rows)

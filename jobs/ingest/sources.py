@@ -1,17 +1,24 @@
-"""A file to load, on this machine or on S3."""
+"""A file to load, on this machine, on S3 or on standard input."""
 
 import functools
+import gzip
 import io
 import os
+import sys
+import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import pyarrow.fs
 
+from jobs.ingest.pieces import Place
 from schemas.errors import invalid
 
 S3 = "s3://"
+GZIP = ".gz"
+MAX_LINE_CHARACTERS = 16 * 2**20  # above the largest valid row, even with every character escaped
 # Spark and its kin start the names of their own bookkeeping with `_`.
 HIDDEN = ".", "_"
 
@@ -23,16 +30,53 @@ class Source(NamedTuple):
 
     @property
     def suffix(self) -> str:
-        return PurePosixPath(self.name).suffix.lower()
+        return PurePosixPath(self.name.lower().removesuffix(GZIP)).suffix
 
-    def open(self) -> IO[bytes]:
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        try:
+            with self._open_bytes() as file:
+                yield gzip.GzipFile(fileobj=file) if self.name.lower().endswith(GZIP) else file
+        except (OSError, EOFError, zlib.error) as error:
+            raise invalid(
+                [], f"cannot read {self.name}: {getattr(error, 'strerror', None) or error}"
+            ) from None
+
+    def _open_bytes(self) -> IO[bytes]:
         if self.name.startswith(S3):
             return io.BufferedReader(_s3().open_input_file(self.name.removeprefix(S3)))
-        return Path(self.name).open("rb")
+        return sys.stdin.buffer if self == STANDARD_INPUT else Path(self.name).open("rb")
+
+    def lines(self, encoding: str = "utf-8", remedy: str = "save it as UTF-8") -> Iterator[str]:
+        """With their ends. One that is too long comes in parts, of which `check_length` refuses the first."""
+        number = 1
+        with self.open() as file:
+            text = io.TextIOWrapper(file, encoding, newline="")
+            try:
+                while line := text.readline(MAX_LINE_CHARACTERS + 1):
+                    yield line.removeprefix("\ufeff")
+                    number += 1
+            except UnicodeError as error:
+                if isinstance(error, UnicodeDecodeError):
+                    number += error.object.count(b"\n", 0, error.start)
+                raise Place(self.name, "line", number).refusal(
+                    invalid([], f"is not {encoding.upper()}; {remedy}")
+                ) from None
+
+
+STANDARD_INPUT = Source("standard input", 0)
+
+
+def check_length(line: str) -> str:
+    if len(line) > MAX_LINE_CHARACTERS:
+        raise invalid([], f"a line is longer than {MAX_LINE_CHARACTERS:,} characters; give one row on each")
+    return line
 
 
 def sources_at(name: str) -> Source | list[Source]:
     """A file, or the visible files below a folder."""
+    if name == "-":
+        return STANDARD_INPUT
     try:
         return _on_s3(name) if name.startswith(S3) else _on_disk(Path(name))
     except OSError as error:

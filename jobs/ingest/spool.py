@@ -7,10 +7,10 @@ from jobs.ingest.pieces import Place
 from schemas.errors import invalid
 
 # No index, which would take longer to keep than the rows take to sort.
-TABLE = "CREATE TABLE rows (hash INTEGER, scope TEXT, id TEXT, number INTEGER, item TEXT, file INTEGER)"
+TABLE = "CREATE TABLE rows (hash INTEGER, scope TEXT, id TEXT, derived, number, item TEXT, file)"
 
-SpooledRow = tuple[int, str, str, int, str]
-"""Its scope's hash and id, its own id, its number in the file, and the item as JSON."""
+SpooledRow = tuple[int, str, str, bool, int, str]
+"""Its scope's hash and id, its own id and whether that was derived, its number in the file, and the item as JSON."""
 
 
 class Spool:
@@ -23,7 +23,15 @@ class Spool:
 
     def add(self, start: Place, rows: list[SpooledRow]) -> None:
         file = self._files.setdefault((start.file, start.unit), len(self._files))
-        self._database.executemany(f"INSERT INTO rows VALUES (?, ?, ?, ?, ?, {file:d})", rows)
+        self._database.executemany(f"INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, {file:d})", rows)
+
+    def drop_copies(self) -> int:
+        firsts = "SELECT min(rowid) FROM rows WHERE derived GROUP BY scope, id"
+        return self._database.execute(f"DELETE FROM rows WHERE derived AND rowid NOT IN ({firsts})").rowcount
+
+    def first(self, count: int) -> Iterator[tuple[str, str]]:
+        """Scopes and items, in the order read."""
+        return self._database.execute("SELECT scope, item FROM rows ORDER BY rowid LIMIT ?", [count])
 
     def refuse_repeated_ids(self) -> None:
         repeated = "SELECT scope, id FROM rows GROUP BY scope, id HAVING count(*) > 1 LIMIT 1"

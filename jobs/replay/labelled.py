@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
-from jobs.ingest.jsonl import jsonl_pieces
+from jobs.ingest.json_files import line_pieces
 from jobs.ingest.pieces import Place
 from jobs.ingest.sources import Source
 from jobs.replay.cases import Case, Cases
@@ -51,7 +51,7 @@ def labelled_cases(queries: Path, qrels: Path | None, family: str, only: Collect
 
 def _read_queries(file: Path, default_scope: str | None) -> dict[str, _Row]:
     rows: dict[str, _Row] = {}
-    for piece in jsonl_pieces(Source(str(file), 0)):
+    for piece in line_pieces(str(file), Source(str(file), 0).lines()):
         for number, value in piece.values():
             try:
                 if not isinstance(value, dict):

@@ -21,7 +21,11 @@ LOOPBACK = "127.0.0.1"
 @click.command()
 @common_options(default_store="a temporary folder")
 def demo(data: str | None, embedding: str | None, config: Path | None, as_json: bool) -> None:
-    """Load a small sample, start the cluster, show some searches, and stop."""
+    """Load a small sample, start the cluster, show some searches, and stop.
+
+    \b
+      scopefuse demo --embedding none
+    """
     import asyncio
 
     from schemas.settings import load_settings
@@ -51,11 +55,12 @@ def _free_port() -> int:
 def _load_sample(settings: "Settings") -> None:
     from importlib.resources import as_file
 
+    from schemas.rows import RowFormat
     from scopefuse.loading import load_files
     from scopefuse.tour import SAMPLE
 
     with as_file(SAMPLE) as sample:
-        loaded = load_files([sample], settings)
+        loaded = load_files([sample], settings, RowFormat())
     tell(f"Loaded {loaded['rows']} English and Chinese memories into {loaded['scopes']} scopes.")
 
 

@@ -77,7 +77,11 @@ def create(
 @keys.command("list")
 @store_options()
 def list_(data: str | None, config: Path | None, as_json: bool) -> None:
-    """Show every key, oldest first."""
+    """Show every key, oldest first.
+
+    \b
+      scopefuse keys list --json
+    """
     listed = [key.description() for key in _keyring(config, data).listed()]
     if as_json:
         print_json({"keys": [key.model_dump() for key in listed]})
@@ -92,7 +96,11 @@ def list_(data: str | None, config: Path | None, as_json: bool) -> None:
 @click.argument("key_id", metavar="ID")
 @store_options()
 def revoke(key_id: str, data: str | None, config: Path | None, as_json: bool) -> None:
-    """Revoke a key for good. Running servers refuse it within a second."""
+    """Revoke a key for good. Running servers refuse it within a second.
+
+    \b
+      scopefuse keys revoke key_0123456789abcdef
+    """
     revoked = _keyring(config, data).revoke(key_id)
     if as_json:
         print_json(revoked.model_dump())

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from scopefuse.options import check_destination, common_options, family_option, server_options
+from scopefuse.options import check_destination, common_options, completing, family_option, server_options
 from scopefuse.output import print_json
 
 
@@ -13,7 +13,10 @@ from scopefuse.output import print_json
 @click.argument("query")
 @family_option
 @click.option(
-    "--mode", metavar="MODE", help="text, vector or hybrid.  [default: hybrid if there are vectors]"
+    "--mode",
+    metavar="MODE",
+    shell_complete=completing("text", "vector", "hybrid"),
+    help="text, vector or hybrid.  [default: hybrid if there are vectors]",
 )
 @click.option("--limit", metavar="N", type=int, help="The most results to show.  [default: 10]")
 @click.option("--profile", metavar="NAME", help="The ranking profile.  [default: the scope's]")

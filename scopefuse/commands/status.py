@@ -14,7 +14,11 @@ SHOWN_JOBS = 10
 @click.command()
 @store_options()
 def status(data: str | None, config: Path | None, as_json: bool) -> None:
-    """Show which analyzers and models are in use, how far jobs and erasures are, and any damage."""
+    """Show which analyzers and models are in use, how far jobs and erasures are, and any damage.
+
+    \b
+      scopefuse status --data s3://memories/store
+    """
     from cluster.store import Store
     from jobs.status import status
     from schemas.settings import load_settings

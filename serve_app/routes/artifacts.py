@@ -19,6 +19,7 @@ from schemas.artifacts import (
     BatchRequest,
     BatchResponse,
     Created,
+    Details,
     FamilyContent,
     Item,
     ReadFamily,
@@ -93,10 +94,20 @@ async def list_artifacts(
 
 @router.get(ARTIFACT, response_model=Revision, responses=CONDITIONAL_READ, openapi_extra=needs("read"))
 async def get_artifact(
-    scope_id: str, family: ReadFamily, artifact_id: str, engine: TheEngine, if_none_match: IfNoneMatch = ""
+    scope_id: str,
+    family: ReadFamily,
+    artifact_id: str,
+    engine: TheEngine,
+    if_none_match: IfNoneMatch = "",
+    include_details: bool = False,
 ) -> Response:
     """The newest revision, with its ETag."""
     head = await engine.catalogs.head(scope_id, family, artifact_id)
+    if include_details:  # never 304, since tags and state change without a new ETag
+        details = {name: getattr(head, name) for name in Details.model_fields}
+        return json_response(
+            revision_view(scope_id, head) | {"details": details}, headers={"ETag": head.etag}
+        )
     return unless_known(revision_view(scope_id, head), head.etag, if_none_match)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable
 from fastapi import APIRouter, Response
 
 from schemas.families import FAMILIES
-from schemas.service import Capabilities, Liveness, Readiness
+from schemas.service import Capabilities, Liveness, Profiles, Readiness
 from serve_app.bodies import json_response
 from serve_app.routing import Route, TheEngine, TheKeyring, needs
 
@@ -57,6 +57,12 @@ async def get_capabilities(engine: TheEngine) -> Response:
             "handoff_generation": False,
         }
     )
+
+
+@router.get("/v1/profiles", response_model=Profiles, openapi_extra=needs("key"))
+async def list_profiles(engine: TheEngine) -> Response:
+    """The names of the ranking profiles."""
+    return json_response({"default": engine.settings.profile, "profiles": list(engine.settings.profiles)})
 
 
 async def _outcome(probe: Awaitable[object]) -> str:

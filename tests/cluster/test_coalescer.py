@@ -27,6 +27,20 @@ def test_waiters_share_a_call_that_survives_one_leaving():
     assert (first, type(failing), last) == (-1, ValueError, -4)
 
 
+def test_waiters_are_spread_evenly_over_the_lanes():
+    sizes = []
+
+    async def run():
+        async def call(numbers):
+            sizes.append(len(numbers))
+            await asyncio.sleep(0)
+            return numbers
+
+        return await asyncio.gather(*map(Coalescer(call, lanes=2).submit, range(9)))
+
+    assert (asyncio.run(run()), sizes) == (list(range(9)), [5, 4])
+
+
 def test_a_failed_call_frees_its_lane():
     async def run():
         async def call(numbers):

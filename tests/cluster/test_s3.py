@@ -1,5 +1,6 @@
 """Against a real SeaweedFS."""
 
+import asyncio
 import http.client
 import io
 import json
@@ -15,11 +16,14 @@ import pytest
 from click.testing import CliRunner
 
 from cluster.store import Store, bucket, files
+from schemas.artifacts import BatchRequest
 from schemas.errors import SetupError
+from schemas.families import ATOMIC
+from schemas.search import SearchRequest
 from scopefuse.cli import main
 from tests.cluster.test_writer import ROUNDS, race
 from tests.seaweed import BUCKET
-from tests.support import memory, refusal
+from tests.support import memory, new_engine, refusal
 
 pytestmark = pytest.mark.slow
 
@@ -149,3 +153,28 @@ def test_ingest_reads_files_and_folders_there(s3, s3_server, open_api):
         2,
         True,
     )
+
+
+def test_warm_searches_share_one_request_to_their_shard_and_make_none_within_max_staleness(
+    s3, s3_server, monkeypatch
+):
+    requests = []
+
+    async def requests_for_searches(engine, scopes):
+        requests.clear()
+        answers = await asyncio.gather(
+            *(engine.search(scope, ATOMIC, SearchRequest(query="text")) for scope in scopes)
+        )
+        assert [len(answer.hits) for answer in answers] == [1] * len(scopes)
+        return len(requests)
+
+    async def run(**settings):
+        engine, scopes = new_engine(s3, shards=1, **settings), [f"s{number}" for number in range(8)]
+        for scope in scopes:
+            await engine.batch(scope, BatchRequest(artifacts=[memory("a", "text")]))
+        await requests_for_searches(engine, scopes)
+        return [await requests_for_searches(engine, asked) for asked in (scopes[:1], scopes)]
+
+    with through_a_proxy(s3_server, monkeypatch, lambda *request: requests.append(request)):
+        assert asyncio.run(run()) == [1, 1]
+        assert asyncio.run(run(max_staleness=3600)) == [0, 0]

@@ -39,9 +39,12 @@ class Site:
         self._head = private_node.make_folder()
         self.address = self._start_node("head", self._head)
         self.start_worker()
-        self._processes["serve"] = self.command("serve", "--address", self.address, "--port", self._port)
+        self.serve("serve")
         wait_until(lambda: self.is_ready() or self._processes["serve"].poll() is not None, "it served")
         assert self.is_ready()
+
+    def serve(self, name):
+        self._processes[name] = self.command("serve", "--address", self.address, "--port", self._port)
 
     def start_worker(self):
         shutil.copy(self._head / "auth_token", folder := private_node.make_folder())

@@ -97,3 +97,39 @@ def test_replicas_follow_the_load_and_jobs_use_both_nodes(tmp_path, s3):
         for command in (["backfill"], ["replay", "--queries", "queries.jsonl", "--out", "out"]):
             nodes, summary = busy_nodes(site, site.command(*command, "--address", site.address, "--cpus", 2))
             assert (nodes, summary["workers"]) == ({"head", "worker"}, 2)
+
+
+def test_fusion_and_lexical_scale_too_and_a_new_deployment_drops_nothing(tmp_path):
+    scaling = {"fusion": {"max": 2}, "lexical": {"max": 2}, "vector": {"max": 1}, "scale_up_after": 2}
+    with two_nodes(tmp_path, data=str(tmp_path / "store"), embedding="none", replicas=scaling) as site:
+        for scope in range(8):
+            site.api.batch(f"s{scope}", *notes(1000))
+        done, statuses = Event(), Counter()
+
+        def search(number):
+            while not done.is_set():
+                query = "apples pears ledger garden puppy"
+                statuses[
+                    site.api.try_search(f"s{number % 8}", query, limit=100, explain=True).status_code
+                ] += 1
+
+        def processes():
+            return {
+                worker.pid for name in ("fusion", "lexical") for worker in site.workers(f"scopefuse:{name}")
+            }
+
+        with ThreadPoolExecutor(5 * CLIENTS) as threads:
+            clients = [threads.submit(search, number) for number in range(5 * CLIENTS)]
+            try:
+                wait_until(lambda: len(processes()) == 4, "both had a second replica")
+                before = processes()
+                site.serve("again")
+                wait_until(
+                    lambda: before.isdisjoint(processes()) and site.is_ready(), "every replica was new"
+                )
+            finally:
+                done.set()
+            for client in clients:
+                client.result()
+        print(statuses)
+        assert statuses.keys() == {200}

@@ -56,7 +56,7 @@ def notes(count, start=0):
 class Bench:
     """The settings list two models of different widths, of which `old` is the default."""
 
-    def __init__(self, folder, open_api, mock, data=None):
+    def __init__(self, folder, open_api, mock, data=None, **changes):
         self.folder = folder
         self._open_api = open_api
         self.settings = {
@@ -68,6 +68,7 @@ class Bench:
                 "new": mock.section("new", dimensions=24, batch_size=256),
             },
             "jobs": {"cleanup_grace": 0},
+            **changes,
         }
         self.api = self.server()
 

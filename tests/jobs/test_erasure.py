@@ -8,7 +8,7 @@ from jobs.backfill import Embedding, backfill
 from jobs.erase import erase
 from jobs.ingest.load import ingest
 from schemas import tables
-from schemas.families import ATOMIC
+from schemas.rows import RowFormat
 from schemas.settings import Settings
 from tests.jobs.support import Killed, notes, once
 from tests.jobs.test_ingest_writing import jsonl, rows_of
@@ -158,7 +158,7 @@ def test_a_load_that_an_erasure_overtakes_takes_nothing_from_the_erased_heads(be
     monkeypatch.setattr("jobs.ingest.writing.EMBEDDING_TASK_SIZES", (5, 5))
     bench.api.batch("s", *(note | {"metadata": {"secret": MARKER}} for note in notes(15)))
     file = jsonl(bench.folder / "rows.jsonl", [row | {"text": "changed"} for row in rows_of("s", notes(15))])
-    bench.job(ingest, [file], ATOMIC, None, True, meanwhile=once(lambda: delete(bench.api, "s")))
+    bench.job(ingest, [file], RowFormat(), meanwhile=once(lambda: delete(bench.api, "s")))
     upkeep(bench)
     assert (len(bench.api.ids("s", "changed", limit=20)), bench.traces_of(MARKER)) == (10, set())
 

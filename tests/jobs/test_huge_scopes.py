@@ -11,7 +11,7 @@ from cluster.store import Store, moving, scope_hash
 from cluster.store.moving import move_out
 from jobs.backfill import Embedding, backfill
 from jobs.ingest.load import ingest
-from schemas.families import ATOMIC
+from schemas.rows import RowFormat
 from tests.jobs.support import Bench, Killed, notes, once
 from tests.jobs.test_erasure import MARKER, delete, scope_ids
 from tests.jobs.test_ingest_writing import jsonl, rows_of
@@ -247,9 +247,9 @@ def test_jobs_follow_a_scope_that_moves_under_them(huge, ordinary, monkeypatch):
     monkeypatch.setattr(Embedding, "task_sizes", (10, 10))
     monkeypatch.setattr("jobs.ingest.writing.EMBEDDING_TASK_SIZES", (7, 7))
     rows = jsonl(huge.folder / "rows.jsonl", rows_of("s", notes(30)) + rows_of("t", notes(30)))
-    huge.job(ingest, [rows], ATOMIC, None, True, meanwhile=once(lambda: move(huge, "s")))
+    huge.job(ingest, [rows], RowFormat(), meanwhile=once(lambda: move(huge, "s")))
     huge.job(backfill, "new", True, (), meanwhile=once(lambda: move(huge, "t")))
-    ordinary.job(ingest, [rows], ATOMIC, None, True)
+    ordinary.job(ingest, [rows], RowFormat())
     ordinary.job(backfill, "new", True, ())
     assert len(huge.tables("scope-")) == 2
     for scope in "st":

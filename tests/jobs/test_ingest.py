@@ -8,8 +8,8 @@ from jobs.ingest.load import ingest
 from jobs.job import Job
 from schemas.artifacts import BatchRequest
 from schemas.errors import ScopefuseError
-from schemas.families import ATOMIC
 from schemas.fields import MAX_BODY_BYTES
+from schemas.rows import RowFormat
 from schemas.settings import Settings
 from tests.jobs.support import Watcher
 
@@ -30,7 +30,7 @@ def sent_for(*files, scope=None):
         sent.append((scope_id, json.loads(body)["artifacts"]))
 
     with Job("ingest", Settings(), Watcher()) as job:
-        ingest(job, files, ATOMIC, scope, True, send)
+        ingest(job, files, RowFormat(scope_id=scope), True, send)
     return sorted(sent, key=lambda batch: batch[0])
 
 
@@ -94,7 +94,6 @@ def test_a_pipe_can_be_loaded(load):
 @pytest.mark.parametrize(
     ("change", "field"),
     [
-        ({"id": None}, "id"),
         ({"id": True}, "id"),
         ({"id": 1.5}, "id"),
         ({"id": None, "_id": "a/b"}, "_id"),

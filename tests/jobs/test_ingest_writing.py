@@ -11,7 +11,7 @@ import pytest
 from jobs.backfill import backfill
 from jobs.ingest.load import ingest
 from jobs.retokenize import retokenize
-from schemas.families import ATOMIC
+from schemas.rows import RowFormat
 from tests.jobs.support import notes, once
 from tests.support import memory
 
@@ -20,7 +20,7 @@ from tests.support import memory
 def small_tasks(monkeypatch):
     for name in ("TEXT_TASK_SIZES", "EMBEDDING_TASK_SIZES"):
         monkeypatch.setattr(f"jobs.ingest.writing.{name}", (7, 7))
-    monkeypatch.setattr("jobs.ingest.jsonl.PIECE_BYTES", 300)
+    monkeypatch.setattr("jobs.ingest.json_files.PIECE_BYTES", 300)
     monkeypatch.setattr("jobs.ingest.parquet.ROWS_PER_READ", 2)
 
 
@@ -42,7 +42,7 @@ def parquet(path, **columns):
 
 
 def load(bench, rows, **options):
-    return bench.job(ingest, [jsonl(bench.folder / "rows.jsonl", rows)], ATOMIC, None, True, **options)
+    return bench.job(ingest, [jsonl(bench.folder / "rows.jsonl", rows)], RowFormat(), **options)
 
 
 def test_a_load_equals_the_same_batches(bench):

@@ -13,7 +13,7 @@ A = S + "/artifacts/{family}/{artifact_id}"
 
 ROUTES = {
     "public": ["GET /health/live", "GET /health/ready"],
-    "key": ["GET /v1/capabilities", "GET /v1/scopes"],
+    "key": ["GET /v1/capabilities", "GET /v1/profiles", "GET /v1/scopes"],
     "read": [
         f"GET {S}",
         f"GET {S}/settings",

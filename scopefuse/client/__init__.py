@@ -1,0 +1,18 @@
+"""The Python client. It imports nothing else of scopefuse, whose other packages have common names."""
+
+from scopefuse.client.clients import AsyncClient, Client
+from scopefuse.client.errors import AccessError, Error, InvalidRequestError, NotFoundError, UnavailableError
+from scopefuse.client.memories import Hit, Memory, NewMemory
+
+__all__ = [
+    "AccessError",
+    "AsyncClient",
+    "Client",
+    "Error",
+    "Hit",
+    "InvalidRequestError",
+    "Memory",
+    "NewMemory",
+    "NotFoundError",
+    "UnavailableError",
+]

@@ -1,0 +1,62 @@
+"""What the client raises."""
+
+from typing import Any
+
+
+class Error(Exception):
+    """`code` is the server's, and `status` the HTTP status. Both are None if no server answered."""
+
+    def __init__(
+        self,
+        message: str,
+        code: str | None = None,
+        status: int | None = None,
+        details: dict[str, Any] | None = None,
+        request_id: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.code = code
+        self.status = status
+        self.details = details
+        self.request_id = request_id
+
+    @property
+    def parameter(self) -> str | None:
+        """The path of the value at fault in the HTTP request, such as `filters.tags.0`."""
+        match self.details:
+            case {"errors": [{"loc": list(path)}, *_]}:
+                return ".".join(map(str, path)) or None
+            case {"field": str(field)}:
+                return field
+        return None
+
+
+class InvalidRequestError(Error):
+    """Sending it again will not help."""
+
+
+class AccessError(Error):
+    """The key is missing, or does not allow this."""
+
+
+class NotFoundError(Error):
+    """There is no such scope or memory."""
+
+
+class UnavailableError(Error):
+    """The server could not be reached, or stayed too busy, through every retry. A write may still have landed."""
+
+
+def error_class(status: int) -> type[Error]:
+    known = {
+        401: AccessError,
+        403: AccessError,
+        404: NotFoundError,
+        429: UnavailableError,
+        503: UnavailableError,
+    }
+    return known.get(status, InvalidRequestError if status < 500 else Error)
+
+
+def invalid_argument(parameter: str, reason: str) -> InvalidRequestError:
+    return InvalidRequestError(f"{parameter}: {reason}", "invalid_request", details={"field": parameter})

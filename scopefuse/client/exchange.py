@@ -1,0 +1,189 @@
+"""Requests and their retries, as generators that a blocking and an asynchronous loop can both drive."""
+
+import asyncio
+import json
+import random
+import time
+from collections.abc import Generator, Mapping
+from datetime import date
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import quote
+
+import httpx
+
+from scopefuse.client.errors import Error, UnavailableError, error_class, invalid_argument
+
+Result = TypeVar("Result")
+
+LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
+CONNECT_SECONDS = 10
+FIRST_PAUSE_SECONDS = 0.25
+LONGEST_PAUSE_SECONDS = 60
+
+
+class Call(NamedTuple):
+    """It must be safe to repeat."""
+
+    method: str
+    path: str
+    body: object = None
+    """Sent as JSON, which bytes already are."""
+    params: Mapping[str, str | int] | None = None
+
+
+class Reply(NamedTuple):
+    body: Any
+    headers: httpx.Headers
+
+
+Operation = Generator[Call, Reply, Result]
+"""It is sent each call's reply, or has its `Error` thrown in."""
+
+
+def path_of(*parts: tuple[str, str] | str) -> str:
+    """A pair is a parameter's name and its value."""
+    for name, value in (part for part in parts if isinstance(part, tuple)):
+        # httpx would resolve dots, and so ask for another resource.
+        if not isinstance(value, str) or value in ("", ".", "..") or "/" in value:
+            raise invalid_argument(name, "must be text, and not be empty, '.' or '..', or hold '/'")
+    escaped = (
+        part if isinstance(part, str) else quote(part[1], safe="", errors="surrogatepass") for part in parts
+    )
+    return "/v1/" + "/".join(escaped)
+
+
+def http_options(url: str, token: str | None, timeout: float) -> dict[str, Any]:
+    refusal = invalid_argument("url", "must look like http://127.0.0.1:8000")
+    try:
+        base = httpx.URL(url)
+    except (httpx.InvalidURL, UnicodeError):
+        raise refusal from None
+    if (
+        base.scheme not in ("http", "https")
+        or not base.host
+        or base.query
+        or not 0 <= (base.port or 0) < 2**16
+    ):
+        raise refusal
+    headers = {"Content-Type": "application/json"}
+    if token is not None:
+        if not (token := token.strip()) or not (token.isascii() and token.isprintable()):
+            raise invalid_argument("token", "must be printable ASCII")
+        headers["Authorization"] = f"Bearer {token}"
+    return {
+        "base_url": base,
+        "headers": headers,
+        "timeout": httpx.Timeout(timeout, connect=min(timeout, CONNECT_SECONDS)),
+        "trust_env": base.host not in LOOPBACK_HOSTS,  # a proxy could not reach this machine's loopback
+    }
+
+
+def single(call: Call) -> Operation[Reply]:
+    return (yield call)
+
+
+def run(http: httpx.Client, retries: int, operation: Operation[Result]) -> Result:
+    steps = _steps(http, retries, operation)
+    outcome: httpx.Response | httpx.RequestError | None = None
+    while True:
+        try:
+            step = steps.send(outcome)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        try:
+            outcome = http.send(step) if isinstance(step, httpx.Request) else time.sleep(step)  # type: ignore[func-returns-value]
+        except httpx.RequestError as error:
+            outcome = error
+
+
+async def run_async(http: httpx.AsyncClient, retries: int, operation: Operation[Result]) -> Result:
+    steps = _steps(http, retries, operation)
+    outcome: httpx.Response | httpx.RequestError | None = None
+    while True:
+        try:
+            step = steps.send(outcome)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        try:
+            outcome = await (http.send(step) if isinstance(step, httpx.Request) else asyncio.sleep(step))
+        except httpx.RequestError as error:
+            outcome = error
+
+
+def _steps(
+    http: httpx.Client | httpx.AsyncClient, retries: int, operation: Operation[Result]
+) -> Generator[httpx.Request | float, Any, Result]:
+    """Requests to send, and seconds to wait."""
+    try:
+        call = next(operation)
+        while True:
+            request = http.build_request(
+                call.method, call.path, content=_encoded(call.body), params=call.params
+            )
+            for attempt in range(retries + 1):
+                outcome = yield request
+                if attempt == retries or (pause := _pause_after(outcome, attempt)) is None:
+                    break
+                yield pause
+            if attempt and call.method == "DELETE" and getattr(outcome, "status_code", None) == 404:
+                outcome = httpx.Response(204)  # the attempt whose answer was lost has landed
+            reply = _reply(http.base_url, outcome)
+            call = operation.throw(reply) if isinstance(reply, Error) else operation.send(reply)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+
+
+def _encoded(body: object) -> bytes | None:
+    def plain(value: object) -> object:
+        if isinstance(value, date):
+            return value.isoformat()
+        if isinstance(value, Mapping):
+            return dict(value)
+        raise invalid_argument("body", f"JSON cannot hold a {type(value).__name__}")
+
+    return body if body is None or isinstance(body, bytes) else json.dumps(body, default=plain).encode()
+
+
+def _pause_after(outcome: httpx.Response | httpx.RequestError, attempt: int) -> float | None:
+    """None if trying again would not help."""
+    pause = FIRST_PAUSE_SECONDS * 2.0**attempt * random.uniform(0.5, 1)
+    if isinstance(outcome, httpx.Response):
+        is_of_a_proxy = outcome.status_code >= 500 and _refusal_in(outcome) is None
+        if outcome.status_code not in (429, 503) and not is_of_a_proxy:
+            return None
+        if (asked := outcome.headers.get("Retry-After", "")).isdecimal():
+            pause += int(asked)
+    return min(pause, LONGEST_PAUSE_SECONDS)
+
+
+def _reply(base: httpx.URL, outcome: httpx.Response | httpx.RequestError) -> Reply | Error:
+    server = base.copy_with(userinfo=b"")
+    if isinstance(outcome, httpx.RequestError):
+        return UnavailableError(
+            f"no answer from {server} ({str(outcome) or type(outcome).__name__}); is a server running there?"
+        )
+    status = outcome.status_code
+    if refusal := _refusal_in(outcome):
+        request_id = outcome.headers.get("X-PowerContext-Request-ID")
+        return error_class(status)(
+            refusal["message"], refusal["code"], status, refusal.get("details"), request_id
+        )
+    # Both servers that the client meets mark every answer with that header.
+    if outcome.is_success and (status == 204 or "X-PowerContext-Request-ID" in outcome.headers):
+        return Reply(_json_in(outcome), outcome.headers)
+    foreign = UnavailableError if status >= 500 else Error
+    return foreign(f"{server} answered with status {status}, but not as scopefuse does", status=status)
+
+
+def _refusal_in(response: httpx.Response) -> dict[str, Any] | None:
+    match _json_in(response) if response.is_error else None:
+        case {"error": {"code": str(), "message": str()} as refusal}:
+            return dict(refusal)
+    return None
+
+
+def _json_in(response: httpx.Response) -> Any:
+    try:
+        return response.json()
+    except ValueError:
+        return None

@@ -1,0 +1,55 @@
+"""`scopefuse migrate`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from scopefuse.options import common_options, job_settings, scopes_option
+from scopefuse.output import counted, tell
+
+
+@click.command()
+@click.option("--from-powercontext", "url", metavar="URL", required=True, help="The server to copy from.")
+@click.option("--token", metavar="TOKEN", help="That server's bearer token.")
+@scopes_option
+@click.option("--no-embed", is_flag=True, help="Make no vectors, and leave them to a backfill.")
+@common_options()
+def migrate(
+    url: str,
+    token: str | None,
+    scope_ids: tuple[str, ...],
+    no_embed: bool,
+    config: Path | None,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Copy a PowerContext server's scopes, with their ids, history, tags and states.
+
+    That server is only read. Run it again to copy what has changed there since.
+
+    \b
+      scopefuse migrate --from-powercontext http://127.0.0.1:8000
+    """
+    from jobs.job import Job
+    from jobs.migrate import migrate
+    from scopefuse.backends.remote import RemoteBackend
+    from scopefuse.powercontext import PowerContext
+    from scopefuse.running import Summary, conclude, run_job
+
+    def work(job: Job) -> Summary:
+        server = RemoteBackend(url, token)
+        try:
+            return migrate(job, PowerContext(server), scope_ids, embed=not no_embed)
+        finally:
+            job.tools.wait_for(server.aclose())
+
+    done = run_job("migrate", job_settings(config, **flags), work)
+    for family, count in done["left_out"].items():
+        tell(
+            f"note: left out {counted(count, 'artifact')} of the family {family}, which scopefuse does not have"
+        )
+    copied = f"{counted(done['artifacts'], 'artifact')} in {counted(done['scopes'], 'scope')}"
+    conclude(
+        done, as_json, f"Brought {copied} up to date with {counted(done['revisions_added'], 'revision')}"
+    )

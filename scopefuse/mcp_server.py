@@ -1,0 +1,146 @@
+"""One scope's memories as tools of the Model Context Protocol. No tool takes a scope."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from importlib.metadata import version
+from typing import Annotated, TypeVar
+
+import httpx
+from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import ToolAnnotations
+from pydantic import BaseModel, Field
+
+from schemas.errors import ScopefuseError, SetupError
+from schemas.settings import Settings
+from scopefuse.backends.remote import RemoteBackend
+from scopefuse.client import Hit, NotFoundError, operations
+from scopefuse.client.exchange import Call, Operation, path_of
+
+Result = TypeVar("Result")
+
+MOST_RESULTS = 20
+# Of a model's context. Together they keep an answer under 20,000 characters.
+ANSWER_CHARACTERS = 16_000
+TEXT_CHARACTERS = 2000
+ERROR_CHARACTERS = 500
+
+Tags = Annotated[list[str], Field(max_length=16)]
+
+
+class Found(BaseModel):
+    id: str
+    text: str
+    is_cut: bool = Field(description="Whether the memory's text goes on.")
+    tags: list[str]
+    time: str
+    score: float
+
+
+class Findings(BaseModel):
+    memories: list[Found] = Field(description="The best first.")
+    left_out: int = Field(description="Further matches, for which the answer had no room.")
+
+
+class Done(BaseModel):
+    id: str
+
+
+def memory_server(server: RemoteBackend, scope: str) -> MCPServer[None]:
+    instructions = "Long-term memory. Search it for what was said before, and remember what should last."
+    tools: MCPServer[None] = MCPServer(
+        "scopefuse", instructions=instructions, version=version("scopefuse"), log_level="WARNING"
+    )
+
+    async def run(operation: Operation[Result]) -> Result:
+        try:
+            return await server.run(operation)
+        except (ScopefuseError, SetupError) as error:
+            raise ToolError(str(error)[:ERROR_CHARACTERS]) from None
+
+    @tools.tool(annotations=ToolAnnotations(read_only_hint=True, open_world_hint=False))
+    async def search(
+        query: Annotated[str, Field(description="A question or keywords, in English or Chinese.")],
+        limit: Annotated[int, Field(ge=1, le=MOST_RESULTS)] = 5,
+        tags: Annotated[Tags | None, Field(description="Only memories that have all of these.")] = None,
+    ) -> Findings:
+        """Find stored memories by their words and their meaning."""
+        return _within_bounds(await run(_search(scope, query, limit, tags)))
+
+    @tools.tool(annotations=ToolAnnotations(destructive_hint=False, open_world_hint=False))
+    async def remember(
+        text: Annotated[str, Field(description="One fact that makes sense by itself, of up to 8,192 bytes.")],
+        tags: Tags | None = None,
+    ) -> Done:
+        """Store a new memory."""
+        return Done(id=await run(operations.add(scope, text, tags=tags or [])))
+
+    @tools.tool(
+        annotations=ToolAnnotations(destructive_hint=True, idempotent_hint=True, open_world_hint=False)
+    )
+    async def forget(id: Annotated[str, Field(description="As search or remember gave it.")]) -> Done:
+        """Take a memory out of every later search."""
+        await run(_forget(scope, id))
+        return Done(id=id)
+
+    return tools
+
+
+def _search(scope: str, query: str, limit: int, tags: list[str] | None) -> Operation[list[Hit]]:
+    try:
+        return (yield from operations.search(scope, query, limit=limit, tags=tags))
+    except NotFoundError as error:
+        if error.code != "scope_not_found":  # the first memory creates the scope
+            raise
+        return []
+
+
+def _forget(scope: str, id: str) -> Operation[None]:
+    """Not an erasure, so that an operator can undo an agent's mistake."""
+    state = (yield Call("GET", f"{operations.memory_path(scope, id)}/state")).body
+    if state["state"] == "active":
+        target = {"artifact": state["artifact"], "state_version": state["state_version"]}
+        yield Call(
+            "POST",
+            path_of("atomic-memory", "lifecycle"),
+            {"scope_id": scope, "target": target, "state": "forgotten"},
+        )
+
+
+def _within_bounds(hits: list[Hit]) -> Findings:
+    memories, room = [], ANSWER_CHARACTERS
+    for hit in hits:
+        text = hit.text[:TEXT_CHARACTERS]
+        found = Found(
+            id=hit.id,
+            text=text,
+            is_cut=text != hit.text,
+            tags=hit.tags,
+            time=hit.time.isoformat(),
+            score=round(hit.score, 3),
+        )
+        if (room := room - len(found.model_dump_json(indent=2))) < 0:
+            break
+        memories.append(found)
+    return Findings(memories=memories, left_out=len(hits) - len(memories))
+
+
+@asynccontextmanager
+async def embedded_server(settings: Settings) -> AsyncIterator[RemoteBackend]:
+    """The HTTP application in this process, without Ray or a port."""
+    from cluster.engine import Engine
+    from cluster.rerankers import load_reranker
+    from cluster.store import Store
+    from cluster.upkeep import Upkeep
+    from serve_app.api import create_api
+    from serve_app.front import Front
+
+    settings = settings.model_copy(update={"auth": False})  # whoever starts this can read the store anyway
+    store = Store(settings.data, create_with_shards=settings.shards)
+    engine = Engine.in_process(settings, store, reranker=load_reranker(settings))
+    Upkeep(store, settings).start()
+    transport = httpx.ASGITransport(create_api(Front(engine)))
+    async with aclosing(RemoteBackend("http://localhost", None, transport)) as server:
+        yield server
+    if engine.query_log:
+        await engine.query_log.flush()

@@ -1,0 +1,165 @@
+// Whatever comes from the server enters the page as text nodes, never as markup.
+
+const form = document.querySelector("#search");
+const signIn = document.querySelector("#sign-in");
+const status = document.querySelector("#status");
+const fields = form.elements;
+const WENT_WITHOUT = {
+  "unembedded-records": "Some records have no vector yet.",
+  "query-script": "The model does not cover this query's script.",
+  "text-fallback": "The model did not answer, so only text was searched.",
+};
+
+let token = ""; // never stored, so it ends with the page
+let newestSearch = 0;
+
+async function call(path, body) {
+  const response = await fetch(path, {
+    method: body ? "POST" : "GET",
+    headers: { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }) },
+    body: body && JSON.stringify(body),
+  });
+  const answer = await response.json().catch(() => ({}));
+  if (response.status === 401) {
+    signIn.hidden = false;
+    signIn.elements.token.focus();
+    throw new Error(token ? answer.error.message : "This server needs an access key.");
+  }
+  if (!response.ok) {
+    const failure = new Error(answer.error?.message ?? `The server answered ${response.status}.`);
+    throw Object.assign(failure, { field: answer.error?.details?.field ?? answer.error?.details?.errors?.[0].loc[0] });
+  }
+  return { ...answer, wentWithout: response.headers.get("X-Scopefuse-Degraded")?.split(", ") ?? [] };
+}
+
+function tell(text, failed = false) {
+  status.textContent = text;
+  status.classList.toggle("failed", failed);
+}
+
+function offer(list, values, nothing) {
+  list.replaceChildren(...(nothing ? [new Option(nothing, "")] : []), ...values.map((value) => new Option(value, value)));
+}
+
+function copyOf(template, texts) {
+  const copy = document.querySelector(template).content.firstElementChild.cloneNode(true);
+  for (const [selector, text] of Object.entries(texts)) copy.querySelector(selector).textContent = text;
+  return copy;
+}
+
+async function offerScopes(typed) {
+  const filter = typed.trim() && `&${new URLSearchParams({ query: typed, query_field: "scope_id" })}`;
+  const ids = (await call(`/v1/scopes?limit=100${filter}`)).items.map((scope) => scope.scope_id);
+  offer(document.querySelector("#scopes"), ids);
+  return ids;
+}
+
+async function start() {
+  const [capabilities, { profiles }, scopes] = await Promise.all([call("/v1/capabilities"), call("/v1/profiles"), offerScopes("")]);
+  offer(fields.family, capabilities.artifact_families);
+  offer(fields.mode, capabilities.search_modes.includes("hybrid") ? ["hybrid", "text", "vector"] : ["text"], "best available");
+  offer(fields.profile, profiles, "the scope's");
+  offer(fields.other, profiles, "nothing");
+  signIn.hidden = true;
+  fields.scope.value ||= scopes[0] ?? "";
+  fields.query.focus();
+  tell(scopes.length ? "" : "There are no scopes yet. Load some memories with scopefuse ingest.");
+}
+
+async function search(profile) {
+  const path = `/v1/scopes/${encodeURIComponent(fields.scope.value)}/artifacts/${fields.family.value}/search`;
+  const body = { query: fields.query.value, explain: true, profile: profile || undefined };
+  try {
+    return await call(path, { ...body, mode: fields.mode.value || "hybrid" });
+  } catch (error) {
+    if (fields.mode.value || error.field !== "mode") throw error;
+    return call(path, { ...body, mode: "text" });
+  }
+}
+
+function highlighted({ snippet, highlights }) {
+  const characters = [...snippet]; // the offsets count code points
+  const parts = [];
+  let shown = 0;
+  for (const [start, end] of highlights) {
+    const mark = document.createElement("mark");
+    mark.textContent = characters.slice(start, end).join("");
+    parts.push(characters.slice(shown, start).join(""), mark);
+    shown = end;
+  }
+  return [...parts, characters.slice(shown).join("")];
+}
+
+// Under a method that takes the best channel, the others have no share.
+function shares(explain, combine) {
+  const channels = Object.entries(explain.channels).map(([name, own]) => [name, own.contribution]);
+  const best = channels.reduce((one, other) => (other[1] > one[1] ? other : one));
+  const parts = [...channels, ...Object.entries(explain.priors).filter(([, value]) => value)];
+  const counted = (part) => (combine === "max" && part !== best ? 0 : Math.abs(part[1]));
+  const total = parts.reduce((sum, part) => sum + counted(part), 0) || 1;
+  return parts.map((part) => {
+    const [name, value] = part;
+    const percent = `${Math.round((100 * counted(part)) / total)}%`;
+    const row = copyOf("#share", { dt: name, ".value": `${value.toFixed(3)} · ${percent}` });
+    Object.assign(row.querySelector(".bar span"), { className: value < 0 ? "against" : "" }).style.width = percent;
+    return row;
+  });
+}
+
+function result(found, answer, other) {
+  const { context, tags, metadata } = found.lineage;
+  const otherRank = other?.results.findIndex((own) => own.artifact_id === found.artifact_id) + 1;
+  const item = copyOf("#result", {
+    ".id": found.artifact_id,
+    ".shift": other ? (otherRank ? `${otherRank}. in ${other.explain.profile}` : `not in ${other.explain.profile}`) : "",
+    ".score": found.explain.score.toFixed(3),
+    ".facts": [context.author, context.time.slice(0, 10), context.thread, ...tags.map((tag) => `#${tag}`)].filter(Boolean).join(" · "),
+    pre: JSON.stringify({ revision: found.revision, ...found.content, metadata }, null, 2),
+  });
+  const passages = Object.values(found.explain.channels).map((channel) => channel.passage).filter(Boolean);
+  const passage = passages.find((own) => own.highlights.length) ?? passages[0];
+  item.querySelector(".snippet").append(...highlighted(passage));
+  item.querySelector(".shares").append(...shares(found.explain, answer.explain.fusion.combine));
+  return item;
+}
+
+function column(answer, other) {
+  const { profile, mode, fusion, stages } = answer.explain;
+  const milliseconds = stages.reduce((sum, stage) => sum + stage.ms, 0);
+  const notes = answer.wentWithout.map((reason) => WENT_WITHOUT[reason] ?? `It went without: ${reason}.`);
+  const facts = [`${mode}, ${fusion.method}, ${milliseconds.toFixed(0)} ms.`, ...notes, answer.results.length ? "" : "No results."];
+  const section = copyOf("#column", { h2: profile, ".facts": facts.join(" ") });
+  section.querySelector("ol").append(...answer.results.map((found) => result(found, answer, other)));
+  return section;
+}
+
+async function show() {
+  const number = ++newestSearch;
+  const columns = document.querySelector("#columns");
+  tell("Searching…");
+  try {
+    const answers = await Promise.all([fields.profile.value, ...(fields.other.value ? [fields.other.value] : [])].map(search));
+    if (number !== newestSearch) return;
+    columns.replaceChildren(...answers.map((answer, place) => column(answer, answers[1 - place])));
+    tell(`Results: ${answers.map((answer) => answer.results.length).join(" and ")}`);
+  } catch (error) {
+    if (number !== newestSearch) return;
+    columns.replaceChildren();
+    tell(error.message, true);
+  }
+}
+
+const reporting = (work) => work.catch((error) => tell(error.message, true));
+
+form.addEventListener("submit", (event) => {
+  event.preventDefault();
+  show();
+});
+form.addEventListener("change", ({ target }) => target.tagName === "SELECT" && form.checkValidity() && show());
+fields.scope.addEventListener("input", () => reporting(offerScopes(fields.scope.value)));
+signIn.addEventListener("submit", (event) => {
+  event.preventDefault();
+  token = signIn.elements.token.value.trim();
+  reporting(start());
+});
+reporting(start());

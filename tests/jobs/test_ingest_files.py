@@ -1,0 +1,202 @@
+"""Files as people have them, read through `ingest --dry-run`."""
+
+import csv
+import gzip
+import io
+import json
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from scopefuse.cli import main
+
+ROWS = [
+    {
+        "id": "007",
+        "text": 'Café; "quoted", and\nbroken',
+        "tags": ["a", "b c"],
+        "position": 3,
+        "source": "chat",
+    },
+    {"id": "1e5", "text": "数据库迁移", "time": "2025-03-04T09:30:00", "author": "NULL"},
+]
+CLEAN = (
+    "id,text,tags,position,source,time,author\n"
+    '007,"Café; ""quoted"", and\nbroken","a, b c",3,chat,,\n'
+    "1e5,数据库迁移,,,,2025-03-04 09:30,NULL\n"
+)
+LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
+
+
+def delimited(delimiter, rows=None, **options):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter, **options).writerows(rows or csv.reader(io.StringIO(CLEAN)))
+    return text.getvalue()
+
+
+@pytest.fixture
+def try_reading(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def try_reading(name, content, *flags):
+        content = content.encode() if isinstance(content, str) else content
+        if name != "-":
+            (tmp_path / name).write_bytes(content)
+        return CliRunner().invoke(main, ["ingest", name, "--scope", "s", "--dry-run", *flags], input=content)
+
+    return try_reading
+
+
+@pytest.fixture
+def read(try_reading):
+    def read(name, content, *flags):
+        result = try_reading(name, content, "--json", *flags)
+        assert result.exit_code == 0, result.stderr
+        return json.loads(result.stdout)["first_rows"]
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", CLEAN),
+        ("a.CSV", "\ufeff" + delimited(",", quoting=csv.QUOTE_ALL)),
+        ("a.csv", "sep=;\r\n" + delimited(";")),
+        ("a.csv", delimited(",", lineterminator="\r", quoting=csv.QUOTE_ALL)),
+        ("a.csv", "Memories, exported,,,\nText\n\n" + CLEAN.replace("id,text", " ID , Text") + ",,,,\n\n"),
+        ("a.csv", CLEAN.replace("1e5", CLEAN.splitlines()[0] + "\n1e5")),
+        ("a.csv", CLEAN.replace('"a, b c",3', "\"['a', 'b c']\",3.0").replace("source", "Source")),
+        ("a.tsv", delimited("\t")),
+        ("a.txt", delimited("|")),
+        ("a.csv.gz", gzip.compress(CLEAN.encode())),
+        ("a.jsonl.gz", gzip.compress(LINES.encode())),
+        ("a.json", "\ufeff\n" + json.dumps(ROWS, indent=2)),
+        ("a.json", LINES),
+        ("-", CLEAN),
+        ("-", LINES),
+        ("-", json.dumps(ROWS)),
+    ],
+    ids=lambda value: ascii(value)[:20],
+)
+def test_every_form_gives_the_same_rows(read, name, content):
+    rows = read(name, content)
+    assert rows == read("clean.jsonl", LINES)
+    assert [row["artifact_id"] for row in rows] == ["007", "1e5"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "gb18030"])
+@pytest.mark.parametrize(("name", "content"), [("a.csv", CLEAN), ("a.jsonl", LINES)], ids=["csv", "jsonl"])
+def test_another_encoding_needs_its_flag(read, try_reading, name, content, encoding):
+    refusal = try_reading(name, content.encode(encoding))
+    assert (refusal.exit_code, "is not UTF-8" in refusal.stderr, "--encoding" in refusal.stderr) == (
+        2,
+        True,
+        True,
+    )
+    assert read(name, content.encode(encoding), "--encoding", encoding) == read(name, content)
+
+
+cells = st.text(st.sampled_from("ab1 ,;|\t\"'\n\r数é{["), min_size=1).map(str.strip).filter(bool)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    st.lists(st.tuples(cells, cells), min_size=1, max_size=5, unique=True),
+    st.sampled_from(",;\t|"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.sampled_from(["", "\ufeff", "A title\r\n\r\n"]),
+)
+def test_whatever_a_csv_writer_writes_is_read_back(read, pairs, delimiter, quoting, top):
+    content = top + delimited(delimiter, [("Text", "Author"), *pairs], quoting=quoting)
+    as_json = json.dumps([{"text": text, "author": author} for text, author in pairs])
+    rows = read("a.csv", content)
+    assert [(row["content"]["text"], row["context"]["author"]) for row in rows] == pairs
+    assert rows == read("a.json", as_json)
+
+
+def test_a_database_does_not_quote_the_cells_of_tsv(read):
+    texts = ['"Hello" she said', '"Unclosed', 'a 5" nail']
+    rows = read("a.tsv", "id\ttext\n" + "".join(f"{number}\t{text}\n" for number, text in enumerate(texts)))
+    assert [row["content"]["text"] for row in rows] == texts
+
+
+def test_columns_can_have_other_names(read):
+    flags = "--column", "text=Message Body", "--column", "time=sent", "--date-format", "%d/%m/%Y"
+    rows = read("a.csv", "message body,sent,text\nhello,03/04/2025,kept\n", *flags)
+    assert rows == read("a.json", '[{"Message Body": "hello", "sent": "03/04/2025", "text": "kept"}]', *flags)
+    assert (rows[0]["content"]["text"], rows[0]["context"]) == ("hello", {"time": "2025-04-03T00:00:00Z"})
+    assert rows[0]["metadata"] == {"other_text": "kept"}
+
+
+def test_another_family_has_its_own_columns(read):
+    (row,) = read(
+        "a.csv",
+        'Name,Description,Instructions,Validation\nship,Ships,Run it,"one, two\nthree"',
+        "--family",
+        "skill",
+    )
+    assert row["content"]["validation"] == ["one, two", "three"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "flags", "cause"),
+    [
+        (
+            "a.csv",
+            "id,body\n1,hello\n2,text\n",
+            [],
+            "no column 'text', but 'id', 'body'; name the one that holds it with --column",
+        ),
+        (
+            "a.jsonl",
+            '{"body": "hello"}',
+            [],
+            "line 1: text: is missing or empty; if it has another name, give --column",
+        ),
+        ("a.csv", "text\nhello\n", ["--column", "time=sent"], "no column 'sent'"),
+        ("a.csv", "text\nhello\n", ["--column", "txt=text"], "'txt' is no field"),
+        ("a.csv", "text\nhello\n", ["--column", "text"], "must look like text=body"),
+        ("a.csv", "text\nhello\n", ["--encoding", "rot13"], "is no encoding"),
+        ("a.csv", "text\nhello\n", ["--date-format", "dd/mm/yyyy"], "like %d/%m/%Y"),
+        (
+            "a.csv",
+            'text,time\n"two\nlines",\nhello,03/04/2025\n',
+            [],
+            "line 4: time: '03/04/2025' is ambiguous",
+        ),
+        ("a.csv", "id,text,,\n1,hello, world\n", [], "line 2: has 3 cells, and the header 2"),
+        ("a.csv", 'id,text\n1,"open\n2,more\n', [], "line 2: has a quote out of place"),
+        ("a.csv", "text,Text\na,b\n", [], "two columns named 'text'"),
+        ("a.csv", "text,metadata\na,{broken\n", [], "line 2: metadata: is not JSON"),
+        ("a.csv", b"text\n" + b"fine\n" * 5000 + b"caf\xe9\n", [], "line 5002: is not UTF-8"),
+        ("a.csv", CLEAN.encode("utf-16-le")[:80], [], "--encoding utf-16-le"),
+        ("a.csv.gz", gzip.compress(CLEAN.encode())[:-9], [], "cannot read a.csv.gz"),
+        ("a.json", '[{"text": "a"},\n {"text": }]', [], "is not JSON (Expecting value at line 2, column 11)"),
+        ("a.json", '[{"text": "a"}, 7]', [], "row 2: a row must be a JSON object"),
+        ("a.xlsx", b"PK", [], "save its sheet as CSV"),
+    ],
+    ids=lambda value: ascii(value)[:20],
+)
+def test_a_refusal_names_the_cause(try_reading, name, content, flags, cause):
+    result = try_reading(name, content, *flags)
+    assert (result.exit_code, cause in result.stderr) == (2, True), result.stderr
+
+
+def test_a_dry_run_shows_the_rows_and_makes_no_store(try_reading, tmp_path):
+    result = try_reading("a.csv", CLEAN)
+    assert all(
+        shown in result.stdout
+        for shown in ("007", "2025-03-04T09:30:00Z", "Wrote nothing, and checked 2 rows")
+    )
+    assert [path.name for path in tmp_path.iterdir()] == ["a.csv"]
+
+
+def test_rows_without_ids_are_loaded_once_in_any_order(bench):
+    lines = ["thanks,Ada", "thanks,Ben", "thanks,Ada"]
+    for order in (lines, ["thanks,Ben", "thanks,Ada"]):
+        (file := bench.folder / "a.csv").write_text("\n".join(["text,author", *order]))
+        assert bench.command("ingest", file, "--scope", "s")["rows"] == 2
+        assert [result["revision"] for result in bench.api.search("s", "thanks")] == [1, 1]
