@@ -34,10 +34,15 @@ def _as_our_errors() -> Iterator[None]:
 
 class RemoteBackend:
     def __init__(
-        self, url: str, token: str | None, transport: httpx.AsyncBaseTransport | None = None
+        self,
+        url: str,
+        token: str | None,
+        transport: httpx.AsyncBaseTransport | None = None,
+        url_flag: str = "--url",
     ) -> None:
         with _as_our_errors():
-            self._http = httpx.AsyncClient(**http_options(url, token, TIMEOUT_SECONDS), transport=transport)
+            options = http_options(url, token, TIMEOUT_SECONDS, (url_flag, "--token"))
+        self._http = httpx.AsyncClient(**options, transport=transport)
         self._slots = asyncio.Semaphore(REQUESTS_IN_FLIGHT)
 
     async def run(self, operation: Operation[Result]) -> Result:

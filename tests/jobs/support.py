@@ -93,7 +93,9 @@ class Bench:
         return json.loads(result.stdout)
 
     def record(self, scope):
-        return next(records[scope] for log in self.logs() if scope in (records := log.scope_records()))
+        store = Store(self.settings["data"])
+        store.shard_of(scope).moved()
+        return store.shard_of(scope).scope_records()[scope]
 
     def rows(self):
         return [row for log in self.logs() for row in log.latest().to_table().to_pylist()]

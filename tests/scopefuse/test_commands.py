@@ -112,6 +112,7 @@ def test_the_table_shows_markup_and_escapes_as_text_and_stays_aligned():
         (["search", CODING, "q", "--mode", "vector"], 2, "no embedding model"),
         (["search", CODING, "q", "--family", "diary"], 2, "atomic-memory"),
         (["search", CODING, "q", "--url", "no-scheme"], 2, "--url"),
+        (["migrate", "--from-powercontext", "no-scheme"], 2, "--from-powercontext"),
         (["search", CODING, "q", "--token", "t"], 2, "--token needs --url"),
         (["search", CODING, "q", "--config", "missing.yaml"], 2, "missing.yaml"),
         (["search", CODING, "q", "--data", "missing"], 1, "no scopefuse store"),

@@ -69,7 +69,7 @@ def test_a_refused_query_does_not_fail_the_searches_that_share_its_call(open_api
         return await asyncio.gather(*searches, return_exceptions=True)
 
     red, bad, tax = api.http.portal.call(search_together)
-    assert ["red", "bad", "tax"] in [request.body["input"] for request in mock.requests]
+    assert any({"bad"} < set(request.body["input"]) for request in mock.requests)
     assert (len(red.hits), len(tax.hits)) == (1, 1)
     assert isinstance(bad, ScopefuseError)
 

@@ -56,7 +56,7 @@ ROUTES = {
     ],
 }
 NEEDED = {route: permission for permission, routes in ROUTES.items() for route in routes}
-DOCUMENTS = re.compile(r"/openapi\.json|/docs(/.*)?")
+DOCUMENTS = re.compile(r"/openapi\.json|/(docs|console)(/.*)?")
 
 # Each kind of key: how it is asked for, and what it may do to the scope "mine".
 KEYS = {
@@ -136,7 +136,7 @@ def test_each_kind_of_key(api, headers, route):
         response = call(api, route, headers[kind])
         if response.status_code == 401:
             assert response.headers["www-authenticate"] == "Bearer"
-        return "let in" if response.status_code in (200, 404, 422, 428) else refusal(response)[:2]
+        return "let in" if response.status_code in (200, 204, 404, 422, 428) else refusal(response)[:2]
 
     if NEEDED[route] == "public":
         expected = dict.fromkeys([*NO_KEYS, *KEYS], "let in")
