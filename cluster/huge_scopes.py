@@ -6,7 +6,7 @@ The second is a copy. Whatever it lacks, a replica takes from the log and search
 import dataclasses
 import secrets
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,7 @@ from cluster.store.table import versions_in
 from cluster.store.vector_tables import write_vector_table
 from retrieval.neighbours import runs
 from schemas import tables
+from schemas.errors import ScopefuseError
 from schemas.records import ScopeRecord, VectorTable
 
 REVISION = ["family", "artifact_id", "revision"]
@@ -48,12 +49,15 @@ def index_vectors(store: Store, own: Shard, huge_rows: int, patience: int = 1) -
     return len(due)
 
 
+def is_lost(store: Store, table: VectorTable) -> bool:
+    with (handle := store.table(table["name"])).failing_clearly():
+        return bool(table["families"]) and not versions_in(handle.place)
+
+
 def _is_due(store: Store, own: Shard, record: ScopeRecord, huge_rows: int, patience: int) -> bool:
     seq, enough = 0, float(huge_rows)
     if table := record.table:
-        with own.failing_clearly():
-            is_lost = table["families"] and not versions_in(store.place_of(table["name"]))
-        if is_lost or table["model"] != record.model:
+        if is_lost(store, table) or table["model"] != record.model:
             return True
         seq = table["seq"]
         enough = patience * max(LACKING_SHARE * table["rows"], LACKING_SHARE_OF_HUGE * huge_rows)
@@ -72,20 +76,37 @@ def renew_vector_table(store: Store, own: Shard, scope_id: str, huge_rows: int) 
     sizes = Counter({own["values"]: own["counts"] for own in keys["family"].value_counts().to_pylist()})
     families = sorted(family for family, size in sizes.items() if size >= huge_rows)
     name, rows = f"{_prefix(scope_hash(scope_id), record)}{seq}-{secrets.token_hex(4)}", 0
+
+    def is_overtaken() -> bool:
+        now = cohort.records.get(scope_id)
+        return (
+            now is None
+            or now.incarnation != record.incarnation
+            or bool(now.table and now.table["seq"] >= seq)
+        )
+
     if families and record.width:
         keys = keys.filter(pc.field("family").isin(families)).sort_by(
             [("seq", "ascending"), (ADDRESS, "ascending")]
         )
-        rows = write_vector_table(store.table(name), record.width, _passages(own, keys, record.width))
+        try:
+            rows = write_vector_table(store.table(name), record.width, _passages(own, keys, record.width))
+        except ScopefuseError:
+            remove_tables(store, [name])
+            cohort.take_news()
+            if is_overtaken():  # by a process that took its files away
+                return
+            raise
     table = VectorTable(name=name, seq=seq, model=record.model, families=families if rows else [], rows=rows)
 
     def publish(_: pa.Table) -> Changes:
-        now = cohort.records.get(scope_id)
-        if now is None or now.incarnation != record.incarnation or (now.table and now.table["seq"] >= seq):
+        if is_overtaken():
             return NO_ROWS, {}
-        return NO_ROWS, {scope_id: dataclasses.replace(now, table=table)}
+        return NO_ROWS, {scope_id: dataclasses.replace(cohort.records[scope_id], table=table)}
 
     cohort.commit(publish)
+    if (now := cohort.records.get(scope_id)) is None or now.table != table:
+        remove_tables(store, [name])  # a purge that overtook it may already be over
 
 
 def _passages(own: Shard, keys: pa.Table, width: int) -> Iterator[pa.RecordBatch]:
@@ -103,9 +124,16 @@ def _passages(own: Shard, keys: pa.Table, width: int) -> Iterator[pa.RecordBatch
         yield from pa.table(columns, schema=tables.vector_table(width)).to_batches()
 
 
+def vector_tables_of(store: Store, hashes: Iterable[int]) -> list[str]:
+    owners = {f"{hash_:016x}" for hash_ in hashes}
+    return [
+        name for name in store.table_names() if name.startswith("vectors-") and name.split("-")[1] in owners
+    ]
+
+
 def spent_vector_tables(store: Store, hash_: int) -> list[str]:
     """Those that are not in use and never can be. Searches may still be reading them, so wait a while."""
-    names = [name for name in store.table_names() if name.startswith(f"vectors-{hash_:016x}-")]
+    names = vector_tables_of(store, [hash_])
     # Only now, or a scope that was made after the reading would lose its table.
     records = store.own_table(hash_).scope_records().values() if names else ()
     tables_by_prefix = {_prefix(hash_, record): record.table for record in records}

@@ -44,13 +44,12 @@ def compact(job: Job, drops: Collection[str], only: Collection[str]) -> dict[str
         scopes += _drop(shard, drops, [id_ for id_, own in records.items() if _without(drops, own, 0) != own])
     others = [] if only else [store.keys, store.analyzers, store.jobs, store.queries]
     repaired += sum(_repair(job, table) for table in others)
+    # Each with the scopes that have left it, whose tables are surveyed, unreadable or not asked for.
+    homes = {shard: shard.survey.moved for shard in shards if shard.owner is None}
     erasures = purge(store, shards, job.settings)
     huge_rows = job.settings.huge_scope_rows
-    homes = [shard for shard in shards if shard.owner is None]
     moved = sum(move_huge_scopes(store, home, huge_rows) for home in homes)
-    shards = list(
-        dict.fromkeys([*shards, *(store.own_table(hash_) for home in homes for hash_ in home.moved())])
-    )
+    shards += [store.own_table(hash_) for home, known in homes.items() for hash_ in home.moved() - known]
 
     for shard in shards:
         dropped: Dropped = {id_: own.dropped for id_, own in shard.scope_records().items() if own.dropped}

@@ -27,10 +27,12 @@ def erase(job: Job, scope_ids: Collection[str]) -> dict[str, Any]:
     engine = Engine.in_process(job.settings, store, with_models=False)
     for scope_id in existing:
         job.tools.wait_for(engine.erase_scope(scope_id))
-    shards = set(map(store.shard_of, scope_ids))
-    if not purge(store, shards, job.settings):
-        # The last step of a purge, which may be another process's.
-        remove_history(shards, job.settings.jobs.cleanup_grace)
+    done: set[Shard] = set()
+    while shards := set(map(store.shard_of, scope_ids)) - done:  # a scope that moves takes its erasure along
+        if not purge(store, shards, job.settings):
+            # The last step of a purge, which may be another process's.
+            remove_history(shards, job.settings.jobs.cleanup_grace)
+        done |= shards
     return {"scopes": len(scope_ids)}
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from typing import Any
 
 from cluster.analyzers import analyzer_names
+from cluster.huge_scopes import is_lost
 from cluster.job_records import read_jobs
 from cluster.purge import DEADLINE_SECONDS, pending_erasures, times_of
 from cluster.store import Store
@@ -26,6 +27,9 @@ def status(store: Store) -> dict[str, Any]:
             records = shard.scope_records()
             erased_at += times_of(pending_erasures(shard))
             fragments += len(shard.latest().fragment_ids())
+            for table in (record.table for record in records.values()):
+                if table and is_lost(store, table):
+                    problems[table["name"]] = "it is missing; `scopefuse compact` makes another"
         except ScopefuseError as error:
             problems[shard.name] = f"unreadable: {error.__cause__ or error}"
             continue

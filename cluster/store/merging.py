@@ -87,9 +87,8 @@ def tidy_shard(dropped: Dropped, rows: pa.Table) -> pa.Table:
             for column in (maker, passages):
                 kept = pc.if_else(void, pa.scalar(None, rows[column].type), rows[column])
                 rows = rows.set_column(rows.column_names.index(column), rows.field(column), kept)
-        rows = rows.filter(
-            pc.field("body").is_valid() | pc.field("tokens").is_valid() | pc.field("vectors").is_valid()
-        )
+        has_passages = pc.field("tokens").is_valid() | pc.field("vectors").is_valid()
+        rows = rows.filter(has_passages | (pc.field("entry") != tables.PASSAGES_ENTRY))
     return rows.sort_by(
         [("scope_hash", "ascending"), ("seq", "ascending")]
     )  # stable, so a write keeps its order

@@ -8,6 +8,7 @@ import functools
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cluster.store.cleaning import repair
 from cluster.store.cohort import by_scope
 from cluster.store.merging import SMALL_BYTES, plan_merges, run_merge, tidy_shard
 from cluster.store.shard import Shard, has_hash
@@ -22,8 +23,11 @@ ROWS_AT_ONCE = 1024
 
 def move_out(store: Store, hash_: int) -> Shard:
     """By hash, so that it needs no id, which an erasure may have taken."""
-    # The table comes before the first read: a purge that does not see it has then not been overtaken.
-    home, own = store.home_of(hash_), store.create_own_table(hash_)
+    home, own = store.home_of(hash_), store.own_table(hash_)
+    if hash_ not in home.moved():  # or a lost table would come back as an empty one
+        # Before any row is read: a purge that does not see the table has then not been overtaken.
+        store.create_own_table(hash_)
+        repair(own)  # it is only a copy so far, which `compact` does not look at
     for _ in range(CATCH_UPS):
         if hash_ in home.moved() or _copy_news(home, home.latest(), own, hash_) <= FEW_ROWS:
             break

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from lance.fragment import FragmentMetadata
 
 from cluster.store.erasures import of_scopes
 from cluster.store.place import Place
@@ -65,11 +66,22 @@ START = Position(0, -1)
 class Shard(Table):
     """Or the table of a huge scope, which is a shard with one tenant."""
 
-    def __init__(self, name: str, place: Place, owner: int | None = None) -> None:
+    def __init__(
+        self, name: str, place: Place, owner: int | None = None, home: "Shard | None" = None
+    ) -> None:
         super().__init__(name, place)
         self.owner = owner
         """That scope's hash."""
         self.survey = Survey()
+        self._unsynced_home = home
+
+    def _write(self, rows: pa.Table | pa.RecordBatchReader, snapshot: Snapshot) -> list[FragmentMetadata]:
+        # A crash that undid the move would hide this write, and the mover may not have synced yet.
+        if (home := self._unsynced_home) and home.last_seen is not None and self.owner in home.survey.moved:
+            with home.failing_clearly():
+                home.make_durable(home.last_seen)
+            self._unsynced_home = None
+        return super()._write(rows, snapshot)
 
     def append(self, rows: pa.Table, checked_against: Snapshot, replacing: Iterable[int] = ()) -> Snapshot:
         committed = super().append(rows, checked_against, replacing)

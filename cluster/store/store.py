@@ -11,7 +11,7 @@ import pyarrow as pa
 from cluster.store.files import Folder
 from cluster.store.place import Place
 from cluster.store.shard import Moved, Shard, scope_hash
-from cluster.store.table import Snapshot, Table, create_table, versions_in
+from cluster.store.table import Snapshot, Table, create_table, is_stillborn, versions_in
 from schemas import tables
 from schemas.errors import ScopefuseError, SetupError
 
@@ -83,11 +83,17 @@ class Store:
     def own_table(self, hash_: int) -> Shard:
         name = f"scope-{hash_:016x}"
         return self._own_tables.get(hash_) or self._own_tables.setdefault(
-            hash_, Shard(name, self.place_of(name), hash_)
+            hash_, Shard(name, self.place_of(name), hash_, self.home_of(hash_))
         )
 
     def create_own_table(self, hash_: int) -> Shard:
-        self._create_if_missing(own := self.own_table(hash_), tables.SHARD)
+        own = self.own_table(hash_)
+        with own.failing_clearly():
+            if is_stillborn(own.place):
+                with self._place.locked():
+                    if is_stillborn(own.place):
+                        own.place.delete_all()
+        self._create_if_missing(own, tables.SHARD)
         return own
 
     def hashes_with_tables(self) -> list[int]:

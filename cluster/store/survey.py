@@ -24,6 +24,7 @@ class Survey:
         """The hashes of the scopes that have left for a table of their own, as far as it has read."""
         self._runs: dict[int, Runs] = {}
         self._lock = threading.Lock()
+        self._noting_moves = threading.Lock()  # a writer must not wait for the other
 
     def note(self, fragment: int, hashes: NDArray[np.int64]) -> None:
         """Spare a writer from reading its own fragment."""
@@ -57,7 +58,8 @@ class Survey:
 
     def _keep(self, fragment: int, own: Runs) -> None:
         if len(markers := own[0, own[0] < 0]):
-            self.moved |= frozenset((~markers).tolist())
+            with self._noting_moves:
+                self.moved |= frozenset((~markers).tolist())
         self._runs[fragment] = own
 
 

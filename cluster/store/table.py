@@ -49,6 +49,11 @@ def versions_in(place: Place) -> list[int]:
     return sorted(2**64 - 1 - int(name) for name in names if name.isdecimal())
 
 
+def is_stillborn(place: Place) -> bool:
+    """A power cut tore its first version, which holds no rows."""
+    return versions_in(place) == [1] and not _is_whole(place.read(manifest(1)))
+
+
 def create_table(place: Place, schema: pa.Schema) -> None:
     """Create the table if it is missing. Not to be raced: Lance creates by overwriting."""
     if not versions_in(place):

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import sqlite3
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import pyarrow as pa
 from pydantic import ValidationError
 
 from cluster.analyzers import publish_definition
+from cluster.huge_scopes import remove_tables, vector_tables_of
 from cluster.keys import Key, Keyring
 from cluster.store import Shard, Snapshot, Store, scope_hash
 from cluster.store.cohort import Cohort
@@ -35,19 +37,22 @@ def restore(job: Job, file: Path) -> dict[str, Any]:
         spool.execute("CREATE TABLE entries (hash, scope, seq, line)")
         incarnations, analyzers, keys = _check(job, file, spool)
         store = Store(job.settings.data, create_with_shards=job.settings.shards)
-        for shard in store.shards():
+        for shard in store.logs():
             store.recreate_if_gone(shard)
+            with suppress(ScopefuseError):  # it fails below if the export needs it
+                shard.moved()
         for home in {store.home_of(hash_) for hash_ in store.hashes_with_tables()}:
             finish_moves(store, home)
         by_shard: dict[Shard, list[str]] = {}
         for scope_id in incarnations:
             by_shard.setdefault(store.shard_of(scope_id), []).append(scope_id)
-        for shard in by_shard:
-            store.recreate_if_gone(shard)
         offsets = {shard: _absent(shard, own, incarnations) for shard, own in by_shard.items()}
 
         job.begin("Restoring", job.progress.done)
         job.report_to_store()
+        # Those of a lost log are numbered ahead of the restored one, so no purge would take them.
+        hashes = (scope_hash(scope_id) for absent in offsets.values() for scope_id in absent)
+        remove_tables(store, vector_tables_of(store, hashes))
         for line in analyzers:
             publish_definition(store, line.name, Definition(**line.definition))
         spool.execute(f"CREATE INDEX in_order ON entries (hash % {store.shard_count:d}, hash, seq)")

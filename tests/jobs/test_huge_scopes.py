@@ -21,7 +21,8 @@ METHODS = "rrf", "score_max", "score_sum", "bm25_scored", "z_sum"
 
 
 def made_huge(bench):
-    bench.settings |= {"huge_scope_rows": 40, "shards": 1}
+    """In a new store, since the bench's own has two shards."""
+    bench.settings |= {"huge_scope_rows": 40, "shards": 1, "data": f"{bench.settings['data']}-huge"}
     bench.api = bench.server()
     return bench
 

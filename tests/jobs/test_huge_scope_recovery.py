@@ -1,0 +1,173 @@
+"""A huge scope's tables under other jobs, lost files and power cuts."""
+
+from pathlib import Path
+
+import pytest
+
+from cluster import huge_scopes, purge
+from cluster.store import Store, scope_hash
+from cluster.store.files import Folder
+from cluster.store.table import manifest, versions_in
+from jobs import erase
+from schemas.errors import ScopefuseError
+from tests.jobs.support import notes
+from tests.jobs.test_erasure import MARKER, delete, scope_ids
+from tests.jobs.test_huge_scopes import killed_move, made_huge, move
+from tests.jobs.test_ingest_writing import jsonl, rows_of
+from tests.support import memory, refusal
+
+OWN = f"scope-{scope_hash('s'):016x}"
+
+
+@pytest.fixture
+def huge(bench, monkeypatch):
+    monkeypatch.setattr(purge, "LOG_DELAY_SECONDS", 0)
+    made_huge(bench).api.batch("s", *notes(50), memory(MARKER, "apples"))
+    bench.api.batch("mate", *notes(5))
+    return bench
+
+
+def lose(bench, table):
+    Store(bench.settings["data"]).place_of(table).delete_all()
+
+
+def test_dropping_vectors_keeps_the_entries_that_have_no_body(huge):
+    huge.api.batch("gone", *notes(1))
+    huge.command("erase", "--scope", "gone", "--yes")
+    huge.upkeep()
+    huge.command("backfill", "--embedding", "new")
+    huge.command("compact", "--drop-previous")
+    assert scope_ids(huge.server()) == ["mate", "s"]
+    assert {"moved", "erasure"} <= {row["entry"] for row in huge.rows()}
+    assert "passages" in {row["entry"] for row in huge.rows()}
+
+
+def test_a_lost_table_stays_an_error_after_a_load(huge):
+    huge.upkeep()
+    lose(huge, OWN)
+    assert huge.try_command("ingest", jsonl(huge.folder / "rows.jsonl", rows_of("s", notes(60)))).exit_code
+    assert refusal(huge.server().try_search("s", "apples"))[1] == "store_unavailable"
+
+
+def test_compact_names_a_lost_table_and_goes_on(huge):
+    huge.upkeep()
+    lose(huge, OWN)
+    huge.api.batch("mate", *notes(1, 5))
+    result = huge.try_command("compact")
+    assert result.exit_code == 1 and OWN in result.output
+    assert len(next(huge.logs()).latest().fragment_ids()) == 1
+
+
+@pytest.mark.parametrize("lost", [OWN, "shard-0000"])
+def test_a_restore_brings_back_a_lost_table_and_erasure_still_leaves_nothing(huge, lost):
+    huge.upkeep()
+    huge.command("export", "--all", "--out", file := huge.folder / "all.jsonl")
+    for start in range(50, 70, 4):
+        huge.api.batch("s", *notes(4, start))
+    huge.upkeep()
+    lose(huge, lost)
+    huge.command("restore", file)
+    api = huge.server()
+    assert scope_ids(api) == ["mate", "s"]
+    assert ("m69" in api.ids("s", "number69")) == (lost != OWN)
+    delete(api, "s", MARKER)
+    huge.upkeep()
+    assert huge.traces_of(MARKER) == set()
+
+
+@pytest.mark.parametrize("during", ["the creation", "the copy"])
+def test_a_move_that_a_power_cut_has_torn_is_taken_up(huge, monkeypatch, during):
+    store, expected = Store(huge.settings["data"]), huge.answers("s")
+    killed_move(huge, monkeypatch, "s") if during == "the copy" else store.create_own_table(scope_hash("s"))
+    place = store.place_of(OWN)
+    Path(place.uri, manifest(versions_in(place)[-1])).write_bytes(b"")
+    huge.command("erase", "--scope", "mate", "--yes")
+    huge.upkeep()
+    assert huge.record("s").table
+    assert huge.answers("s", huge.server()) == expected
+
+
+def test_a_write_to_the_new_table_waits_until_the_move_is_on_disk(huge, monkeypatch):
+    move(huge)
+    huge.api.ids("s", "apples")  # which tells the server of the move
+    synced, sync = [], Folder.sync
+
+    def note_and_sync(folder, names):
+        synced.extend(f"{folder.uri}/{name}" for name in names)
+        sync(folder, names)
+
+    monkeypatch.setattr(Folder, "sync", note_and_sync)
+    huge.api.batch("s", memory("later", "pears"))
+    assert [name for name in synced if "shard-0000.lance/_versions" in name]
+
+
+def test_erase_follows_a_scope_that_moves_before_its_purge(huge, monkeypatch):
+    def move_and_purge(*arguments):
+        move(huge)
+        return purge.purge(*arguments)
+
+    monkeypatch.setattr(erase, "purge", move_and_purge)
+    huge.command("erase", "--scope", "s", "--yes")
+    assert huge.traces_of(MARKER) == set()
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_vector_table_that_a_purge_has_overtaken_is_removed_by_its_writer(huge, monkeypatch, fails):
+    own, write = move(huge), huge_scopes.write_vector_table
+
+    def be_overtaken_and_write(table, width, batches):
+        batches = list(batches)
+        monkeypatch.setattr(huge_scopes, "write_vector_table", write)
+        delete(huge.api, "s", MARKER)
+        huge.upkeep()
+        rows = write(table, width, iter(batches))
+        if fails:  # as when the purge takes its first files
+            raise ScopefuseError("store_unavailable", "a file is missing")
+        return rows
+
+    monkeypatch.setattr(huge_scopes, "write_vector_table", be_overtaken_and_write)
+    huge_scopes.renew_vector_table(Store(huge.settings["data"]), own, "s", 40)
+    assert huge.traces_of(MARKER) == set()
+
+
+def test_a_vector_table_that_fails_is_an_error_and_leaves_no_files(huge, monkeypatch):
+    def fail(*_, **__):
+        raise OSError("no space left")
+
+    own = move(huge)
+    monkeypatch.setattr("lance.LanceDataset.create_index", fail)
+    with pytest.raises(ScopefuseError):
+        huge_scopes.renew_vector_table(Store(huge.settings["data"]), own, "s", 40)
+    assert huge.tables("vectors-") == []
+
+
+def test_status_names_a_lost_vector_table(huge):
+    huge.upkeep()
+    lose(huge, name := huge.record("s").table["name"])
+    assert name in huge.try_command("status", "--json").stdout
+
+
+def test_its_damaged_newest_version_is_served_around_and_repaired(huge):
+    huge.upkeep()
+    expected = huge.answers("s")
+    huge.api.batch("s", memory("torn", "apples running"))
+    place = Store(huge.settings["data"]).place_of(OWN)
+    Path(place.uri, manifest(versions_in(place)[-1])).write_bytes(b"")
+    api = huge.server()
+    assert huge.answers("s", api) == [(results, "damaged-shard") for results, _ in expected]
+    assert OWN in huge.command("status")["problems"]
+    assert huge.command("compact")["damaged_versions_removed"] == 1
+    api.batch("mate", memory("later", "pears"))
+    assert huge.answers("s", huge.server()) == expected
+
+
+@pytest.mark.parametrize("folder", ["data", "_indices", "_versions"])
+def test_a_garbled_vector_table_is_an_error_until_it_is_removed_and_made_again(huge, folder):
+    huge.upkeep()
+    expected, name = huge.answers("s"), huge.record("s").table["name"]
+    for file in Path(Store(huge.settings["data"]).place_of(name).uri, folder).rglob("*.*"):
+        file.write_bytes(b"")
+    assert refusal(huge.server().try_search("s", "apples", mode="vector"))[1] == "store_unavailable"
+    lose(huge, name)
+    huge.command("compact")
+    assert huge.answers("s", huge.server()) == expected
