@@ -34,7 +34,31 @@ def test_a_time_that_is_spelled_out_is_read(moment, spelling):
 @given(moments, st.sampled_from([1, 10**3, 10**6, 10**9]))
 def test_a_count_since_1970_is_read_in_any_unit(moment, unit):
     moment = moment.replace(tzinfo=UTC)
-    assert read(str(int(moment.timestamp()) * unit)) == moment
+    count = str(int(moment.timestamp()) * unit)
+    try:
+        assert read(count) == moment
+    except ValueError as refusal:
+        assert "a date or a count" in str(refusal)
+        assert not 1983 <= moment.year <= 2032
+
+
+@given(
+    st.datetimes(datetime(2020, 1, 1), datetime(2039, 1, 1)),
+    st.sampled_from(["%Y%m%d%H", "%Y%m%d%H%M", "%y%m%d%H%M", "%y%m%d%H%M%S", "%Y%m%d%H%M%S"]),
+)
+def test_a_date_in_digits_alone_is_not_taken_for_a_count(moment, spelling):
+    with pytest.raises(ValueError, match="--date-format %"):
+        iso_time(moment.strftime(spelling))
+
+
+@given(
+    moments,
+    st.sampled_from(
+        ["%Y/%-m/%-d {}%-I:%M:%S", "%Y年%-m月%-d日 星期二 {}%-I点%M分%S秒", "%Y-%m-%d %I:%M:%S {}"]
+    ),
+)
+def test_a_chinese_clock_of_twelve_hours(moment, spelling):
+    assert read(moment.strftime(spelling).format("上午" if moment.hour < 12 else "下午")) == moment
 
 
 @given(moments, st.sampled_from(["%d/%m/%Y", "%m/%d/%Y %H:%M", "%-d.%-m.%Y", "%-m-%-d-%Y %-I:%M %p"]))
@@ -59,6 +83,12 @@ def test_day_and_month_are_never_guessed(moment, spelling):
         "Tue, 04 Mar 2025 01:30:00 GMT",
         "2025-03-04 01:30:00 UTC",
         "1741051800.0",
+        "2025-03-04 09:30 (UTC+8)",
+        "2025-03-04 09:30 (GMT+08:00)",
+        "2025-03-04 09:30:00 +0800 CST",
+        "2025-03-04T09:30:00+08:00[Asia/Shanghai]",
+        "2025年3月4日 09:30:00 +08:00",
+        "March 4, 2025 1am -0030",
     ],
 )
 def test_a_zone_counts(text):
@@ -72,6 +102,9 @@ def test_a_zone_counts(text):
         ("04-Mar-25", None, "2025-03-04T00:00:00"),
         ("3/25/25", None, "2025-03-25T00:00:00"),
         ("2025年3月4日 下午3点", None, "2025-03-04T15:00:00"),
+        ("2025年3月4日（周二）晚上8点半", None, "2025-03-04T20:30:00"),
+        ("03/04/2025 9:30", "%d/%m/%Y", "2025-04-03T09:30:00"),
+        ("03/04/2025", "%d/%m/%Y %H:%M:%S", "2025-04-03T00:00:00"),
         ("45720.5", "spreadsheet", "2025-03-04T12:00:00+00:00"),
         ("0", "epoch", "1970-01-01T00:00:00+00:00"),
         ("2025-03-04", "%d/%m/%Y", "2025-03-04T00:00:00"),
@@ -93,6 +126,13 @@ def test_other_forms(text, date_format, expected):
         "25/03/24",
         "4 March 2025 9:30 CST",
         "1.74108E+09",
+        "2025-03-04 09.30",
+        "2025-03-04+08:00",
+        "2025-03-04-05:00",
+        "2025-03-04 09:30 (PST)",
+        "2025-03-04 9:30 +99",
+        "2025年3月4日 下午",
+        "2025年3月4日 晚上12点",
     ],
 )
 def test_what_would_be_a_guess_names_the_flag(text):
