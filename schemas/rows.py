@@ -1,6 +1,11 @@
 """A row of a file to ingest, and the batch item that it stands for."""
 
+import ast
+import functools
 import hashlib
+import json
+import re
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import orjson
@@ -9,12 +14,19 @@ from pydantic import ValidationError
 from schemas.artifacts import BatchItem, Context
 from schemas.errors import invalid, invalid_from
 from schemas.families import ATOMIC, FAMILIES, Family
-from schemas.fields import ScopeId, Shape
+from schemas.fields import ScopeId, Shape, tag_key
 from schemas.times import iso_time
 
 DEFAULT_KIND = "note"
 ID_FIELDS = ("id", "_id", "scope", "thread")
 CONTEXT_FIELDS = tuple(Context.model_fields)
+OPTIONAL_FIELDS = frozenset({*ID_FIELDS, *CONTEXT_FIELDS, "title", "kind", "tags", "layers", "metadata"})
+# How databases, R and data frames write a gap. Any of them could be an author or an id, but no time or position.
+GAPS = frozenset({"null", "\\n", "na", "n/a", "nan", "nat", "none"})
+WHOLE_NUMBER = re.compile(r"(\d{1,18})(?:[.,]0{0,2})?")  # 1.000 could be a thousand
+TAG_SEPARATORS = re.compile(r"[,;|，；、\n]")
+QUOTED = re.compile(r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')""")
+BRACKETED = re.compile(r"[\[{]([^\[\]{}]*)[\]}]")
 
 Fields = dict[str, Any]
 
@@ -99,6 +111,59 @@ def _mapped(fields: Fields, columns: tuple[tuple[str, str], ...]) -> Fields:
     return rest | {field: fields[key] for field, key in sources.items() if key is not None}
 
 
+@functools.lru_cache(256)
+def _respellings(keys: tuple[str, ...], row_format: RowFormat) -> dict[str, str]:
+    """Keys such as `Text`, with their fields."""
+    absent = set(row_format.fields).difference(keys)
+    by_field = {column_name(key): key for key in keys}
+    return {key: field for field, key in by_field.items() if field in absent}
+
+
+def listed_texts(cell: str) -> list[str] | None:
+    """A list as JSON, Python or NumPy writes it. The last has no commas, so `literal_eval` would join its texts."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(listed := json.loads(cell, parse_int=str, parse_float=str), list):
+            return listed
+    with suppress(ValueError, SyntaxError):
+        if re.fullmatch(r"[\[{][\s,]*[\]}]", QUOTED.sub("", cell)):
+            return [ast.literal_eval(text) for text in QUOTED.findall(cell)]
+    return None
+
+
+def _tags_in(cell: str) -> list[str]:
+    if (listed := listed_texts(cell)) is not None:
+        return listed
+    if bracketed := BRACKETED.fullmatch(cell):  # as PostgreSQL and Spark write a list
+        cell = bracketed[1].replace('"', "")
+    tags: dict[str, str] = {}
+    for tag in filter(None, map(str.strip, TAG_SEPARATORS.split(cell))):
+        tags.setdefault(tag_key(tag), tag)
+    return list(tags.values())
+
+
+def _read_cells(fields: Fields, date_format: str | None) -> None:
+    """In any format, since JSON and Parquet are often made from a table and keep its texts and gaps."""
+    for name, cell in list(fields.items()):
+        is_blank = (not cell or cell.isspace()) if type(cell) is str else cell != cell  # NaN
+        if is_blank and name in OPTIONAL_FIELDS:
+            del fields[name]
+    for name in ("time", "position"):
+        if type(cell := fields.get(name)) is str and cell.strip().lower() in GAPS:
+            del fields[name]
+    if type(time := fields.get("time")) in (str, int, float):
+        try:
+            fields["time"] = iso_time(str(time), date_format)
+        except ValueError as error:
+            raise invalid(["time"], str(error)) from None
+    if isinstance(tags := fields.get("tags"), str):
+        fields["tags"] = _tags_in(tags.strip())
+    # Data frames write a column of integers that has gaps with a point.
+    if isinstance(position := fields.get("position"), str | float):
+        if not (number := WHOLE_NUMBER.fullmatch(str(position).strip())):
+            raise invalid(["position"], f"{position!r:.40} is no whole number in plain digits, such as 1200")
+        fields["position"] = int(number[1])
+
+
 def _derived_id(item: BatchItem) -> str:
     """From all that the row says, so that no two different rows become one."""
     said = {name: value for name, value in item.checked().items() if name != "artifact_id" and value}
@@ -111,21 +176,17 @@ def parse_row(value: object, row_format: RowFormat) -> Row:
         raise invalid([], "a row must be a JSON object")
     family, scope_id = FAMILIES[row_format.family], row_format.scope_id
     fields = {key: field for key, field in value.items() if field is not None}
+    if respellings := _respellings(tuple(fields), row_format):
+        fields = {respellings.get(key, key): field for key, field in fields.items()}
     if row_format.columns:
         fields = _mapped(fields, row_format.columns)
-    if type(time := fields.get("time")) in (str, int, float):
-        try:
-            fields["time"] = iso_time(str(time), row_format.date_format)
-        except ValueError as error:
-            raise invalid(["time"], str(error)) from None
+    _read_cells(fields, row_format.date_format)
     if row_format.needed_field not in fields:
         needed = row_format.needed_field
         raise invalid([needed], f"is missing or empty; if it has another name, give --column {needed}=NAME")
     for name in ID_FIELDS:
         if type(fields.get(name)) is int:
             fields[name] = str(fields[name])
-    if isinstance(position := fields.get("position"), float) and position.is_integer():
-        fields["position"] = int(position)  # as data frames write a column of integers that has gaps
     if scope_id is not None:
         fields["scope"] = scope_id
     id_field = "id" if "id" in fields else "_id"

@@ -43,7 +43,7 @@ def check_files(
     def tasks() -> Iterator[tuple[Place, Callable[[Toolbox], _Checked]]]:
         on_disk, read = sum(file.size for file in files), 0
         for file in files:
-            for piece in pieces_of(file, row_format):
+            for piece in pieces_of(file, row_format, job.display.remark):
                 read += piece.nbytes  # more, for a pipe or a compressed file
                 scale_out(max(on_disk, read) > FEW_BYTES)
                 yield piece.start, functools.partial(_check, piece, row_format, for_sending)

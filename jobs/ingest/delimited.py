@@ -6,7 +6,7 @@ import itertools
 import json
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -14,38 +14,48 @@ from jobs.ingest.pieces import PIECE_BYTES, Piece, Place, Values
 from jobs.ingest.sources import MAX_LINE_CHARACTERS, check_length
 from jobs.packing import packed
 from schemas.errors import ScopefuseError, invalid
-from schemas.rows import RowFormat, column_name
+from schemas.rows import ID_FIELDS, RowFormat, column_name, listed_texts
 
 DELIMITERS = ",;\t|"
+NO_DELIMITER = "\x1f"  # for one column, whose cells a spreadsheet need not quote for a comma
 LINES_BEFORE_THE_HEADER = 50  # at most
-NESTED_FIELDS = ("tags", "validation", "metadata", "layers", "failure", "package")
-SEPARATORS = {"tags": re.compile(r"[,;|，；、\n]"), "validation": re.compile("\n")}
-WHOLE_NUMBER = re.compile(r"([0-9]{1,18})([.,]0*)?")
+OBJECT_FIELDS = ("metadata", "layers", "failure", "package")
+BLANK = re.compile(r'(sep=.)?[\s,;|"]*', re.IGNORECASE)
+TEXT_FORMULA = re.compile(r'="([^"]+)"')  # how exports keep Excel from dropping zeros
 
 
 class _Header(NamedTuple):
     number: int
+    last_number: int
     delimiter: str
     names: list[str]
 
+    @property
+    def width(self) -> int:
+        return sum(map(bool, self.names))
+
 
 def table_pieces(
-    name: str, lines: Iterator[str], row_format: RowFormat, likely: str = ","
+    name: str, lines: Iterator[str], row_format: RowFormat, likely: str, remark: Callable[[str], None]
 ) -> Iterator[Piece]:
     csv.field_size_limit(MAX_LINE_CHARACTERS)
     top = list(itertools.islice(lines, LINES_BEFORE_THE_HEADER + 1))
-    if not any(line.strip() for line in top) and next(lines, None) is None:
+    if all(map(BLANK.fullmatch, itertools.chain(top, lines))):
         return
     header = _find_header(name, top, row_format, likely)
-    records = _records(name, itertools.chain(top[header.number - 1 :], lines), header)
-    names = _checked_names(Place(name, "line", header.number), next(records)[1], row_format)
+    if not all(map(BLANK.fullmatch, top[: header.number - 1])):
+        remark(f"note: {name}: took line {header.number} as the header, and left out what is above it")
+    if len(header.names) == 1:
+        header = header._replace(delimiter=NO_DELIMITER)
+    records = _records(name, itertools.chain(top[header.number - 1 :], lines), header, remark)
+    spelled = _trimmed(next(records)[1])
+    names = _checked_names(Place(name, "line", header.number), spelled, row_format)
     fields = {column: field for field, column in row_format.table_columns().items()}
 
     def rows() -> Iterator[tuple[tuple[int, object], int, int]]:
         for number, cells in records:
-            if any(cells) and (
-                len(cells) < 2 or list(map(column_name, cells[: len(names)])) != names
-            ):  # files get joined
+            # Files get joined, each with its header.
+            if any(cells) and (len(cells) < 2 or list(map(column_name, cells[: len(names)])) != spelled):
                 try:
                     yield (
                         (number, _row(names, fields, cells, header.delimiter)),
@@ -59,40 +69,76 @@ def table_pieces(
         yield Values(Place(name, "line", share[0][0]), share, len(repr(share)))
 
 
+def _possible_headers(top: list[str], delimiters: str) -> Iterator[_Header]:
+    for delimiter in dict.fromkeys(delimiters):
+        reader, number = csv.reader(top, delimiter=delimiter, skipinitialspace=True), 1
+        with suppress(csv.Error):
+            for cells in reader:
+                yield _Header(number, reader.line_num, delimiter, list(map(column_name, cells)))
+                number = reader.line_num + 1
+
+
 def _find_header(name: str, top: list[str], row_format: RowFormat, likely: str) -> _Header:
     """The line and the delimiter under which the most columns are known, the needed one among them."""
     columns = row_format.table_columns()
     known, needed = set(columns.values()), columns[row_format.needed_field]
-    headers = []
-    for (number, line), delimiter in itertools.product(enumerate(top, 1), likely + DELIMITERS):
-        with suppress(csv.Error):
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            headers.append(_Header(number, delimiter, list(map(column_name, cells))))
-    if found := [header for header in headers if needed in header.names]:
-        best = max(found, key=lambda header: len(known.intersection(header.names)))
-        # A line of data can hold the word too, but then the one before it has as many cells.
-        above = (own for own in headers if own.delimiter == best.delimiter and own.number < best.number)
-        if len(best.names) < 2 or not any(sum(map(bool, own.names)) >= len(best.names) for own in above):
-            return best
-    if any("\0" in line for line in top):
-        raise invalid(
-            [],
-            f"{name} is not UTF-8 text; save it as CSV in UTF-8, or name its encoding, as in --encoding utf-16-le",
-        )
-    widest = max(
-        headers, key=lambda header: (len(known.intersection(header.names)), sum(map(bool, header.names)))
-    )
-    listed = ", ".join(map(repr, filter(None, widest.names)))[:300]
+    headers = list(_possible_headers(top, likely + DELIMITERS))
+
+    def score(header: _Header) -> int:
+        return len(known.intersection(header.names))
+
     remedy = f"name the one that holds it with --column {row_format.needed_field}=NAME"
+    if found := [header for header in headers if needed in header.names]:
+        best = min(found, key=lambda header: (-score(header), header.number, -header.width))
+        if best.width == 1:  # a title can be that one word
+            best = next((header for header in found if _heads_a_table(header, headers)), best)
+        headers = [header for header in headers if header.number < best.number]
+        if score(best) > 1 or not _is_data(best, headers, known):
+            return best
+        remedy += f", or if line {best.number} is the header, remove what is above it"
+    widest = max(headers, key=lambda header: (score(header), header.width), default=None)
+    if widest is None or not widest.width:
+        raise invalid([], f"{name} has no header in its first {len(top)} lines")
+    listed = ", ".join(map(repr, filter(None, widest.names)))[:300]
     raise invalid([], f"{name} has no column {needed!r}, but {listed}; {remedy}")
 
 
-def _checked_names(place: Place, cells: list[str], row_format: RowFormat) -> list[str]:
+def _heads_a_table(line: _Header, lines: list[_Header]) -> bool:
+    below = (
+        row for row in lines if row.delimiter == line.delimiter and row.number > line.number and row.width
+    )
+    return line.width > 1 and {len(row.names) for row in below} == {len(line.names)}
+
+
+def _is_data(line: _Header, above: list[_Header], known: set[str]) -> bool:
+    """A row can hold the needed column's name too, but then a table has begun above it."""
+    rows = [row for row in above if row.width > 1]
+    if len(line.names) == 1:
+        return len({row.number for row in rows}) > 1
+    return any(
+        (row.delimiter, len(row.names)) == (line.delimiter, len(line.names))
+        and (row.last_number == line.number - 1 or known.intersection(row.names))
+        for row in rows
+    )
+
+
+def _trimmed(cells: list[str]) -> list[str]:
     names = list(map(column_name, cells))
     while not names[-1]:
         names.pop()
-    if repeated := [name for name in names if name and names.count(name) > 1]:
-        raise place.refusal(invalid([], f"has two columns named {repeated[0]!r}"))
+    return names
+
+
+def _checked_names(place: Place, spelled: list[str], row_format: RowFormat) -> list[str]:
+    """A column without a name of its own gets its number."""
+    known, names = set(row_format.table_columns().values()), list[str]()
+    for number, name in enumerate(spelled, 1):
+        if name in known and name in names:
+            raise place.refusal(invalid([], f"has two columns named {name!r}"))
+        own = name
+        while not own or own in names or (own != name and own in spelled):
+            own = f"{own or 'column'}_{number}"
+        names.append(own)
     for field, column in row_format.columns:
         if column_name(column) not in names:
             raise place.refusal(
@@ -101,7 +147,9 @@ def _checked_names(place: Place, cells: list[str], row_format: RowFormat) -> lis
     return names
 
 
-def _records(name: str, lines: Iterator[str], header: _Header) -> Iterator[tuple[int, list[str]]]:
+def _records(
+    name: str, lines: Iterator[str], header: _Header, remark: Callable[[str], None]
+) -> Iterator[tuple[int, list[str]]]:
     """Each with the number of its first line, and its cells trimmed."""
     number, again, taken = header.number, deque[str](), list[str]()
 
@@ -113,21 +161,45 @@ def _records(name: str, lines: Iterator[str], header: _Header) -> Iterator[tuple
     while True:
         try:
             for cells in csv.reader(feed(), delimiter=header.delimiter, skipinitialspace=True, strict=True):
+                tabs = len(header.names) - 1
+                if (
+                    len(taken) > 1
+                    and header.delimiter == "\t"
+                    and all(line.count("\t") == tabs for line in taken)
+                ):
+                    last = number + len(taken) - 1
+                    remark(
+                        f"note: {name}: quotes make one row of lines {number} to {last}, which look like rows"
+                    )
                 yield number, [cell.strip() for cell in cells]
                 number += len(taken)
                 taken.clear()
             return
         except csv.Error as error:
-            if header.delimiter != "\t":
+            if padded := _padded_record(taken, header.delimiter):
+                cells, count = padded, len(taken)
+            elif header.delimiter == "\t" or (header.delimiter == NO_DELIMITER and taken[0].count('"') > 1):
+                # Spreadsheets quote such cells, but databases and people do not.
+                cells, count = taken[0].split(header.delimiter), 1
+            else:
                 reason = (
                     f"has a quote out of place ({error}); quote the whole cell, and double the quotes in it"
                 )
                 raise Place(name, "line", number).refusal(invalid([], reason)) from None
-            # Spreadsheets quote the cells of TSV, and databases do not.
-            yield number, [cell.strip() for cell in taken[0].split("\t")]
-            number += 1
-            again.extendleft(reversed(taken[1:]))
+            yield number, [cell.strip() for cell in cells]
+            number += count
+            again.extendleft(reversed(taken[count:]))
             taken.clear()
+
+
+def _padded_record(lines: list[str], delimiter: str) -> list[str] | None:
+    """The cells, if all that is wrong is spaces after closing quotes."""
+    padding = re.compile(f'(?<=") +(?={re.escape(delimiter)}|$)')
+    with suppress(csv.Error):
+        unpadded = (padding.sub("", line) for line in lines)
+        next(csv.reader(unpadded, delimiter=delimiter, skipinitialspace=True, strict=True))
+        return next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+    return None
 
 
 def _row(names: list[str], fields: dict[str, str], cells: list[str], delimiter: str) -> dict[str, object]:
@@ -135,23 +207,19 @@ def _row(names: list[str], fields: dict[str, str], cells: list[str], delimiter: 
         raise invalid(
             [], f"has {len(cells)} cells, and the header {len(names)}; quote a cell that holds {delimiter!r}"
         )
-    return {
-        name or f"column_{place}": _value(fields.get(name), cell)
-        for place, (name, cell) in enumerate(zip(names, cells, strict=False), 1)
-        if cell
-    }
+    return {name: _value(fields.get(name), cell) for name, cell in zip(names, cells, strict=False) if cell}
 
 
 def _value(field: str | None, cell: str) -> object:
     """Any other cell stays text, so that an id such as 007 keeps its zeros."""
-    if field == "position" and (number := WHOLE_NUMBER.fullmatch(cell)):
-        return int(number[1])
-    if field in NESTED_FIELDS and cell[0] in "[{":
+    if field in ID_FIELDS and (formula := TEXT_FORMULA.fullmatch(cell)):
+        return formula[1]
+    if field == "validation":
+        listed = listed_texts(cell)
+        return [line.strip() for line in cell.split("\n") if line.strip()] if listed is None else listed
+    if field in OBJECT_FIELDS and cell[0] in "[{":
         for parse in (json.loads, ast.literal_eval):  # the second is how data frames write them
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 return parse(cell)
-        if field not in SEPARATORS or cell[-1] in "]}":
-            raise invalid([field], "is not JSON")
-    if field in SEPARATORS:
-        return [part.strip() for part in SEPARATORS[field].split(cell) if part.strip()]
+        raise invalid([field], "is not JSON")
     return cell

@@ -1,6 +1,7 @@
 """Which files a load reads, and how."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator
 
 from jobs.ingest.delimited import table_pieces
@@ -15,6 +16,8 @@ JSON_LINES = ".jsonl", ".ndjson"
 DELIMITERS = {".csv": ",", ".tsv": "\t"}
 ENDINGS = (*JSON_LINES, ".json", *DELIMITERS, ".parquet")
 OTHER_ENCODINGS = "name the file's encoding, as in --encoding cp1252, gb18030 or utf-16"
+NO_TEXT = "; if it is compressed, unpack it, and if it is Parquet, give a file that ends in .parquet"
+ARRAY_OF_OBJECTS = re.compile(r"\s*\[\s*([{\]]|$)")  # unlike a title such as `[Draft]`
 WORKBOOKS = ".xlsx", ".xls", ".ods", ".numbers"
 
 
@@ -35,21 +38,27 @@ def files_in(names: Iterable[str], remark: Callable[[str], None]) -> list[Source
     return files
 
 
-def pieces_of(file: Source, row_format: RowFormat) -> Iterator[Piece]:
+def pieces_of(file: Source, row_format: RowFormat, remark: Callable[[str], None]) -> Iterator[Piece]:
     """Where the ending does not say what a text file is, its first character does. It is read once."""
     if file.suffix == ".parquet":
         return parquet_pieces(file)
     if file.suffix in WORKBOOKS:
         raise invalid([], f"{file.name} is a workbook; save its sheet as CSV in UTF-8")
-    rest, blank_lines, first = file.lines(row_format.encoding, OTHER_ENCODINGS), 0, ""
+    remedy = OTHER_ENCODINGS + ("" if file.suffix in ENDINGS else NO_TEXT)
+    rest, blank_lines, first = file.lines(row_format.encoding, remedy), 0, ""
     for first in rest:
         if first.strip():
             break
         blank_lines += 1
+    if "\0" in first:
+        raise invalid(
+            [], f"{file.name} holds NUL bytes, as UTF-16 does; name its encoding, as in --encoding utf-16-le"
+        )
     lines = itertools.chain(itertools.repeat("\n", blank_lines), [first], rest)
-    opening = "" if file.suffix in DELIMITERS else first.lstrip()[:1]
-    if opening == "[":
-        return array_pieces(file.name, lines)
-    if opening == "{" or file.suffix in (*JSON_LINES, ".json"):
-        return line_pieces(file.name, lines)
-    return table_pieces(file.name, lines, row_format, DELIMITERS.get(file.suffix, ","))
+    opening, is_json = first.lstrip()[:1], file.suffix in (*JSON_LINES, ".json")
+    if file.suffix not in DELIMITERS:
+        if opening == "[" and (is_json or ARRAY_OF_OBJECTS.match(first)):
+            return array_pieces(file.name, lines)
+        if opening == "{" or is_json:
+            return line_pieces(file.name, lines)
+    return table_pieces(file.name, lines, row_format, DELIMITERS.get(file.suffix, ","), remark)

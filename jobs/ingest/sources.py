@@ -48,10 +48,10 @@ class Source(NamedTuple):
         return sys.stdin.buffer if self == STANDARD_INPUT else Path(self.name).open("rb")
 
     def lines(self, encoding: str = "utf-8", remedy: str = "save it as UTF-8") -> Iterator[str]:
-        """With their ends. One that is too long comes in parts, of which `check_length` refuses the first."""
+        """With CRLF and CR as LF. One that is too long comes in parts, of which `check_length` refuses the first."""
         number = 1
         with self.open() as file:
-            text = io.TextIOWrapper(file, encoding, newline="")
+            text = io.TextIOWrapper(file, encoding)
             try:
                 while line := text.readline(MAX_LINE_CHARACTERS + 1):
                     yield line.removeprefix("\ufeff")

@@ -105,7 +105,7 @@ def test_a_pipe_can_be_loaded(load):
         ({"text": "x" * 8190, "title": "long"}, "text"),
         ({"title": 3}, "title"),
         ({"tags": ["ok", 3]}, "tags.1"),
-        ({"position": "3"}, "position"),
+        ({"position": "third"}, "position"),
         ({"position": 1.5}, "position"),
         ({"time": "yesterday"}, "time"),
         ({"metadata": [], "other": 1}, "metadata"),

@@ -69,7 +69,18 @@ def read(try_reading):
         ("a.csv", "Memories, exported,,,\nText\n\n" + CLEAN.replace("id,text", " ID , Text") + ",,,,\n\n"),
         ("a.csv", CLEAN.replace("1e5", CLEAN.splitlines()[0] + "\n1e5")),
         ("a.csv", CLEAN.replace('"a, b c",3', "\"['a', 'b c']\",3.0").replace("source", "Source")),
+        ("a.csv", CLEAN.replace("\n", "\r\n")),
+        ("a.csv", CLEAN.replace("\n", "\r")),
+        ("a.csv", CLEAN.replace('c",', 'c" , ').replace("007", '="007"')),
+        ("a.csv", CLEAN.replace(",,,,2025", ",,NA,,2025").replace("chat,,", "chat,NULL,")),
+        ("a.csv", "By Ana, on 4 March, 2025, for, the, whole, team, text\n" + CLEAN),
         ("a.tsv", delimited("\t")),
+        ("A.TSV.GZ", gzip.compress(delimited("\t").encode())),
+        ("a.json.gz", gzip.compress(json.dumps(ROWS).encode())),
+        ("a.json", json.dumps(list(csv.DictReader(io.StringIO(CLEAN)))).replace('"source": "", ', "")),
+        ("a.jsonl", LINES.replace('"id"', '"ID"').replace('"text"', '" Text"').replace('"time"', '"Time"')),
+        ("a.json", json.dumps([{"author": float("nan"), "position": float("nan")} | row for row in ROWS])),
+        ("-", "[Draft] notes\n" + delimited("\t")),
         ("a.txt", delimited("|")),
         ("a.csv.gz", gzip.compress(CLEAN.encode())),
         ("a.jsonl.gz", gzip.compress(LINES.encode())),
@@ -99,7 +110,7 @@ def test_another_encoding_needs_its_flag(read, try_reading, name, content, encod
     assert read(name, content.encode(encoding), "--encoding", encoding) == read(name, content)
 
 
-cells = st.text(st.sampled_from("ab1 ,;|\t\"'\n\r数é{["), min_size=1).map(str.strip).filter(bool)
+cells = st.text(st.sampled_from("ab1 ,;|\t\"'\n数é{["), min_size=1).map(str.strip).filter(bool)
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -107,7 +118,7 @@ cells = st.text(st.sampled_from("ab1 ,;|\t\"'\n\r数é{["), min_size=1).map(str.
     st.lists(st.tuples(cells, cells), min_size=1, max_size=5, unique=True),
     st.sampled_from(",;\t|"),
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
-    st.sampled_from(["", "\ufeff", "A title\r\n\r\n"]),
+    st.sampled_from(["", "\ufeff", "A title\r\n\r\n", "Text\n", "By Ana, 4 March; 2025\n"]),
 )
 def test_whatever_a_csv_writer_writes_is_read_back(read, pairs, delimiter, quoting, top):
     content = top + delimited(delimiter, [("Text", "Author"), *pairs], quoting=quoting)
@@ -115,6 +126,57 @@ def test_whatever_a_csv_writer_writes_is_read_back(read, pairs, delimiter, quoti
     rows = read("a.csv", content)
     assert [(row["content"]["text"], row["context"]["author"]) for row in rows] == pairs
     assert rows == read("a.json", as_json)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(cells, min_size=1, max_size=5, unique=True), st.sampled_from(",;\t"))
+def test_one_column_is_read_back_whatever_its_writer_quotes_for(read, texts, delimiter):
+    rows = read("a.csv", delimited(delimiter, [["text"], *([text] for text in texts)]))
+    assert [row["content"]["text"] for row in rows] == texts
+
+
+@pytest.mark.parametrize(
+    "top",
+    [
+        "Notes\n",
+        "Notes,\n,\n",
+        "Exported by Ana, 4 March, 2025\n",
+        "Exported,2025-03-04\nOwner,Ana\n\n",
+    ],
+    ids=ascii,
+)
+def test_a_title_is_left_out_with_a_note(try_reading, top):
+    result = try_reading("a.csv", top + "notes,source\nhello,chat\n", "--json", "--column", "text=notes")
+    (row,) = json.loads(result.stdout)["first_rows"]
+    assert (row["content"]["text"], row["metadata"]) == ("hello", {"source": "chat"})
+    assert f"took line {len(top.splitlines()) + 1} as the header" in result.stderr
+
+
+def test_a_row_of_one_column_is_no_header(read):
+    texts = ["Takes images, text, audio", "plain"]
+    assert [row["content"]["text"] for row in read("a.csv", "\n".join(["text", *texts]))] == texts
+
+
+def test_every_other_column_is_kept_under_some_name(read):
+    (row,) = read("a.csv", ',"Made\nby",note,note,column_1,text\n0,Ana,a,b,c,hello\n')
+    assert row["metadata"] == {
+        "column_1_1": "0",
+        "made_by": "Ana",
+        "note": "a",
+        "note_4": "b",
+        "column_1": "c",
+    }
+
+
+@pytest.mark.parametrize(
+    "cell", ["a; b c, A", "a、b c", '["a", "b c"]', "['a', 'b c']", "['a' 'b c']", "[a, b c]", '{a,"b c"}']
+)
+def test_tags_in_a_cell(read, cell):
+    assert read("a.csv", delimited(",", [("text", "tags"), ("hello", cell)]))[0]["tags"] == ["a", "b c"]
+
+
+def test_quotes_that_join_whole_rows_of_tsv_get_a_note(try_reading):
+    assert "one row of lines 2 to 3" in try_reading("a.tsv", 'id\ttext\n1\t"Open\n2\tnail 5"\n').stderr
 
 
 def test_a_database_does_not_quote_the_cells_of_tsv(read):
@@ -169,6 +231,12 @@ def test_another_family_has_its_own_columns(read):
         ),
         ("a.csv", "id,text,,\n1,hello, world\n", [], "line 2: has 3 cells, and the header 2"),
         ("a.csv", 'id,text\n1,"open\n2,more\n', [], "line 2: has a quote out of place"),
+        ("a.csv", ",type,body\n1,text,hi\n2,text,ho\n", [], "no column 'text', but 'type', 'body'"),
+        ("a.csv", 'id,body\n1,"a\ntext\nb"\n', [], "no column 'text', but 'id', 'body'"),
+        ("a.csv", 'text\n"open\nmore\n', [], "line 2: has a quote out of place"),
+        ("a.csv", "text;position\na;1.000\n", [], "line 2: position: '1.000' is no whole number"),
+        ("a.jsonl", '{"text": "a"}'.encode("utf-16-le"), [], "--encoding utf-16-le"),
+        ("-", gzip.compress(CLEAN.encode()), [], "if it is compressed, unpack it"),
         ("a.csv", "text,Text\na,b\n", [], "two columns named 'text'"),
         ("a.csv", "text,metadata\na,{broken\n", [], "line 2: metadata: is not JSON"),
         ("a.csv", b"text\n" + b"fine\n" * 5000 + b"caf\xe9\n", [], "line 5002: is not UTF-8"),
