@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import random
 import time
 from collections.abc import Generator, Mapping
@@ -15,7 +16,10 @@ from scopefuse.client.errors import Error, UnavailableError, error_class, invali
 
 Result = TypeVar("Result")
 
+# scopefuse and PowerContext, which `migrate` reads, both mark every answer with it.
+REQUEST_ID_HEADER = "X-PowerContext-Request-ID"
 LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
+LONGEST_NAME = 256  # of a scope's id; an artifact's is shorter
 CONNECT_SECONDS = 10
 FIRST_PAUSE_SECONDS = 0.25
 LONGEST_PAUSE_SECONDS = 60
@@ -46,17 +50,22 @@ def path_of(*parts: tuple[str, str] | str) -> str:
         # httpx would resolve dots, and so ask for another resource.
         if not isinstance(value, str) or value in ("", ".", "..") or "/" in value:
             raise invalid_argument(name, "must be text, and not be empty, '.' or '..', or hold '/'")
+        if len(value) > LONGEST_NAME:  # a URL has no room for just any length
+            raise invalid_argument(name, "is too long")
     escaped = (
         part if isinstance(part, str) else quote(part[1], safe="", errors="surrogatepass") for part in parts
     )
     return "/v1/" + "/".join(escaped)
 
 
-def http_options(url: str, token: str | None, timeout: float) -> dict[str, Any]:
-    refusal = invalid_argument("url", "must look like http://127.0.0.1:8000")
+def http_options(
+    url: str, token: str | None, timeout: float, names: tuple[str, str] = ("url", "token")
+) -> dict[str, Any]:
+    """`names` are what the user knows the first two by."""
+    refusal = invalid_argument(names[0], "must look like http://127.0.0.1:8000")
     try:
         base = httpx.URL(url)
-    except (httpx.InvalidURL, UnicodeError):
+    except (httpx.InvalidURL, UnicodeError, TypeError):
         raise refusal from None
     if (
         base.scheme not in ("http", "https")
@@ -65,10 +74,12 @@ def http_options(url: str, token: str | None, timeout: float) -> dict[str, Any]:
         or not 0 <= (base.port or 0) < 2**16
     ):
         raise refusal
+    if not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
+        raise invalid_argument("timeout", "must be a number of seconds above 0")
     headers = {"Content-Type": "application/json"}
     if token is not None:
         if not (token := token.strip()) or not (token.isascii() and token.isprintable()):
-            raise invalid_argument("token", "must be printable ASCII")
+            raise invalid_argument(names[1], "must be printable ASCII, and not be empty")
         headers["Authorization"] = f"Bearer {token}"
     return {
         "base_url": base,
@@ -125,9 +136,9 @@ def _steps(
                 if attempt == retries or (pause := _pause_after(outcome, attempt)) is None:
                     break
                 yield pause
-            if attempt and call.method == "DELETE" and getattr(outcome, "status_code", None) == 404:
-                outcome = httpx.Response(204)  # the attempt whose answer was lost has landed
             reply = _reply(http.base_url, outcome)
+            if attempt and call.method == "DELETE" and getattr(reply, "code", None) == "artifact_not_found":
+                reply = Reply(None, httpx.Headers())  # the attempt whose answer was lost has landed
             call = operation.throw(reply) if isinstance(reply, Error) else operation.send(reply)
     except StopIteration as end:
         return end.value  # type: ignore[no-any-return]
@@ -139,9 +150,12 @@ def _encoded(body: object) -> bytes | None:
             return value.isoformat()
         if isinstance(value, Mapping):
             return dict(value)
-        raise invalid_argument("body", f"JSON cannot hold a {type(value).__name__}")
+        raise TypeError(f"JSON cannot hold a {type(value).__name__}")
 
-    return body if body is None or isinstance(body, bytes) else json.dumps(body, default=plain).encode()
+    try:
+        return body if body is None or isinstance(body, bytes) else json.dumps(body, default=plain).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise invalid_argument("body", str(error)) from None
 
 
 def _pause_after(outcome: httpx.Response | httpx.RequestError, attempt: int) -> float | None:
@@ -164,14 +178,13 @@ def _reply(base: httpx.URL, outcome: httpx.Response | httpx.RequestError) -> Rep
         )
     status = outcome.status_code
     if refusal := _refusal_in(outcome):
-        request_id = outcome.headers.get("X-PowerContext-Request-ID")
+        request_id = outcome.headers.get(REQUEST_ID_HEADER)
         return error_class(status)(
             refusal["message"], refusal["code"], status, refusal.get("details"), request_id
         )
-    # Both servers that the client meets mark every answer with that header.
-    if outcome.is_success and (status == 204 or "X-PowerContext-Request-ID" in outcome.headers):
+    if outcome.is_success and REQUEST_ID_HEADER in outcome.headers:
         return Reply(_json_in(outcome), outcome.headers)
-    foreign = UnavailableError if status >= 500 else Error
+    foreign = UnavailableError if status >= 500 or status == 429 else Error
     return foreign(f"{server} answered with status {status}, but not as scopefuse does", status=status)
 
 

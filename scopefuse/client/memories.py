@@ -1,15 +1,17 @@
 """Memories, as the client takes and gives them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Required, TypedDict
+
+Tags = list[str] | tuple[str, ...]  # not Sequence, which a single string would pass for
 
 
 class Facts(TypedDict, total=False):
     id: str
     kind: str
-    tags: Sequence[str]
+    tags: Tags
     metadata: Mapping[str, Any]
     thread: str
     position: int

@@ -1,13 +1,13 @@
 """What the clients' methods do. Their signatures and documentation are those of the methods."""
 
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, Literal, Unpack
 
 from scopefuse.client.errors import InvalidRequestError, invalid_argument
 from scopefuse.client.exchange import Call, Operation, path_of
-from scopefuse.client.memories import Facts, Hit, Memory, NewMemory, memory_fields
+from scopefuse.client.memories import Facts, Hit, Memory, NewMemory, Tags, memory_fields
 
 FAMILY = "atomic-memory"
 DEFAULT_KIND = "note"
@@ -24,7 +24,7 @@ def add(scope: str, text: str, **facts: Unpack[Facts]) -> Operation[str]:
 def add_many(scope: str, memories: Iterable[NewMemory]) -> Operation[list[str]]:
     """Store up to 1,000 memories, all or none, and return their ids."""
     # Ids are picked here, so that a retry cannot store a memory twice.
-    if artifacts := [_artifact(_given(**memory)) for memory in memories]:
+    if artifacts := [_artifact(memory) for memory in memories]:
         yield Call("POST", path_of("scopes", ("scope", scope), "batch"), {"artifacts": artifacts})
     return [artifact["artifact_id"] for artifact in artifacts]
 
@@ -38,7 +38,7 @@ def search(
     profile: str | None = None,
     min_score: float | None = None,
     kind: str | None = None,
-    tags: Sequence[str] | None = None,
+    tags: Tags | None = None,
     thread: str | None = None,
     since: datetime | str | None = None,
     until: datetime | str | None = None,
@@ -102,11 +102,14 @@ def _given(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _artifact(memory: dict[str, Any]) -> dict[str, Any]:
-    for unknown in memory.keys() - NewMemory.__annotations__.keys():
+def _artifact(given: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(given, Mapping):
+        raise invalid_argument("memories", "must be a list of dictionaries, such as [{'text': 'A fact.'}]")
+    for unknown in given.keys() - NewMemory.__annotations__.keys():
         raise invalid_argument(
             unknown, f"is no field of a memory; there are: {', '.join(NewMemory.__annotations__)}"
         )
+    memory = _given(**given)
     return _given(
         family=FAMILY,
         artifact_id=memory.get("id", f"mem_{uuid.uuid4().hex}"),

@@ -14,6 +14,7 @@ from scopefuse import (
     AccessError,
     AsyncClient,
     Client,
+    Error,
     InvalidRequestError,
     Memory,
     NotFoundError,
@@ -91,11 +92,16 @@ def test_errors_have_a_class_and_the_path_of_the_parameter(connect, tmp_path):
             (lambda: client.add("s", " "), InvalidRequestError, "artifacts.0.content.text"),
             (lambda: client.add("s", "text", tags="word"), InvalidRequestError, "artifacts.0.tags"),
             (lambda: client.add("s", "text", tag=["typo"]), InvalidRequestError, "tag"),
+            (lambda: client.add("s", "text", metadata={(1, 2): 3}), InvalidRequestError, "body"),
+            (lambda: client.add_many("s", {"text": "alone"}), InvalidRequestError, "memories"),
             (lambda: client.delete("s", ".."), InvalidRequestError, "id"),
+            (lambda: client.get("s", "x" * 100_000), InvalidRequestError, "id"),
             (lambda: client.search("other", "q"), AccessError, None),
             (lambda: connect(api.url).scopes(), AccessError, None),
             (lambda: connect(f"http://127.0.0.1:{free_port()}").scopes(), UnavailableError, None),
             (lambda: connect("localhost:8000"), InvalidRequestError, "url"),
+            (lambda: connect(None), InvalidRequestError, "url"),
+            (lambda: connect(api.url, timeout=None), InvalidRequestError, "timeout"),
         ]:
             with pytest.raises(kind) as raised:
                 fail()
@@ -126,6 +132,12 @@ def test_a_write_whose_answer_was_lost_is_repeated_without_harm(connect, tmp_pat
         with pytest.raises(UnavailableError):
             client.scopes()
         assert losses == [502]
+
+        # What a proxy says in the server's place is no proof of an erasure.
+        for statuses in ([404, 502], [204]):
+            losses[:] = statuses
+            with pytest.raises(Error, match="not as scopefuse does"):
+                client.delete("s", id_)
 
 
 def test_it_imports_no_other_package_of_ours_nor_ray_or_lance():
