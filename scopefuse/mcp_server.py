@@ -12,9 +12,10 @@ from mcp.types import ToolAnnotations
 from pydantic import BaseModel, Field
 
 from schemas.errors import ScopefuseError, SetupError
+from schemas.records import ACTIVE, FORGOTTEN
 from schemas.settings import Settings
 from scopefuse.backends.remote import RemoteBackend
-from scopefuse.client import Hit, NotFoundError, operations
+from scopefuse.client import Error, Hit, NotFoundError, operations
 from scopefuse.client.exchange import Call, Operation, path_of
 
 Result = TypeVar("Result")
@@ -97,14 +98,18 @@ def _search(scope: str, query: str, limit: int, tags: list[str] | None) -> Opera
 
 def _forget(scope: str, id: str) -> Operation[None]:
     """Not an erasure, so that an operator can undo an agent's mistake."""
-    state = (yield Call("GET", f"{operations.memory_path(scope, id)}/state")).body
-    if state["state"] == "active":
-        target = {"artifact": state["artifact"], "state_version": state["state_version"]}
-        yield Call(
-            "POST",
-            path_of("atomic-memory", "lifecycle"),
-            {"scope_id": scope, "target": target, "state": "forgotten"},
-        )
+    read_state = Call("GET", f"{operations.memory_path(scope, id)}/state")
+    state = (yield read_state).body
+    if state["state"] != ACTIVE:
+        return
+    target = {"artifact": state["artifact"], "state_version": state["state_version"]}
+    change = {"scope_id": scope, "target": target, "state": FORGOTTEN}
+    try:
+        yield Call("POST", path_of("atomic-memory", "lifecycle"), change)
+    except Error as error:
+        # Another call may have forgotten it first, or an attempt whose answer was lost.
+        if error.status != 409 or (yield read_state).body["state"] == ACTIVE:
+            raise
 
 
 def _within_bounds(hits: list[Hit]) -> Findings:

@@ -36,17 +36,21 @@ def test_an_agent_remembers_finds_and_forgets_in_its_own_scope_alone(tmp_path, w
                 False,
                 [kept["id"]],
             )
-            assert await use("forget", **kept) == await use("forget", **kept) == kept
+            assert await asyncio.gather(*(use("forget", **kept) for _ in range(4))) == [kept] * 4
+            assert await use("forget", **kept) == kept
             assert (await use("search", query="apples"))["memories"] == []
 
             for tool, arguments, cause in [
                 ("forget", {"id": "theirs"}, "theirs"),
                 ("forget", {"id": "../../../other/artifacts/atomic-memory/theirs"}, "hold '/'"),
+                ("forget", {"id": "x" * 100_000}, "too long"),
                 ("remember", {"text": "x" * 9000}, "the limit is 8192"),
                 ("search", {"query": "apples", "limit": 1000}, "limit"),
+                ("search", {"query": "apples", "tags": [0] * 5000}, "tags"),
             ]:
                 refusal = await agent.call_tool(tool, arguments)
                 assert refusal.is_error and cause in refusal.content[0].text
+                assert len(refusal.content[0].text) < 20_000
 
             api.batch("mine", *(memory(f"long{number}", "pears\x01 " * 1000) for number in range(30)))
             answer = await agent.call_tool("search", {"query": "pears", "limit": 20})
