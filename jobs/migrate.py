@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Collection
 from typing import Any, NamedTuple, Protocol
 
 from pydantic import TypeAdapter, ValidationError
@@ -17,7 +17,7 @@ from jobs.packing import packed
 from schemas.errors import ScopefuseError, invalid, invalid_from
 from schemas.families import FAMILIES
 from schemas.fields import ArtifactId, ScopeId, Tags
-from schemas.records import Artifact
+from schemas.records import RETIRED, Artifact
 from schemas.scopes import ScopeDescription
 
 ARTIFACTS_AT_ONCE = 100
@@ -74,17 +74,11 @@ class _Copier:
             heads = await self._origin.heads(scope_id, family, known_ids)
             for share in packed(((head, 1, 0) for head in heads), ARTIFACTS_AT_ONCE, 0):
                 # Side by side, so that their writes share commits.
-                await asyncio.gather(*(self._reporting(self._copy, scope_id, family, head) for head in share))
+                await asyncio.gather(*(self._copy_or_report(scope_id, family, head) for head in share))
 
-    async def _reporting(
-        self,
-        copy: Callable[[str, str, Original], Awaitable[None]],
-        scope_id: str,
-        family: str,
-        head: Original,
-    ) -> None:
+    async def _copy_or_report(self, scope_id: str, family: str, head: Original) -> None:
         try:
-            await copy(scope_id, family, head)
+            await self._copy(scope_id, family, head)
             self.tally["artifacts"] += 1
         except ScopefuseError as error:
             if error.status in (401, 429, 503):  # no fault of this artifact
@@ -119,23 +113,31 @@ def _check(scope_id: str, artifact: Artifact) -> None:
 
 
 def _put(revision: Artifact, draft: Draft) -> bool:
-    """Whether it was new. What has been done to an artifact here is never overwritten."""
+    """Whether it was new. Of what has been done to an artifact here, only its tags are overwritten."""
     head = draft.head(revision.family, revision.artifact_id)
-    if (head.revision if head else 0) == revision.revision - 1:
-        draft.put(dataclasses.replace(revision, context=head.context) if head else revision)
+    if head is None and revision.revision == 1:
+        draft.put(revision)
+        return True
+    if head and head.revision == revision.revision - 1:
+        draft.put(dataclasses.replace(revision, context=head.context, **_later_state(head, revision)))
         return True
     if head is None or (head.revision, head.source_id) != (revision.revision, revision.source_id):
         raise ScopefuseError(
             "revision_conflict", "it has been changed here since it was copied, and is left as it is"
         )
-    newer = dataclasses.replace(head, tags=revision.tags)
-    if revision.state_version > head.state_version or (
-        revision.state_version == head.state_version and revision.state != head.state
-    ):
-        state = {
-            name: getattr(revision, name) for name in ("state", "state_version", "replacement_artifact_id")
-        }
-        newer = dataclasses.replace(newer, **state)
+    newer = dataclasses.replace(head, tags=revision.tags, **_later_state(head, revision))
     if newer != head:
         draft.put(newer)
     return False
+
+
+def _later_state(here: Artifact, there: Artifact) -> dict[str, Any]:
+    """That of the side which has changed it more often. Retiring is final, on either side."""
+    later = max(there, here, key=lambda side: (side.state == RETIRED, side.state_version))
+    # A retired skill's count cannot be read there, and ours must not run backwards.
+    version = max(later.state_version, here.state_version + (later.state != here.state))
+    return {
+        "state": later.state,
+        "state_version": version,
+        "replacement_artifact_id": later.replacement_artifact_id,
+    }

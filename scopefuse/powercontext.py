@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Collection
+from datetime import UTC, datetime
 from typing import Any, get_args
 
 from jobs.migrate import Original
 from schemas.errors import ScopefuseError
 from schemas.families import ATOMIC, SKILL, EmptyFamilyName
-from schemas.fields import tag_key
+from schemas.fields import format_time, tag_key
 from schemas.records import ACTIVE, FORGOTTEN, RETIRED, Artifact
 from schemas.scopes import ScopeDescription
 from scopefuse.backends.remote import RemoteBackend
@@ -43,7 +44,7 @@ class PowerContext:
             if error.code != "artifact_family_not_found":  # a server can turn a family off
                 raise
             items = []
-        # It lists nothing that has been retired, but reads it to whoever knows its id.
+        # It lists nothing that has been retired or merged, but reads it to whoever knows its id.
         for artifact_id in set(known_ids).difference(item["artifact_id"] for item in items):
             try:
                 items.append(await self._get(_artifact_path(scope_id, family, artifact_id)))
@@ -111,8 +112,11 @@ def _artifact_path(scope_id: str, family: str, artifact_id: str) -> str:
 
 def _artifact(revision: Json, facts: Json) -> Artifact:
     own = revision["family"], revision["artifact_id"]
+    # Early versions of that server kept no time.
+    created_at = revision.get("created_at") or format_time(datetime.now(UTC))
     return Artifact(
-        **{name: revision[name] for name in ("family", "artifact_id", "revision", "content", "created_at")},
+        **{name: revision[name] for name in ("family", "artifact_id", "revision", "content")},
+        created_at=created_at,
         source_id=next((source["source_id"] for source in revision["sources"]), "migrated"),
         parents=[
             ref["revision"] for ref in revision["artifacts"] if (ref["family"], ref["artifact_id"]) == own
@@ -120,6 +124,6 @@ def _artifact(revision: Json, facts: Json) -> Artifact:
         created_by=(revision.get("created_by") or {}).get("id"),
         restored_from_revision=revision.get("restored_from_revision"),
         reason=revision.get("reason"),
-        context={"time": revision["created_at"]},
+        context={"time": created_at},
         **facts,
     )

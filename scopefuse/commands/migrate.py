@@ -38,7 +38,7 @@ def migrate(
     from scopefuse.running import Summary, conclude, run_job
 
     def work(job: Job) -> Summary:
-        server = RemoteBackend(url, token)
+        server = RemoteBackend(url, token, url_flag="--from-powercontext")
         try:
             return migrate(job, PowerContext(server), scope_ids, embed=not no_embed)
         finally:

@@ -1,5 +1,6 @@
 """From a real PowerContext server, which `make test-slow` installs."""
 
+import functools
 import json
 from pathlib import Path
 
@@ -8,7 +9,9 @@ import pytest
 from click.testing import CliRunner
 
 from benchmarks.peers.powercontext import PowerContext
+from schemas.fields import seconds_since
 from scopefuse.cli import main
+from scopefuse.powercontext import _artifact
 from tests.support import Api, artifact_path, experience, memory, ok, scope_path, skill, topic
 
 pytestmark = pytest.mark.slow
@@ -61,14 +64,17 @@ def everything(api):
     return told
 
 
+def run_migrate(peer, here, status=0):
+    flags = "--from-powercontext", peer.url, "--data", here.engine.settings.data, "--json"
+    result = CliRunner().invoke(main, ["migrate", *flags])
+    assert result.exit_code == status, result.stderr
+    return json.loads(result.stdout)
+
+
 def test_counts_digests_tags_and_states_agree_and_a_second_run_brings_the_news(peer, hybrid_api, monkeypatch):
     monkeypatch.setattr("scopefuse.client.operations.PAGE", 3)
 
-    def migrate(status=0):
-        flags = "--from-powercontext", peer.url, "--data", hybrid_api.engine.settings.data, "--json"
-        result = CliRunner().invoke(main, ["migrate", *flags])
-        assert result.exit_code == status, result.stderr
-        return json.loads(result.stdout)
+    migrate = functools.partial(run_migrate, peer, hybrid_api)
 
     scope, other = peer.new_scope("one"), peer.new_scope("two")
     memories = [create(peer, scope, memory("", f"数据库 note {number}")) for number in range(7)]
@@ -111,3 +117,36 @@ def test_counts_digests_tags_and_states_agree_and_a_second_run_brings_the_news(p
         revise(api, scope, memories[4], memory("", f"written at {api.url}"))
     assert [failure["id"] for failure in migrate(status=1)["failures"]] == [memories[4]]
     assert hybrid_api.url in ok(hybrid_api.read(scope, memories[4]))["content"]["text"]
+
+
+def test_a_second_run_keeps_the_later_state_and_misses_no_retirement(peer, hybrid_api):
+    scope = peer.new_scope()
+    forgotten_here = create(peer, scope, memory("", "first"))
+    retired_here, retired_there = (create(peer, scope, skill("", name=name)) for name in ("one", "two"))
+    for generation, state in enumerate(("deprecated", "active")):
+        ok(peer.try_govern(scope, retired_there, state, generation))
+    run_migrate(peer, hybrid_api)
+
+    ok(hybrid_api.try_forget(scope, forgotten_here))
+    revise(peer, scope, forgotten_here, memory("", "second"))
+    ok(hybrid_api.try_govern(scope, retired_here, "retired"))
+    ok(peer.try_govern(scope, retired_here, "deprecated"))
+    ok(peer.try_govern(scope, retired_there, "retired", 2))
+    assert run_migrate(peer, hybrid_api)["revisions_added"] == 1
+
+    paths = [artifact_path(scope, id_, "skill") for id_ in (retired_here, retired_there)]
+    assert [
+        ok(hybrid_api.http.get(path, params={"include_details": True}))["details"]["state"]
+        for path in (artifact_path(scope, forgotten_here), *paths)
+    ] == ["forgotten", "retired", "retired"]
+
+    # The manual warns of this: an erasure leaves no trace by which a run could know of it.
+    assert hybrid_api.http.delete(artifact_path(scope, forgotten_here)).status_code == 204
+    assert run_migrate(peer, hybrid_api)["revisions_added"] == 2
+
+
+@pytest.mark.parametrize("time", [{}, {"created_at": None}])
+def test_a_revision_from_before_times_were_kept_is_dated_by_the_copy(time):
+    revision = memory("old", "text") | {"revision": 1, "sources": [], "artifacts": [], **time}
+    copy = _artifact(revision, {})
+    assert seconds_since(copy.created_at) < 60 and copy.context == {"time": copy.created_at}
