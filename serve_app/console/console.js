@@ -8,22 +8,27 @@ const WENT_WITHOUT = {
   "unembedded-records": "Some records have no vector yet.",
   "query-script": "The model does not cover this query's script.",
   "text-fallback": "The model did not answer, so only text was searched.",
+  "scope-profile": "The scope's profile is no longer in the settings.",
+  "damaged-shard": "The shard is damaged, so its newest writes were not searched.",
 };
 
 let token = ""; // never stored, so it ends with the page
 let newestSearch = 0;
+let newestListing = 0;
 
 async function call(path, body) {
   const response = await fetch(path, {
     method: body ? "POST" : "GET",
     headers: { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }) },
     body: body && JSON.stringify(body),
+  }).catch(() => {
+    throw new Error("The server does not answer.");
   });
   const answer = await response.json().catch(() => ({}));
   if (response.status === 401) {
     signIn.hidden = false;
     signIn.elements.token.focus();
-    throw new Error(token ? answer.error.message : "This server needs an access key.");
+    throw new Error((token && answer.error?.message) || "This server needs an access key.");
   }
   if (!response.ok) {
     const failure = new Error(answer.error?.message ?? `The server answered ${response.status}.`);
@@ -49,9 +54,12 @@ function copyOf(template, texts) {
 
 async function offerScopes(typed) {
   const filter = typed.trim() && `&${new URLSearchParams({ query: typed, query_field: "scope_id" })}`;
-  const ids = (await call(`/v1/scopes?limit=100${filter}`)).items.map((scope) => scope.scope_id);
-  offer(document.querySelector("#scopes"), ids);
-  return ids;
+  const number = ++newestListing;
+  const { items } = await call(`/v1/scopes?limit=100${filter}`);
+  // An id that a server picked says nothing without the title.
+  const options = items.map((scope) => new Option(scope.title, scope.scope_id));
+  if (number === newestListing) document.querySelector("#scopes").replaceChildren(...options);
+  return items.map((scope) => scope.scope_id);
 }
 
 async function start() {
@@ -100,7 +108,7 @@ function shares(explain, combine) {
   return parts.map((part) => {
     const [name, value] = part;
     const percent = `${Math.round((100 * counted(part)) / total)}%`;
-    const row = copyOf("#share", { dt: name, ".value": `${value.toFixed(3)} · ${percent}` });
+    const row = copyOf("#share", { dt: name, ".value": `${value.toFixed(3)} · ${value < 0 && counted(part) ? "-" : ""}${percent}` });
     Object.assign(row.querySelector(".bar span"), { className: value < 0 ? "against" : "" }).style.width = percent;
     return row;
   });
@@ -108,13 +116,14 @@ function shares(explain, combine) {
 
 function result(found, answer, other) {
   const { context, tags, metadata } = found.lineage;
+  const { score, rerank_score: reranked } = found.explain;
   const otherRank = other?.results.findIndex((own) => own.artifact_id === found.artifact_id) + 1;
   const item = copyOf("#result", {
     ".id": found.artifact_id,
-    ".shift": other ? (otherRank ? `${otherRank}. in ${other.explain.profile}` : `not in ${other.explain.profile}`) : "",
-    ".score": found.explain.score.toFixed(3),
+    ".shift": other ? (otherRank ? `rank ${otherRank} in ${other.explain.profile}` : `not in ${other.explain.profile}`) : "",
+    ".score": score.toFixed(3) + (reranked === null ? "" : ` · reranker ${reranked.toFixed(3)}`),
     ".facts": [context.author, context.time.slice(0, 10), context.thread, ...tags.map((tag) => `#${tag}`)].filter(Boolean).join(" · "),
-    pre: JSON.stringify({ revision: found.revision, ...found.content, metadata }, null, 2),
+    pre: JSON.stringify({ revision: found.revision, content: found.content, context, metadata }, null, 2),
   });
   const passages = Object.values(found.explain.channels).map((channel) => channel.passage).filter(Boolean);
   const passage = passages.find((own) => own.highlights.length) ?? passages[0];
@@ -141,7 +150,7 @@ async function show() {
     const answers = await Promise.all([fields.profile.value, ...(fields.other.value ? [fields.other.value] : [])].map(search));
     if (number !== newestSearch) return;
     columns.replaceChildren(...answers.map((answer, place) => column(answer, answers[1 - place])));
-    tell(`Results: ${answers.map((answer) => answer.results.length).join(" and ")}`);
+    tell(`Found ${answers.map((answer) => `${answer.results.length} with ${answer.explain.profile}`).join(", and ")}.`);
   } catch (error) {
     if (number !== newestSearch) return;
     columns.replaceChildren();
@@ -155,8 +164,18 @@ form.addEventListener("submit", (event) => {
   event.preventDefault();
   show();
 });
-form.addEventListener("change", ({ target }) => target.tagName === "SELECT" && form.checkValidity() && show());
+form.addEventListener("change", ({ target }) => target !== fields.query && form.checkValidity() && show());
 fields.scope.addEventListener("input", () => reporting(offerScopes(fields.scope.value)));
+// A browser suggests only what matches the field's text, so a click empties it to show every scope.
+fields.scope.addEventListener("pointerdown", () => {
+  if (document.activeElement === fields.scope) return;
+  [fields.scope.placeholder, fields.scope.value] = [fields.scope.value, ""];
+  reporting(offerScopes(""));
+});
+fields.scope.addEventListener("blur", () => {
+  fields.scope.value ||= fields.scope.placeholder;
+  fields.scope.placeholder = "";
+});
 signIn.addEventListener("submit", (event) => {
   event.preventDefault();
   token = signIn.elements.token.value.trim();

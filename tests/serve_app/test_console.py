@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from schemas.keys import CreateKey
-from tests.support import memory, on_a_port, topic
+from tests.support import memory, on_a_port, skill, topic
 
 pytestmark = pytest.mark.slow
 
@@ -75,6 +75,9 @@ def test_by_keyboard_it_searches_highlights_and_compares_and_fits_a_phone(page, 
         keep_picture(page, "wide")
         page.set_viewport_size({"width": 360, "height": 900})
         assert page.evaluate("document.documentElement.scrollWidth") == 360
+        assert page.get_by_role("button", name="Search").evaluate(
+            "own => own.scrollHeight <= own.clientHeight"
+        )
         keep_picture(page, "phone")
 
         page.get_by_label("Family").select_option("topic-memory")
@@ -103,3 +106,27 @@ def test_it_asks_for_a_key_and_shows_only_that_keys_scopes(page, tmp_path):
         page.keyboard.type("apples")
         page.keyboard.press("Enter")
         expect(page.locator(".id")).to_have_text("mine")
+
+
+def test_another_scope_is_a_click_away_and_the_results_follow_it(page, tmp_path, minilm):
+    with on_a_port(tmp_path, [minilm]) as api:
+        for name in ("one", "two"):
+            api.batch(name, memory(name, "apples"), skill("s", name="apples", metadata={"own": "kept"}))
+        page.goto(f"{api.url}/console")
+        scope = page.get_by_label("Scope", exact=True)
+        expect(scope).to_have_value("one")
+        page.get_by_label("Query").fill("apples")
+        page.keyboard.press("Enter")
+        expect(page.locator(".id")).to_have_text("one")
+        for typed, chosen in (("", "one"), ("two", "two")):
+            scope.click()
+            expect(scope).to_have_value("")  # else the browser would hide the other scopes
+            page.keyboard.type(typed)
+            page.get_by_label("Query").focus()
+            expect(scope).to_have_value(chosen)
+            expect(page.locator(".id")).to_have_text(chosen)
+
+        page.get_by_label("Family").select_option("skill")
+        expect(page.locator("pre")).to_contain_text('"own": "kept"')
+    page.get_by_role("button", name="Search").click()
+    expect(page.get_by_role("status")).to_have_text("The server does not answer.")
