@@ -93,7 +93,9 @@ class Bucket:
     def delete_all(self) -> None:
         for name in self.listing():
             self.below(name).delete_all()
-            self.delete(name)
+        # It may be an object, or an empty folder, which SeaweedFS would go on listing.
+        with _as_os_errors():
+            self._client.delete_object(Bucket=self._bucket, Key=self._prefix.removesuffix("/"))
 
     def sync(self, names: Iterable[str]) -> None:
         """An answered upload is durable."""
