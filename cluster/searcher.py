@@ -4,8 +4,8 @@ import asyncio
 import functools
 import time
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 from cluster.analyzers import learn_analyzer_in_thread
 from cluster.answers import Answer, Hit, Pin
@@ -34,6 +34,8 @@ from schemas.profiles import no_such_profile
 from schemas.records import ScopeRecord
 from schemas.search import SearchRequest
 from schemas.settings import Settings
+
+Result = TypeVar("Result")
 
 # While one call is being worked on, the next is already on its way.
 CALLS_IN_FLIGHT = 2
@@ -76,8 +78,20 @@ class Searcher:
         self, scope_id: str, family: Family, request: SearchRequest, auto: bool = False
     ) -> Answer:
         """With `auto`, a request without a mode is hybrid while a model answers, and text otherwise."""
+        return await self._at_the_newest(scope_id, lambda pin: self.search_at(pin, family, request, auto))
+
+    async def _at_the_newest(self, scope_id: str, read: Callable[[Pin], Awaitable[Result]]) -> Result:
+        """Again, if the scope's vector table was replaced and removed during the read."""
         catalog = await self._catalogs.existing(scope_id)
-        return await self.search_at(Pin(scope_id, catalog, *catalog.pin()), family, request, auto)
+        pin = Pin(scope_id, catalog, *catalog.pin())
+        try:
+            return await read(pin)
+        except ScopefuseError as error:
+            if error.code != "store_unavailable" or not pin.record.table:
+                raise
+            if (await self._catalogs.existing(scope_id)).pin()[1].table == pin.record.table:
+                raise
+        return await self._at_the_newest(scope_id, read)
 
     async def search_at(self, pin: Pin, family: Family, request: SearchRequest, auto: bool = False) -> Answer:
         await learn_analyzer_in_thread(self._store, pin.record.analyzer)
@@ -111,11 +125,12 @@ class Searcher:
 
     async def warm(self, scope_id: str) -> None:
         """Load what the scope's searches will need."""
-        catalog = await self._catalogs.existing(scope_id)
-        pin = Pin(scope_id, catalog, *catalog.pin())
+        await self._at_the_newest(scope_id, self._warm_at)
+
+    async def _warm_at(self, pin: Pin) -> None:
         await learn_analyzer_in_thread(self._store, pin.record.analyzer)
         model = await self._models.for_scope(pin.record) if pin.record.model else None
-        families = [family for family in FAMILIES.values() if catalog.heads.ids(family.name)]
+        families = [family for family in FAMILIES.values() if pin.catalog.heads.ids(family.name)]
         loads = [self._channels["lexical"].load(pin.tokens(family)) for family in families]
         if model:
             loads += [

@@ -85,7 +85,8 @@ class VectorIndex(PassageIndex[Matrix]):
         matrix = self._matrix.values[later[len(later) - len(self._matrix) :]]
         self.documents.replace(documents, self.documents.values[later])
         self.parts.replace(parts, self.parts.values[later])
-        self.arrivals.replace(np.full(len(parts), seq), self.arrivals.values[later])
+        # Not at `seq`, or a search that is already under way would see none of them.
+        self.arrivals.replace(np.zeros(len(parts), np.int64), self.arrivals.values[later])
         self._matrix.replace(matrix)
         self._stored = StoredVectors(table, len(parts), int(np.count_nonzero(is_stored)))
         self._views.clear()

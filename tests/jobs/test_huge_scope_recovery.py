@@ -1,10 +1,13 @@
 """A huge scope's tables under other jobs, lost files and power cuts."""
 
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from cluster import huge_scopes, purge
+from cluster import channels, huge_scopes, purge
 from cluster.store import Store, scope_hash
 from cluster.store.files import Folder
 from cluster.store.table import manifest, versions_in
@@ -14,7 +17,7 @@ from tests.jobs.support import notes
 from tests.jobs.test_erasure import MARKER, delete, scope_ids
 from tests.jobs.test_huge_scopes import killed_move, made_huge, move
 from tests.jobs.test_ingest_writing import jsonl, rows_of
-from tests.support import memory, refusal
+from tests.support import memory, refusal, scope_path
 
 OWN = f"scope-{scope_hash('s'):016x}"
 
@@ -171,3 +174,43 @@ def test_a_garbled_vector_table_is_an_error_until_it_is_removed_and_made_again(h
     lose(huge, name)
     huge.command("compact")
     assert huge.answers("s", huge.server()) == expected
+
+
+def test_a_search_under_way_keeps_its_results_when_its_index_takes_a_newer_table(huge, monkeypatch):
+    huge.upkeep()
+    before = huge.api.ids("s", "apples running", mode="vector")
+    embed, held, released = huge.api.engine.vector._embed_queries, threading.Event(), threading.Event()
+
+    async def holding_the_first(questions):
+        if questions and not held.is_set():
+            held.set()
+            await asyncio.to_thread(released.wait, 60)
+        return await embed(questions)
+
+    monkeypatch.setattr(huge.api.engine.vector, "_embed_queries", holding_the_first)
+    with ThreadPoolExecutor(1) as thread:
+        under_way = thread.submit(huge.api.ids, "s", "apples running", mode="vector")
+        assert held.wait(60)
+        huge.api.batch("s", *notes(15, 50))
+        huge.upkeep()
+        huge.api.ids("s", "pears", mode="vector")
+        released.set()
+        assert under_way.result() == before != []
+
+
+@pytest.mark.parametrize("warms", [False, True])
+def test_a_load_whose_vector_table_is_removed_starts_again(huge, monkeypatch, warms):
+    huge.upkeep()
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(channels, "IndexedVectors", opened)
+        delete(huge.api, "s", "m1")
+        huge.upkeep()
+        return opened(*arguments)
+
+    opened, api = channels.IndexedVectors, huge.server()
+    monkeypatch.setattr(channels, "IndexedVectors", overtaken)
+    if warms:
+        api.http.post(f"{scope_path('s')}/warm").raise_for_status()
+    assert len(api.ids("s", "apples", mode="vector")) == 10
+    assert channels.IndexedVectors is opened
