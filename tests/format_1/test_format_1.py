@@ -1,0 +1,78 @@
+"""A store of format 1 with every kind of record, which every later release must open whole."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.jobs.support import Bench
+from tests.mock_models import mock_models
+from tests.support import artifact_path, memory, ok, scope_path
+
+HERE = Path(__file__).parent
+SETTINGS = {"shards": 1, "huge_scope_rows": 40}
+FAMILIES = "atomic-memory", "topic-memory", "experience", "skill"
+
+
+def told_by(bench):
+    api = bench.server()
+    told = {"keys": api.pages("/v1/keys")}
+    for scope in api.pages("/v1/scopes")[0]:
+        id_ = scope["scope_id"]
+        told[id_] = [scope, ok(api.http.get(f"{scope_path(id_)}/settings")), bench.answers(id_, api)]
+        told[id_] += [ok(api.post("skill/library", scope_id=id_, include_deprecated=True))]
+        for family in FAMILIES:
+            found = api.search(
+                id_,
+                "apples running ledger",
+                family=family,
+                include_scores=True,
+                admission={"lexical_min_matched_terms": 1},
+            )
+            told[id_] += [[(own["artifact_id"], round(own["scores"]["retrieval"], 6)) for own in found]]
+            for head in api.pages(f"{scope_path(id_)}/artifacts/{family}")[0][:8]:
+                path = artifact_path(id_, head["artifact_id"], family)
+                told[path] = [
+                    ok(api.http.get(path, params={"include_details": True})),
+                    api.pages(f"{path}/revisions"),
+                ]
+    return json.loads(json.dumps(told))
+
+
+@pytest.fixture
+def bench(tmp_path, open_api):
+    shutil.copytree(HERE / "store", tmp_path / "store")
+    with mock_models() as mock:
+        yield Bench(tmp_path, open_api, mock, **SETTINGS)
+
+
+@pytest.fixture
+def expected():
+    return json.loads((HERE / "expected.json").read_text(encoding="utf-8"))
+
+
+def test_it_holds_every_kind_of_record(bench):
+    rows = bench.rows()
+    assert {row["entry"] for row in rows} == {"scope", "artifact", "passages", "erasure", "moved"}
+    assert {row["state"] for row in rows} == {None, "active", "forgotten", "deprecated", "retired"}
+    assert {row["family"] for row in rows} == {"", *FAMILIES}
+    assert {name.split("-")[0] for name in bench.tables("")} == {
+        *("store", "shard", "scope", "vectors"),
+        *("keys", "analyzers", "jobs", "queries"),
+    }
+
+
+def test_its_contents_and_rankings_are_as_they_were_also_after_upkeep_and_a_write(bench, expected):
+    assert told_by(bench) == expected["told"]
+    assert bench.command("compact")["erasures_purged"] == 1
+    assert told_by(bench) == expected["told"]
+    assert bench.api.batch("团队", memory("m0", "again")) == [3]
+
+
+def test_its_key_opens_its_scope_and_its_log_replays(bench, expected):
+    api = bench.server(auth=True)
+    api.http.headers["Authorization"] = f"Bearer {expected['read key']}"
+    assert [api.try_search(scope, "apples").status_code for scope in ("huge", "团队")] == [200, 403]
+    bench.command("replay", "--out", bench.folder / "report")
+    assert " full " in (bench.folder / "report/@default.trec").read_text()
