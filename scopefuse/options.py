@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
 from scopefuse.output import tell
 
@@ -128,13 +129,20 @@ def job_settings(config: Path | None, cpus: int | None = None, **flags: object) 
 def server_options() -> Callable[[Command], Command]:
     return all_of(
         click.option("--url", metavar="URL", help="Go through this server instead of straight to the store."),
-        click.option("--token", metavar="TOKEN", help="Sent to --url as a bearer token."),
+        click.option(
+            "--token",
+            metavar="TOKEN",
+            envvar="SCOPEFUSE_TOKEN",
+            show_envvar=True,
+            help="Sent to --url as a bearer token.",
+        ),
     )
 
 
-def check_destination(url: str | None, token: str | None, **store_flags: object) -> None:
-    if url is None and token is not None:
-        raise click.UsageError("--token needs --url.", click.get_current_context())
+def check_destination(url: str | None, **store_flags: object) -> None:
+    context = click.get_current_context()
+    if url is None and context.get_parameter_source("token") is ParameterSource.COMMANDLINE:
+        raise click.UsageError("--token needs --url.", context)
     for name, value in store_flags.items():
         if url is not None and value is not None:
             tell(f"note: --{name} has no effect with --url; the server's own setting holds")

@@ -117,7 +117,7 @@ def ingest(
     from scopefuse.loading import load_files, print_rows
     from scopefuse.running import conclude, run_job
 
-    check_destination(url, token, **flags)
+    check_destination(url, **flags)
     row_format = RowFormat(searchable_family(family).name, scope, columns, date_format, encoding)
     for unknown in dict(columns).keys() - row_format.fields:
         raise invalid(["--column"], f"{unknown!r} is no field; there are: {', '.join(row_format.fields)}")

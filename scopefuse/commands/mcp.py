@@ -27,7 +27,7 @@ def mcp(
     from scopefuse.backends.remote import RemoteBackend
     from scopefuse.mcp_server import embedded_server, memory_server
 
-    check_destination(url, token, **flags)
+    check_destination(url, **flags)
     settings = load_settings(config, **flags)
 
     async def serve() -> None:

@@ -56,7 +56,7 @@ def search(
     from scopefuse.explaining import print_explanation, print_why
     from scopefuse.searching import print_results, search_in_best_mode, search_request, tell_what_was_missing
 
-    check_destination(url, token, **flags)
+    check_destination(url, **flags)
     check_scope_id(scope)
     searched_family = searchable_family(family)
     request = search_request(

@@ -109,7 +109,7 @@ def open_logs(process):
     return {Path(file.path) for member in family for file in member.open_files() if "/logs/" in file.path}
 
 
-def test_beside_a_real_server(capfd):
+def test_beside_a_real_server(capfd, monkeypatch):
     Path("rows.jsonl").write_text('{"id": "a", "scope": "team", "text": "apples"}')
     with served("scopefuse-data", "--auth", "--embedding", "none") as (process, api):
         url = ["--url", str(api.http.base_url)]
@@ -121,8 +121,9 @@ def test_beside_a_real_server(capfd):
         assert "needs a key" in run("ingest", "rows.jsonl", *url).stderr
         assert "write permission" in run("ingest", "rows.jsonl", *url, "--token", reader["token"]).stderr
         assert answer("ingest", "rows.jsonl", *url, "--token", writer["token"])["rows"] == 1
-        search = ["search", "team", "apples", *url, "--token", reader["token"]]
-        assert len(answer(*search)["results"]) == 1
+        monkeypatch.setenv("SCOPEFUSE_TOKEN", reader["token"])
+        search = ["search", "team", "apples", *url]
+        assert len(answer(*search)["results"]) == len(answer(*search[:3], "--mode", "text")["results"]) == 1
         answer("keys", "revoke", reader["id"])
         refused = run(*search)
         assert (refused.exit_code, refused.stderr) == (2, f"error: the key {reader['id']} is revoked\n")
