@@ -4,9 +4,7 @@ import asyncio
 import http.client
 import io
 import json
-import multiprocessing
 import threading
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -15,13 +13,13 @@ import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
 
-from cluster.store import Store, bucket, files
+from cluster.store import Store, bucket
 from schemas.artifacts import BatchRequest
 from schemas.errors import SetupError
 from schemas.families import ATOMIC
 from schemas.search import SearchRequest
 from scopefuse.cli import main
-from tests.cluster.test_writer import ROUNDS, race
+from tests.cluster.test_writer import check_a_race, with_and_without_turns
 from tests.seaweed import BUCKET
 from tests.support import memory, new_engine, refusal
 
@@ -69,14 +67,9 @@ def through_a_proxy(server, monkeypatch, loses_answer):
         proxy.shutdown()
 
 
-@pytest.mark.parametrize("turn_seconds", [files.TURN_SECONDS, 0], ids=["taking-turns", "the-fence-alone"])
+@with_and_without_turns
 def test_two_processes_create_one_store_and_lose_no_write(s3, turn_seconds):
-    spawn = multiprocessing.get_context("spawn")
-    with spawn.Manager() as manager, ProcessPoolExecutor(2, spawn) as pool:
-        start = manager.Barrier(2, timeout=60)
-        left, right = pool.map(race, [s3] * 2, ["left", "right"], [start] * 2, [turn_seconds] * 2)
-    assert sorted(left + right) == list(range(1, 2 * ROUNDS + 1))
-    assert Store(s3).shard(0).latest().count_rows() == 6 * ROUNDS + 1
+    check_a_race(s3, turn_seconds)
 
 
 def test_a_commit_whose_answer_is_lost_lands_once(s3, s3_server, open_api, monkeypatch):

@@ -53,19 +53,28 @@ def race(data, name, start, turn_seconds):
     return asyncio.run(write())
 
 
-@pytest.mark.parametrize("turn_seconds", [files.TURN_SECONDS, 0], ids=["taking-turns", "the-fence-alone"])
-def test_two_racing_processes_lose_and_duplicate_nothing(tmp_path, turn_seconds):
+def check_a_race(data, turn_seconds):
     spawn = multiprocessing.get_context("spawn")
     with spawn.Manager() as manager, ProcessPoolExecutor(2, spawn) as pool:
         start = manager.Barrier(2, timeout=60)
-        left, right = pool.map(race, [tmp_path] * 2, ["left", "right"], [start] * 2, [turn_seconds] * 2)
+        left, right = pool.map(race, [data] * 2, ["left", "right"], [start] * 2, [turn_seconds] * 2)
     assert sorted(left + right) == list(range(1, 2 * ROUNDS + 1))
 
-    rows = Store(str(tmp_path)).shard(0).latest().to_table().to_pylist()
+    rows = Store(data).shard(0).latest().to_table().to_pylist()
     artifacts = [row for row in rows if row["entry"] == "artifact"]
     assert len(rows) - len(artifacts) == 1
     assert Counter(row["seq"] for row in artifacts) == dict.fromkeys(range(1, 2 * ROUNDS + 1), 3)
     assert len({(row["artifact_id"], row["revision"]) for row in artifacts}) == 6 * ROUNDS
+
+
+with_and_without_turns = pytest.mark.parametrize(
+    "turn_seconds", [files.TURN_SECONDS, 0], ids=["taking-turns", "the-fence-alone"]
+)
+
+
+@with_and_without_turns
+def test_two_racing_processes_lose_and_duplicate_nothing(tmp_path, turn_seconds):
+    check_a_race(str(tmp_path), turn_seconds)
 
 
 def test_a_large_batch_gets_its_turn_among_small_ones(open_api, monkeypatch):
