@@ -55,6 +55,9 @@ class Workload:
             for scope, number, chosen in self._draws()
         )
 
+    def texts(self) -> Iterator[str]:
+        return (_text(chosen) for *_, chosen in self._draws())
+
     def sentence_numbers(self) -> dict[str, tuple[int, ...]]:
         """For each record's text, where its sentences stand in `sentences`."""
         numbers = {id(sentence): number for number, sentence in enumerate(self.sentences)}

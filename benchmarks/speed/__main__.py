@@ -10,7 +10,7 @@ from rich.console import Console
 
 from benchmarks.datasets import corpus_file, read_rows
 from benchmarks.errors import BenchmarkError
-from benchmarks.speed import huge, many, warm
+from benchmarks.speed import huge, many, threshold, warm
 from benchmarks.speed.plot import plot
 from benchmarks.speed.report import as_table, summed_up
 from benchmarks.speed.rounds import Run
@@ -23,6 +23,7 @@ PARTS = {
     "many": many.many_scopes,
     "huge": huge.huge_scope,
     "fresh": huge.write_then_search,
+    "threshold": threshold.threshold,
 }
 A_PATH = click.Path(resolve_path=True, path_type=Path)
 
