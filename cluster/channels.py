@@ -31,6 +31,7 @@ UNEMBEDDED = "unembedded-records"
 UNCOVERED_SCRIPT = "query-script"
 
 HURRY_SECONDS = 0.015  # enough to load a small scope, or a few new rows
+MOST_LOADS_WAITED_FOR = 4  # they share the processor, so each brings that time
 
 Vectors = NDArray[np.float32]
 
@@ -41,11 +42,13 @@ class Question(NamedTuple):
     is_hurried: bool = False
     """It shares its call with others, so if it would hold them up, it gets `TakesLonger` instead."""
     query_vector: bytes | None = None
-    """From the first call, if this is a second."""
+    """From an earlier call, so that the model is asked once."""
 
 
 class TakesLonger(Exception):
     """The scope is still loading, or is large. Ask again, alone."""
+
+    query_vector: bytes | None = None
 
 
 class Channels(Protocol):
@@ -66,7 +69,12 @@ class VectorChannels(Channels, Embedding, Protocol):
 
 
 def _stack(vectors: pa.Array) -> Vectors:
-    return np.frombuffer(b"".join(vectors.to_pylist()), "<f4")
+    """Without a copy: a binary array's values lie end to end."""
+    if not len(vectors):
+        return np.empty(0, np.float32)
+    _, offsets, values = vectors.buffers()
+    start, end = np.frombuffer(offsets, np.int64)[[vectors.offset, vectors.offset + len(vectors)]]
+    return np.frombuffer(values[start:end], "<f4")
 
 
 def _rely_on(store: Store, most_bytes: int, index: VectorIndex, source: Source, shortcut: Shortcut) -> None:
@@ -91,7 +99,7 @@ class LexicalChannels:
 
     async def search(self, questions: list[Question]) -> list[Findings | Exception]:
         started = time.perf_counter()
-        indexes = await _indexes_for(self.warm, questions)
+        indexes = await _awaited(_ready_or_loading(self.warm, questions), questions)
         pairs = zip(questions, indexes, strict=True)
         return [await _attempt(self.warm, self._answer, started, *pair) for pair in pairs]
 
@@ -132,13 +140,12 @@ class EmbeddingChannels(Embedders):
 
     async def search(self, questions: list[Question]) -> list[Findings | Exception]:
         started = time.perf_counter()
-        indexes = await _indexes_for(self.warm, questions)
-        # Not those that will be asked again, or an endpoint would be paid twice.
-        answerable = [
-            q for q, index in zip(questions, indexes, strict=True) if not isinstance(index, Exception)
-        ]
-        made = iter(await self._embed_queries(answerable))
-        vectors = [index if isinstance(index, Exception) else next(made) for index in indexes]
+        coming = _ready_or_loading(self.warm, questions)
+        vectors = await self._embed_queries(questions)
+        indexes = await _awaited(coming, questions)
+        for index, vector in zip(indexes, vectors, strict=True):
+            if isinstance(index, TakesLonger) and not isinstance(vector, Exception):
+                index.query_vector = vector.tobytes()
         return [
             await _attempt(self.warm, self._answer, started, *triple)
             for triple in zip(questions, indexes, vectors, strict=True)
@@ -194,24 +201,33 @@ def check_width(width: int, stored_width: int | None) -> None:
         raise ScopefuseError("internal_error", message)
 
 
-async def _indexes_for(warm: WarmIndexes[Index], questions: list[Question]) -> list[Index | Exception]:
-    needs = [question.need for question in questions]
-    found: dict[Need, Index | Exception] = {
-        need: index for need in needs if (index := warm.ready(need)) is not None
-    }
+def _ready_or_loading(
+    warm: WarmIndexes[Index], questions: list[Question]
+) -> dict[Need, Index | asyncio.Task[Index]]:
     # Oldest first, so that one load serves the later pins of its scope as well.
-    cold = sorted(set(needs) - found.keys(), key=lambda need: need.seq)
-    if loads := {need: warm.start_loading(need) for need in cold}:
-        await asyncio.wait(loads.values(), timeout=HURRY_SECONDS if questions[0].is_hurried else None)
-        for need, load in loads.items():
-            try:
-                found[need] = load.result() if load.done() else TakesLonger()
-            except Exception as error:
-                found[need] = error
-    return [
-        TakesLonger() if question.is_hurried and not isinstance(index, Exception) and index.is_slow else index
-        for question, index in zip(questions, map(found.__getitem__, needs), strict=True)
-    ]
+    needs = sorted({question.need for question in questions}, key=lambda need: need.seq)
+    return {
+        need: warm.start_loading(need) if (index := warm.ready(need)) is None else index for need in needs
+    }
+
+
+async def _awaited(
+    coming: dict[Need, Index | asyncio.Task[Index]], questions: list[Question]
+) -> list[Index | Exception]:
+    if loads := [own for own in coming.values() if isinstance(own, asyncio.Task) and not own.done()]:
+        patience = HURRY_SECONDS * min(len(loads), MOST_LOADS_WAITED_FOR)
+        await asyncio.wait(loads, timeout=patience if questions[0].is_hurried else None)
+
+    def outcome(question: Question) -> Index | Exception:
+        if isinstance(own := coming[question.need], asyncio.Task) and not own.done():
+            return TakesLonger()
+        try:
+            index = own.result() if isinstance(own, asyncio.Task) else own
+        except Exception as error:
+            return error
+        return TakesLonger() if question.is_hurried and index.is_slow else index
+
+    return list(map(outcome, questions))
 
 
 async def _attempt(

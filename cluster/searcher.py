@@ -223,7 +223,8 @@ class Searcher:
     ) -> Findings | Exception:
         if not isinstance(so_far, TakesLonger):
             return so_far
-        ((outcome,),) = await _ask([self._channels[type_]], [[question._replace(is_hurried=False)]])
+        again = question._replace(is_hurried=False, query_vector=so_far.query_vector or question.query_vector)
+        ((outcome,),) = await _ask([self._channels[type_]], [[again]])
         return outcome
 
     async def _fetch(self, search: _Search, retrieval: Retrieval, selection: Selection) -> dict[str, Head]:

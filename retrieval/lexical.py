@@ -21,6 +21,8 @@ from retrieval.ranking import Lookup, Pool, Ranking, Report
 from schemas.families import Channel
 from schemas.search import K1, B
 
+Scores = NDArray[np.float64]
+
 
 def words_needed(word_count: int, coverage: float, min_matched_terms: int) -> int:
     if word_count <= 2:
@@ -46,10 +48,17 @@ class LexicalIndex(PassageIndex[pa.Array]):
 
     def search(self, channel: Channel, query: AnalyzedQuery, lookup: Lookup, seq: int) -> Ranking:
         corpus = self.view(channel, seq)  # unfiltered: filters do not change the statistics
-        scores, found = self._bm25(corpus, query, self.links(corpus, lookup.lexical_neighbours), K1, B)
+        links = self.links(corpus, lookup.lexical_neighbours)
+        found, token_weights = self._find(corpus, query, links)
         holders = _holders_of_each_word(query, found)
-        held = np.bincount(np.concatenate([found.passages[:0], *holders]), minlength=len(scores))
+        held = np.zeros(len(corpus.live), np.min_scalar_type(len(holders)))
+        for own in holders:
+            held[own] += 1
         needed = words_needed(len(query.words), lookup.coverage, lookup.min_matched_terms)
+        admitted = held >= needed
+        if self.is_slow and not lookup.wants_spread:  # most passages hold one word, and need no score
+            found = found.only(admitted)
+        scores = self._bm25(corpus, found, token_weights, links, K1, B)
 
         def shortfall(passages: NDArray[np.intp]) -> str:
             return f"it holds {held[passages].max()} of {len(query.words)} terms, and needs {needed}"
@@ -61,42 +70,50 @@ class LexicalIndex(PassageIndex[pa.Array]):
         if lookup.priors and lookup.priors.length and corpus.size:
             prior = corpus.derived("length prior", lambda: self._length_prior(corpus))
             prior = prior * np.float32(lookup.priors.length)
-        return rank(self, channel, Scored(scores, held >= needed, shortfall, terms, None, prior), lookup, seq)
+        return rank(self, channel, Scored(scores, admitted, shortfall, terms, None, prior), lookup, seq)
 
     def search_pool(self, channel: Channel, query: AnalyzedQuery, pool: Pool, seq: int) -> Ranking:
         """With no admission, and with statistics from the pool alone."""
         eligible = self.view(channel, seq).eligible
         pooled = np.zeros_like(eligible)
         pooled[self.timeline.heads_of(pool.artifact_ids, eligible)] = True
-        scores, _ = self._bm25(View(self, channel, pooled, seq), query, None, pool.k1, pool.b)
+        corpus = View(self, channel, pooled, seq)
+        scores = self._bm25(corpus, *self._find(corpus, query, None), None, pool.k1, pool.b)
         passages = scores.nonzero()[0]
         ranking, _ = fold(self, channel, passages, scores[passages], scores, len(pool.artifact_ids))
         return ranking._replace(report=Report(len(pool.artifact_ids), len(ranking.artifact_ids), (), None))
 
-    def _bm25(
-        self, corpus: View, query: AnalyzedQuery, links: Links | None, k1: float, b: float
-    ) -> tuple[NDArray[np.float64], Occurrences]:
-        """Every passage's score, and the occurrences that made it."""
+    def _find(self, corpus: View, query: AnalyzedQuery, links: Links | None) -> tuple[Occurrences, Scores]:
+        """Where the query's tokens occur, and the weight of each token."""
         found = self._postings.find(list(query.weights))
         if not corpus.sees_all_passages:
-            live = corpus.live[found.passages]
-            found = Occurrences(found.tokens[live], found.passages[live], found.counts[live])
-        if not len(found.passages):
-            return np.zeros(len(corpus.live)), found
-
+            found = found.only(corpus.live)
         holding = found.tokens
         if corpus.has_layers:  # a head counts once
             holding = (
                 np.unique(holding << PASSAGE_BITS | self.documents.values[found.passages]) >> PASSAGE_BITS
             )
-        holders = np.bincount(holding, minlength=len(query.weights))
+        holders = np.diff(holding.searchsorted(np.arange(len(query.weights) + 1)))
         token_weights = bm25.idf(holders, corpus.size) * list(query.weights.values())
+        return links.shared(found) if links and len(found.passages) else found, token_weights
+
+    def _bm25(
+        self,
+        corpus: View,
+        found: Occurrences,
+        token_weights: Scores,
+        links: Links | None,
+        k1: float,
+        b: float,
+    ) -> Scores:
+        """Of every passage."""
+        if not len(found.passages):
+            return np.zeros(len(corpus.live))
         lengths, mean_length = corpus.derived(("lengths", links), lambda: self._lengths(corpus, links))
-        if links:
-            found = links.shared(found)
         saturations = bm25.saturation(found.counts, lengths[found.passages], mean_length, k1, b)
-        scores = np.bincount(found.passages, token_weights[found.tokens] * saturations, len(lengths))
-        return np.asarray(scores), found
+        return np.asarray(
+            np.bincount(found.passages, token_weights[found.tokens] * saturations, len(lengths))
+        )
 
     def _lengths(self, corpus: View, links: Links | None) -> tuple[NDArray[Any], float]:
         lengths = self._postings.lengths.values

@@ -65,6 +65,11 @@ class Occurrences(NamedTuple):
     passages: NDArray[np.int64]
     counts: NDArray[Any]
 
+    def only(self, wanted: NDArray[np.bool_]) -> "Occurrences":
+        """In the wanted passages."""
+        kept = wanted.take(self.passages).nonzero()[0]
+        return Occurrences(self.tokens[kept], self.passages[kept], self.counts[kept])
+
 
 EMPTY = Segment.of(np.empty(0, np.int64))
 
