@@ -45,7 +45,7 @@ def _measure(url: str, queries: Iterator[Query], mode: str, seconds: int) -> Ite
         for count in (CONNECTIONS, 4 * CONNECTIONS)
     )
     for _ in range(2):
-        timing = run_wrk(target, searches(target, queries, mode), OVERLOAD, 3 * seconds, is_patient=True)
+        timing = run_wrk(target, searches(target, queries, mode), OVERLOAD, 3 * seconds, tolerates="refusals")
         rates = f"{timing.per_second:.0f}/s done, {timing.refusals_per_second:.0f}/s refused"
         megabytes = sum(memory_of_family(os.getpid())) / 1e6
         share = f"{timing.per_second / peak:.2f} of the peak of {peak:.0f}/s"
@@ -57,7 +57,7 @@ def _measure(url: str, queries: Iterator[Query], mode: str, seconds: int) -> Ite
     with ThreadPoolExecutor(1) as thread:
         flooding = (query._replace(scope="scope-0") for query in queries)
         flood = thread.submit(
-            run_wrk, target, searches(target, flooding, mode), FLOOD, seconds + 6, is_patient=True
+            run_wrk, target, searches(target, flooding, mode), FLOOD, seconds + 6, tolerates="refusals"
         )
         time.sleep(4)
         beside = _quiet_p95(url, own, mode, seconds)

@@ -1,5 +1,5 @@
 -- Sends each line of a file once. A line is a path, a space and a JSON body.
--- With a second argument, a refusal is no failure, and its Retry-After is honoured.
+-- A second argument names what is counted, and no failure: "refusals", whose Retry-After is honoured, or "errors".
 -- Meant for one wrk thread. Prints the outcome as a last line of JSON.
 
 local requests, sent, waits, threads = {}, 0, {}, {}
@@ -15,7 +15,7 @@ function setup(thread)
 end
 
 function init(args)
-  is_patient = args[2] ~= nil
+  is_patient, takes_errors = args[2] == "refusals", args[2] == "errors"
   if is_patient then
     -- wrk does not say which connection asks, but each refusal makes one of them wait.
     delay = function() return table.remove(waits) or 0 end
@@ -38,6 +38,8 @@ function response(status, headers, body)
   if seconds then
     refused = refused + 1
     waits[#waits + 1] = 1000 * tonumber(seconds)
+  elseif takes_errors and status == 500 then
+    refused = refused + 1
   elseif status ~= 200 then
     fail("a request gave " .. status .. ": " .. body)
   end

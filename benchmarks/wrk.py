@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from benchmarks.datasets import Query
 from benchmarks.errors import BenchmarkError
 from benchmarks.search_api import TIMEOUT_SECONDS, Request, Target, search_body, search_path
 
 # The supply. A server that outruns it fails the run.
-REQUESTS_PER_SECOND, REQUESTS_PER_CONNECTION_SECOND = 6000, 1000
+REQUESTS_PER_SECOND, REQUESTS_PER_CONNECTION_SECOND = 12_000, 1000
 SCRIPT = Path(__file__).with_suffix(".lua")
 
 
@@ -32,11 +32,11 @@ def run_wrk(
     requests: Iterator[Request],
     connections: int,
     seconds: int,
-    is_patient: bool = False,
+    tolerates: Literal["refusals", "errors"] | None = None,
 ) -> Timing:
     """Takes the whole supply from the stream, sent or not, so that every system starts each run alike.
 
-    A patient client takes a refusal, and waits as it is told.
+    Any answer but 200 fails the run, unless it is tolerated. After a refusal, a client waits as it is told.
     """
     with NamedTemporaryFile("w", encoding="utf-8") as lines:
         supply = islice(
@@ -47,7 +47,7 @@ def run_wrk(
         command = ["wrk", "--threads=1", f"--connections={connections}", f"--duration={seconds}s"]
         command += [f"--header={name}: {value}" for name, value in target.headers.items()]
         command += [f"--timeout={TIMEOUT_SECONDS}s", f"--script={SCRIPT}", target.url, "--", lines.name]
-        command += ["patient"] * is_patient
+        command += [tolerates] if tolerates else []
         finished = subprocess.run(command, capture_output=True, text=True)
     if finished.returncode:
         raise BenchmarkError(f"wrk failed: {finished.stderr.strip()}")

@@ -113,7 +113,12 @@ def writing(run: Run) -> Iterator[Reading]:
             with connect(target.url) as client:
                 scope_ids = create_scopes(client, workload.scopes)
             writes = (remember_request(scope_ids[query.scope], query.text) for query in workload.queries())
-            return {"writes a second": run_wrk(target, writes, CONNECTIONS, 2 * run.seconds).per_second}
+            # PowerContext fails a few of so many concurrent writes.
+            timing = run_wrk(target, writes, CONNECTIONS, 2 * run.seconds, tolerates="errors")
+            return {
+                "writes a second": timing.per_second,
+                "failed writes a second": timing.refusals_per_second,
+            }
 
     systems: list[System] = [Scopefuse(embedding="none")]
     systems += [PowerContext(run.powercontext, with_model=False)] if run.powercontext else []
