@@ -45,9 +45,14 @@ def obvious_bm25(corpus, words, document):
     return score
 
 
+class LargeIndex(LexicalIndex):
+    is_slow = True
+
+
+@pytest.mark.parametrize("new_index", [LexicalIndex, LargeIndex])
 @given(st.lists(writes, min_size=1, max_size=40), queries, st.sampled_from([None, "fact"]), st.integers(1, 3))
-def test_every_pin_agrees_with_the_obvious_scorer(history, words, kind, needed):
-    index = LexicalIndex()
+def test_every_pin_agrees_with_the_obvious_scorer(new_index, history, words, kind, needed):
+    index = new_index()
     for seq, write in enumerate(history, 1):
         add(index, seq, write)
     heads = {}

@@ -84,6 +84,8 @@ def aim_at_real_data(api, case):
     real |= {"profile": "contextual", "why": "a"}
     if "{key_id}" in case.path:
         real["key_id"] = ok(api.post("keys", all_scopes=True), 201)["id"]
+    if spec["operationId"] == "create_key":
+        case.body = {"all_scopes": True, "write": case.body.get("write", False)}
     if spec["operationId"] == "erase_scope":
         real["scope_id"] = api.new_scope(uuid.uuid4().hex)
     if spec["operationId"] == "add_feedback":
@@ -138,7 +140,7 @@ def statuses_under_fuzzing(api, operation):
         if operation.definition.raw["x-permission"] != "public":
             assert send(api, case, Authorization="Bearer wrong").status_code == 401
 
-    @settings(FUZZING, max_examples=EXAMPLES // 3)
+    @settings(FUZZING, max_examples=1 + EXAMPLES // 3)
     @given(operation.as_strategy(GenerationMode.NEGATIVE))
     def invalid(case):
         statuses.add(send(api, case).status_code)
