@@ -53,7 +53,8 @@ def run_wrk(
         raise BenchmarkError(f"wrk failed: {finished.stderr.strip()}")
     outcome = json.loads(finished.stdout.splitlines()[-1])
     answers, socket_errors = outcome["answers"], outcome["socket_errors"]
-    if socket_errors or not answers:
+    # A server may hang up after an error.
+    if (socket_errors and tolerates != "errors") or not answers:
         raise BenchmarkError(f"wrk got {answers} answers and {socket_errors} socket errors")
     refused, seconds_taken = outcome["refused"], outcome["microseconds"] / 1e6
     return Timing(
