@@ -30,6 +30,11 @@ CLEAN = (
 LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
 
 
+def gzipped(text):
+    """Without the time, which would get into a test's id and differ between pytest's workers."""
+    return gzip.compress(text.encode(), mtime=0)
+
+
 def delimited(delimiter, rows=None, **options):
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter, **options).writerows(rows or csv.reader(io.StringIO(CLEAN)))
@@ -75,15 +80,15 @@ def read(try_reading):
         ("a.csv", CLEAN.replace(",,,,2025", ",,NA,,2025").replace("chat,,", "chat,NULL,")),
         ("a.csv", "By Ana, on 4 March, 2025, for, the, whole, team, text\n" + CLEAN),
         ("a.tsv", delimited("\t")),
-        ("A.TSV.GZ", gzip.compress(delimited("\t").encode())),
-        ("a.json.gz", gzip.compress(json.dumps(ROWS).encode())),
+        ("A.TSV.GZ", gzipped(delimited("\t"))),
+        ("a.json.gz", gzipped(json.dumps(ROWS))),
         ("a.json", json.dumps(list(csv.DictReader(io.StringIO(CLEAN)))).replace('"source": "", ', "")),
         ("a.jsonl", LINES.replace('"id"', '"ID"').replace('"text"', '" Text"').replace('"time"', '"Time"')),
         ("a.json", json.dumps([{"author": float("nan"), "position": float("nan")} | row for row in ROWS])),
         ("-", "[Draft] notes\n" + delimited("\t")),
         ("a.txt", delimited("|")),
-        ("a.csv.gz", gzip.compress(CLEAN.encode())),
-        ("a.jsonl.gz", gzip.compress(LINES.encode())),
+        ("a.csv.gz", gzipped(CLEAN)),
+        ("a.jsonl.gz", gzipped(LINES)),
         ("a.json", "\ufeff\n" + json.dumps(ROWS, indent=2)),
         ("a.json", LINES),
         ("-", CLEAN),
@@ -236,12 +241,12 @@ def test_another_family_has_its_own_columns(read):
         ("a.csv", 'text\n"open\nmore\n', [], "line 2: has a quote out of place"),
         ("a.csv", "text;position\na;1.000\n", [], "line 2: position: '1.000' is no whole number"),
         ("a.jsonl", '{"text": "a"}'.encode("utf-16-le"), [], "--encoding utf-16-le"),
-        ("-", gzip.compress(CLEAN.encode()), [], "if it is compressed, unpack it"),
+        ("-", gzipped(CLEAN), [], "if it is compressed, unpack it"),
         ("a.csv", "text,Text\na,b\n", [], "two columns named 'text'"),
         ("a.csv", "text,metadata\na,{broken\n", [], "line 2: metadata: is not JSON"),
         ("a.csv", b"text\n" + b"fine\n" * 5000 + b"caf\xe9\n", [], "line 5002: is not UTF-8"),
         ("a.csv", CLEAN.encode("utf-16-le")[:80], [], "--encoding utf-16-le"),
-        ("a.csv.gz", gzip.compress(CLEAN.encode())[:-9], [], "cannot read a.csv.gz"),
+        ("a.csv.gz", gzipped(CLEAN)[:-9], [], "cannot read a.csv.gz"),
         ("a.json", '[{"text": "a"},\n {"text": }]', [], "is not JSON (Expecting value at line 2, column 11)"),
         ("a.json", '[{"text": "a"}, 7]', [], "row 2: a row must be a JSON object"),
         ("a.xlsx", b"PK", [], "save its sheet as CSV"),
