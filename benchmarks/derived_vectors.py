@@ -22,6 +22,7 @@ class DerivedVectors:
     def __init__(self, workload: Workload, work: Path) -> None:
         model = load_embedder("minilm")
         self.info = model.info
+        self.batch_size, self.concurrency = 1024, 1
         texts = [f"{sentence.speaker}: {sentence.text}" for sentence in workload.sentences]
         if not (file := work / f"sentences-{zlib.crc32(''.join(texts).encode()):x}.npy").exists():
             np.save(file, asyncio.run(model.embed(texts, "passage")))

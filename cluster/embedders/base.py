@@ -22,6 +22,11 @@ class ModelInfo(NamedTuple):
 
 
 class Embedder(Protocol):
+    batch_size: int
+    """How many texts are worth sending in one call of `embed`."""
+    concurrency: int
+    """How many such calls are worth running at once, for each purpose."""
+
     @property
     def info(self) -> ModelInfo: ...
 

@@ -22,7 +22,7 @@ FATAL_MESSAGES_ONLY = 4  # onnxruntime would print each error that it also raise
 
 class OnnxEmbedder:
     def __init__(self, name: str, files: ModelFiles, threads: int) -> None:
-        self._threads = threads
+        self.batch_size, self.concurrency = 1, threads
         try:
             self._tokenizer = _load_tokenizer(files.tokenizer)
             self._session = _load_session(files.weights)
@@ -41,7 +41,7 @@ class OnnxEmbedder:
     async def embed(self, texts: Sequence[str], purpose: Purpose) -> NDArray[np.float32]:
         if not texts:
             return np.empty((0, self._dimensions), np.float32)
-        share = min(math.ceil(len(texts) / self._threads), MAX_TEXTS_PER_HANDOFF)
+        share = min(math.ceil(len(texts) / self.concurrency), MAX_TEXTS_PER_HANDOFF)
         loop = asyncio.get_running_loop()
         shares = [
             loop.run_in_executor(self._pools[purpose], self._embed_texts, texts[start : start + share])

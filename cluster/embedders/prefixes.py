@@ -18,6 +18,7 @@ E5_PREFIXES = {"query": "query: ", "passage": "passage: "}
 class PrefixedEmbedder:
     def __init__(self, bare: Embedder, query: str, passage: str) -> None:
         self._bare = bare
+        self.batch_size, self.concurrency = bare.batch_size, bare.concurrency
         self._prefixes = {"query": query, "passage": passage}
         digest = hashlib.sha256(json.dumps([query, passage]).encode()).hexdigest()[:8]
         self.info = bare.info._replace(id=f"{bare.info.id}+{digest}")

@@ -20,6 +20,7 @@ WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 VOCABULARY = ("tokenizer.json", "vocab.*", "*.model")
 CONFIGURATION = ("config.json", "modules.json", "sentence_bert_config.json", "tokenizer_config.json")
 TEXTS_PER_HANDOFF = 64  # bounds the work that a cancelled call leaves running
+CPU_BATCH_SIZE = 8  # a larger run is no faster there
 
 
 class PyTorchEmbedder:
@@ -38,6 +39,8 @@ class PyTorchEmbedder:
             model_id = f"torch-{fingerprint(_defining_files(_folder_of(source, revision)))}"
         except Exception as error:  # the hub's, the disk's and three libraries' own
             raise model_error(f"{foreign}, and sentence-transformers cannot load it", error) from error
+        self.batch_size = CPU_BATCH_SIZE if self._model.device.type == "cpu" else TEXTS_PER_HANDOFF
+        self.concurrency = 1
         vocabulary = self._model.tokenizer.get_vocab()
         # Chinese BERT's vocabulary is small too.
         latin_only = len(vocabulary) <= MAX_LATIN_VOCABULARY and is_mostly_latin("".join(vocabulary))

@@ -14,6 +14,7 @@ from cluster.endpoint import Endpoint, RefusedInput
 from schemas.errors import ScopefuseError
 from schemas.model_settings import EmbeddingSettings
 
+CALLS_IN_FLIGHT = 16
 BATCHES_IN_FLIGHT = 4  # for each call
 SHORTEST_CUT = 128  # characters; a text this short was refused for something other than its length
 
@@ -33,6 +34,7 @@ class _Answer(BaseModel):
 class RemoteEmbedder:
     def __init__(self, name: str, settings: EmbeddingSettings) -> None:
         self._settings = settings
+        self.batch_size, self.concurrency = settings.batch_size, CALLS_IN_FLIGHT
         self._endpoint = Endpoint(f"the embedding model {name!r}", settings, "/embeddings")
         # Without the url: a model that moves to another host makes the same vectors.
         self.info = ModelInfo(f"remote-{settings.dimensions or 'full'}-{settings.model}", name, False)

@@ -36,6 +36,7 @@ class RememberingEmbedder:
     def __init__(self, embedder: Embedder) -> None:
         self._embedder = embedder
         self.info = embedder.info
+        self.batch_size, self.concurrency = embedder.batch_size, embedder.concurrency
         self.known: dict[str, Vectors] = {}
 
     async def embed(self, texts: Sequence[str], purpose: Purpose) -> Vectors:
