@@ -1,22 +1,28 @@
 """Keeping scopes' catalogs warm, and as new as the store."""
 
 import asyncio
+import dataclasses
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cluster.cache import Cache, in_loading_thread
+from cluster.cache import Cache, Reserve, in_loading_thread
 from cluster.catalog import Catalog
 from cluster.coalescer import Coalescer
 from cluster.heads import Heads, ResidentHeads, StoredHeads, bodies
 from cluster.history import history
-from cluster.store import Moved, Position, Shard, Snapshot, Store
+from cluster.pieces import READ_BYTES, fits_one_read, in_pieces
+from cluster.store import ADDRESS, START, Moved, Position, Shard, Snapshot, Store
 from cluster.store.erasures import has_nameless_erasure, last_wipe
+from retrieval.sizes import deep_bytes
 from schemas.errors import ScopefuseError, artifact_not_found, scope_not_found
-from schemas.records import Artifact
+from schemas.records import Artifact, ScopeRecord
 from schemas.settings import Settings
-from schemas.tables import ARTIFACT_ENTRY, SCOPE_ENTRY
+from schemas.tables import ARTIFACT_ENTRY, ERASURE_ENTRY, SCOPE_ENTRY
+
+BYTES_PER_LOADED_ROW = 300  # beside its body
 
 
 class Catalogs:
@@ -72,7 +78,15 @@ class Catalogs:
             if is_next and self._stays_resident(catalog.heads) and not last_wipe(rows):
                 catalog.advance(rows, bodies(_scope_entries(rows)), catalog.heads)
                 catalog.position = Position.of(after)
-        self.cache.put(scope_id, catalog, catalog.heads.nbytes)
+        self._keep(scope_id, catalog)
+
+    def _keep(self, scope_id: str, catalog: Catalog) -> None:
+        """A missing scope takes no room from one that exists."""
+        if (record := catalog.record) is None:
+            self.cache.discard(scope_id)
+        else:
+            rest = deep_bytes(record.description) + deep_bytes(catalog.erased)
+            self.cache.put(scope_id, catalog, catalog.heads.nbytes + rest)
 
     def _stays_resident(self, heads: Heads[Any], more: int = 0) -> bool:
         return isinstance(heads, ResidentHeads) and max(len(heads), more) < self._huge_rows
@@ -83,13 +97,16 @@ class Catalogs:
                 raise Moved
             if catalog.has_reached(shard, snapshot):
                 return
-            if not (catalog.shard is shard and self._follow(scope_id, catalog, shard, snapshot)):
-                self._load(scope_id, catalog, shard, snapshot)
+            with self.cache.reserving() as reserve:
+                if not (catalog.shard is shard and self._follow(scope_id, catalog, shard, snapshot, reserve)):
+                    self._load(scope_id, catalog, shard, snapshot, reserve)
             catalog.position = Position.of(snapshot)
             catalog.shard = shard  # last, or the position would count in the wrong table
-            self.cache.put(scope_id, catalog, catalog.heads.nbytes)
+            self._keep(scope_id, catalog)
 
-    def _follow(self, scope_id: str, catalog: Catalog, shard: Shard, snapshot: Snapshot) -> bool:
+    def _follow(
+        self, scope_id: str, catalog: Catalog, shard: Shard, snapshot: Snapshot, reserve: Reserve
+    ) -> bool:
         """False if the news call for loading the scope again."""
         heads, seq = catalog.heads, catalog.seq
         if isinstance(heads, StoredHeads):
@@ -102,20 +119,24 @@ class Catalogs:
         elif not self._stays_resident(heads, shard.count(snapshot, scope_id, catalog.position)):
             return False
         else:
-            rows = shard.read(snapshot, scope_id, heads.columns, catalog.position, seq)
+            columns = _columns_to_read(heads, shard, snapshot, scope_id, catalog.position)
+            rows = shard.read(snapshot, scope_id, columns, catalog.position, seq)
         if rows is not None and len(rows):
             if last_wipe(rows) or has_nameless_erasure(rows):
                 return False
-            catalog.advance(rows, _records(shard, rows), heads)
+            _advance(catalog, shard, rows, heads, reserve)
         return True
 
-    def _load(self, scope_id: str, catalog: Catalog, shard: Shard, snapshot: Snapshot) -> None:
+    def _load(
+        self, scope_id: str, catalog: Catalog, shard: Shard, snapshot: Snapshot, reserve: Reserve
+    ) -> None:
         is_huge = shard.count(snapshot, scope_id) >= self._huge_rows
         heads: Heads[Any] = StoredHeads(self._store, shard, scope_id) if is_huge else ResidentHeads()
-        if (rows := shard.read(snapshot, scope_id, heads.columns)) is not None:
+        columns = _columns_to_read(heads, shard, snapshot, scope_id, START)
+        if (rows := shard.read(snapshot, scope_id, columns)) is not None:
             if wiped_at := last_wipe(rows):
                 rows = rows.filter(pc.field("seq") >= wiped_at)
-            catalog.advance(rows, _records(shard, rows), heads)
+            _advance(catalog, shard, rows, heads, reserve)
 
     async def head(self, scope_id: str, family: str, artifact_id: str) -> Artifact:
         return await (await self.existing(scope_id)).require_head(family, artifact_id)
@@ -133,6 +154,20 @@ class Catalogs:
         return found[artifact_id, number].artifact()
 
 
+def records_by_seq(store: Store, scope_id: str) -> dict[int, ScopeRecord]:
+    """Every record that the scope has had, without its description. A catalog holds only the newest. Blocks."""
+
+    def read(shard: Shard) -> dict[int, ScopeRecord]:
+        keys = shard.read(shard.latest(), scope_id, ("family", "artifact_id", ADDRESS))
+        return {
+            seq: dataclasses.replace(ScopeRecord.decode(body), description={})
+            for rows in (() if keys is None else in_pieces(shard, _scope_entries(keys), ["body"]))
+            for seq, body in zip(rows["seq"].to_pylist(), _records(shard, rows), strict=True)
+        }
+
+    return store.following(scope_id, read)
+
+
 def _skip_to(catalog: Catalog, scope_id: str, shard: Shard, snapshot: Snapshot) -> bool:
     """Without a thread, if only its shard-mates have been written to."""
     if not catalog.lock.acquire(blocking=False):
@@ -143,6 +178,43 @@ def _skip_to(catalog: Catalog, scope_id: str, shard: Shard, snapshot: Snapshot) 
         return catalog.has_reached(shard, snapshot)
     finally:
         catalog.lock.release()
+
+
+def _columns_to_read(
+    heads: Heads[Any], shard: Shard, snapshot: Snapshot, scope_id: str, after: Position
+) -> list[str]:
+    """Large bodies are left to `_advance`."""
+    if "body" not in heads.columns or fits_one_read(shard, snapshot, scope_id, after):
+        return list(heads.columns)
+    return [ADDRESS if name == "body" else name for name in heads.columns]
+
+
+def _advance(catalog: Catalog, shard: Shard, rows: pa.Table, heads: Heads[Any], reserve: Reserve) -> None:
+    if "body" not in heads.columns:
+        are_records = pc.equal(rows["entry"], SCOPE_ENTRY).to_numpy()
+        are_records[are_records.nonzero()[0][-1:]] = False
+        rows = rows.filter(~are_records)  # only the last is read
+        reserve(len(rows) * BYTES_PER_LOADED_ROW)
+    elif "body" not in rows.column_names:
+        pieces, nbytes = [], 0
+        for piece in in_pieces(shard, _without_replaced(rows), ["body"]):
+            pieces.append(piece)
+            reserve(
+                nbytes := nbytes + 2 * piece.nbytes + len(piece) * BYTES_PER_LOADED_ROW
+            )  # read, and copied
+        rows = pa.concat_tables(pieces)
+    elif rows.nbytes > READ_BYTES:
+        reserve(2 * rows.nbytes)
+    catalog.advance(rows, _records(shard, rows), heads)
+
+
+def _without_replaced(rows: pa.Table) -> pa.Table:
+    """Keeps the erasures, and of other entries the last for each artifact and for the scope."""
+    names = pc.binary_join_element_wise(rows["entry"], rows["family"], rows["artifact_id"], " ")
+    numbers = names.combine_chunks().dictionary_encode().indices.to_numpy()
+    kept = pc.equal(rows["entry"], ERASURE_ENTRY).to_numpy()
+    kept[len(rows) - 1 - np.unique(numbers[::-1], return_index=True)[1]] = True
+    return rows.filter(kept)
 
 
 def _scope_entries(rows: pa.Table) -> pa.Table:

@@ -1,6 +1,7 @@
 """Walking through a store's scopes in the order of their ids."""
 
 import heapq
+import sys
 from bisect import bisect_right
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from cluster.cache import Cache
 from cluster.store import START, Position, Shard, Store, scope_hash
 from schemas.records import ScopeRecord
 
-PYTHON_BYTES_PER_SCOPE = 250  # its id, its number, a dictionary slot and a list entry
+PYTHON_BYTES_PER_SCOPE = 200  # its number, headers, a dictionary slot and a list entry
 
 
 class _Roll(NamedTuple):
@@ -40,7 +41,7 @@ class Directory:
             yield scope_id, ScopeRecord.decode(body)
 
     def _roll(self, shard: Shard) -> _Roll:
-        roll: _Roll = self._cache.get(shard, lambda: _Roll(START, {}, []))
+        roll: _Roll = self._cache.peek(shard) or _Roll(START, {}, [])
         snapshot = shard.latest()
         if roll.position.version < snapshot.version:
             if (moved := shard.moved(snapshot)) != roll.moved:
@@ -59,10 +60,8 @@ class Directory:
             if shard.survey.moved != moved:  # the records that were read may lack one more
                 return self._roll(shard)
             roll = roll._replace(position=Position.of(snapshot), moved=moved)
-            nbytes = sum(len(body) for _, body in roll.bodies.values()) + PYTHON_BYTES_PER_SCOPE * len(
-                roll.ids
-            )
-            self._cache.put(shard, roll, nbytes)
+            nbytes = sum(sys.getsizeof(id_) + len(body) for id_, (_, body) in roll.bodies.items())
+            self._cache.put(shard, roll, nbytes + PYTHON_BYTES_PER_SCOPE * len(roll.ids))
         return roll
 
 

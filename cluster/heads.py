@@ -8,13 +8,18 @@ import orjson
 import pyarrow as pa
 
 from cluster.cache import Cache
+from cluster.pieces import sliced
 from cluster.store import ADDRESS, Shard, Store
+from schemas.families import TOPIC
 from schemas.records import ACTIVE, Artifact
 
 Entry = TypeVar("Entry")
 
 ADDRESS_BITS = 64
 RECENT_BYTES = 32 * 2**20
+BYTES_PER_ID = 110  # its header, a dictionary slot, and its place in a listing's order
+BYTES_PER_RECENCY = 80  # topics are also listed by a text of their age and id
+COPIED_BYTES = 2**20  # at once, with the GIL
 
 
 class Listing(NamedTuple):
@@ -35,8 +40,8 @@ class Head:
 
     @property
     def nbytes(self) -> int:
-        """With room for the listing. The constant is Python's share: the id, headers and a dictionary slot."""
-        return 2 * len(self.body) + 300
+        """With room for the listing. The constant is Python's share."""
+        return 2 * len(self.body) + 200
 
     def artifact(self) -> Artifact:
         return Artifact.decode(self.body)
@@ -71,9 +76,10 @@ class Heads(ABC, Generic[Entry]):
     def change(self, family: str, newer: dict[str, Entry | None]) -> None:
         """None erases."""
         entries = self._by_family.setdefault(family, {})
-        self.nbytes -= self._size([entries[id_] for id_ in newer.keys() & entries.keys()])
+        replaced = [id_ for id_ in newer if id_ in entries]
+        self.nbytes -= self._size([entries[id_] for id_ in replaced]) + _size_of_ids(family, replaced)
         entries.update(written := {id_: entry for id_, entry in newer.items() if entry is not None})
-        self.nbytes += self._size(written.values())
+        self.nbytes += self._size(written.values()) + _size_of_ids(family, written)
         for artifact_id in newer.keys() - written.keys():
             entries.pop(artifact_id, None)
 
@@ -93,10 +99,10 @@ class Heads(ABC, Generic[Entry]):
 
 
 class ResidentHeads(Heads[Head]):
-    columns = ("family", "artifact_id", "body")
+    columns = ("family", "artifact_id", "state", "body")
 
     def entries(self, rows: pa.Table) -> Iterable[Head]:
-        return map(Head, bodies(rows))
+        return (Head(body) for piece in sliced(rows.select(["body"]), COPIED_BYTES) for body in bodies(piece))
 
     def fetch(self, family: str, ids: Iterable[str]) -> dict[str, Head]:
         return self._entries_of(family, ids)
@@ -108,8 +114,8 @@ class ResidentHeads(Heads[Head]):
 class StoredHeads(Heads[int]):
     """Each is its row's sequence number and address, in one number. Fetching blocks."""
 
-    columns = ("family", "artifact_id", ADDRESS)
-    PYTHON_BYTES_PER_HEAD = 160  # measured: its id, its number and a dictionary slot
+    columns = ("family", "artifact_id", "state", ADDRESS)
+    PYTHON_BYTES_PER_HEAD = 48  # its number
 
     def __init__(self, store: Store, shard: Shard, scope_id: str) -> None:
         super().__init__()
@@ -151,6 +157,12 @@ class StoredHeads(Heads[int]):
 
     def _size(self, entries: Collection[int]) -> int:
         return len(entries) * self.PYTHON_BYTES_PER_HEAD
+
+
+def _size_of_ids(family: str, ids: Collection[str]) -> int:
+    characters = sum(map(len, ids))
+    recencies = characters + BYTES_PER_RECENCY * len(ids) if family == TOPIC.name else 0
+    return characters + BYTES_PER_ID * len(ids) + recencies
 
 
 def bodies(rows: pa.Table) -> list[bytes]:

@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cluster.store import ADDRESS, START, Moved, Position, Shard
+from cluster.cache import Reserve
+from cluster.pieces import fits_one_read, in_pieces, sliced
+from cluster.store import ADDRESS, START, Position, Shard
 from cluster.store.erasures import has_nameless_erasure, last_wipe
-from cluster.store.shard import MANY_ROWS
 from retrieval.index import PassageIndex
 from retrieval.timeline import ERASED, NO_CONTEXT, Events
 from schemas.errors import ScopefuseError, scope_not_found
@@ -23,6 +24,7 @@ Index = TypeVar("Index", bound=PassageIndex[Any])
 
 KEY_COLUMNS = ("family", "artifact_id", "revision")
 FACT_COLUMNS = ("state", "kind", "tags", "context")
+INDEXED_BYTES = 2**19  # at once: splitting tokens takes up to thirty times as much, and some of it the GIL
 
 
 class Source(NamedTuple):
@@ -64,7 +66,7 @@ class News(NamedTuple):
     position: Position
     last_seq: int
     rows: pa.Table
-    """Of the family. If they are many, only their keys."""
+    """Of the family. If they are many or large, only their keys."""
     voids_unknown_rows: bool
 
     def without_rows(self) -> "News":
@@ -77,7 +79,7 @@ def read_news(
     snapshot = shard.latest()
     after = since.position if since and since.shard is shard else START
     columns = [*KEY_COLUMNS, *FACT_COLUMNS, layout.maker_column, layout.passages_column]
-    if keys_only or shard.count(snapshot, source.scope_id, after) > MANY_ROWS:
+    if keys_only or not fits_one_read(shard, snapshot, source.scope_id, after):
         columns = [*KEY_COLUMNS, ADDRESS]
     rows = shard.read(snapshot, source.scope_id, columns, after, since.last_seq if since else 0)
     if rows is None or (last_seq := rows["seq"][-1].as_py()) < seq:
@@ -93,31 +95,35 @@ def read_news(
 
 
 def build(
-    layout: Layout[Index], source: Source, seq: int, shortcut: Shortcut, shard: Shard
+    layout: Layout[Index], source: Source, seq: int, shortcut: Shortcut, reserve: Reserve, shard: Shard
 ) -> tuple[Index, News]:
     news = read_news(layout, source, seq, None, bool(shortcut.name), shard)
     index = layout.new_index(source)
-    extend(layout, index, source, news._replace(rows=_without_history(news.rows, seq)), shortcut)
+    extend(layout, index, source, news._replace(rows=_without_history(news.rows, seq)), shortcut, reserve)
     if shortcut.name:
         layout.rely_on(index, source, shortcut)
     return index, news
 
 
-def extend(layout: Layout[Index], index: Index, source: Source, news: News, shortcut: Shortcut) -> None:
+def extend(
+    layout: Layout[Index], index: Index, source: Source, news: News, shortcut: Shortcut, reserve: Reserve
+) -> None:
     """Blocks if the news are only keys. The passages that the shortcut holds are left out."""
     stored = int(news.rows["seq"].to_numpy().searchsorted(shortcut.seq, "right")) if shortcut.name else 0
+    before, are_keys = index.nbytes, ADDRESS in news.rows.column_names
     for part, more in (
         (news.rows.slice(0, stored), []),
         (news.rows.slice(stored), [layout.maker_column, layout.passages_column]),
     ):
-        for start in range(0, len(part), MANY_ROWS):
-            rows = part.slice(start, MANY_ROWS)
-            if ADDRESS in rows.column_names:
-                rest = news.shard.fill(rows, ["seq", *FACT_COLUMNS, *more])
-                if rest["seq"].null_count:  # a purge came between
-                    raise Moved
-                rows = pa.table({name: table[name] for table in (rows, rest) for name in table.column_names})
-            _add(layout, index, source, rows)
+        for piece in in_pieces(news.shard, part, [*FACT_COLUMNS, *more]) if are_keys else [part]:
+            for rows in sliced(piece, INDEXED_BYTES, _bytes_to_parse):
+                reserve(2 * (index.nbytes - before))  # an array is copied to grow
+                _add(layout, index, source, rows)
+
+
+def _bytes_to_parse(rows: pa.Table) -> int:
+    """Vectors are only copied."""
+    return sum(rows[name].nbytes for name in rows.column_names if name != "vectors")
 
 
 def _add(layout: Layout[Index], index: Index, source: Source, rows: pa.Table) -> None:

@@ -8,12 +8,15 @@ from dataclasses import dataclass, field
 from typing import Generic, NamedTuple
 from weakref import WeakKeyDictionary
 
-from cluster.cache import Cache, in_loading_thread
+from cluster.cache import Cache, Reserve, in_loading_thread
 from cluster.loading import Index, Layout, News, Shortcut, Source, build, extend, read_news
-from cluster.store import ADDRESS, Moved, Store
+from cluster.store import ADDRESS, Moved, Shard, Store
 from retrieval.timeline import Timeline
 
-LARGEST_EXTENSION = 2000  # rows; more would hold up the event loop
+LARGEST_EXTENSION = 2000  # rows; for more, a build that drops their history is worth its time
+# Within both, an extension takes a millisecond or two of the event loop. It may copy the whole index.
+QUICK_NEWS_BYTES = 2**14
+QUICK_INDEX_BYTES = 2**21
 HISTORY_ALLOWANCE = 1000  # spans
 
 
@@ -41,8 +44,14 @@ class _Warm(Generic[Index]):
         return timeline.closed_spans > 2 * self.closed_when_built + timeline.open_spans + HISTORY_ALLOWANCE
 
 
+def _is_quick_to_add(news: News, index: Index) -> bool:
+    is_read = ADDRESS not in news.rows.column_names
+    is_small = not index.is_large and index.nbytes <= QUICK_INDEX_BYTES
+    return is_read and is_small and news.rows.nbytes <= QUICK_NEWS_BYTES
+
+
 class WarmIndexes(Generic[Index]):
-    """Used from one event loop. Only a slow index is searched or changed in other threads, one at a time."""
+    """Used from one event loop. Other threads search or change an index one at a time, and it is slow meanwhile."""
 
     def __init__(self, store: Store, layout: Layout[Index], max_bytes: int) -> None:
         self._store = store
@@ -56,7 +65,10 @@ class WarmIndexes(Generic[Index]):
 
     def exclusive(self, index: Index) -> asyncio.Lock:
         """Held to change an index, or to search it in another thread."""
-        return self._locks.setdefault(index, asyncio.Lock())
+        if (lock := self._locks.get(index)) is None:
+            lock = self._locks[index] = asyncio.Lock()
+            index.is_in_a_thread = lock.locked
+        return lock
 
     def start_loading(self, need: Need) -> asyncio.Task[Index]:
         """It goes on whether or not anyone still waits."""
@@ -80,13 +92,22 @@ class WarmIndexes(Generic[Index]):
             with suppress(Moved):
                 index = await self._brought_up_to_date(warm, need)
             if index is None:
-                read = functools.partial(build, self._layout, source, seq, shortcut)
+                read = functools.partial(self._build, need)
                 index, news = await in_loading_thread(self._store.following, source.scope_id, read)
+                index.timeline.on_growth = functools.partial(self._count_again, source)
                 warm.first_seq, warm.closed_when_built = seq, index.timeline.closed_spans
                 warm.read_so_far, warm.shortcut = news.without_rows(), shortcut
             warm.index = index
             self.cache.put(source, warm, index.nbytes)
             return index
+
+    def _build(self, need: Need, shard: Shard) -> tuple[Index, News]:
+        with self.cache.reserving() as reserve:
+            return build(self._layout, *need, reserve, shard)
+
+    def _count_again(self, source: Source) -> None:
+        if (warm := self.cache.peek(source)) and (index := warm.index):
+            self.cache.put(source, warm, index.nbytes)
 
     async def _brought_up_to_date(self, warm: _Warm[Index], need: Need) -> Index | None:
         """None where building it again is quicker, or the only way."""
@@ -95,24 +116,30 @@ class WarmIndexes(Generic[Index]):
             return None
         shortcut = shortcut if shortcut.seq > warm.shortcut.seq else warm.shortcut
         takes_table = bool(shortcut.name) and shortcut != warm.shortcut
-        if (takes_table and not index.is_slow) or (warm.shortcut.name and not shortcut.name):
+        if (takes_table and not index.is_large) or (warm.shortcut.name and not shortcut.name):
             return None
         if has_news := seq > news.last_seq:
             read = functools.partial(read_news, self._layout, source, seq, news, takes_table)
             news = await asyncio.to_thread(self._store.following, source.scope_id, read)
-            are_many = len(news.rows) > LARGEST_EXTENSION or ADDRESS in news.rows.column_names
-            if news.voids_unknown_rows or (are_many and not index.is_slow):
+            if news.voids_unknown_rows or (len(news.rows) > LARGEST_EXTENSION and not index.is_large):
                 return None
 
-        def change() -> None:
+        def change(reserve: Reserve) -> None:
             if has_news:
-                extend(self._layout, index, source, news, shortcut)
+                extend(self._layout, index, source, news, shortcut, reserve)
             if takes_table:
                 self._layout.rely_on(index, source, shortcut)
 
+        def change_at_length() -> None:
+            with self.cache.reserving() as reserve:
+                change(reserve)
+
         async with self.exclusive(index):
             try:
-                await asyncio.to_thread(change) if index.is_slow else change()
+                if has_news and not takes_table and _is_quick_to_add(news, index):
+                    change(lambda _: None)
+                else:
+                    await asyncio.to_thread(change_at_length)
             except BaseException:
                 warm.index = None  # it is half changed
                 raise

@@ -1,6 +1,7 @@
 """The thread, position, time and author of each of a scope's documents."""
 
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 import numpy as np
 import orjson
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from retrieval.authors import Authors
 from retrieval.growable import Growable
+from retrieval.sizes import deep_bytes, entry_bytes
 
 NONE = -1
 LAST = np.iinfo(np.int64).max
@@ -30,6 +32,13 @@ class Contexts:
         self._times = Growable(np.int64)
         self._authors = Growable(np.int32)
         self._places = np.empty(0, PLACE_AS_BYTES)  # sorted
+        self._unmerged_places: list[NDArray[Any]] = []
+        self._thread_name_bytes = 0
+
+    @property
+    def nbytes(self) -> int:
+        arrays = self._threads, self._times, self._authors, self._places, self._unmerged_places
+        return deep_bytes(arrays) + self._thread_name_bytes + self.author_names.nbytes
 
     @property
     def times(self) -> NDArray[np.int64]:
@@ -42,7 +51,7 @@ class Contexts:
         return named.take(self._authors.values)
 
     def add(self, arrays: list[str]) -> None:
-        """The next documents' contexts, in JSON arrays. Only these are sorted; they are then merged in."""
+        """The next documents' contexts, in JSON arrays."""
         first, positions = len(self._times), Growable(np.int64)
         for contexts in map(orjson.loads, arrays):
             self._threads.extend(
@@ -57,13 +66,20 @@ class Contexts:
         places["thread"], places["position"] = threads, positions.values
         places["time"] = self.times[first:] + LAST // 2  # unsigned
         places["document"] = np.arange(first, len(self._times))
-        added = np.sort(
-            places[threads != NONE].view(PLACE_AS_BYTES), kind="stable"
-        )  # quick on what is in order
-        self._places = np.insert(self._places, self._places.searchsorted(added), added)
+        self._unmerged_places.append(places[threads != NONE].view(PLACE_AS_BYTES))
+
+    def _merge(self) -> None:
+        """Only the added places are sorted."""
+        if self._unmerged_places:
+            added = np.sort(np.concatenate(self._unmerged_places), kind="stable")  # quick on what is in order
+            self._places = np.insert(self._places, self._places.searchsorted(added), added)
+            self._unmerged_places = []
 
     def _thread_number(self, thread: str) -> int:
-        return self._thread_numbers.setdefault(thread, len(self._thread_numbers))
+        if thread not in self._thread_numbers:
+            self._thread_numbers[thread] = len(self._thread_numbers)
+            self._thread_name_bytes += entry_bytes(thread)
+        return self._thread_numbers[thread]
 
     def passing(self, thread: str | None, since: int | None, until: int | None) -> NDArray[np.bool_]:
         passing = (self.times >= (-LAST if since is None else since)) & (
@@ -75,6 +91,7 @@ class Contexts:
 
     def pairs(self, eligible: NDArray[np.bool_], offset: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """The eligible documents that have an eligible neighbour at that offset, and those neighbours."""
+        self._merge()
         ordered = self._places.view(PLACE)["document"].astype(np.intp)
         ordered = ordered[eligible[ordered]]
         earlier, later = ordered[: -abs(offset)], ordered[abs(offset) :]

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from retrieval.growable import Growable
 from retrieval.neighbours import Links, runs
 from retrieval.ranking import NO_FILTER, Filter, Reach
+from retrieval.sizes import deep_bytes
 from retrieval.timeline import NO_DOCUMENT, Events, Timeline
 from schemas.families import Channel
 
 Passages = TypeVar("Passages")
 Derived = TypeVar("Derived")
 MANY_PASSAGES = 20_000
-VIEW_BYTES_PER_PASSAGE = 100  # with the links and statistics of one profile that uses neighbours
 
 
 class View:
@@ -39,11 +39,15 @@ class View:
         self.sees_all_passages = bool(self.live.all())
         self.has_layers = self.size < np.count_nonzero(self.live)
         self._derived: dict[Hashable, Any] = {}
+        self._on_growth = index.timeline.on_growth
+        self.nbytes = eligible.nbytes + 3 * self.live.nbytes
 
     def derived(self, name: Hashable, compute: Callable[[], Derived]) -> Derived:
         """Computed once for all searches of this view."""
         if name not in self._derived:
             self._derived[name] = compute()
+            self.nbytes += deep_bytes(self._derived[name])
+            self._on_growth()
         value: Derived = self._derived[name]
         return value
 
@@ -59,17 +63,24 @@ class PassageIndex(ABC, Generic[Passages]):
         """Each passage's place among its document's."""
         self.arrivals = Growable(np.int64)
         """The sequence number that brought each passage, which a job's may do long after the revision."""
+        self.is_in_a_thread: Callable[[], bool] = lambda: False
+        """Whether it is being changed or searched there."""
         self._views: dict[tuple[Channel, bool], tuple[tuple[int, Filter], View]] = {}
 
     @property
     def nbytes(self) -> int:
         arrays = self.documents.nbytes + self.parts.nbytes + self.arrivals.nbytes
-        return self.timeline.nbytes + arrays + len(self.parts) * VIEW_BYTES_PER_PASSAGE
+        return self.timeline.nbytes + arrays + sum(view.nbytes for _, view in list(self._views.values()))
+
+    @property
+    def is_large(self) -> bool:
+        """It stays so."""
+        return len(self.parts) >= MANY_PASSAGES
 
     @property
     def is_slow(self) -> bool:
-        """Then a search would hold up others. It stays so."""
-        return len(self.parts) >= MANY_PASSAGES
+        """Then a search would hold up others, or has to wait for its turn."""
+        return self.is_large or self.is_in_a_thread()
 
     def passages_of(self, documents: NDArray[np.intp]) -> NDArray[np.intp]:
         wanted = np.zeros(len(self.timeline.artifact_ids), np.bool_)
@@ -110,6 +121,7 @@ class PassageIndex(ABC, Generic[Passages]):
         slot, subject = (channel, wanted == NO_FILTER), (seq, wanted)
         if (known := self._views.get(slot)) is None or known[0] != subject:
             known = self._views[slot] = subject, View(self, channel, self.timeline.eligible(seq, wanted), seq)
+            self.timeline.on_growth()
         return known[1]
 
     def links(self, view: View, reach: Reach) -> Links | None:

@@ -62,6 +62,11 @@ class Links:
     def __len__(self) -> int:
         return len(self._givers)
 
+    @property
+    def nbytes(self) -> int:
+        arrays = self._givers, self._receivers, self._weights, self._starts, self.weight_received
+        return sum(array.nbytes for array in arrays)
+
     def received(self, values: NDArray[Any]) -> NDArray[np.float64]:
         """For each passage, the weighted sum of its neighbours' values."""
         return np.asarray(

@@ -12,29 +12,36 @@ from retrieval.growable import Growable
 
 PASSAGE_BITS = 32
 PASSAGE_MASK = (1 << PASSAGE_BITS) - 1
-PYTHON_BYTES_PER_TOKEN = 120  # measured: the string, its number and a dictionary slot
+TOKENS_AT_ONCE = 4096  # a millisecond with the GIL
+
+
+def _hashes(tokens: Sequence[str]) -> NDArray[np.int64]:
+    """They stand for the tokens, which are not kept.
+
+    Python's hash is SipHash with a random key for each process, so no text can be made to collide. Among a
+    million tokens, a query's token meets another's 64 bits once in 10**13 times.
+    """
+    return np.fromiter(map(hash, tokens), np.int64, len(tokens))
 
 
 class Segment(NamedTuple):
-    """Mostly five bytes for each pair of a token and a passage that holds it."""
+    """Mostly five bytes for each pair of a token and a passage that holds it, and twelve for each token."""
 
     tokens: NDArray[np.int64]
-    """Sorted."""
-    starts: NDArray[np.int64]
+    """Their hashes, sorted."""
+    starts: NDArray[Any]
     """Of each token's pairs, and then their end."""
     passages: NDArray[np.int32]
     counts: NDArray[Any]
 
     @classmethod
-    def of(cls, keys: NDArray[np.int64]) -> "Segment":
-        """A key for each occurrence: the token's number in the high bits, and the passage's in the low."""
+    def of(cls, tokens: NDArray[np.int64], keys: NDArray[np.int64]) -> "Segment":
+        """A key for each occurrence: the token's place in the high bits, and the passage's number in the low."""
         keys, counts = np.unique(keys, return_counts=True)
-        tokens, starts = np.unique(keys >> PASSAGE_BITS, return_index=True)
-        passages = (keys & PASSAGE_MASK).astype(np.int32)
         return cls(
             tokens,
-            np.append(starts, len(keys)),
-            passages,
+            _starts(np.bincount(keys >> PASSAGE_BITS), len(keys)),
+            (keys & PASSAGE_MASK).astype(np.int32),
             counts.astype(np.min_scalar_type(counts.max(initial=0))),
         )
 
@@ -42,19 +49,24 @@ class Segment(NamedTuple):
         """Its passages all come after these."""
         if not len(self.tokens):
             return later
-        places = self.starts[self.tokens.searchsorted(later.tokens, "right")].repeat(np.diff(later.starts))
-        tokens = np.union1d(self.tokens, later.tokens)
-        bounds = np.append(tokens, tokens[-1] + 1)
-        starts = (
-            self.starts[self.tokens.searchsorted(bounds)] + later.starts[later.tokens.searchsorted(bounds)]
-        )
+        at, after = self.tokens.searchsorted(later.tokens), self.tokens.searchsorted(later.tokens, "right")
+        is_new, added = at == after, np.diff(later.starts)
+        sizes = np.insert(np.diff(self.starts), at[is_new], 0)
+        sizes[at + is_new.cumsum() - is_new] += added
+        places = self.starts[after].astype(np.intp).repeat(added)
         counts = self.counts.astype(np.result_type(self.counts, later.counts), copy=False)
         return Segment(
-            tokens,
-            starts,
+            np.insert(self.tokens, at[is_new], later.tokens[is_new]),
+            _starts(sizes, len(self.passages) + len(later.passages)),
             np.insert(self.passages, places, later.passages),
             np.insert(counts, places, later.counts),
         )
+
+
+def _starts(sizes: NDArray[Any], total: int) -> NDArray[Any]:
+    starts = np.zeros(len(sizes) + 1, np.int32 if total < 2**31 else np.int64)
+    np.cumsum(sizes, dtype=starts.dtype, out=starts[1:])
+    return starts
 
 
 class Occurrences(NamedTuple):
@@ -71,7 +83,8 @@ class Occurrences(NamedTuple):
         return Occurrences(self.tokens[kept], self.passages[kept], self.counts[kept])
 
 
-EMPTY = Segment.of(np.empty(0, np.int64))
+_ITSELF_AND_NEXT = np.arange(2)
+EMPTY = Segment.of(np.empty(0, np.int64), np.empty(0, np.int64))
 
 
 class Postings:
@@ -79,13 +92,12 @@ class Postings:
 
     def __init__(self) -> None:
         self.lengths = Growable(np.int32)
-        self._numbers: dict[str, int] = {}
         self._settled = self._recent = EMPTY
 
     @property
     def nbytes(self) -> int:
         arrays = (*self._settled, *self._recent, self.lengths)
-        return sum(array.nbytes for array in arrays) + len(self._numbers) * PYTHON_BYTES_PER_TOKEN
+        return sum(array.nbytes for array in arrays)
 
     def add(self, passages: pa.Array) -> None:
         """Each passage is its tokens, joined by spaces."""
@@ -94,18 +106,20 @@ class Postings:
         real = pc.not_equal(tokens, "")  # a passage without tokens splits into one empty string
         owners = pc.list_parent_indices(split).filter(real).to_numpy()
         encoded = tokens.filter(real).dictionary_encode()
-        numbers = [
-            self._numbers.setdefault(token, len(self._numbers)) for token in encoded.dictionary.to_pylist()
-        ]
-        keys = np.array(numbers, np.int64)[encoded.indices.to_numpy()] << PASSAGE_BITS
-        self._recent = self._recent.followed_by(Segment.of(keys | (owners + len(self.lengths))))
+        hashes = np.empty(len(distinct := encoded.dictionary), np.int64)
+        for start in range(0, len(distinct), TOKENS_AT_ONCE):
+            hashes[start : start + TOKENS_AT_ONCE] = _hashes(
+                distinct.slice(start, TOKENS_AT_ONCE).to_pylist()
+            )
+        hashes, places = np.unique(hashes, return_inverse=True)
+        keys = places[encoded.indices.to_numpy()] << PASSAGE_BITS
+        self._recent = self._recent.followed_by(Segment.of(hashes, keys | (owners + len(self.lengths))))
         self.lengths.extend(np.bincount(owners, minlength=len(passages)))
         if len(self._recent.passages) * 16 > len(self._settled.passages):
             self._settled, self._recent = self._settled.followed_by(self._recent), EMPTY
 
     def find(self, tokens: Sequence[str]) -> Occurrences:
-        numbers = [self._numbers.get(token, -1) for token in tokens]
-        bounds = np.array([edge for number in numbers for edge in (number, number + 1)], np.int64)
+        bounds = (_hashes(tokens)[:, None] + _ITSELF_AND_NEXT).ravel()
         segments = [self._settled, self._recent] if len(self._recent.tokens) else [self._settled]
         edges = [segment.starts[segment.tokens.searchsorted(bounds)].tolist() for segment in segments]
         passages, counts, sizes = [EMPTY.passages], [EMPTY.counts], [0] * len(tokens)

@@ -36,7 +36,7 @@ class StoredVectors:
 
     @property
     def nbytes(self) -> int:
-        return self._table.nbytes + 4 * SAMPLE_DOCUMENTS * int(self._kept.shape[1]) * self._kept.itemsize
+        return self._table.nbytes + self._kept.nbytes + self._kept_rows.nbytes
 
     def are_sampled(self, documents: NDArray[np.integer]) -> NDArray[np.bool_]:
         return documents.astype(np.uint32) * GOLDEN <= self._sample_bound

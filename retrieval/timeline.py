@@ -1,9 +1,10 @@
 """Which revisions of a scope's artifacts were eligible for search at each sequence number."""
 
 import functools
+import sys
 from array import array
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import compress, repeat
 from typing import Any, NamedTuple
 
@@ -13,12 +14,15 @@ from numpy.typing import NDArray
 from retrieval.contexts import Contexts
 from retrieval.growable import Growable
 from retrieval.ranking import Filter
+from retrieval.sizes import entry_bytes
 
 FOREVER = np.iinfo(np.int64).max
 NO_DOCUMENT = NO_SPAN = -1
 ERASED = 0  # as a document of its own, it parts an artifact from a later one with the same id
 NO_CONTEXT = '{"time": "1970-01-01T00:00:00Z"}'
-BYTES_PER_DOCUMENT = 165  # measured: its id, its number, a dictionary slot and list entries
+BYTES_PER_DOCUMENT = 160  # measured: its id's header, its number, a dictionary slot and list entries
+BYTES_PER_TAG_ARRAY = 64
+MOST_UNREAD_BYTES = 2**17  # of contexts, which a search reads in a millisecond or two
 
 
 class Events(NamedTuple):
@@ -46,6 +50,8 @@ class Timeline:
         self.artifact_ids: list[str] = []
         self.revisions: list[int] = []
         self.closed_spans = 0
+        self.on_growth: Callable[[], None] = lambda: None
+        """Called when a search has left something in the timeline or its index that changes their `nbytes`."""
         self._births = array("q")
         self._open_span = array("i")
         self._newest_document: dict[str, int] = {}
@@ -56,14 +62,13 @@ class Timeline:
         self._kind_of_span = Growable(np.int32)
         self._kind_numbers: dict[str | None, int] = {}
         self._spans_by_tag: defaultdict[str, array[int]] = defaultdict(functools.partial(array, "i"))
-        self._other_bytes = 0
+        self._other_bytes = self._unread_bytes = 0
 
     @property
     def nbytes(self) -> int:
-        entries = len(self.artifact_ids) + len(self._spans_by_tag) + len(self._previous_document)
-        return (
-            self._spans.nbytes + self._kind_of_span.nbytes + entries * BYTES_PER_DOCUMENT + self._other_bytes
-        )
+        entries = len(self.artifact_ids) + len(self._previous_document)
+        parts = self._spans.nbytes + self._kind_of_span.nbytes + self._contexts.nbytes
+        return parts + entries * BYTES_PER_DOCUMENT + self._other_bytes + self._unread_bytes
 
     @property
     def open_spans(self) -> int:
@@ -74,7 +79,7 @@ class Timeline:
 
         Passages of a revision that the timeline never held get NO_DOCUMENT.
         """
-        ids, first_span = events.artifact_ids, len(self._spans)
+        ids, first_span, first_document = events.artifact_ids, len(self._spans), len(self.artifact_ids)
         closed_at: dict[int, int] = {}
         are_new = (
             all(events.eligible)
@@ -82,22 +87,28 @@ class Timeline:
             and self._newest_document.keys().isdisjoint(ids)
         )
         documents, contexts = self._add_artifacts(events) if are_new else self._follow(events, closed_at)
+        self._other_bytes += sum(map(len, self.artifact_ids[first_document:]))
         if contexts:
             self._unread_contexts.append(encoded := f"[{','.join(contexts)}]")
-            self._other_bytes += len(encoded)  # which is more than they take once read
+            self._unread_bytes += sys.getsizeof(encoded)
+            if self._unread_bytes > MOST_UNREAD_BYTES:
+                self._read_contexts()
 
         columns: tuple[Sequence[Any], ...] = documents, events.seqs, events.kinds, events.tag_keys
         owners, starts, kinds, tag_keys = (list(compress(column, events.eligible)) for column in columns)
         self._spans.extend(np.transpose([owners, starts, [FOREVER] * len(owners)]))
         self._spans.values[list(closed_at), 2] = list(closed_at.values())
         self.closed_spans += len(closed_at)
-        for kind in set(kinds):
-            self._kind_numbers.setdefault(kind, len(self._kind_numbers))
+        for kind in set(kinds).difference(self._kind_numbers):
+            self._kind_numbers[kind] = len(self._kind_numbers)
+            self._other_bytes += entry_bytes(kind)
         self._kind_of_span.extend(list(map(self._kind_numbers.__getitem__, kinds)))
         for span, keys in compress(enumerate(tag_keys, first_span), tag_keys):
             for key in keys:
+                if key not in self._spans_by_tag:
+                    self._other_bytes += entry_bytes(key) + BYTES_PER_TAG_ARRAY
                 self._spans_by_tag[key].append(span)
-            self._other_bytes += 4 * len(keys)
+            self._other_bytes += 5 * len(keys)  # with the arrays' spare room
         return documents
 
     def _add_artifacts(self, events: Events) -> tuple[Sequence[int], Sequence[str]]:
@@ -151,11 +162,15 @@ class Timeline:
         return [nobody if document == NO_DOCUMENT else document for document in known]
 
     def contexts(self) -> Contexts:
-        """Read only when a search needs them, so that other searches' loads stay quick."""
+        """A few are read only when a search needs them, so that a small scope's load stays quick."""
         if self._unread_contexts:
-            self._contexts.add(self._unread_contexts)
-            self._unread_contexts = []
+            self._read_contexts()
+            self.on_growth()
         return self._contexts
+
+    def _read_contexts(self) -> None:
+        self._contexts.add(self._unread_contexts)
+        self._unread_contexts, self._unread_bytes = [], 0
 
     def head_of(self, artifact_id: str, eligible: NDArray[np.bool_]) -> int | None:
         """The artifact's document among the eligible ones."""

@@ -68,8 +68,8 @@ class VectorIndex(PassageIndex[Matrix]):
         return super().nbytes + self._matrix.nbytes + (self._stored.nbytes if self._stored else 0)
 
     @property
-    def is_slow(self) -> bool:
-        return self._stored is not None or super().is_slow
+    def is_large(self) -> bool:
+        return self._stored is not None or super().is_large
 
     def _select(self, passages: Matrix, wanted: NDArray[np.bool_]) -> Matrix:
         return passages.reshape(len(wanted), -1)[wanted]

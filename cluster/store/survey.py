@@ -3,6 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,7 @@ class Survey:
         self.moved: frozenset[int] = frozenset()
         """The hashes of the scopes that have left for a table of their own, as far as it has read."""
         self._runs: dict[int, Runs] = {}
+        self._row_bytes: dict[int, float] = {}
         self._lock = threading.Lock()
         self._noting_moves = threading.Lock()  # a writer must not wait for the other
 
@@ -54,7 +56,22 @@ class Survey:
             for merged in set(self._runs).difference(present):
                 if merged < max(present):
                     del self._runs[merged]
+                    self._row_bytes.pop(merged, None)
             return np.concatenate([self._runs[number] for number in wanted], axis=1)
+
+    def stored_bytes(self, snapshot: Snapshot, addresses: NDArray[Any]) -> NDArray[np.float64]:
+        """Of each row, as the mean of its fragment. 0 if that is gone."""
+        numbers, places = np.unique(addresses >> FRAGMENT_BITS, return_inverse=True)
+        return np.array([self._mean_row_bytes(snapshot, number) for number in numbers.tolist()])[places]
+
+    def _mean_row_bytes(self, snapshot: Snapshot, number: int) -> float:
+        if (mean := self._row_bytes.get(number)) is None:
+            if (fragment := snapshot.get_fragment(number)) is None:
+                return 0.0
+            facts = fragment.metadata
+            size = sum(file.file_size_bytes or 0 for file in facts.files)
+            mean = self._row_bytes[number] = size / facts.physical_rows
+        return mean
 
     def _keep(self, fragment: int, own: Runs) -> None:
         if len(markers := own[0, own[0] < 0]):

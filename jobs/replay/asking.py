@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cluster.analyzers import load_dictionary
 from cluster.answers import Answer, Pin
-from cluster.catalogs import Catalogs
+from cluster.catalogs import Catalogs, records_by_seq
 from cluster.channels import Embedders, EmbeddingChannels, LexicalChannels
 from cluster.embedders import can_use_a_gpu
 from cluster.models import Models
@@ -24,6 +24,7 @@ from retrieval.fusion import METHODS
 from schemas.errors import ScopefuseError, invalid
 from schemas.families import FAMILIES, TYPES_BY_MODE, Mode
 from schemas.profiles import Profile
+from schemas.records import ScopeRecord
 from schemas.search import SearchRequest
 
 CASES_AT_ONCE = 32  # they share calls to the channels, as served searches do
@@ -117,6 +118,8 @@ class _Asker:
         self._catalogs = Catalogs(
             store, settings.model_copy(update={"cache_size": CACHE_BYTES, "max_staleness": 0})
         )
+        self._store = store
+        self._records: dict[str, asyncio.Task[dict[int, ScopeRecord]]] = {}
         models = Models(Embedders(self._embedders))
         self._searcher = Searcher(
             store, self._catalogs, lexical, vector, models, load_reranker(settings), settings
@@ -125,6 +128,7 @@ class _Asker:
     async def ask(self, cases: list[Case]) -> list[Outcome]:
         for memory in self._memories:
             memory.known.clear()
+        self._records.clear()
         return await asyncio.gather(*map(self._outcome, cases))
 
     async def _outcome(self, case: Case) -> Outcome:
@@ -149,7 +153,13 @@ class _Asker:
             return Pin(case.scope_id, catalog, seq, newest, is_past=True)
         if case.past.incarnation != newest.incarnation:
             return None
-        seq, record = case.past.seq, catalog.record_at(case.past.seq)
+        if case.scope_id not in self._records:
+            read = asyncio.to_thread(records_by_seq, self._store, case.scope_id)
+            self._records[case.scope_id] = asyncio.create_task(read)
+        seq, records = case.past.seq, await self._records[case.scope_id]
+        record = records.get(max((since for since in records if since <= seq), default=0))
+        if record is None or record.incarnation != newest.incarnation:  # it has just been erased
+            return None
         mode = self._trial.mode or case.request.mode
         makers = {"lexical": record.analyzer, "vector": record.model or ""}
         if any(newest.dropped.get(makers[type_], 0) > seq for type_ in TYPES_BY_MODE[mode or "hybrid"]):

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
 
 from retrieval.analysis import scripts
 from retrieval.analysis.base import AnalyzedQuery
 from retrieval.analysis.compounds import compound_pattern, compound_term, compound_tokens, split_alternatives
+from retrieval.analysis.memo import Memo
 from retrieval.analysis.normalization import fold_width_and_accents, straighten_apostrophes
 from retrieval.analysis.quotes import split_at_quotes
 from retrieval.analysis.segmenter import STOCK_SEGMENTER, Segmenter
@@ -24,7 +24,7 @@ _RUN = re.compile(
 )
 
 # A chunk is what stands between spaces. Short ones repeat, so their analysis is cached.
-_CACHED_CHUNKS = 16_384
+_CACHED_BYTES = 6 * 2**20  # for documents, and as much for queries
 _LONGEST_CACHED_ASCII = 24  # characters
 _LONGEST_CACHED_OTHER = 8  # fewer, as each Han character makes several tokens
 
@@ -39,14 +39,16 @@ class StandardAnalyzer:
         self.version = version
         self._segmenter = segmenter
         self._stop_words = stop_words
-        self._cached_tokens = lru_cache(_CACHED_CHUNKS)(self._chunk_tokens)
-        self._cached_terms = lru_cache(_CACHED_CHUNKS)(self._chunk_terms)
+        self._cached_tokens = Memo(self._chunk_tokens, _bytes_of_tokens, _CACHED_BYTES)
+        self._cached_terms: Memo[tuple[str, bool], tuple[Term, ...]] = Memo(
+            lambda key: self._chunk_terms(*key), _bytes_of_terms, _CACHED_BYTES
+        )
 
     def tokens(self, text: str) -> list[str]:
         tokens: list[str] = []
         for chunk in straighten_apostrophes(fold_width_and_accents(text)).split():
             cacheable = _is_cacheable(chunk)
-            tokens += self._cached_tokens(chunk) if cacheable else self._chunk_tokens(chunk)
+            tokens += self._cached_tokens[chunk] if cacheable else self._chunk_tokens(chunk)
         return tokens
 
     def query(self, text: str) -> AnalyzedQuery:
@@ -57,7 +59,7 @@ class StandardAnalyzer:
         for stretch, quoted in split_at_quotes(text):
             for chunk in straighten_apostrophes(stretch).split():
                 cacheable = _is_cacheable(chunk)
-                terms += self._cached_terms(chunk, quoted) if cacheable else self._chunk_terms(chunk, quoted)
+                terms += self._cached_terms[chunk, quoted] if cacheable else self._chunk_terms(chunk, quoted)
         return combine(terms)
 
     def _chunk_tokens(self, chunk: str) -> tuple[str, ...]:
@@ -87,6 +89,15 @@ class StandardAnalyzer:
             else:
                 terms.append(single_token_term(emoji, emoji))
         return tuple(terms)
+
+
+def _bytes_of_tokens(tokens: tuple[str, ...]) -> int:
+    """Measured, with the chunk and its slot."""
+    return 160 + 80 * len(tokens)
+
+
+def _bytes_of_terms(terms: tuple[Term, ...]) -> int:
+    return 220 + sum(420 + 140 * len(term.weights) for term in terms)
 
 
 def _is_cacheable(chunk: str) -> bool:
