@@ -292,7 +292,8 @@ def test_a_load_in_pieces_survives_merges_between_them(huge, ordinary, monkeypat
     for start in range(0, 60, 10):
         for bench in (huge, ordinary):
             bench.api.batch("s", *notes(10, start), memory("head", f"apples {start}"))
-    monkeypatch.setattr("cluster.loading.MANY_ROWS", 8)
+    monkeypatch.setattr("cluster.pieces.MANY_ROWS", 8)
+    monkeypatch.setattr("cluster.pieces.MOST_ROWS_UNSEEN", 8)
     take, compacted = lance.LanceDataset._take_rows, []
 
     def take_and_be_overtaken(snapshot, addresses, columns):
