@@ -8,8 +8,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from cluster.erased import Erased, Floor
 from cluster.heads import Head, Heads, ResidentHeads
 from cluster.store import START, Shard, Snapshot
+from cluster.store.erasures import last_wipe
+from cluster.store.tombstones import tombstones_among
 from schemas.errors import ScopefuseError, artifact_not_found
 from schemas.records import Artifact, ScopeRecord
 from schemas.tables import ARTIFACT_ENTRY, ERASURE_ENTRY, PASSAGES_ENTRY, SCOPE_ENTRY
@@ -29,8 +32,7 @@ class Catalog:
         self.heads: Heads[Any] = ResidentHeads()
         self.lock = threading.Lock()
         self.refreshing = asyncio.Lock()
-        self.erased: dict[tuple[str, str], int] = {}
-        """The numbers at which artifacts were erased, until their rows are purged."""
+        self.erased = Erased()
         self._newest: tuple[int, ScopeRecord | None] = 0, None
         self._records: dict[int, ScopeRecord] = {}
         self._orders: dict[tuple[str, Order], tuple[int, list[str]]] = {}
@@ -89,14 +91,20 @@ class Catalog:
     def head_count(self) -> int:
         return len(self.heads)
 
+    def floor(self, family: str, artifact_id: str) -> Floor:
+        record = self.record
+        return self.erased.floor(family, artifact_id, record.incarnation if record else "")
+
     def advance(self, rows: pa.Table, records: Iterable[bytes], heads: Heads[Any]) -> None:
         """Lay rows over these heads, which are its own or new ones. `records` are the scope entries' bodies.
 
         An erasure of the scope must be the first row, and come with new heads.
         """
         record, records = self.record, iter(records)
+        erased = Erased() if last_wipe(rows) else self.erased
         for start in range(0, len(rows), ROWS_AT_ONCE):
             piece = rows.slice(start, ROWS_AT_ONCE)
+            erased.note(tombstones_among(piece))
             changed: defaultdict[str, dict[str, object]] = defaultdict(dict)
             names = (piece[column].to_pylist() for column in ("seq", "entry", "family", "artifact_id"))
             for seq, entry, family, artifact_id, head in zip(*names, heads.entries(piece), strict=True):
@@ -105,7 +113,7 @@ class Catalog:
                 elif entry == SCOPE_ENTRY:
                     record = self._records[seq] = ScopeRecord.decode(next(records))
                 elif entry == ERASURE_ENTRY and family:
-                    changed[family][artifact_id], self.erased[family, artifact_id] = None, seq
+                    changed[family][artifact_id] = None
                 elif entry == ERASURE_ENTRY:
                     record = None
                 elif entry != PASSAGES_ENTRY:
@@ -114,6 +122,6 @@ class Catalog:
                     )
             for family, newer in changed.items():
                 heads.change(family, newer)
-        self.heads = heads
+        self.heads, self.erased, self._orders = heads, erased, {}
         # The number last: whoever pins it finds everything up to it.
         self._newest = rows["seq"][-1].as_py(), record

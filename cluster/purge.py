@@ -13,13 +13,15 @@ from cluster.query_log import FLUSH_SECONDS, search_id_bound
 from cluster.store import Shard, Snapshot, Store, Table, scan, scope_hash
 from cluster.store.cleaning import data_files, remove_history, remove_strays
 from cluster.store.cohort import last_of_each
-from cluster.store.erasures import COLUMNS, Erasures, marked, pseudonym
+from cluster.store.erasures import COLUMNS, Erasures, marked
 from cluster.store.merging import SMALL_BYTES, Merge, fragments_where, plan_merges, run_merge, tidy_shard
 from cluster.store.moving import drop_leftovers, finish_moves
+from cluster.store.tombstones import tombstone_of
 from retrieval.contexts import microseconds
 from schemas import tables
 from schemas.fields import seconds_since
 from schemas.settings import Settings
+from schemas.tombstones import pseudonym
 
 DEADLINE_SECONDS = 600
 """What the API promises. `status` marks an erasure that is older."""
@@ -161,7 +163,7 @@ def _without_names(selects: Selector, rows: pa.Table) -> pa.Table:
     chosen = selects(rows)
     nameless = [
         row
-        | {"artifact_id": "", "body": None}
+        | {"artifact_id": "", "body": None, "state": tombstone_of(row).encode()}
         | ({} if row["family"] else {"scope_id": pseudonym(row["scope_id"])})
         for row in rows.filter(chosen).to_pylist()
     ]

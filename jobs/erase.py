@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from cluster.engine import Engine
+from cluster.erasing import erase_scope
 from cluster.purge import purge
 from cluster.store import Shard
 from cluster.store.cleaning import remove_history
@@ -26,7 +27,7 @@ def erase(job: Job, scope_ids: Collection[str]) -> dict[str, Any]:
     job.report_to_store()
     engine = Engine.in_process(job.settings, store, with_models=False)
     for scope_id in existing:
-        job.tools.wait_for(engine.erase_scope(scope_id))
+        job.tools.wait_for(erase_scope(engine, scope_id))
     done: set[Shard] = set()
     while shards := set(map(store.shard_of, scope_ids)) - done:  # a scope that moves takes its erasure along
         if not purge(store, shards, job.settings):

@@ -90,9 +90,9 @@ class Artifact(Record):
     def etag(self) -> str:
         return f'"revision:{self.revision}"'
 
-    @property
-    def tags_etag(self) -> str:
-        tagged = orjson.dumps([self.family, self.artifact_id, self.tags])
+    def tags_etag(self, erased_at: int) -> str:
+        """`erased_at` tells it from an earlier artifact of its id, and is 0 if there was none."""
+        tagged = orjson.dumps([self.family, self.artifact_id, self.tags, *([erased_at] if erased_at else [])])
         return f'"tags:{hashlib.sha256(tagged).hexdigest()[:32]}"'
 
     def ref(self, revision: int | None = None) -> dict[str, Any]:

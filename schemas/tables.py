@@ -40,6 +40,9 @@ SHARD = pa.schema(
     ]
 )
 
+MIGRATED = (
+    "migrate"  # as the `analyzer` of an entry without tokens: `migrate` made this change of tags or state
+)
 PASSAGES_BY_MAKER = {"analyzer": "tokens", "model": "vectors"}
 
 
@@ -56,6 +59,9 @@ KEYS = pa.schema(
         ("body", pa.string()),  # a KeyRecord
     ]
 )
+
+TOMBSTONES = pa.schema([_key("body", pa.string()), ("scope_hash", pa.int64())])
+"""A Tombstone with its scope's hash, or a Revocation without one."""
 
 ANALYZERS = pa.schema([_key("version", pa.string()), ("name", pa.string()), ("body", pa.large_string())])
 

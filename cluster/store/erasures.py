@@ -1,6 +1,5 @@
 """Erasure entries. Each voids the earlier rows of its artifact or scope, and stays when those are gone."""
 
-import hashlib
 from collections.abc import Callable, Collection
 
 import numpy as np
@@ -9,14 +8,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from schemas.tables import ERASURE_ENTRY
+from schemas.tombstones import pseudonym
 
 SUBJECT = ["scope_id", "family", "artifact_id"]
 COLUMNS = [*SUBJECT, "seq"]
-
-
-def pseudonym(scope_id: str) -> str:
-    """Part of the format: what stands for an erased scope's id once its rows are gone. No id holds a slash."""
-    return "/" + hashlib.sha256(scope_id.encode()).hexdigest()[:32]
 
 
 def of_scopes(rows: pa.Table, scope_ids: Collection[str]) -> pa.Table:
@@ -56,7 +51,8 @@ class Erasures:
 
     def note(self, rows: pa.Table) -> None:
         for *subject, seq in zip(*erasures_among(rows).select(COLUMNS).to_pydict().values(), strict=True):
-            self.seqs[tuple(subject)] = max(seq, self.seqs.get(tuple(subject), 0))
+            if subject[2] or not subject[1]:  # an artifact's that names none has nothing left to void
+                self.seqs[tuple(subject)] = max(seq, self.seqs.get(tuple(subject), 0))
 
     def void(self, rows: pa.Table) -> NDArray[np.bool_]:
         if not self.seqs:

@@ -12,6 +12,7 @@ from cluster.store.files import Folder
 from cluster.store.place import Place
 from cluster.store.shard import Moved, Shard, scope_hash
 from cluster.store.table import Snapshot, Table, create_table, is_stillborn, versions_in
+from cluster.store.tombstones import TombstoneTable
 from schemas import tables
 from schemas.errors import ScopefuseError, SetupError
 
@@ -52,6 +53,9 @@ class Store:
             raise SetupError(f"cannot use {location} as a store: {reason}") from None
         self._shards = [Shard(name, self.place_of(name)) for name in _shard_names(self.shard_count)]
         self._own_tables: dict[int, Shard] = {}
+        create = functools.partial(self._create_if_missing, schema=tables.TOMBSTONES)
+        self.tombstones = TombstoneTable(functools.partial(self.table, "tombstones"), create)
+        self.revocations = TombstoneTable(functools.partial(self.table, "revocations"), create)
 
     def shard(self, number: int) -> Shard:
         return self._shards[number]
@@ -127,12 +131,12 @@ class Store:
     def queries(self) -> Table:
         return self.table("queries")
 
-    def recreate_if_gone(self, shard: Shard) -> None:
-        """Only for a restore: anywhere else a lost shard must stay an error, and not become an empty one."""
-        with shard.failing_clearly():
-            if not shard.place.listing():
+    def recreate_if_gone(self, table: Table) -> None:
+        """Only for a restore: anywhere else a lost log must stay an error, and not become an empty one."""
+        with table.failing_clearly():
+            if not table.place.listing():
                 with self._place.locked():
-                    create_table(shard.place, tables.SHARD)
+                    create_table(table.place, tables.KEYS if table is self.keys else tables.SHARD)
 
     def check(self) -> None:
         """Raise unless the store can still be read."""

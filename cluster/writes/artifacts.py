@@ -9,8 +9,9 @@ from schemas.records import RETIRED, Artifact
 
 
 def create(family: str, artifact_id: str, content: dict[str, Any], draft: Draft, **facts: Any) -> Artifact:
+    """Under an id from `new_id`."""
     draft.require_scope()
-    return draft.add_revision(family, artifact_id, content, **facts)
+    return draft.add_revision(family, artifact_id, content, id_is_random=True, **facts)
 
 
 def replace(
@@ -28,8 +29,12 @@ def require_replaceable(head: Artifact, etags: list[str]) -> None:
         raise ScopefuseError("invalid_lifecycle", f"a retired {head.family} takes no new revision")
 
 
-def replace_tags(family: str, artifact_id: str, etags: list[str], tags: list[str], draft: Draft) -> Artifact:
-    head = draft.require_head(family, artifact_id)
-    if head.tags_etag not in etags:
+def replace_tags(
+    family: str, artifact_id: str, etags: list[str], tags: list[str], draft: Draft
+) -> tuple[Artifact, str]:
+    """Also gives their new ETag."""
+    head, floor = draft.require_head(family, artifact_id), draft.floor(family, artifact_id)
+    if head.tags_etag(floor.highest) not in etags:
         raise ScopefuseError("tag_precondition_failed", "If-Match is not the tags' ETag; read them again")
-    return head if tags == head.tags else draft.put(dataclasses.replace(head, tags=tags))
+    head = head if tags == head.tags else draft.put(dataclasses.replace(head, tags=tags))
+    return head, head.tags_etag(floor.highest)

@@ -8,8 +8,8 @@ import orjson
 
 from cluster.writes.draft import Draft
 from schemas.artifacts import CheckedItem
-from schemas.errors import invalid
-from schemas.records import Artifact
+from schemas.errors import ScopefuseError, invalid
+from schemas.records import RETIRED, Artifact
 from schemas.scopes import ScopeDescription
 
 
@@ -23,11 +23,14 @@ def put_batch(items: Sequence[CheckedItem], draft: Draft) -> list[Artifact]:
         draft.create_scope(ScopeDescription(title=title, summary="Created by its first batch."))
     for family in {family for family, _ in first_places}:
         draft.expect(family, (artifact_id for own, artifact_id in first_places if own == family))
-    return [_put(item, draft) for item in items]
+    return [_put(place, item, draft) for place, item in enumerate(items)]
 
 
-def _put(item: CheckedItem, draft: Draft) -> Artifact:
+def _put(place: int, item: CheckedItem, draft: Draft) -> Artifact:
     head = draft.head(item["family"], item["artifact_id"])
+    if head and head.metadata:  # decoded, it may be many thousands of objects
+        encoded: Any = orjson.Fragment(orjson.dumps(head.metadata))
+        head = dataclasses.replace(head, metadata=encoded)
     revised = {
         "content": item["content"],
         "context": _patched(head.context if head else {"time": draft.now}, item.get("context")),
@@ -37,6 +40,12 @@ def _put(item: CheckedItem, draft: Draft) -> Artifact:
     tags = item.get("tags", head.tags if head else [])
 
     if head is None or not _same_json(revised, {name: getattr(head, name) for name in revised}):
+        if head and head.state == RETIRED:
+            field = f"artifacts.{place}"
+            reason = f"the {head.family} {head.artifact_id!r} is retired, and takes no new revision"
+            raise ScopefuseError(
+                "invalid_lifecycle", f"{field}: {reason}", {"field": field, "reason": reason}
+            )
         return draft.add_revision(item["family"], item["artifact_id"], **revised, tags=tags)
     return head if tags == head.tags else draft.put(dataclasses.replace(head, tags=tags))
 
@@ -47,6 +56,9 @@ def _patched(values: dict[str, Any], patch: dict[str, Any] | None) -> dict[str, 
 
 def _same_json(first: Any, second: Any) -> bool:
     """Python's == would take `true` for 1."""
-    return orjson.dumps(first, option=orjson.OPT_SORT_KEYS) == orjson.dumps(
-        second, option=orjson.OPT_SORT_KEYS
-    )
+    first, second = orjson.dumps(first), orjson.dumps(second)
+    return bool(first == second) or (len(first) == len(second) and _sorted(first) == _sorted(second))
+
+
+def _sorted(encoded: bytes) -> bytes:
+    return orjson.dumps(orjson.loads(encoded), option=orjson.OPT_SORT_KEYS)

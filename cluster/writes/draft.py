@@ -7,11 +7,13 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, Protocol
 
+from cluster.erased import NO_FLOOR, Floor
 from schemas.errors import artifact_not_found, scope_not_found
-from schemas.families import FAMILIES
+from schemas.families import FAMILIES, SKILL
 from schemas.fields import format_time
 from schemas.records import Artifact, ScopeRecord
 from schemas.scopes import ScopeDescription
+from schemas.tombstones import Tombstone
 
 WHOLE_SCOPE = "", ""
 
@@ -31,6 +33,8 @@ class ScopeState(Protocol):
     def head_count(self) -> int:
         """Of artifacts, in any state."""
 
+    def floor(self, family: str, artifact_id: str) -> Floor: ...
+
 
 def new_id(prefix: str) -> str:
     return f"{prefix}_{os.urandom(16).hex()}"
@@ -47,6 +51,8 @@ class Draft:
         self.changed: dict[tuple[str, str], Artifact] = {}
         self.erased: tuple[str, str] | None = None
         """An artifact's family and id, or WHOLE_SCOPE. A write that erases does nothing else."""
+        self.tombstone: Tombstone | None = None
+        self.is_migration = False
         self.base = base
         self._count_before, self._added = base.head_count(), 0
         self._default_analyzer = default_analyzer
@@ -68,6 +74,12 @@ class Draft:
         if self.erased == WHOLE_SCOPE:
             return 0
         return self._count_before + self._added - bool(self.erased)
+
+    def floor(self, family: str, artifact_id: str) -> Floor:
+        floor = self.base.floor(family, artifact_id)
+        if self.tombstone and self.erased in (WHOLE_SCOPE, (family, artifact_id)):
+            return floor.raised_by(self.tombstone)
+        return floor
 
     def require_scope(self) -> ScopeRecord:
         if self.record is None:
@@ -93,7 +105,12 @@ class Draft:
         return artifact
 
     def add_revision(
-        self, family: str, artifact_id: str, content: dict[str, Any], **changes: Any
+        self,
+        family: str,
+        artifact_id: str,
+        content: dict[str, Any],
+        id_is_random: bool = False,
+        **changes: Any,
     ) -> Artifact:
         """The artifact's next revision. What is not content stays as the head has it, unless changed."""
         fresh = {
@@ -103,10 +120,14 @@ class Draft:
             "created_by": self._caller,
         }
         head = self.head(family, artifact_id)
+        floor = NO_FLOOR if id_is_random else self.floor(family, artifact_id)
         if head is None:
             self._added += 1
             first = {"context": {"time": self.now}, **fresh, **changes}
-            return self.put(Artifact(family=family, artifact_id=artifact_id, revision=1, **first))
+            if family == SKILL.name and floor != NO_FLOOR:  # a memory's state is only named with its revision
+                first["state_version"] = max(floor.generation, floor.wiped_at) + 1
+            revision = max(floor.revision, floor.wiped_at) + 1
+            return self.put(Artifact(family=family, artifact_id=artifact_id, revision=revision, **first))
         following = {
             "parents": [head.revision] if FAMILIES[family].lineage_names_predecessor else [],
             "restored_from_revision": None,
@@ -114,4 +135,6 @@ class Draft:
             **fresh,
             **changes,
         }
-        return self.put(dataclasses.replace(head, revision=head.revision + 1, **following))
+        return self.put(
+            dataclasses.replace(head, revision=max(head.revision, floor.revision) + 1, **following)
+        )

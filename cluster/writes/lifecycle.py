@@ -56,7 +56,7 @@ def govern_skill(change: SkillLifecycleChange, draft: Draft) -> Artifact:
     changed = dataclasses.replace(
         head,
         state=change.lifecycle_state,
-        state_version=head.state_version + 1,
+        state_version=max(head.state_version, draft.floor(SKILL.name, head.artifact_id).generation) + 1,
         replacement_artifact_id=replacement,
     )
     return draft.put(changed)

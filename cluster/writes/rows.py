@@ -16,7 +16,7 @@ from retrieval.passages import Passage, passages_of
 from schemas.errors import ScopefuseError
 from schemas.families import FAMILIES
 from schemas.records import Artifact, ScopeRecord
-from schemas.tables import ARTIFACT_ENTRY, ERASURE_ENTRY
+from schemas.tables import ARTIFACT_ENTRY, ERASURE_ENTRY, MIGRATED
 
 Row = dict[str, Any]
 
@@ -49,8 +49,11 @@ class RowMaker:
         common = {"scope_id": draft.scope_id, "scope_hash": scope_hash(draft.scope_id), "seq": draft.seq}
         if draft.erased:
             subject = dict(zip(("family", "artifact_id"), draft.erased, strict=True))
+            body, tombstone = orjson.dumps({"erased_at": draft.now}), draft.tombstone
             return [
-                common | subject | {"entry": ERASURE_ENTRY, "body": orjson.dumps({"erased_at": draft.now})}
+                common
+                | subject
+                | {"entry": ERASURE_ENTRY, "body": body, "state": tombstone and tombstone.encode()}
             ]
         revised = {key: passages_of(a) for key, a in draft.changed.items() if _is_new_revision(draft, a)}
         embedded = {key for key in revised if self.embed and FAMILIES[key[0]].has_vectors}
@@ -68,6 +71,8 @@ class RowMaker:
                     "analyzer": record.analyzer,
                     "tokens": [self._tokenize(record, p) for p in revised[key]],
                 }
+            elif draft.is_migration:
+                row["analyzer"] = MIGRATED
             if key in embedded:
                 row |= {"model": record.model, "vectors": [self._vectors[p.embedded] for p in revised[key]]}
             rows.append(row)

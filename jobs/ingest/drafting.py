@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from cluster.analyzers import learn_analyzer
 from cluster.channels import Embedders
+from cluster.erased import NO_FLOOR, Floor
 from cluster.models import Models
 from cluster.writes.batch import put_batch
 from cluster.writes.draft import Draft
@@ -25,6 +26,8 @@ class Part(NamedTuple):
     record: ScopeRecord | None
     heads: dict[str, bytes]
     encoded_items: str
+    erased: dict[str, Floor]
+    """By id, for those that erasures bear on."""
     seq: int = 0
     """The commit sets the real one."""
 
@@ -36,6 +39,9 @@ class Part(NamedTuple):
 
     def head_count(self) -> int:
         return len(self.heads)
+
+    def floor(self, family: str, artifact_id: str) -> Floor:
+        return self.erased.get(artifact_id, NO_FLOOR)
 
     def head(self, family: str, artifact_id: str) -> Artifact | None:
         body = self.heads.get(artifact_id)

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import itertools
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -13,11 +14,13 @@ import pyarrow.compute as pc
 
 from cluster.analyzers import publish_analyzer
 from cluster.engine import Engine
+from cluster.erased import Erased
 from cluster.huge_scopes import index_vectors
 from cluster.store import Moved, Shard
 from cluster.store.cohort import Changes, Cohort, heads_among
 from cluster.store.erasures import erasures_among
 from cluster.store.moving import move_out
+from cluster.store.tombstones import tombstones_among
 from cluster.writes.batch import put_batch
 from jobs.ingest.drafting import Drafted, Part, draft_rows
 from jobs.ingest.spool import Spool
@@ -42,7 +45,13 @@ class _Destination:
         self.shard = shard
         self.cohort = Cohort(shard, scope_ids)
         self._family = family
-        self._heads = self._of_the_family(self.cohort.take_news())
+        self._heads = self._of_the_family(keys := self.cohort.take_news())
+        self._erased: defaultdict[str, Erased] = defaultdict(Erased)
+        erasures = erasures_among(keys)
+        for scope_id, tombstone in zip(
+            erasures["scope_id"].to_pylist(), tombstones_among(erasures), strict=True
+        ):
+            self._erased[scope_id].note([tombstone])
         self._touched: set[tuple[str, str]] = set()
         self._erased_in: set[str] = set()
 
@@ -54,14 +63,16 @@ class _Destination:
             for (scope_id, id_), body in zip(_ids(keys), self.cohort.bodies(keys).to_pylist(), strict=True):
                 heads[scope_id][id_] = body
         return [
-            Part(
-                scope_id,
-                self.cohort.records.get(scope_id),
-                heads[scope_id],
-                f"[{','.join(row[2] for row in own)}]",
-            )
+            self._part(scope_id, list(own), heads[scope_id])
             for scope_id, own in itertools.groupby(rows, operator.itemgetter(0))
         ]
+
+    def _part(self, scope_id: str, rows: list[Row], heads: dict[str, bytes]) -> Part:
+        record, floors = self.cohort.records.get(scope_id), {}
+        if (erased := self._erased.get(scope_id)) is not None:
+            incarnation = record.incarnation if record else ""
+            floors = {id_: erased.floor(self._family, id_, incarnation) for _, id_, _ in rows}
+        return Part(scope_id, record, heads, f"[{','.join(row[2] for row in rows)}]", floors)
 
     def commit(self, rows: list[Row], drafted: Drafted) -> set[str]:
         """Returns the scopes that it left out, because they changed under their drafts."""

@@ -31,8 +31,10 @@ async def get_artifact_tags(
     scope_id: str, family: ReadFamily, artifact_id: str, engine: TheEngine, if_none_match: IfNoneMatch = ""
 ) -> Response:
     """The tags, with an ETag of their own."""
-    head = await engine.catalogs.head(scope_id, family, artifact_id)
-    return unless_known(_tag_set(scope_id, head), head.tags_etag, if_none_match)
+    catalog = await engine.catalogs.existing(scope_id)
+    erased_at = catalog.floor(family, artifact_id).highest  # first, so that an old head never gets a new ETag
+    head = await catalog.require_head(family, artifact_id)
+    return unless_known(_tag_set(scope_id, head), head.tags_etag(erased_at), if_none_match)
 
 
 @router.put(
@@ -52,8 +54,8 @@ async def replace_artifact_tags(
     """Set all the tags, unless they have changed since their ETag was read."""
     etags = expected_etags(if_match)
     edit = functools.partial(artifacts.replace_tags, family, artifact_id, etags, request.tags)
-    head = await engine.writer.write(scope_id, edit)
-    return json_response(_tag_set(scope_id, head), headers={"ETag": head.tags_etag})
+    head, etag = await engine.writer.write(scope_id, edit)
+    return json_response(_tag_set(scope_id, head), headers={"ETag": etag})
 
 
 @router.post(SCOPE + "/artifact-tags/query", response_model=Page[TaggedArtifact], openapi_extra=needs("read"))

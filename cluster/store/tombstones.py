@@ -1,0 +1,136 @@
+"""The two places of a tombstone: an erasure entry in its scope's log, and a table that holds second copies."""
+
+import threading
+from collections.abc import Callable, Collection
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from cluster.store.cleaning import old_versions, remove_versions, repair
+from cluster.store.erasures import COLUMNS, erasures_among
+from cluster.store.merging import SMALL_BYTES, plan_merges, run_merge, unchanged
+from cluster.store.shard import START, Position, Shard, has_hash, scope_hash
+from cluster.store.table import Snapshot, Table, scan, versions_in
+from schemas import tables
+from schemas.tombstones import Revocation, Tombstone, pseudonym
+
+COPY = "tombstone"
+"""The `family` of an erasure entry that voids nothing, and only carries a tombstone from elsewhere."""
+COMMITS_BETWEEN_MERGES = 32
+
+
+def tombstones_among(rows: pa.Table) -> list[Tombstone]:
+    erasures = erasures_among(rows)
+    columns = [name for name in (*COLUMNS, "scope_hash", "state") if name in erasures.column_names]
+    return list(map(tombstone_of, erasures.select(columns).to_pylist())) if len(erasures) else []
+
+
+def tombstone_of(row: dict[str, Any]) -> Tombstone:
+    """An entry from a release that kept none gives what it can. No revision is above its sequence number."""
+    if row.get("state"):
+        return Tombstone.decode(row["state"])
+    scope_id, seq, family, artifact_id = row["scope_id"], row["seq"], row["family"], row["artifact_id"]
+    scope = scope_id if scope_id.startswith("/") else pseudonym(scope_id)
+    tombstone = Tombstone(scope, row.get("scope_hash") or scope_hash(scope_id), seq, None, family)
+    return (
+        tombstone._replace(artifact=pseudonym(artifact_id), revision=seq, generation=seq)
+        if artifact_id
+        else tombstone
+    )
+
+
+def tombstones_in(log: Shard, snapshot: Snapshot, after: Position = START) -> list[Tombstone]:
+    def read(kept: Snapshot) -> list[Tombstone]:
+        columns = [*COLUMNS, "scope_hash", "entry", "state"]
+        pieces = scan(kept, columns, f"entry = '{tables.ERASURE_ENTRY}'", after.fragment)
+        return [tombstone for rows in pieces for tombstone in tombstones_among(rows)]
+
+    return log.reading(snapshot, read)
+
+
+def copy_rows(tombstones: Collection[Tombstone], last_seq: int) -> list[dict[str, Any]]:
+    """Of one scope. They take its next numbers, and leave it beyond every tombstone's own."""
+    first = max(last_seq, *(tombstone.seq for tombstone in tombstones), 0) + 1
+    common = {"entry": tables.ERASURE_ENTRY, "family": COPY, "artifact_id": ""}
+    return [
+        common | {"scope_id": own.scope, "scope_hash": own.scope_hash, "seq": seq, "state": own.encode()}
+        for seq, own in enumerate(tombstones, first)
+    ]
+
+
+class Cursor(NamedTuple):
+    table: Table | None = None
+    position: Position = START
+
+
+class TombstoneTable:
+    """Rows are only added. It is a second copy, so a write makes it anew if it is lost, and repairs it."""
+
+    def __init__(self, open_table: Callable[[], Table], create: Callable[[Table], None]) -> None:
+        self._open_table, self._create = open_table, create
+        self.table = open_table()
+        self._waiting: list[Tombstone] = []
+        self._next_commit: Future[None] | None = None
+        self._lock = threading.Lock()
+        self._thread = ThreadPoolExecutor(1, self.table.name)
+
+    def latest(self) -> Snapshot | None:
+        """None if there is no such table."""
+        try:
+            if self.table.last_seen is not None:
+                return self.table.latest()
+        except Exception:
+            self.table = self._open_table()  # it may have been lost, or made anew
+        with self.table.failing_clearly():
+            return self.table.latest() if versions_in(self.table.place) else None
+
+    def read(
+        self, after: Cursor | None = None, hashes: Collection[int] | None = None
+    ) -> tuple[list[Tombstone], list[Revocation], Cursor]:
+        """A merge brings old ones again. With hashes, only the tombstones of those scopes."""
+        if (snapshot := self.latest()) is None:
+            return [], [], Cursor()
+        table = self.table
+        position = after.position if after and after.table is table else START
+
+        def read(kept: Snapshot) -> tuple[list[Tombstone], list[Revocation], Cursor]:
+            where = None if hashes is None else has_hash(hashes)
+            tombstones, revocations = [], []
+            for rows in scan(kept, tables.TOMBSTONES.names, where, position.fragment):
+                for body, hash_ in zip(*rows.to_pydict().values(), strict=True):
+                    if hash_ is None:
+                        revocations.append(Revocation.decode(body))
+                    else:
+                        tombstones.append(Tombstone.decode(body))
+            return tombstones, revocations, Cursor(table, Position.of(kept))
+
+        return table.reading(snapshot, read)
+
+    def add(self, records: Collection[Tombstone | Revocation]) -> None:
+        if not records:
+            return
+        if self.latest() is None:
+            self._create(self.table)
+        table = self.table
+        repair(table)
+        bodies = [record.encode() for record in records]
+        hashes = [getattr(record, "scope_hash", None) for record in records]
+        rows = pa.table([bodies, hashes], schema=tables.TOMBSTONES)
+        if table.committing(lambda: table.append(rows, table.latest())).version % COMMITS_BETWEEN_MERGES == 0:
+            for merge in plan_merges(table, (), SMALL_BYTES):
+                run_merge(table, merge, unchanged)
+            remove_versions(table, old_versions(table)[:-COMMITS_BETWEEN_MERGES])
+
+    def add_soon(self, tombstone: Tombstone) -> Future[None]:
+        """All who wait share the next commit, which takes no thread that others need."""
+        with self._lock:
+            self._waiting.append(tombstone)
+            if self._next_commit is None:
+                self._next_commit = self._thread.submit(self._add_waiting)
+            return self._next_commit
+
+    def _add_waiting(self) -> None:
+        with self._lock:
+            waiting, self._waiting, self._next_commit = self._waiting, [], None
+        self.add(waiting)

@@ -1,0 +1,83 @@
+"""What a store remembers of erasures and revocations. Both are stored as JSON, and hold ids only as hashes."""
+
+import hashlib
+from collections.abc import Iterable
+from typing import Annotated, NamedTuple, Self
+
+import orjson
+from pydantic import Field
+
+Count = Annotated[int, Field(ge=0, lt=2**53)]
+
+
+def pseudonym(id_: str) -> str:
+    """Part of the format: what stands for an id that must not be kept. No id holds a slash."""
+    return "/" + hashlib.sha256(id_.encode()).hexdigest()[:32]
+
+
+class Tombstone(NamedTuple):
+    """An erasure. It covers what was created before its sequence number, so it needs no clock."""
+
+    scope: str
+    """A pseudonym, like `artifact`."""
+    scope_hash: Annotated[int, Field(ge=0, lt=2**63)]
+    seq: Count
+    incarnation: str | None = None
+    """None stands for any. Releases that kept no tombstones did not record it."""
+    family: str = ""
+    """Empty for the whole scope."""
+    artifact: str = ""
+    """Empty for the whole scope, or if such a release has purged the id."""
+    revision: Count = 0
+    """The highest that the artifact has had, like `generation`."""
+    generation: Count = 0
+
+    def encode(self) -> bytes:
+        return orjson.dumps(self._asdict())
+
+    @classmethod
+    def decode(cls, body: bytes | str) -> Self:
+        return cls(**orjson.loads(body))
+
+    def covers(self, incarnation: str, created_at_seq: int) -> bool:
+        return created_at_seq < self.seq and self.incarnation in (None, incarnation)
+
+
+def essential(tombstones: Iterable[Tombstone]) -> list[Tombstone]:
+    """Without those that a later erasure of the same artifact, or of its scope, makes needless."""
+    last = {
+        (t.scope, t.incarnation, t.family, t.artifact): t for t in sorted(tombstones, key=lambda t: t.seq)
+    }
+    return [t for t in last.values() if last.get((t.scope, t.incarnation, "", ""), t).seq <= t.seq]
+
+
+class Revocation(NamedTuple):
+    """The most that a key may still do. A key only ever loses, so these combine in any order."""
+
+    key: str
+    """The pseudonym of its id."""
+    revoked_at: str | None = None
+    scopes: tuple[str, ...] | None = None
+    """The pseudonyms of those that it has kept. None takes no scope from it."""
+
+    def encode(self) -> bytes:
+        return orjson.dumps(self._asdict())
+
+    @classmethod
+    def decode(cls, body: bytes | str) -> Self:
+        fields = orjson.loads(body)
+        return cls(**fields | {"scopes": None if fields["scopes"] is None else tuple(fields["scopes"])})
+
+    def combined_with(self, other: "Revocation") -> "Revocation":
+        revoked_at = min(filter(None, (self.revoked_at, other.revoked_at)), default=None)
+        limits = [set(own.scopes) for own in (self, other) if own.scopes is not None]
+        scopes = tuple(sorted(set.intersection(*limits))) if limits and not revoked_at else None
+        return Revocation(self.key, revoked_at, scopes)
+
+
+def combined(revocations: Iterable[Revocation]) -> dict[str, Revocation]:
+    """One for each key."""
+    by_key: dict[str, Revocation] = {}
+    for own in revocations:
+        by_key[own.key] = own.combined_with(by_key.get(own.key, own))
+    return by_key
