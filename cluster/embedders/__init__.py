@@ -29,9 +29,11 @@ def load_embedder(
     if _runs_on_onnx(settings.model):
         from cluster.embedders.onnx import OnnxEmbedder
 
-        return with_prefixes(OnnxEmbedder(name, find_model_files(settings.model), threads), settings, {})
+        os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # texts come one by one, on our own threads
+        onnx = OnnxEmbedder(name, find_model_files(settings.model), threads)
+        return with_prefixes(onnx, settings, onnx.prompts)
     embedder = PyTorchEmbedder(name, settings.model)
-    return with_prefixes(embedder, settings, embedder.own_prefixes)
+    return with_prefixes(embedder, settings, embedder.prompts)
 
 
 def load_embedders(settings: Settings, threads: int = ONNX_THREADS) -> list[Embedder]:

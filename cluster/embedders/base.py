@@ -1,15 +1,18 @@
 """The interface that every embedding model stands behind."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from retrieval.scripts import is_mostly_latin
+
 Purpose = Literal["query", "passage"]
 
 # English BERT vocabularies have about 30,000 entries, multilingual ones well over 100,000.
 MAX_LATIN_VOCABULARY = 60_000
+CHARACTERS_PER_TOKEN = 32  # at most; prose has about 5
 
 
 class ModelInfo(NamedTuple):
@@ -40,3 +43,13 @@ class Embedder(Protocol):
 def sendable(text: str) -> str:
     """JSON can bring in a lone surrogate, which neither UTF-8 nor a tokenizer takes."""
     return text.encode(errors="replace").decode()
+
+
+def readable(text: str, max_tokens: int) -> str:
+    """What a model can come to read. A tokenizer goes through all that it is given before it cuts."""
+    return sendable(text[: max_tokens * CHARACTERS_PER_TOKEN])
+
+
+def is_latin_only(vocabulary: Collection[str]) -> bool:
+    # Chinese BERT's vocabulary is small too.
+    return len(vocabulary) <= MAX_LATIN_VOCABULARY and is_mostly_latin("".join(vocabulary))

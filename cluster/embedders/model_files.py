@@ -10,6 +10,7 @@ from schemas.errors import SetupError
 MINILM_REPO = "Xenova/all-MiniLM-L6-v2"
 MINILM_NAMES = ("minilm", MINILM_REPO)
 MINILM_COMMIT = "751bff37182d3f1213fa05d7196b954e230abad9"
+MINILM_FINGERPRINT = "cdac830411c9500a"
 TOKENIZER_FILE = "tokenizer.json"
 QUANTIZED_FILE = "onnx/model_quantized.onnx"
 WEIGHTS_FILES = (QUANTIZED_FILE, "model_quantized.onnx", "onnx/model.onnx", "model.onnx")  # best first

@@ -27,8 +27,12 @@ class PrefixedEmbedder:
         return await self._bare.embed([self._prefixes[purpose] + text for text in texts], purpose)
 
 
-def with_prefixes(bare: Embedder, settings: EmbeddingSettings, own: Mapping[str, str]) -> Embedder:
-    """The settings' prefixes, else those that the model's `own` files name, else e5's for an e5 model."""
+def with_prefixes(bare: Embedder, settings: EmbeddingSettings, prompts: Mapping[str, str]) -> Embedder:
+    """The settings' prefixes, else those that the model's files name, else e5's for an e5 model."""
+    own = {
+        "query": prompts.get("query") or "",
+        "passage": prompts.get("document") or prompts.get("passage") or "",
+    }
     usual = E5_PREFIXES if _is_e5(settings.model) and not any(own.values()) else own
     query = usual.get("query", "") if settings.query_prefix is None else settings.query_prefix
     passage = usual.get("passage", "") if settings.passage_prefix is None else settings.passage_prefix

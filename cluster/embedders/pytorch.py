@@ -8,10 +8,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from cluster.embedders.base import MAX_LATIN_VOCABULARY, ModelInfo, Purpose, sendable
+from cluster.embedders.base import ModelInfo, Purpose, is_latin_only, readable
 from cluster.embedders.model_files import TEXT_ALONE, fingerprint, model_error
-from cluster.embedders.torch_extra import is_hub_name_or_folder, sentence_transformers
-from retrieval.scripts import is_mostly_latin
+from cluster.embedders.torch_extra import (
+    check_weights,
+    is_hub_name_or_folder,
+    max_tokens_of,
+    sentence_transformers,
+)
 
 MULTILINGUAL_REPO = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 MULTILINGUAL_COMMIT = "e8f8c211226b894fcb81acc59f3b34ba3efd5f42"
@@ -35,21 +39,16 @@ class PyTorchEmbedder:
         revision = MULTILINGUAL_COMMIT if source == MULTILINGUAL_REPO else None
         try:
             self._model = library.SentenceTransformer(source, revision=revision)
+            check_weights(self._model)
+            self._max_tokens = max_tokens_of(self._model)
             self._dimensions = self._embed_texts(["ready"]).shape[1]
             model_id = f"torch-{fingerprint(_defining_files(_folder_of(source, revision)))}"
         except Exception as error:  # the hub's, the disk's and three libraries' own
             raise model_error(f"{foreign}, and sentence-transformers cannot load it", error) from error
         self.batch_size = CPU_BATCH_SIZE if self._model.device.type == "cpu" else TEXTS_PER_HANDOFF
         self.concurrency = 1
-        vocabulary = self._model.tokenizer.get_vocab()
-        # Chinese BERT's vocabulary is small too.
-        latin_only = len(vocabulary) <= MAX_LATIN_VOCABULARY and is_mostly_latin("".join(vocabulary))
-        self.info = ModelInfo(model_id, name, latin_only)
-        prompts = self._model.prompts
-        self.own_prefixes: dict[str, str] = {
-            "query": prompts.get("query") or "",
-            "passage": prompts.get("document") or prompts.get("passage") or "",
-        }
+        self.info = ModelInfo(model_id, name, is_latin_only(self._model.tokenizer.get_vocab()))
+        self.prompts: dict[str, str] = self._model.prompts
         # A thread each, so that a bulk write never queues ahead of a search.
         self._threads = {
             purpose: ThreadPoolExecutor(1, f"embed-{purpose}") for purpose in ("query", "passage")
@@ -68,7 +67,8 @@ class PyTorchEmbedder:
 
     def _embed_texts(self, texts: list[str]) -> NDArray[np.float32]:
         # An empty prompt, since any prefix is already part of the text.
-        encoded = self._model.encode(list(map(sendable, texts)), prompt="", show_progress_bar=False)
+        texts = [readable(text, self._max_tokens) for text in texts]
+        encoded = self._model.encode(texts, prompt="", show_progress_bar=False)
         vectors = np.asarray(encoded, np.float32)
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
         return vectors

@@ -5,8 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from cluster.embedders.base import sendable
-from cluster.embedders.torch_extra import is_hub_name_or_folder, sentence_transformers
+from cluster.embedders.base import readable
+from cluster.embedders.torch_extra import (
+    check_weights,
+    is_hub_name_or_folder,
+    max_tokens_of,
+    sentence_transformers,
+)
 from schemas.errors import ScopefuseError, SetupError
 
 # A replica gives PyTorch one thread for each call, so more cores take more calls.
@@ -22,6 +27,7 @@ class CrossEncoderReranker:
         try:
             # Logits, whatever activation the model's files name: `score` applies the one sigmoid.
             self._model = library.CrossEncoder(model, activation_fn=lambda logits: logits)
+            self._max_tokens = max_tokens_of(self._model)
             trial = self._logits("ready", ["ready"])
         except Exception as error:  # the hub's, the disk's and three libraries' own
             reason = " ".join(str(error).split())[:200]
@@ -32,6 +38,10 @@ class CrossEncoderReranker:
             kind.endswith(("ForSequenceClassification", "ForCausalLM")) for kind in kinds
         ):
             raise SetupError(f"the reranker {model!r} is not a cross-encoder that gives one score for a pair")
+        try:
+            check_weights(self._model)
+        except ValueError as error:
+            raise SetupError(f"cannot load the reranker {model!r} ({error})") from error
         self._threads = ThreadPoolExecutor(THREADS, "rerank")
 
     async def score(self, query: str, texts: list[str]) -> list[float | None]:
@@ -53,5 +63,5 @@ class CrossEncoderReranker:
         return sigmoid
 
     def _logits(self, query: str, texts: list[str]) -> list[float]:
-        pairs = [(sendable(query), sendable(text)) for text in texts]
+        pairs = [(readable(query, self._max_tokens), readable(text, self._max_tokens)) for text in texts]
         return list(self._model.predict(pairs, show_progress_bar=False).tolist())

@@ -145,3 +145,23 @@ def test_the_event_loop_runs_while_the_cross_encoder_works(reranker):
 def test_an_embedding_model_is_refused_as_a_reranker(e5):
     with pytest.raises(SetupError, match="not a cross-encoder"):
         load_reranker(Settings(reranker=E5))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"auto_map": {"AutoModel": "modeling.OwnBertModel"}}, "auto_map"),
+        ({"num_hidden_layers": 13}, "its weights lack"),
+    ],
+)
+def test_a_model_that_would_run_with_other_code_or_random_weights_is_refused(
+    e5_folder, reranker, tmp_path, change, cause
+):
+    cached = Path(hf_hub_download(CROSS_ENCODER, "config.json", local_files_only=True)).parent
+    reranker_folder = shutil.copytree(cached, tmp_path / "reranker")
+    for config in e5_folder / "config.json", reranker_folder / "config.json":
+        config.write_text(json.dumps(json.loads(config.read_text()) | change))
+    with pytest.raises(SetupError, match=cause):
+        load_embedder(str(e5_folder))
+    with pytest.raises(SetupError, match=cause):
+        load_reranker(Settings(reranker=str(reranker_folder)))
