@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Collection
 from typing import Any, ClassVar, Literal
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cluster.channels import Embedders, check_width
+from cluster.channels import check_width
 from cluster.embedders import can_use_a_gpu
 from cluster.embedders.base import ModelInfo
+from cluster.model_failures import bad_text
 from cluster.writes.rows import stored_vectors
 from jobs.conversion.sweep import convert
 from jobs.job import Job
@@ -49,7 +51,11 @@ def backfill(job: Job, name: str | None, switches: bool, only: Collection[str]) 
     for _, records in records_by_shard(job, only):
         for scope_id, record in records.items():
             if not any(goal.concerns(record) for goal in goals):
-                job.fail(f"the settings do not list its model, {record.model_name!r}", scope=scope_id)
+                reason = f"the settings do not list its model, {record.model_name!r}"
+                if record.model_name in listed:
+                    reason = f"{record.model_name!r} has changed since it made the scope's vectors"
+                    reason += "; name it with --embedding to make them anew"
+                job.fail(reason, scope=scope_id)
     return {"models": list(listed), **tally}
 
 
@@ -92,9 +98,10 @@ class Embedding:
                 f"the files of the model {self.model.name!r} differ between the cluster's machines"
             )
         texts = [passage.embedded for passages in records for passage in passages]
-        vectors = iter(
-            stored_vectors(tools.wait_for(Embedders([embedder]).embed_passages(self.maker, texts)))
-        )
+        matrix = tools.wait_for(embedder.embed(texts, "passage"))
+        if not np.isfinite(matrix).all():
+            raise bad_text("the model gave a vector that is all zero or not finite")
+        vectors = iter(stored_vectors(matrix))
         return [list(itertools.islice(vectors, len(passages))) for passages in records]
 
     def while_preparing(self, record: ScopeRecord, made: pa.Array) -> ScopeRecord:

@@ -1,12 +1,14 @@
 """What one of a job's processes keeps from task to task."""
 
 import asyncio
+import contextvars
 import functools
 from collections.abc import Callable, Coroutine, Hashable
 from typing import Any, TypeVar
 
 from cluster.embedders import ONNX_THREADS, load_embedder, load_embedders
 from cluster.embedders.base import Embedder
+from cluster.model_failures import IN_A_JOB
 from cluster.store import Store
 from schemas.settings import Settings
 
@@ -20,6 +22,8 @@ class Toolbox:
         self._writes = writes
         self._kept: dict[Hashable, Any] = {}
         self._runner = asyncio.Runner()
+        self._context = contextvars.copy_context()
+        self._context.run(IN_A_JOB.set, True)
 
     @functools.cached_property
     def store(self) -> Store:
@@ -41,7 +45,7 @@ class Toolbox:
         return value
 
     def wait_for(self, coroutine: Coroutine[Any, Any, Value]) -> Value:
-        return self._runner.run(coroutine)
+        return self._runner.run(coroutine, context=self._context)
 
     def close(self) -> None:
         self._runner.close()

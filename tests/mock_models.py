@@ -12,6 +12,7 @@ import re
 import threading
 import time
 import zlib
+from collections.abc import Callable
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -38,6 +39,7 @@ class Faults:
     vectors: dict = field(default_factory=dict)  # by text, in place of the usual one
     scores: dict = field(default_factory=dict)  # by document; None leaves the document out
     answer: bytes | None = None  # the whole body of a 200
+    service: Callable | None = None  # from tests/model_services.py; may answer in place of the usual route
 
 
 class Request(NamedTuple):
@@ -105,7 +107,10 @@ class MockModels(ThreadingHTTPServer):
         if faults.answer is not None:
             return 200, faults.answer
         route = {"/v1/embeddings": _embeddings, "/v1/rerank": _rerank}.get(request.path)
-        return route(request.body, faults) if route else (404, {"error": "no such route"})
+        if route is None:
+            return 404, {"error": "no such route"}
+        usual = route(request.body, faults)
+        return (faults.service and faults.service(request.body, usual[1])) or usual
 
 
 def _embeddings(body, faults):
@@ -136,7 +141,7 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def handle(self):
-        with suppress(ConnectionError):  # the client gave up on a slow answer
+        with suppress(ConnectionError, json.JSONDecodeError):  # the client gave up, even in mid-request
             super().handle()
 
     def do_POST(self):

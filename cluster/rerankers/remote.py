@@ -1,16 +1,18 @@
 """A reranker behind a `/rerank` endpoint, in the shape that Cohere and Jina share."""
 
-import time
+from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
 from cluster.embedders.base import sendable
-from cluster.endpoint import Endpoint
+from cluster.endpoint import PROBE_TEXT, SHORTEST_CUT, Endpoint
+from cluster.model_failures import is_bad_text
+from schemas.errors import ScopefuseError
 from schemas.model_settings import RerankerSettings
 
 
 class _Result(BaseModel, strict=True):
-    index: int = Field(ge=0)
+    index: int = Field(0, ge=0)  # servers built on protobuf leave out a 0
     relevance_score: float
 
 
@@ -21,18 +23,13 @@ class _Answer(BaseModel):
 class RemoteReranker:
     def __init__(self, settings: RerankerSettings) -> None:
         self._settings = settings
-        self._endpoint = Endpoint("the reranker", settings, "/rerank")
+        probe = self._request(PROBE_TEXT, [PROBE_TEXT])
+        self._endpoint = Endpoint("the reranker", settings, "/rerank", settings.timeout, probe)
 
     async def score(self, query: str, texts: list[str]) -> list[float | None]:
         if not texts:
             return []
-        body = {
-            "model": self._settings.model,
-            "query": sendable(query),
-            "documents": list(map(sendable, texts)),
-            "top_n": len(texts),
-        }
-        answer = await self._endpoint.post(body, time.monotonic() + self._settings.timeout)
+        answer = await self._post(sendable(query), list(map(sendable, texts)), self._endpoint.deadline())
         try:
             results = _Answer.model_validate(answer).results
         except ValidationError:
@@ -41,3 +38,16 @@ class RemoteReranker:
         if len(scores) < len(results) or max(scores, default=0) >= len(texts):
             raise self._endpoint.malformed("an index that is repeated or names no document")
         return [scores.get(index) for index in range(len(texts))]
+
+    def _request(self, query: str, texts: list[str]) -> dict[str, Any]:
+        return {"model": self._settings.model, "query": query, "documents": texts, "top_n": len(texts)}
+
+    async def _post(self, query: str, texts: list[str], deadline: float) -> Any:
+        """Cuts the longest texts until all are taken: in one request, so that the scores compare."""
+        try:
+            return await self._endpoint.post(self._request(query, texts), deadline)
+        except ScopefuseError as refusal:
+            longest = max(map(len, [query, *texts]))
+            if not is_bad_text(refusal) or longest <= SHORTEST_CUT:
+                raise
+        return await self._post(query[: longest // 2], [text[: longest // 2] for text in texts], deadline)

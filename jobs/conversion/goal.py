@@ -5,6 +5,7 @@ from typing import ClassVar, NamedTuple, Protocol
 import orjson
 import pyarrow as pa
 
+from cluster.model_failures import is_bad_text
 from jobs.toolbox import Toolbox
 from retrieval.passages import Passage, passages_of
 from schemas import tables
@@ -47,6 +48,8 @@ class Made(NamedTuple):
     passages: pa.Array
     """Null for a record that failed."""
     failures: dict[int, str]
+    blocking: list[int]
+    """The failures that keep their scope from switching. A text that the model will never take does not."""
 
 
 class _Texts:
@@ -58,7 +61,7 @@ class _Texts:
 
 
 def make_passages(goal: Goal, bodies: pa.Array, tools: Toolbox) -> Made:
-    failures = {}
+    failures, blocking = {}, []
 
     def attempt(start: int, share: list[bytes | None]) -> list[object]:
         """Halves a share that fails, to find the records at fault. None is one that has been erased."""
@@ -67,13 +70,15 @@ def make_passages(goal: Goal, bodies: pa.Array, tools: Toolbox) -> Made:
         except SetupError:
             raise
         except Exception as error:
-            if isinstance(error, ScopefuseError) and error.status == 503:  # no fault of any record
+            if isinstance(error, ScopefuseError) and not is_bad_text(error):  # no fault of any record
                 raise
             if len(share) == 1:
                 failures[start] = str(error) if isinstance(error, ScopefuseError) else repr(error)
+                if not is_bad_text(error):
+                    blocking.append(start)
                 return [None]
         half = len(share) // 2
         return attempt(start, share[:half]) + attempt(start + half, share[half:])
 
     column = tables.SHARD.field(tables.PASSAGES_BY_MAKER[goal.maker_column])
-    return Made(pa.array(attempt(0, bodies.to_pylist()), column.type), failures)
+    return Made(pa.array(attempt(0, bodies.to_pylist()), column.type), failures, blocking)

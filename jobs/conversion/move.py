@@ -72,7 +72,7 @@ class Move:
             rows, records = self._changes(*last) if last else (NO_ROWS, {})
             unready = set(self.lacking["scope_id"].to_pylist())
             if last:
-                unready.update(last[0]["scope_id"].filter(last[1].passages.is_null()).to_pylist())
+                unready.update(last[0]["scope_id"][place].as_py() for place in last[1].blocking)
             arrivals = self._arrivals(unready, records)
             return rows, records | arrivals
 
@@ -148,7 +148,8 @@ class Move:
     def _count(self, keys: pa.Table, made: Made) -> None:
         for place, reason in made.failures.items():
             scope_id, family, artifact_id = (keys[name][place].as_py() for name in REVISION[:3])
-            self._open.discard(scope_id)
+            if place in made.blocking:
+                self._open.discard(scope_id)
             self._job.fail(reason, scope=scope_id, family=family, id=artifact_id)
         self._tally["records"] += len(keys) - len(made.failures)
         self._job.advance(len(keys))

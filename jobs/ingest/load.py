@@ -48,7 +48,7 @@ def ingest(
         rows, scopes = spool.counts()
         if rows and send:
             job.begin("Writing rows", rows)
-            job.tools.wait_for(send_rows(spool, send, embed, job.advance))
+            job.tools.wait_for(send_rows(job, spool, send, embed))
         elif rows:
             Store(settings.data, create_with_shards=settings.shards)
             if models:

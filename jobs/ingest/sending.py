@@ -8,15 +8,20 @@ from typing import NamedTuple
 
 import orjson
 
+from cluster.model_failures import Pause, is_bad_text, is_busy
+from jobs.ingest.refusals import Refusal
 from jobs.ingest.spool import Spool
+from jobs.job import Job
 from jobs.packing import packed
 from schemas.artifacts import MAX_BATCH
+from schemas.errors import ScopefuseError
 from schemas.fields import MAX_BODY_BYTES
 
 MAX_BATCH_BYTES = MAX_BODY_BYTES // 2  # leaves room for the request around the items
 # Batches are sent in waves: those of a wave that go to one shard share a commit.
 WAVE_ROWS = 2 * MAX_BATCH
 WAVE_BYTES = 2 * MAX_BATCH_BYTES
+SERVER_IS_BUSY = ("rate_limited", "server_overloaded")
 
 Send = Callable[[str, bytes], Awaitable[object]]
 """Writes an encoded `BatchRequest` to a scope."""
@@ -24,16 +29,44 @@ Send = Callable[[str, bytes], Awaitable[object]]
 
 class Batch(NamedTuple):
     scope_id: str
-    rows: int
-    body: bytes
+    items: list[bytes]
+    embed: bool
+
+    def body(self) -> bytes:
+        return orjson.dumps({"artifacts": list(map(orjson.Fragment, self.items)), "embed": self.embed})
+
+    def halves(self) -> list["Batch"]:
+        middle = len(self.items) // 2
+        return [self._replace(items=items) for items in (self.items[:middle], self.items[middle:]) if items]
 
 
-async def send_rows(spool: Spool, send: Send, embed: bool, advance: Callable[[int], object]) -> None:
+async def send_rows(job: Job, spool: Spool, send: Send, embed: bool) -> None:
+    pause = Pause()
+
     async def write(batch: Batch) -> None:
-        await send(batch.scope_id, batch.body)
-        advance(batch.rows)
+        left = [batch]
+        while left:
+            try:
+                await send(batch.scope_id, (part := left.pop(0)).body())
+            except ScopefuseError as error:
+                left[:0] = await instead_of(part, error)
+            else:
+                pause.end()
+                job.advance(len(part.items))
 
-    sized = ((batch, batch.rows, len(batch.body)) for batch in _batches(spool, embed))
+    async def instead_of(batch: Batch, error: ScopefuseError) -> list[Batch]:
+        if is_bad_text(error):
+            if len(batch.items) > 1:
+                return batch.halves()
+            Refusal(batch.scope_id, orjson.loads(batch.items[0])["artifact_id"], str(error)).report(job)
+            return [batch._replace(embed=False)]
+        if not (is_busy(error) or error.code in SERVER_IS_BUSY):
+            raise error
+        await asyncio.sleep(pause.after(error, (error.details or {}).get("retry_after", 0)))
+        # The server drops the vectors of a write that fails, so one beyond the model's allowance never passes.
+        return batch.halves() if is_busy(error) else [batch]
+
+    sized = ((batch, len(batch.items), sum(map(len, batch.items))) for batch in _batches(spool, embed))
     for wave in packed(sized, WAVE_ROWS, WAVE_BYTES):
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -47,5 +80,4 @@ def _batches(spool: Spool, embed: bool) -> Iterator[Batch]:
     for scope_id, rows in itertools.groupby(spool.items(), operator.itemgetter(0)):
         encoded = (item.encode() for *_, item in rows)
         for items in packed(((item, 1, len(item)) for item in encoded), MAX_BATCH, MAX_BATCH_BYTES):
-            request = {"artifacts": [orjson.Fragment(item) for item in items], "embed": embed}
-            yield Batch(scope_id, len(items), orjson.dumps(request))
+            yield Batch(scope_id, items, embed)

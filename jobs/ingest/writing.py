@@ -22,7 +22,8 @@ from cluster.store.erasures import erasures_among
 from cluster.store.moving import move_out
 from cluster.store.tombstones import tombstones_among
 from cluster.writes.batch import put_batch
-from jobs.ingest.drafting import Drafted, Part, draft_rows
+from jobs.ingest.drafting import Drafted, Part
+from jobs.ingest.refusals import Refusal, draft_around_refusals
 from jobs.ingest.spool import Spool
 from jobs.job import Job
 from jobs.packing import packed
@@ -118,7 +119,9 @@ def write_rows(job: Job, spool: Spool, family: str, embed: bool, total: int) -> 
     own_tables = [move_out(store, hash_) for hash_ in spool.hashes_of_scopes_with(huge_rows)]
     destination = None
 
-    def tasks(rows: Iterable[Row]) -> Iterator[tuple[_Sent, Callable[[Toolbox], Drafted]]]:
+    def tasks(
+        rows: Iterable[Row],
+    ) -> Iterator[tuple[_Sent, Callable[[Toolbox], tuple[Drafted, list[Refusal]]]]]:
         nonlocal destination
         for shard, rows_of_shard in itertools.groupby(rows, lambda row: store.shard_of(row[0])):
             for share in packed(((row, 1, len(row[2])) for row in rows_of_shard), task_size, TASK_CHARACTERS):
@@ -135,14 +138,16 @@ def write_rows(job: Job, spool: Spool, family: str, embed: bool, total: int) -> 
                 else:
                     yield (
                         _Sent(destination, share, parts),
-                        functools.partial(draft_rows, parts, analyzer, embed),
+                        functools.partial(draft_around_refusals, parts, analyzer, embed),
                     )
 
-    for sent, drafted in job.map(tasks(spool.items(store.shard_count))):
+    for sent, (drafted, refusals) in job.map(tasks(spool.items(store.shard_count))):
         if outdated := sent.destination.commit(sent.rows, drafted):
             job.tools.wait_for(
                 _write_in_turn(job, [part for part in sent.parts if part.scope_id in outdated], embed)
             )
+        for refusal in refusals:
+            refusal.report(job)
         job.advance(len(sent.rows))
     for own in own_tables if embed else ():
         job.begin("Indexing the vectors of a huge scope", None)

@@ -60,7 +60,7 @@ def results(*pairs):
         (Faults(down=True), "inference_unavailable"),
         (Faults(status=503), "inference_unavailable"),
         (Faults(slow=True), "inference_timeout"),
-        (Faults(status=400), "internal_error"),
+        (Faults(status=400), "inference_unavailable"),
         (Faults(answer=b"{}"), "internal_error"),
         (results((3, 1)), "internal_error"),
         (results((-1, 1)), "internal_error"),

@@ -84,7 +84,7 @@ def test_a_text_that_the_endpoint_cannot_embed_fails_alone(bench, mock, fault):
     assert (done["records"], [failure["id"] for failure in done["failures"]], done["scopes"]) == (
         9,
         ["odd"],
-        0,
+        1,
     )
 
 
