@@ -3,6 +3,7 @@
 import gc
 import math
 import os
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 import ray
 from ray.exceptions import RayError, RayTaskError
 
+from cluster.launcher.liveness import actor_state, require_cluster
 from jobs.toolbox import Toolbox
 from schemas.errors import SetupError
 from schemas.settings import Settings
@@ -24,6 +26,9 @@ RESULTS_PER_ACTOR = 3  # what may wait for an earlier task, and what a kill can 
 RESTARTS = 3
 ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000  # at Python's 700, it keeps walking over a task's rows
 STRAGGLER_SECONDS = 60
+POLL_SECONDS = 1
+CPU_WAIT_SECONDS = 10  # for the first worker, when no CPU is free
+RESTART_NOTE_SECONDS, RESTART_SECONDS = 15, 300  # an autoscaler needs minutes for a node
 
 
 class Worker:
@@ -39,7 +44,10 @@ class Worker:
 class ActorPool:
     """A task may run twice, if its actor dies."""
 
-    def __init__(self, settings: Settings, prepare: Task, wants_gpus: bool) -> None:
+    def __init__(
+        self, settings: Settings, prepare: Task, wants_gpus: bool, remark: Callable[[str], None]
+    ) -> None:
+        """Asks for the actors. It has none until `is_ready`."""
         free = ray.available_resources()
         count = settings.jobs.cpus or math.ceil(DEFAULT_CPU_SHARE * ray.cluster_resources().get("CPU", 0))
         gpus = int(free.get("GPU", 0)) if wants_gpus else 0
@@ -51,15 +59,35 @@ class ActorPool:
             max_task_retries=RESTARTS,
             scheduling_strategy="SPREAD",
         )
-        starting = {(actor := remote.remote(settings)).run.remote(prepare): actor for _ in range(count)}
-        ray.wait(list(starting))
-        # Another job may have taken some of the CPUs meanwhile.
-        ready, _ = ray.wait(list(starting), num_returns=count, timeout=STRAGGLER_SECONDS)
-        for preparation in ready:
-            _result(preparation)
-        self._actors = [starting[preparation] for preparation in ready]
+        self._starting = {(actor := remote.remote(settings)).run.remote(prepare): actor for _ in range(count)}
+        self._actors: list[Any] = []
         self._running: dict[Any, int] = {}
-        self.gpus = min(gpus, len(ready))
+        self._free_gpus = gpus
+        self._remark = remark
+        self.gpus = 0
+
+    def await_start(self) -> None:
+        """Returns without actors if the cluster has no room for one."""
+        started = time.monotonic()
+        while not self.is_ready(POLL_SECONDS):
+            require_cluster()
+            is_placed = any(actor_state(actor) == "ALIVE" for actor in self._starting.values())
+            waited = time.monotonic() - started
+            if is_placed or waited < CPU_WAIT_SECONDS:
+                continue
+            if waited > STRAGGLER_SECONDS or ray.available_resources().get("CPU", 0) < 1:
+                self._remark("note: the cluster has no free CPU; working in this process until it has")
+                return
+
+    def is_ready(self, timeout: float = 0) -> bool:
+        if (starting := list(self._starting)) and ray.wait(starting, timeout=timeout)[0]:
+            # Another job may have taken some of the CPUs meanwhile.
+            ready, _ = ray.wait(starting, num_returns=len(starting), timeout=STRAGGLER_SECONDS)
+            for preparation in ready:
+                _result(preparation)
+            self._actors, self._starting = [self._starting[preparation] for preparation in ready], {}
+            self.gpus = min(self._free_gpus, len(ready))
+        return bool(self._actors)
 
     def __len__(self) -> int:
         return len(self._actors)
@@ -84,11 +112,25 @@ class ActorPool:
         return result
 
     def _await_any(self) -> None:
-        (done,), _ = ray.wait(list(self._running))
-        del self._running[done]
+        del self._running[self._first_of(list(self._running))]
+
+    def _first_of(self, results: list[Any]) -> Any:
+        """Ray would wait for ever for an actor that has nowhere to restart, or whose node has died."""
+        seconds = 0
+        while not (done := ray.wait(results, timeout=POLL_SECONDS)[0]):
+            require_cluster()
+            is_restarting = any(actor_state(actor) == "RESTARTING" for actor in self._actors)
+            seconds = seconds + POLL_SECONDS if is_restarting else 0
+            if seconds == RESTART_NOTE_SECONDS:
+                self._remark("note: a worker was lost; waiting for a free CPU to start another")
+            if seconds >= RESTART_SECONDS:
+                raise SetupError(
+                    "a worker was lost, and the cluster has no free CPU for another; run the command again to go on"
+                )
+        return done[0]
 
     def _collect(self, tag: Tag, result: Any) -> tuple[Tag, Any]:
-        self._running.pop(result, None)
+        self._running.pop(self._first_of([result]), None)
         return tag, _result(result)
 
 

@@ -87,7 +87,7 @@ class Job:
 
     def scale_out(self, is_large: bool, prepare: Callable[[Toolbox], None], wants_gpus: bool = False) -> None:
         """Move to Ray if the work is large or the settings name a cluster. Each worker runs `prepare` first."""
-        if self._pool or not (is_large or self.settings.address):
+        if self._pool is not None or not (is_large or self.settings.address):
             return
         started = time.monotonic()
         warnings.filterwarnings("ignore", "lance is not fork-safe")  # Ray forks only to start other programs
@@ -96,7 +96,8 @@ class Job:
         self._exits.enter_context(ray_cluster(address))
         from jobs.actors import ActorPool  # only now: Ray reads its flags when imported
 
-        self._pool = ActorPool(self.settings, prepare, wants_gpus)
+        self._pool = ActorPool(self.settings, prepare, wants_gpus, self.display.remark)
+        self._pool.await_start()
         self._startup_seconds = time.monotonic() - started
         self._show()
 
@@ -104,7 +105,7 @@ class Job:
         """Results in the order of their tasks, of which only a few are drawn ahead. Tags stay in this process."""
         tasks = iter(tasks)
         for tag, task in tasks:
-            if self._pool:
+            if self._pool is not None and self._pool.is_ready():
                 yield from self._pool.map(itertools.chain([(tag, task)], tasks))
             else:
                 yield tag, task(self.tools)

@@ -17,6 +17,9 @@ REQUESTS_PER_FUSION_REPLICA = 24
 CALLS_PER_CHANNEL_REPLICA = 1
 METRICS_SECONDS = 2
 DRAIN_SECONDS = 60
+# A dead replica fails its next check at once. A silent one may be busy, and must miss three in a row.
+HEALTH_CHECK_PERIOD_SECONDS = 1
+HEALTH_CHECK_TIMEOUT_SECONDS = 10
 
 
 def application(settings: Settings, most_replicas: int, most_fusion_replicas: int) -> serve.Application:
@@ -25,7 +28,7 @@ def application(settings: Settings, most_replicas: int, most_fusion_replicas: in
 
     def bind(name: str, replica: type, scaling: Scaling, *arguments: object) -> serve.Application:
         is_channel = name != "fusion"
-        most = scaling.max or max(scaling.min, most_replicas if is_channel else most_fusion_replicas)
+        most = _most(scaling, most_replicas if is_channel else most_fusion_replicas)
         options: dict[str, Any] = {"num_replicas": most}
         if most > scaling.min:
             autoscaling = AutoscalingConfig(
@@ -49,6 +52,8 @@ def application(settings: Settings, most_replicas: int, most_fusion_replicas: in
             max_ongoing_requests=ONGOING_PER_ADMITTED * settings.limits.requests,
             max_queued_requests=ONGOING_PER_ADMITTED * settings.limits.requests,
             graceful_shutdown_timeout_s=DRAIN_SECONDS,
+            health_check_period_s=HEALTH_CHECK_PERIOD_SECONDS,
+            health_check_timeout_s=HEALTH_CHECK_TIMEOUT_SECONDS,
             ray_actor_options={"num_cpus": scaling.cpus, "num_gpus": scaling.gpus},
             **options,
         )
@@ -62,7 +67,12 @@ def application(settings: Settings, most_replicas: int, most_fusion_replicas: in
     ]
     if settings.reranker:
         parts.append(bind("reranker", Rerank, replicas.reranker, keeper))
-    return bind("fusion", serve.ingress()(Fusion), replicas.fusion, *parts)
+    is_alone = _most(replicas.fusion, most_fusion_replicas) == 1
+    return bind("fusion", serve.ingress()(Fusion), replicas.fusion, is_alone, *parts)
+
+
+def _most(scaling: Scaling, default: int) -> int:
+    return scaling.max or max(scaling.min, default)
 
 
 def for_a_shared_cluster(settings: Settings) -> serve.Application:

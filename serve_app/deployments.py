@@ -2,18 +2,24 @@
 
 import asyncio
 import contextvars
+import functools
 import gc
+import inspect
+import os
 import uuid
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import Any, TypeVar
 
 from ray.serve.context import _get_global_client
 from starlette.types import ASGIApp
 
+from cluster.allocator import return_freed_memory
 from cluster.analyzers import load_default_dictionary
 from cluster.channels import EmbeddingChannels, LexicalChannels
 from cluster.embedders import load_embedders
 from cluster.engine import Engine
+from cluster.launcher.sentinel import kill_me_if_stopped
 from cluster.rerankers import load_reranker
 from cluster.store import Store
 from cluster.upkeep import Upkeep
@@ -22,22 +28,61 @@ from schemas.settings import Settings
 from serve_app.api import create_api
 from serve_app.exposure import require_safe_exposure
 from serve_app.front import Front
-from serve_app.logs import log_as_json
-from serve_app.metrics import REPORT_SECONDS, Monitor, Report, Series, Sums, gauge, replica_gauges
+from serve_app.logs import log_as_json, portable
+from serve_app.metrics import REPORT_SECONDS, Report, Series, Sums, gauge, replica_gauges
+from serve_app.metrics_mirror import MetricsMirror
 from serve_app.remotes import DeployedChannels, DeployedMonitor, DeployedReranker, Handle
 
 # At Python's 700, the collector keeps walking over requests that are only waiting for a channel.
 ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
+KEEPER_NICENESS = 5  # a third of a replica's share of a busy processor, so that upkeep still keeps up
+
+Replica = TypeVar("Replica")
+
+
+def _enter(deployment: str, settings: Settings) -> None:
+    kill_me_if_stopped()
+    log_as_json(deployment, settings.log_file)
+    gc.freeze()  # or each full collection would walk over all modules, while requests wait
 
 
 def _start(deployment: str, settings: Settings) -> Store:
     """Under `serve deploy`, any replica may be the first to look for the store."""
-    log_as_json(deployment, settings.log_file)
+    _enter(deployment, settings)
     gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
+    return_freed_memory(settings.cache_size)
     return Store(settings.data, create_with_shards=settings.shards)
 
 
-def _keep_reporting(monitor: Monitor, report: Callable[[], Report]) -> asyncio.Task[None]:
+def _returning_failures(deployment: str) -> Callable[[type[Replica]], type[Replica]]:
+    """Its methods return their exceptions, each with its place. Serve would log a raised one's message."""
+
+    def sendable(outcome: object) -> object:
+        return portable(outcome, deployment) if isinstance(outcome, Exception) else outcome
+
+    def wrap(method: Callable[..., Awaitable[object]]) -> Callable[..., Awaitable[object]]:
+        @functools.wraps(method)
+        async def call(*arguments: Any, **options: Any) -> object:
+            try:
+                outcome = await method(*arguments, **options)
+            except Exception as error:
+                return sendable(error)
+            return list(map(sendable, outcome)) if isinstance(outcome, list) else outcome
+
+        return call
+
+    def decorate(replica: type[Replica]) -> type[Replica]:
+        for name, method in inspect.getmembers(replica, inspect.iscoroutinefunction):
+            if not name.startswith("_") and name != "check_health":
+                setattr(replica, name, wrap(method))
+        return replica
+
+    return decorate
+
+
+def _keep_reporting(
+    monitor: DeployedMonitor | MetricsMirror, report: Callable[[], Report]
+) -> asyncio.Task[None]:
     async def loop() -> None:
         while True:
             with suppress(ScopefuseError):  # the next report holds all that this one did
@@ -57,6 +102,7 @@ class Keeper(Sums):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(self._gauges)
+        os.nice(KEEPER_NICENESS)  # first, since on Linux it holds for this thread and those that it starts
         self._upkeep = Upkeep(_start("keeper", settings), settings)
         self._threads = self._upkeep.start()
 
@@ -68,6 +114,7 @@ class Keeper(Sums):
         return {gauge(name): value for name, value in self._upkeep.figures().items()}
 
 
+@_returning_failures("lexical")
 class Lexical(LexicalChannels):
     def __init__(self, settings: Settings, keeper: Handle) -> None:
         super().__init__(_start("lexical", settings), settings.cache_size)
@@ -75,15 +122,17 @@ class Lexical(LexicalChannels):
         self._reporting = _keep_reporting_cache("lexical", settings, keeper, lambda: self.warm.cache.nbytes)
 
 
+@_returning_failures("vector")
 class Vector(EmbeddingChannels):
     def __init__(self, settings: Settings, keeper: Handle) -> None:
         super().__init__(_start("vector", settings), settings.cache_size, load_embedders(settings))
         self._reporting = _keep_reporting_cache("vector", settings, keeper, lambda: self.warm.cache.nbytes)
 
 
+@_returning_failures("reranker")
 class Rerank:
     def __init__(self, settings: Settings, keeper: Handle) -> None:
-        log_as_json("reranker", settings.log_file)
+        _enter("reranker", settings)
         reranker = load_reranker(settings)
         assert reranker is not None
         self._reranker = reranker
@@ -97,6 +146,7 @@ class Fusion:
     def __init__(
         self,
         settings: Settings,
+        is_alone: bool,
         keeper: Handle,
         lexical: Handle,
         vector: Handle,
@@ -110,8 +160,9 @@ class Fusion:
         engine = Engine(
             settings, store, DeployedChannels(lexical, limits), DeployedChannels(vector, limits), reranker
         )
-        self._front = Front(engine, DeployedMonitor(keeper, limits))
-        self._reporting = _keep_reporting(self._front.monitor, self._front.report)
+        mirror = MetricsMirror(DeployedMonitor(keeper, limits).exchange, is_alone)
+        self._front = Front(engine, mirror)
+        self._reporting = _keep_reporting(mirror, self._front.report)
         load_default_dictionary(settings)
 
     def __serve_build_asgi_app__(self) -> ASGIApp:

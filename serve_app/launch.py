@@ -10,6 +10,7 @@ from cluster.keys import Keyring
 from cluster.launcher import ray_cluster, require_free_port, serving
 from cluster.rerankers import load_reranker
 from cluster.store import Store
+from schemas.errors import SetupError
 from schemas.settings import Settings
 from serve_app.exposure import require_safe_exposure
 from serve_app.logs import pipe_to_stderr
@@ -39,7 +40,29 @@ def running(settings: Settings) -> Iterator[str]:
         stack.enter_context(ray_cluster(settings.address, http_port=settings.port if is_direct else None))
         from serve_app import application  # only now: Ray reads its flags when imported
 
+        _check_room(settings)
         build = application.for_a_shared_cluster if settings.address else application.for_one_machine
         with serving(build(settings), settings.host, settings.port):
             host = f"[{settings.host}]" if ":" in settings.host else settings.host
             yield f"http://{host}:{settings.port}"
+
+
+def _check_room(settings: Settings) -> None:
+    """Serve would wait in silence for what the replicas reserve."""
+    import ray
+
+    replicas = settings.replicas
+    scalings = [replicas.fusion, replicas.lexical, replicas.vector] + [replicas.reranker] * bool(
+        settings.reranker
+    )
+    # On a shared cluster, what is taken may be freed, and nodes may be added.
+    room = ray.available_resources() if settings.address else ray.cluster_resources()
+    for kind, wanted in (
+        ("CPU", sum(scaling.min * scaling.cpus for scaling in scalings)),
+        ("GPU", sum(scaling.min * scaling.gpus for scaling in scalings)),
+    ):
+        if round(wanted, 4) > (free := room.get(kind, 0)):  # Ray counts in ten-thousandths
+            shortage = f"the settings under `replicas` reserve {wanted:g} {kind}s, but {free:g} are free"
+            if not settings.address:
+                raise SetupError(shortage)
+            logger.warning("note: %s; waiting until the cluster has room", shortage)

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import pickle
 import shutil
 import sys
 import threading
@@ -19,6 +20,7 @@ from schemas.fields import format_time
 
 REQUEST_ID: ContextVar[str | None] = ContextVar("request_id", default=None)
 MAX_FRAMES = 12
+EARLIER_CHAIN = "chain_in_another_replica"
 
 
 class JsonLines(logging.Formatter):
@@ -49,8 +51,20 @@ def _chain(error: BaseException | None) -> Iterator[dict[str, object]]:
             "message": str(error)[:500] if is_safe else None,
             "at": [f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames],
         }
+        yield from getattr(error, EARLIER_CHAIN, ())
         is_of_the_store = isinstance(error, ScopefuseError) and error.code == "store_unavailable"
         error = error.__cause__
+
+
+def portable(error: Exception, deployment: str) -> Exception:
+    """A copy for another replica to log. Pickling drops the traceback and the cause, and fails on some types."""
+    try:
+        copy: Exception = pickle.loads(pickle.dumps(error))
+    except Exception:
+        copy = RuntimeError(f"{type(error).__name__} in the {deployment} deployment")
+    if error.__traceback__ or error.__cause__:
+        vars(copy)[EARLIER_CHAIN] = [link | {"deployment": deployment} for link in _chain(error)]
+    return copy
 
 
 def log_as_json(deployment: str, file: str | None) -> None:

@@ -2,9 +2,10 @@
 
 import math
 import time
+import uuid
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple, Protocol
 
 from prometheus_client import Metric, generate_latest
@@ -21,10 +22,12 @@ METRICS = {
     "request_seconds": ("histogram", "The time to answer a request, by operation."),
     "degraded_searches": ("counter", "Searches that went without something, by what."),
     "open_requests": ("gauge", "Requests that are being answered."),
+    "keeper_up": ("gauge", "1 while the keeper, which adds up the replicas' figures, answers."),
     "replicas": ("gauge", "Replicas that have reported lately, by deployment."),
     "cache_bytes": ("gauge", "Warm scopes, by deployment."),
     "fragments": ("gauge", "Fragments in all tables that upkeep looks after."),
     "failing_tables": ("gauge", "Tables that are damaged or cannot be reached."),
+    "store_unwritable": ("gauge", "1 while the store refuses writes, as on a full disk."),
     "erasure_backlog_seconds": ("gauge", "The age of the oldest erasure whose bytes are not gone."),
 }
 
@@ -36,6 +39,18 @@ class Report(NamedTuple):
     replica: str
     totals: dict[Series, float]
     """Since the replica started."""
+    gauges: dict[Series, float]
+
+
+class Receipt(NamedTuple):
+    """The keeper's answer to a report, from which its successor can go on counting."""
+
+    keeper: str
+    keeper_seconds: float
+    """Since it started."""
+    reported: dict[Series, float]
+    """The replica's own part of `totals`."""
+    totals: dict[Series, float]
     gauges: dict[Series, float]
 
 
@@ -83,13 +98,17 @@ class Monitor(Protocol):
     async def exposition(self) -> bytes: ...
 
 
-class Sums(Collector):
-    """A replica that has gone keeps its part of the totals, which must never fall."""
+class Sums:
+    """A replica that has gone keeps its part of the totals, which must never fall. So does an earlier keeper."""
 
     def __init__(self, own_gauges: Callable[[], dict[Series, float]] = dict) -> None:
         self._own_gauges = own_gauges
         self._reports: dict[str, tuple[float, Report]] = {}
         self._of_the_forgotten: Counter[Series] = Counter()
+        self._id, self._started = uuid.uuid4().hex, time.monotonic()
+        self._inherited: dict[Series, float] = {}
+        self._counted_twice: Counter[Series] = Counter()
+        self._totals: dict[Series, float] = {}
 
     async def report(self, report: Report) -> None:
         now = time.monotonic()
@@ -100,17 +119,43 @@ class Sums(Collector):
                 self._of_the_forgotten.update(self._reports.pop(replica)[1].totals)
         self._reports[report.replica] = now, report
 
+    async def exchange(self, report: Report, previous: Receipt | None) -> Receipt:
+        if previous and previous.keeper != self._id and report.replica not in self._reports:
+            self._inherited = highest(self._inherited, previous.totals)
+            self._counted_twice.update(previous.reported)
+        await self.report(report)
+        return Receipt(self._id, time.monotonic() - self._started, report.totals, *self._sums())
+
     async def exposition(self) -> bytes:
-        return generate_latest(self)
+        totals, gauges = self._sums()
+        return exposition(totals | gauges)
+
+    def _sums(self) -> tuple[dict[Series, float], dict[Series, float]]:
+        totals, gauges = self._of_the_forgotten.copy(), Counter(self._own_gauges())
+        totals.update(self._inherited)
+        totals.subtract(self._counted_twice)
+        for at, report in self._reports.values():
+            totals.update(report.totals)
+            if at > time.monotonic() - GONE_AFTER_SECONDS:
+                gauges.update(report.gauges)
+        self._totals = highest(self._totals, totals)  # a rounding error would look like a restart
+        return self._totals, dict(gauges)
+
+
+def highest(some: Mapping[Series, float], others: Mapping[Series, float]) -> dict[Series, float]:
+    return {**some, **{series: max(value, some.get(series, 0)) for series, value in others.items()}}
+
+
+def exposition(samples: Mapping[Series, float]) -> bytes:
+    return generate_latest(_Samples(samples))
+
+
+class _Samples(Collector):
+    def __init__(self, samples: Mapping[Series, float]) -> None:
+        self._samples = samples
 
     def collect(self) -> Iterator[Metric]:
-        sums = self._of_the_forgotten.copy()
-        sums.update(self._own_gauges())
-        for at, report in self._reports.values():
-            sums.update(report.totals)
-            if at > time.monotonic() - GONE_AFTER_SECONDS:
-                sums.update(report.gauges)
         metrics = {name: Metric(PREFIX + name, purpose, kind) for name, (kind, purpose) in METRICS.items()}
-        for (name, suffix, labels), value in sums.items():
+        for (name, suffix, labels), value in self._samples.items():
             metrics[name].add_sample(PREFIX + name + suffix, dict(labels), value)
         yield from metrics.values()

@@ -13,7 +13,7 @@ LOAD_FACTOR = 1.5
 ALWAYS_FITS = 8  # questions; a warm cache is worth a short queue
 
 
-@functools.lru_cache(65_536)
+@functools.lru_cache(4096)
 def preferences(scope_id: str, replicas: tuple[str, ...]) -> list[str]:
     """Rendezvous hashing: a replica that comes or goes moves only its own scopes."""
     return sorted(

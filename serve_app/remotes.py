@@ -14,7 +14,7 @@ from cluster.warm import Need
 from retrieval.ranking import Findings
 from schemas.errors import ScopefuseError
 from schemas.operating_settings import Limits
-from serve_app.metrics import Report
+from serve_app.metrics import Receipt, Report
 from serve_app.placement import REPLICAS, place, preferences
 
 Handle: TypeAlias = DeploymentHandle[Any]
@@ -38,13 +38,16 @@ class _Deployed:
         for _ in range(ATTEMPTS):
             try:
                 async with asyncio.timeout(seconds):
-                    return await getattr(handle, method).remote(*arguments)
+                    outcome = await getattr(handle, method).remote(*arguments)
             except RayTaskError as error:
                 raise error.cause from None
             except RayActorError:
                 continue
             except (BackPressureError, DeploymentUnavailableError, TimeoutError):
                 break
+            if isinstance(outcome, Exception):
+                raise outcome
+            return outcome
         message = f"the {self._handle.deployment_name} deployment is not available; try again"
         raise ScopefuseError("server_overloaded", message)
 
@@ -97,5 +100,6 @@ class DeployedMonitor(_Deployed):
     async def report(self, report: Report) -> None:
         await self._call("report", report)
 
-    async def exposition(self) -> bytes:
-        return bytes(await self._call("exposition"))
+    async def exchange(self, report: Report, previous: Receipt | None) -> Receipt:
+        receipt: Receipt = await self._call("exchange", report, previous)
+        return receipt

@@ -2,6 +2,6 @@
 
 from cluster.launcher.connection import ray_cluster
 from cluster.launcher.ports import require_free_port
-from cluster.launcher.serve_run import serving
+from cluster.launcher.serve_run import serving, wait_while_serving
 
-__all__ = ["ray_cluster", "require_free_port", "serving"]
+__all__ = ["ray_cluster", "require_free_port", "serving", "wait_while_serving"]

@@ -1,5 +1,6 @@
 """Connecting this process to Ray: to a private cluster that it starts, or to an existing one."""
 
+import atexit
 import logging
 import os
 import shutil
@@ -15,7 +16,8 @@ from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from cluster.launcher import environment, private_node
-from cluster.launcher.signals import sigterm_unwinds, uninterrupted
+from cluster.launcher.liveness import ClusterLost, watching
+from cluster.launcher.signals import sigterm_ends_in_time, sigterm_unwinds, uninterrupted
 from schemas.errors import SetupError
 
 # Ray puts the current folder first on its workers' path, where a user's `schemas.py` would hide ours.
@@ -35,7 +37,7 @@ class StartupError(SetupError):
 def ray_cluster(address: str | None, *, http_port: int | None = None) -> Iterator[None]:
     """Enter this before anything imports Ray. With `http_port`, a private cluster serves without a proxy."""
     cluster = _private_cluster(http_port) if address is None else _existing_cluster(address)
-    with environment.applied(environment.DRIVER), sigterm_unwinds(), cluster:
+    with environment.applied(environment.DRIVER), sigterm_unwinds(), sigterm_ends_in_time(), cluster:
         yield
 
 
@@ -57,10 +59,11 @@ def _private_cluster(http_port: int | None) -> Iterator[None]:
                 _connect(address, runtime_env=runtime_env)
             except Exception as error:
                 raise StartupError(f"Ray did not start ({_summary(error)})") from error
-            yield
-        except StartupError as error:
+            with watching(address):
+                yield
+        except (StartupError, ClusterLost) as error:
             keep_logs = True
-            raise SetupError(f"{error}; logs are in {folder}") from error
+            raise type(error)(f"{error}; logs are in {folder}") from error
         finally:
             with uninterrupted():
                 try:
@@ -84,7 +87,8 @@ def _existing_cluster(address: str) -> Iterator[None]:
                 f"cannot connect to Ray at {address} ({_summary(error)}); "
                 "check --address, or leave it out to start a private cluster"
             ) from error
-        yield
+        with watching(None):
+            yield
     finally:
         with uninterrupted():
             _disconnect()
@@ -130,7 +134,19 @@ def _connect(address: str, **options: Any) -> None:
 def _disconnect() -> None:
     # An interrupted start may have left Ray unimported.
     if ray := sys.modules.get("ray"):
-        ray.shutdown()
+        if isinstance(sys.exception(), ClusterLost):
+            atexit.register(_fail_at_once)  # it runs before Ray's own
+        else:
+            ray.shutdown()
+
+
+def _fail_at_once() -> None:
+    """Without its cluster, Ray hangs in its shutdown, and without that shutdown it crashes in Python's."""
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(1)
 
 
 def _summary(error: Exception) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import signal
 import tempfile
 from contextlib import suppress
 from functools import partial
@@ -18,6 +19,7 @@ OBJECT_STORE_BYTES = 200 * 2**20
 # A Unix socket's path holds 103 bytes on macOS and 107 on Linux. Ray adds up to 68, our folder 19.
 MAX_TEMP_ROOT_BYTES = 16
 EXIT_WAIT_SECONDS = 2
+WATCHDOG = "scopefuse-watchdog"
 
 
 def make_folder() -> Path:
@@ -75,7 +77,7 @@ def _start_watchdog(folder: Path) -> int:
     Ray's agents would otherwise linger for a minute.
     """
     read_end, _write_end = os.pipe()  # the write end stays open for as long as this process lives
-    command = ["sh", "-c", 'read _; rm -rf "$1"; kill -KILL 0', "scopefuse-watchdog", str(folder)]
+    command = ["sh", "-c", 'read _; rm -rf "$1"; kill -KILL 0', WATCHDOG, str(folder)]
     pid = os.posix_spawn(
         "/bin/sh", command, os.environ, file_actions=[(os.POSIX_SPAWN_DUP2, read_end, 0)], setpgroup=0
     )
@@ -85,12 +87,16 @@ def _start_watchdog(folder: Path) -> int:
 
 def stop(folder: Path) -> None:
     """Kill the node's processes, however far its start had come. They hold nothing worth saving."""
-    processes = []
+    processes, groups = [], []
     for child in psutil.Process().children():
         with suppress(psutil.Error):
             if any(str(folder) in argument for argument in child.cmdline()):
                 child.suspend()  # or the raylet could start a worker that the list misses
                 processes += [child, *child.children(recursive=True)]
+                groups += [child.pid] if WATCHDOG in child.cmdline() else []
+    for group in groups:  # it also holds the agents of a raylet that has died
+        with suppress(ProcessLookupError):
+            os.killpg(group, signal.SIGKILL)
     for process in processes:
         with suppress(psutil.NoSuchProcess):
             process.kill()

@@ -1,13 +1,15 @@
 """Running the Serve application for the length of a `with` block."""
 
+import logging
 import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NoReturn
 from unittest.mock import patch
 
 from cluster.launcher.connection import StartupError, direct_ingress_port
+from cluster.launcher.liveness import ClusterLost, actor_state, require_cluster
 from cluster.launcher.ports import is_loopback, require_free_port, wait_until_listening
 from cluster.launcher.signals import uninterrupted
 from schemas.errors import SetupError
@@ -15,11 +17,16 @@ from schemas.errors import SetupError
 if TYPE_CHECKING:
     from ray.serve import Application
 
+logger = logging.getLogger(__name__)
+
 APP_NAME = "scopefuse"
 LOGGING = {"enable_access_log": False, "log_level": "WARNING"}
 POLL_SECONDS = 0.1
 DRAIN_SECONDS = 5
 DELETE_SECONDS = 5
+WATCH_SECONDS = 1
+# Counted in polls, so that a pause of this process is not held against the controller.
+SILENT_POLLS_TO_NOTE, SILENT_POLLS_TO_END = 15, 90
 
 
 @contextmanager
@@ -35,7 +42,7 @@ def serving(app: "Application", host: str, port: int) -> Iterator[None]:
     starts_serve = not _joins_running_serve(host, port)
     if starts_serve:
         require_free_port(host, port)
-    is_running = False
+    is_running = is_lost = False
     try:
         try:
             # Serve's client would look only once a second whether the replicas are up.
@@ -50,17 +57,57 @@ def serving(app: "Application", host: str, port: int) -> Iterator[None]:
         is_running = True
         wait_until_listening(host, port)
         yield
+    except ClusterLost:
+        is_lost = True
+        raise
     finally:
-        with uninterrupted():
-            if is_direct and is_running:
-                from cluster.launcher.direct_ingress import drain
+        # A private cluster that never served is about to be killed anyway.
+        if not is_lost and (is_running or not is_direct):
+            with uninterrupted():
+                require_cluster()
+                if is_direct:
+                    from cluster.launcher.direct_ingress import drain
 
-                with suppress(RayError, RayServeException, KeyError, ValueError):
-                    drain(APP_NAME, DRAIN_SECONDS)
-            # A private cluster that never served is about to be killed anyway.
-            if is_running or not is_direct:
+                    with suppress(RayError, RayServeException, KeyError, ValueError):
+                        drain(APP_NAME, DRAIN_SECONDS)
                 with suppress(RayError, RayServeException):
                     _delete_app(stop_serve_if_unused=starts_serve and not is_direct)
+
+
+def wait_while_serving() -> NoReturn:
+    """Call this inside `serving`. It raises once nothing serves, or nothing would replace a replica."""
+    import ray
+    from ray.exceptions import RayError
+    from ray.serve.context import _get_global_client
+    from ray.serve.generated import serve_pb2
+
+    client = _get_global_client()
+    assert client is not None
+    controller: Any = client._controller
+    messages: Any = serve_pb2
+    silent_polls = 0
+    while True:
+        next_poll = time.monotonic() + WATCH_SECONDS
+        require_cluster()
+        if actor_state(controller) == "DEAD":
+            raise ClusterLost("Serve's controller was shut down or has died; run the command again")
+        try:
+            status = ray.get(controller.get_serve_status.remote(APP_NAME), timeout=WATCH_SECONDS)
+        except RayError:
+            silent_polls += 1
+        else:
+            silent_polls = 0
+            state = messages.StatusOverview.FromString(status).app_status.status
+            if state == messages.APPLICATION_STATUS_NOT_STARTED:
+                raise SetupError(f"the application {APP_NAME!r} was deleted from the cluster")
+        if silent_polls == SILENT_POLLS_TO_NOTE:
+            logger.warning("note: Serve's controller does not answer, so no replica would be replaced")
+        if silent_polls == SILENT_POLLS_TO_END:
+            seconds = silent_polls * WATCH_SECONDS
+            raise ClusterLost(f"Serve's controller has not answered for {seconds} s; run the command again")
+        # In short naps, since one goes on when one of Ray's threads takes a signal.
+        while time.monotonic() < next_poll:
+            time.sleep(POLL_SECONDS)
 
 
 def startup_error(report: str) -> SetupError:

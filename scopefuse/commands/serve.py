@@ -1,7 +1,6 @@
 """`scopefuse serve`."""
 
 import signal
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,6 +27,7 @@ def serve(config: Path | None, as_json: bool, **flags: str | int | None) -> None
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.default_int_handler)
 
+        from cluster.launcher import wait_while_serving
         from schemas.settings import load_settings
         from serve_app.launch import running
 
@@ -37,6 +37,4 @@ def serve(config: Path | None, as_json: bool, **flags: str | int | None) -> None
                 print_json({"url": url, "data": settings.data})
             else:
                 click.echo(f"scopefuse is ready at {url}, serving {settings.data}. Ctrl-C stops it.")
-            while True:
-                # Not `signal.pause`, which sleeps on when one of Ray's threads takes the signal.
-                time.sleep(0.2)
+            wait_while_serving()
