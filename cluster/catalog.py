@@ -34,7 +34,6 @@ class Catalog:
         self.refreshing = asyncio.Lock()
         self.erased = Erased()
         self._newest: tuple[int, ScopeRecord | None] = 0, None
-        self._records: dict[int, ScopeRecord] = {}
         self._orders: dict[tuple[str, Order], tuple[int, list[str]]] = {}
 
     @property
@@ -85,9 +84,6 @@ class Catalog:
             raise ScopefuseError("scope_not_found", "the scope has just been erased")
         return seq, record
 
-    def record_at(self, seq: int) -> ScopeRecord:
-        return self._records[max(since for since in list(self._records) if since <= seq)]
-
     def head_count(self) -> int:
         return len(self.heads)
 
@@ -104,14 +100,13 @@ class Catalog:
         erased = Erased() if last_wipe(rows) else self.erased
         for start in range(0, len(rows), ROWS_AT_ONCE):
             piece = rows.slice(start, ROWS_AT_ONCE)
-            erased.note(tombstones_among(piece))
             changed: defaultdict[str, dict[str, object]] = defaultdict(dict)
-            names = (piece[column].to_pylist() for column in ("seq", "entry", "family", "artifact_id"))
-            for seq, entry, family, artifact_id, head in zip(*names, heads.entries(piece), strict=True):
+            names = (piece[column].to_pylist() for column in ("entry", "family", "artifact_id"))
+            for entry, family, artifact_id, head in zip(*names, heads.entries(piece), strict=True):
                 if entry == ARTIFACT_ENTRY:
                     changed[family][artifact_id] = head
                 elif entry == SCOPE_ENTRY:
-                    record = self._records[seq] = ScopeRecord.decode(next(records))
+                    record = ScopeRecord.decode(next(records))
                 elif entry == ERASURE_ENTRY and family:
                     changed[family][artifact_id] = None
                 elif entry == ERASURE_ENTRY:
@@ -122,6 +117,7 @@ class Catalog:
                     )
             for family, newer in changed.items():
                 heads.change(family, newer)
+            erased.note(tombstones_among(piece))
         self.heads, self.erased, self._orders = heads, erased, {}
         # The number last: whoever pins it finds everything up to it.
         self._newest = rows["seq"][-1].as_py(), record

@@ -41,13 +41,13 @@ class Erased:
         self.wiped_at = 0
         self.last_wiped: str | None = None
         """The incarnation that was erased then."""
-        self.families_with_unnamed: set[str] = set()
-        """Those that lost an artifact whose id no tombstone gives."""
+        self.unnamed: dict[int, str] = {}
+        """By sequence number, the families of the erased artifacts whose ids no tombstone gives."""
         self._wiped: set[str | None] = set()
         self._floors: dict[int, int] = {}
 
     def __len__(self) -> int:
-        return len(self._floors) + len(self._wiped)
+        return len(self._floors) + len(self._wiped) + len(self.unnamed)
 
     @property
     def nbytes(self) -> int:
@@ -56,11 +56,12 @@ class Erased:
     def note(self, tombstones: Iterable[Tombstone]) -> None:
         for tombstone in tombstones:
             if tombstone.artifact:
+                self.unnamed.pop(tombstone.seq, None)
                 key = _key(tombstone.family, tombstone.artifact)
                 seq, revision, generation, _ = self._own_floor(key).raised_by(tombstone)
                 self._floors[key] = (seq << FIELD_BITS | revision) << FIELD_BITS | generation
             elif tombstone.family:
-                self.families_with_unnamed.add(tombstone.family)
+                self.unnamed[tombstone.seq] = tombstone.family
             else:
                 self._wiped.add(tombstone.incarnation)
                 if tombstone.seq > self.wiped_at:

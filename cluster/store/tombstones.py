@@ -1,17 +1,18 @@
 """The two places of a tombstone: an erasure entry in its scope's log, and a table that holds second copies."""
 
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+from lance.file import LanceFileReader
 
-from cluster.store.cleaning import old_versions, remove_versions, repair
+from cluster.store.cleaning import data_files, old_versions, remove_versions, repair
 from cluster.store.erasures import COLUMNS, erasures_among
 from cluster.store.merging import SMALL_BYTES, plan_merges, run_merge, unchanged
 from cluster.store.shard import START, Position, Shard, has_hash, scope_hash
-from cluster.store.table import Snapshot, Table, scan, versions_in
+from cluster.store.table import MAGIC, Snapshot, Table, scan, versions_in
 from schemas import tables
 from schemas.tombstones import Revocation, Tombstone, pseudonym
 
@@ -27,17 +28,13 @@ def tombstones_among(rows: pa.Table) -> list[Tombstone]:
 
 
 def tombstone_of(row: dict[str, Any]) -> Tombstone:
-    """An entry from a release that kept none gives what it can. No revision is above its sequence number."""
-    if row.get("state"):
+    """An entry from a release that kept none gives what it can."""
+    if row["state"]:
         return Tombstone.decode(row["state"])
     scope_id, seq, family, artifact_id = row["scope_id"], row["seq"], row["family"], row["artifact_id"]
     scope = scope_id if scope_id.startswith("/") else pseudonym(scope_id)
-    tombstone = Tombstone(scope, row.get("scope_hash") or scope_hash(scope_id), seq, None, family)
-    return (
-        tombstone._replace(artifact=pseudonym(artifact_id), revision=seq, generation=seq)
-        if artifact_id
-        else tombstone
-    )
+    hash_ = row.get("scope_hash") or scope_hash(scope_id)
+    return Tombstone(scope, hash_, seq, None, family, artifact_id and pseudonym(artifact_id)).at(seq)
 
 
 def tombstones_in(log: Shard, snapshot: Snapshot, after: Position = START) -> list[Tombstone]:
@@ -57,6 +54,16 @@ def copy_rows(tombstones: Collection[Tombstone], last_seq: int) -> list[dict[str
         common | {"scope_id": own.scope, "scope_hash": own.scope_hash, "seq": seq, "state": own.encode()}
         for seq, own in enumerate(tombstones, first)
     ]
+
+
+def rows_of_every_file(table: Table) -> Iterator[dict[str, Any]]:
+    """Whether or not a version names it."""
+    place = table.place
+    with table.failing_clearly():
+        for name in data_files(table):
+            if name.endswith(".lance") and place.read(f"data/{name}").endswith(MAGIC):
+                reader = LanceFileReader(f"{place.uri}/data/{name}", place.options)
+                yield from reader.read_all().to_table().to_pylist()
 
 
 class Cursor(NamedTuple):

@@ -13,9 +13,7 @@ from schemas.families import FAMILIES, SKILL
 from schemas.fields import format_time
 from schemas.records import Artifact, ScopeRecord
 from schemas.scopes import ScopeDescription
-from schemas.tombstones import Tombstone
-
-WHOLE_SCOPE = "", ""
+from schemas.tombstones import WHOLE_SCOPE, Tombstone
 
 
 class ScopeState(Protocol):

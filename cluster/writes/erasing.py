@@ -1,8 +1,8 @@
 """The edits that erase. What they erase is gone from every answer at once, and from the disk after a purge."""
 
 from cluster.store import scope_hash
-from cluster.writes.draft import WHOLE_SCOPE, Draft
-from schemas.tombstones import Tombstone, pseudonym
+from cluster.writes.draft import Draft
+from schemas.tombstones import WHOLE_SCOPE, Tombstone, pseudonym
 
 
 def erase_artifact(family: str, artifact_id: str, draft: Draft) -> Tombstone:

@@ -14,21 +14,22 @@ from schemas.families import FamilyName
 from schemas.fields import ArtifactId, RevisionNumber, ScopeId
 from schemas.keys import KeyRecord
 from schemas.records import Artifact, ScopeRecord
+from schemas.tombstones import WHOLE_SCOPE, Revocation, Tombstone
 
-FORMAT, VERSION = "scopefuse-export", 1
+FORMAT, VERSION = "scopefuse-export", 2
 
 
-def line_of(row: Row) -> bytes:
+def line_of(row: Row) -> dict[str, Any]:
     line = {"type": row["entry"], "scope": row["scope_id"], "seq": row["seq"]}
     if row["entry"] == tables.PASSAGES_ENTRY:
         line |= {name: row[name] for name in ("family", "artifact_id", "revision")}
     else:
         line["record"] = orjson.Fragment(row["body"])
-    if row["tokens"] is not None:
+    if row["analyzer"] is not None:
         line |= {"analyzer": row["analyzer"], "tokens": row["tokens"]}
     if row["vectors"] is not None:
         line |= {"model": row["model"], "vectors": [base64.b64encode(own).decode() for own in row["vectors"]]}
-    return encoded(line)
+    return line
 
 
 def encoded(line: dict[str, Any]) -> bytes:
@@ -42,7 +43,7 @@ class _Line(BaseModel, strict=True, extra="forbid"):
 class Header(_Line):
     type: Literal["header"]
     format: Literal["scopefuse-export"]
-    version: Literal[1]
+    version: Literal[1, 2]
     exported_at: str
 
 
@@ -66,6 +67,22 @@ class KeyLine(_Line):
     record: KeyRecord
 
 
+class TombstoneLine(_Line):
+    type: Literal["tombstone"]
+    record: Tombstone
+
+
+class RevocationLine(_Line):
+    type: Literal["revocation"]
+    record: Revocation
+
+
+class MissingLine(_Line):
+    type: Literal["missing"]
+    table: str
+    reason: str
+
+
 class _Entry(_Line):
     scope: ScopeId
     seq: RevisionNumber
@@ -74,6 +91,10 @@ class _Entry(_Line):
 class ScopeLine(_Entry):
     type: Literal["scope"]
     record: ScopeRecord
+
+    @property
+    def subject(self) -> tuple[str, str]:
+        return WHOLE_SCOPE
 
     def row(self, offset: int) -> Row:
         dropped = {maker: seq + offset for maker, seq in self.record.dropped.items()}
@@ -96,6 +117,10 @@ class ArtifactLine(_WithPassages):
     type: Literal["artifact"]
     record: Artifact
 
+    @property
+    def subject(self) -> tuple[str, str]:
+        return self.record.family, self.record.artifact_id
+
     def row(self, offset: int) -> Row:
         return self._columns(offset) | artifact_columns(self.record)
 
@@ -106,11 +131,15 @@ class PassagesLine(_WithPassages):
     artifact_id: ArtifactId
     revision: RevisionNumber
 
+    @property
+    def subject(self) -> tuple[str, str]:
+        return self.family, self.artifact_id
+
     def row(self, offset: int) -> Row:
         named = {"family": self.family, "artifact_id": self.artifact_id, "revision": self.revision}
         return self._columns(offset) | named | {"entry": tables.PASSAGES_ENTRY}
 
 
 EntryLine = ScopeLine | ArtifactLine | PassagesLine
-Line = Header | End | AnalyzerLine | KeyLine | EntryLine
+Line = Header | End | AnalyzerLine | KeyLine | TombstoneLine | RevocationLine | MissingLine | EntryLine
 LINE: TypeAdapter[Line] = TypeAdapter(Annotated[Line, Field(discriminator="type")])

@@ -1,156 +1,232 @@
 """Reading an export into a store: all of it is checked first, and each shard's scopes then land in one commit."""
 
-import functools
-import hashlib
-import sqlite3
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
-from pydantic import ValidationError
+import pyarrow.compute as pc
 
 from cluster.analyzers import publish_definition
 from cluster.huge_scopes import remove_tables, vector_tables_of
 from cluster.keys import Key, Keyring
+from cluster.purge import purge
 from cluster.store import Shard, Snapshot, Store, scope_hash
-from cluster.store.cohort import Cohort
+from cluster.store.cohort import Cohort, last_of_each
 from cluster.store.moving import finish_moves
-from jobs.archive.lines import LINE, AnalyzerLine, End, EntryLine, Header, KeyLine, Line, ScopeLine
-from jobs.ingest.pieces import Place
+from cluster.store.tombstones import COPY, copy_rows, tombstones_in
+from cluster.tombstones import lives_in, reconcile
+from jobs.archive.learning import adoptable, erasures_from
+from jobs.archive.lines import LINE, EntryLine
+from jobs.archive.reading import Export
+from jobs.archive.undoing import bring_back
 from jobs.job import Job
 from jobs.packing import packed
 from jobs.scopes import COHORT_SCOPES
 from jobs.scratch import scratch_database
 from retrieval.analysis import Definition
 from schemas import tables
-from schemas.errors import ScopefuseError, invalid, invalid_from
+from schemas.errors import ScopefuseError, invalid
+from schemas.tombstones import Revocation, Tombstone, by_scope, essential, pseudonym
 
-MAX_LINE_BYTES = 128 * 2**20  # above an analyzer with the largest dictionary
 BATCH_ROWS, BATCH_BYTES = 2048, 8 * 2**20
+TALLIES = (
+    *("scopes", "scopes_already_there", "keys"),
+    *("erased_scopes", "erased_artifacts", "revoked_keys", "artifacts_brought_back", "erasures_applied"),
+)
 
 
-def restore(job: Job, file: Path) -> dict[str, Any]:
+class _Standing(NamedTuple):
+    """A scope of the export, as the store has it."""
+
+    exists: bool
+    seq: int
+    written_seq: int
+    """Leaving out the entries that only carry tombstones."""
+
+
+def restore(
+    job: Job,
+    file: Path,
+    only: Collection[str] = (),
+    including_erased: bool = False,
+    sources: Collection[str] = (),
+) -> dict[str, Any]:
     """A scope that an earlier run restored is left as it is. Any other that exists refuses the whole file."""
     with scratch_database() as spool:
-        spool.execute("CREATE TABLE entries (hash, scope, seq, line)")
-        incarnations, analyzers, keys = _check(job, file, spool)
+        export = Export(job, file, spool, frozenset(only))
+        for scope_id in set(only) - export.incarnations.keys():
+            raise ScopefuseError("scope_not_found", f"{file} holds no scope {scope_id!r}")
+        others = [erasures_from(job, source, export) for source in sources]
         store = Store(job.settings.data, create_with_shards=job.settings.shards)
-        for shard in store.logs():
-            store.recreate_if_gone(shard)
-            with suppress(ScopefuseError):  # it fails below if the export needs it
-                shard.moved()
-        for home in {store.home_of(hash_) for hash_ in store.hashes_with_tables()}:
-            finish_moves(store, home)
-        by_shard: dict[Shard, list[str]] = {}
-        for scope_id in incarnations:
-            by_shard.setdefault(store.shard_of(scope_id), []).append(scope_id)
-        offsets = {shard: _absent(shard, own, incarnations) for shard, own in by_shard.items()}
+        binding = {tombstone for other in others for tombstone in other.tombstones}
+        own = _own_tombstones(store, only)
+        learned = adoptable(job, store, set(essential([*own, *export.tombstones, *binding])) - own, binding)
+        restorer = _Restorer(job, export, store, essential(own | learned), including_erased)
+        plans = restorer.plan()
 
-        job.begin("Restoring", job.progress.done)
+        job.begin("Restoring", None)
         job.report_to_store()
-        # Those of a lost log are numbered ahead of the restored one, so no purge would take them.
-        hashes = (scope_hash(scope_id) for absent in offsets.values() for scope_id in absent)
-        remove_tables(store, vector_tables_of(store, hashes))
-        for line in analyzers:
+        # First, so that a run which is stopped and repeated cannot miss them.
+        store.tombstones.add(learned)
+        if revocations := [*export.revocations, *(own for other in others for own in other.revocations)]:
+            Keyring(store).enforce(revocations)
+        for line in export.analyzers:
             publish_definition(store, line.name, Definition(**line.definition))
-        spool.execute(f"CREATE INDEX in_order ON entries (hash % {store.shard_count:d}, hash, seq)")
-        for shard, absent in offsets.items():
-            if absent:
-                rows = _batches(job, spool, scope_hash(min(absent)) % store.shard_count, absent)
-                _add(shard, pa.RecordBatchReader.from_batches(tables.SHARD, rows), absent)
-        Keyring(store).restore([Key(line.id, line.seq, line.record) for line in keys])
-    restored = sum(map(len, offsets.values()))
-    return {"scopes": restored, "scopes_already_there": len(incarnations) - restored, "keys": len(keys)}
+        for log, standings in plans.items():
+            restorer.restore_scopes(log, standings)
+        if erased := reconcile(store):
+            purge(store, filter(_is_readable, store.logs()), job.settings)
+        if not only:
+            restorer.restore_keys()
+    for missing in export.missing:
+        job.fail(f"the export lacks it: {missing.reason}", table=missing.table)
+    return dict(restorer.tally, erasures_applied=erased)
 
 
-def _check(
-    job: Job, file: Path, spool: sqlite3.Connection
-) -> tuple[dict[str, str], list[AnalyzerLine], list[KeyLine]]:
-    job.begin("Checking the export", None)
-    incarnations, analyzers, keys = {}, [], []
-    for line, raw in _lines(file):
-        if isinstance(line, EntryLine):
-            spool.execute(
-                "INSERT INTO entries VALUES (?, ?, ?, ?)", (scope_hash(line.scope), line.scope, line.seq, raw)
-            )
-            job.advance(1)
-        if isinstance(line, ScopeLine):
-            incarnations[line.scope] = line.record.incarnation
-        elif isinstance(line, AnalyzerLine):
-            analyzers.append(line)
-        elif isinstance(line, KeyLine):
-            keys.append(line)
-    return incarnations, analyzers, keys
+def _is_readable(log: Shard) -> bool:
+    with suppress(ScopefuseError):
+        log.moved()
+        return True
+    return False
 
 
-def _lines(file: Path) -> Iterator[tuple[Line, bytes]]:
-    digest, is_whole = hashlib.sha256(), False
-    with file.open("rb") as opened:
-        for number, raw in enumerate(iter(functools.partial(opened.readline, MAX_LINE_BYTES), b""), 1):
-            place = Place(str(file), "line", number)
-            try:
-                line = LINE.validate_json(raw)
-            except ValidationError as error:
-                fault = invalid_from(error.errors())
-                unknown = invalid([], f"is not the header of an export that this scopefuse reads ({fault})")
-                raise place.refusal(unknown if number == 1 else fault) from None
-            if is_whole or isinstance(line, Header) != (number == 1):
-                raise place.refusal(invalid([], "is out of place: an export runs from its header to its end"))
-            if (is_whole := isinstance(line, End)) and line != End(type="end", sha256=digest.hexdigest()):
-                raise place.refusal(
-                    invalid(["sha256"], "does not match the lines before it, so the file has changed")
-                )
-            digest.update(raw)
-            yield line, raw
-    if not is_whole:
-        raise invalid([], f"{file} lacks its last line, so it has been cut short")
+def _own_tombstones(store: Store, only: Collection[str]) -> set[Tombstone]:
+    """It makes lost tables anew on the way."""
+    tombstones = set(store.tombstones.read()[0])
+    if not only:
+        store.recreate_if_gone(store.keys)
+    for log in store.logs():
+        if not only or log in map(store.shard_of, only):
+            store.recreate_if_gone(log)
+        if _is_readable(log):  # it fails later if the export needs it
+            tombstones.update(tombstones_in(log, log.latest()))
+    for home in filter(_is_readable, {store.home_of(hash_) for hash_ in store.hashes_with_tables()}):
+        finish_moves(store, home)
+    return tombstones
 
 
-def _states(shard: Shard, scope_ids: list[str]) -> Iterator[Cohort]:
-    for start in range(0, len(scope_ids), COHORT_SCOPES):
-        (cohort := Cohort(shard, scope_ids[start : start + COHORT_SCOPES])).take_news()
-        yield cohort
+class _Restorer:
+    def __init__(
+        self, job: Job, export: Export, store: Store, tombstones: list[Tombstone], including_erased: bool
+    ) -> None:
+        self._job, self._export, self._store = job, export, store
+        self._tombstones = by_scope(tombstones)
+        self._known_to_export = set(export.tombstones)
+        self._including_erased = including_erased
+        self.tally = Counter(dict.fromkeys(TALLIES, 0))
 
+    def plan(self) -> dict[Shard, dict[str, _Standing]]:
+        """Writes nothing."""
+        by_log: dict[Shard, list[str]] = {}
+        for scope_id in sorted(self._export.incarnations, key=scope_hash):
+            by_log.setdefault(self._store.shard_of(scope_id), []).append(scope_id)
+        return {log: dict(self._standings(log, scope_ids)) for log, scope_ids in by_log.items()}
 
-def _absent(shard: Shard, scope_ids: list[str], incarnations: dict[str, str]) -> dict[str, int]:
-    """The scopes to restore, each with the numbers that an erased scope of its id has used up."""
-    absent: dict[str, int] = {}
-    for cohort in _states(shard, scope_ids):
-        for scope_id, record in cohort.records.items():
-            if record.incarnation != incarnations[scope_id]:
-                raise invalid(
-                    [], f"the store has another scope {scope_id!r}; erase it, or restore into a new store"
-                )
-        absent |= {scope_id: seq for scope_id, seq in cohort.seqs.items() if scope_id not in cohort.records}
-    return absent
+    def _standings(self, log: Shard, scope_ids: list[str]) -> Iterator[tuple[str, _Standing]]:
+        for cohort in _cohorts(log, scope_ids):
+            last = last_of_each(cohort.take_news().filter(pc.field("family") != COPY), ["scope_id"])
+            written = dict(zip(last["scope_id"].to_pylist(), last["seq"].to_pylist(), strict=True))
+            for scope_id, seq in cohort.seqs.items():
+                record = cohort.records.get(scope_id)
+                if record and record.incarnation == self._export.incarnations[scope_id]:
+                    yield scope_id, _Standing(True, seq, seq)
+                elif self._is_erased(scope_id) and not self._including_erased:
+                    self.tally["erased_scopes"] += 1
+                elif record:
+                    reason = (
+                        f"the store has another scope {scope_id!r}; erase it, or restore into a new store"
+                    )
+                    raise invalid([], reason)
+                else:
+                    yield scope_id, _Standing(False, seq, written.get(scope_id, 0))
 
+    def _of(self, scope_id: str) -> list[Tombstone]:
+        return self._tombstones.get(pseudonym(scope_id), [])
 
-def _batches(
-    job: Job, spool: sqlite3.Connection, shard: int, offsets: dict[str, int]
-) -> Iterator[pa.RecordBatch]:
-    wanted = f"hash % {job.tools.store.shard_count:d} = ?"
-    found = spool.execute(
-        f"SELECT scope, line FROM entries WHERE {wanted} ORDER BY hash, seq, rowid", [shard]
-    )
-    for share in packed(
-        ((raw, 1, len(raw)) for scope_id, raw in found if scope_id in offsets), BATCH_ROWS, BATCH_BYTES
-    ):
-        lines = (line for line in map(LINE.validate_json, share) if isinstance(line, EntryLine))
-        yield pa.RecordBatch.from_pylist([line.row(offsets[line.scope]) for line in lines], tables.SHARD)
-        job.advance(len(share))
+    def _is_erased(self, scope_id: str) -> bool:
+        incarnation = self._export.incarnations[scope_id]
+        wipes = (tombstone for tombstone in self._of(scope_id) if not tombstone.family)
+        return any(wipe.covers(incarnation, self._export.span(scope_id)[0]) for wipe in wipes)
 
+    def _erased_artifacts(self, scope_id: str) -> Collection[tuple[str, str]]:
+        own = [tombstone for tombstone in self._of(scope_id) if tombstone.artifact]
+        return life.covered_by(own).keys() if own and (life := self._export.life(scope_id)) else ()
 
-def _add(shard: Shard, rows: pa.RecordBatchReader, offsets: dict[str, int]) -> None:
-    cohorts = list(_states(shard, list(offsets)))
+    def restore_scopes(self, log: Shard, standings: dict[str, _Standing]) -> None:
+        if absent := {scope_id: own for scope_id, own in standings.items() if not own.exists}:
+            # Those of a lost log are numbered ahead of the restored one, so no purge would take them.
+            remove_tables(self._store, vector_tables_of(self._store, map(scope_hash, absent)))
+            self._add(log, absent)
+        self.tally.update(scopes=len(absent), scopes_already_there=len(standings) - len(absent))
+        for scope_id in standings.keys() - absent.keys():
+            if not (erased := self._erased_artifacts(scope_id)):
+                continue
+            if self._including_erased:
+                self.tally["artifacts_brought_back"] += bring_back(self._job, self._export, scope_id, erased)
+            else:
+                life = lives_in(Cohort(log, [scope_id])).get(scope_id)
+                self.tally["erased_artifacts"] += len(set(erased).difference(life.created if life else ()))
 
-    def are_still_absent(_: Snapshot) -> bool:
-        for cohort in cohorts:
-            cohort.take_news()
-        return all(seq == offsets[scope_id] for cohort in cohorts for scope_id, seq in cohort.seqs.items())
+    def _add(self, log: Shard, absent: dict[str, _Standing]) -> None:
+        cohorts = list(_cohorts(log, list(absent)))
 
-    if not shard.add_if(rows, are_still_absent):
-        raise ScopefuseError(
-            "restore_failed", "one of the scopes was created meanwhile; run it again", status=500
+        def are_still_absent(_: Snapshot | None) -> bool:
+            for cohort in cohorts:
+                cohort.take_news()
+            return all(seq == absent[id_].seq for cohort in cohorts for id_, seq in cohort.seqs.items())
+
+        sized = (sized for scope_id, standing in absent.items() for sized in self._rows(scope_id, standing))
+        batches = (
+            pa.RecordBatch.from_pylist(rows, tables.SHARD) for rows in packed(sized, BATCH_ROWS, BATCH_BYTES)
         )
+        rows = pa.RecordBatchReader.from_batches(tables.SHARD, batches)
+        if not (are_still_absent(None) and log.add_if(rows, are_still_absent)):
+            raise ScopefuseError(
+                "restore_failed", "one of the scopes changed meanwhile; run it again", status=500
+            )
+
+    def _rows(self, scope_id: str, standing: _Standing) -> Iterator[tuple[dict[str, Any], int, int]]:
+        """With their counts and sizes. They keep their numbers if they can, since tombstones go by those."""
+        tombstones, erased = self._of(scope_id), self._erased_artifacts(scope_id)
+        first, last = self._export.span(scope_id)
+        offset = standing.written_seq if standing.written_seq >= first else 0
+        if self._including_erased and (erased or self._is_erased(scope_id)):
+            offset, erased = max(standing.seq, *(tombstone.seq for tombstone in tombstones)), ()
+        elif any(t.is_unnamed and t.seq > last and t not in self._known_to_export for t in tombstones):
+            reason = (
+                "an older release erased an artifact of it and kept no tombstone, so that one may be back"
+            )
+            self._job.fail(reason, scope=scope_id)
+        self.tally["erased_artifacts"] += len(erased)
+        for subject, raw in self._export.entries(scope_id):
+            if subject not in erased and isinstance(line := LINE.validate_json(raw), EntryLine):
+                yield line.row(offset), 1, len(raw)
+            self._job.advance(1)
+        # They also make a reader load the scope again, if it had followed the log past the numbers above.
+        yield from ((row, 1, 0) for row in copy_rows(tombstones, max(standing.seq, last + offset)))
+
+    def restore_keys(self) -> None:
+        keys = list(map(self._without_erased_scopes, self._export.keys))
+        added = Keyring(self._store).enforce((), keys)
+        revoked = {key.id for key in added if key.state == "revoked"}
+        self.tally["keys"] = len(keys)
+        self.tally["revoked_keys"] = sum(key.id in revoked and key.state != "revoked" for key in keys)
+
+    def _without_erased_scopes(self, key: Key) -> Key:
+        """An erasure that the export knew of had already taken its scope from the keys of that time."""
+
+        def was_erased_since(scope_id: str) -> bool:
+            if scope_id in self._export.incarnations:
+                return self._is_erased(scope_id)
+            return any(not own.family and own not in self._known_to_export for own in self._of(scope_id))
+
+        kept = tuple(pseudonym(scope_id) for scope_id in key.scopes or () if not was_erased_since(scope_id))
+        return key if key.scopes is None else key.within(Revocation(pseudonym(key.id), None, kept))
+
+
+def _cohorts(log: Shard, scope_ids: list[str]) -> Iterator[Cohort]:
+    for start in range(0, len(scope_ids), COHORT_SCOPES):
+        yield Cohort(log, scope_ids[start : start + COHORT_SCOPES])

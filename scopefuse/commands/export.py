@@ -23,6 +23,8 @@ def export(
 ) -> None:
     """Write scopes to a JSON Lines file, with their history, settings, tokens and vectors.
 
+    With --all, a table that cannot be read is named, the rest is written, and the exit status is 1.
+
     \b
       scopefuse export --all --out backup.jsonl
     """
@@ -41,22 +43,49 @@ def export(
 
 @click.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@scopes_option
+@click.option("--including-erased", is_flag=True, help="Also what has been erased since, to undo a mistake.")
+@click.option(
+    "--erasures-from",
+    "sources",
+    metavar="STORE_OR_EXPORT",
+    multiple=True,
+    help="Learn its erasures and revocations first, and apply them here too. Repeatable.",
+)
 @store_options()
-def restore(file: Path, data: str | None, config: Path | None, as_json: bool) -> None:
+def restore(
+    file: Path,
+    scope_ids: tuple[str, ...],
+    including_erased: bool,
+    sources: tuple[str, ...],
+    data: str | None,
+    config: Path | None,
+    as_json: bool,
+) -> None:
     """Read an export into a store, which is created if it is new.
 
-    Nothing is written unless the whole file is good. If it is stopped, run it again.
+    What the store knows to be erased is left out, and a revoked key stays revoked. Nothing is written unless
+    the whole file is good. If it is stopped, run it again.
 
     \b
-      SCOPEFUSE_SHARDS=64 scopefuse restore backup.jsonl --data s3://memories/store
+      scopefuse restore backup.jsonl --data new-store --erasures-from old-store
     """
     from jobs.archive.restore import restore
+    from schemas.sections import absolute
     from scopefuse.running import conclude, run_job
 
-    done = run_job("restore", job_settings(config, data=data), lambda job: restore(job, file))
-    left = (
-        f", and left {there:,} that the store has as they are,"
-        if (there := done["scopes_already_there"])
-        else ""
+    done = run_job(
+        "restore",
+        job_settings(config, data=data),
+        lambda job: restore(job, file, scope_ids, including_erased, list(map(absolute, sources))),
     )
-    conclude(done, as_json, f"Restored {counted(done['scopes'], 'scope')}{left}")
+    clauses = (
+        ("left {} that the store already has", "scopes_already_there", "scope"),
+        ("brought back {}", "artifacts_brought_back", "erased artifact"),
+        ("left out {}", "erased_scopes", "erased scope"),
+        ("left out {}", "erased_artifacts", "erased artifact"),
+        ("kept {} revoked", "revoked_keys", "key"),
+        ("applied {}", "erasures_applied", "erasure"),
+    )
+    told = [words.format(counted(done[tally], noun)) for words, tally, noun in clauses if done[tally]]
+    conclude(done, as_json, ", ".join([f"Restored {counted(done['scopes'], 'scope')}", *told]))

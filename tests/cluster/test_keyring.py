@@ -54,12 +54,13 @@ def test_no_file_holds_the_token(open_keyring, tmp_path):
 
 def test_everything_is_synced_before_the_answer(open_keyring, tmp_path, monkeypatch):
     keyring = open_keyring()
+    keyring.revoke(keyring.create(ADMIN).id)  # which makes the table of revocations
     before = set(tmp_path.rglob("*"))
     synced = set()
     monkeypatch.setattr(os, "fsync", lambda descriptor: synced.add(os.fstat(descriptor).st_ino))
     keyring.revoke(keyring.create(ADMIN).id)
     made = set(tmp_path.rglob("*")) - before
-    assert len(made) == 7  # two commits of three files, and the data folder
+    assert len(made) == 9  # three commits of three files
     assert {path.stat().st_ino for path in made} <= synced
 
 

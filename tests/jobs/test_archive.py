@@ -72,7 +72,7 @@ def test_an_erased_scope_can_be_restored_under_a_running_server(bench, purged):
     bench.api.batch("a", memory("later", "apples running"))
     bench.answers("a")
     bench.command("erase", "--scope", "a", "--yes") if purged else bench.api.http.delete("/v1/scopes/a")
-    assert bench.command("restore", file)["scopes"] == 1
+    assert bench.command("restore", file, "--including-erased")["scopes"] == 1
     assert everything(bench, bench.api) == expected
     bench.command("compact")
     assert everything(bench, bench.server()) == expected
@@ -84,7 +84,7 @@ def test_an_erased_scope_can_be_restored_under_a_running_server(bench, purged):
         (lambda lines: lines[:-1], "cut short"),
         (lambda lines: lines[:3] + lines[4:], "the file has changed"),
         (lambda lines: [*lines[:2], "{\n", *lines[2:]], "line 3: "),
-        (lambda lines: [json.dumps(json.loads(lines[0]) | {"version": 2}) + "\n"], "not the header"),
+        (lambda lines: [json.dumps(json.loads(lines[0]) | {"version": 3}) + "\n"], "not the header"),
         (lambda lines: lines * 2, "out of place"),
     ],
 )

@@ -81,7 +81,7 @@ def test_a_lost_shard_fails_only_its_own_scopes(bench, scopes, lost):
         "plain-1",
     )
     assert bench.try_command("export", "--all", "--out", bench.folder / "all").exit_code == 1
-    assert not (bench.folder / "all").exists()
+    assert (bench.folder / "all").exists()
 
 
 def test_upkeep_brings_many_small_writes_down_to_one_file_and_then_rests(anywhere):

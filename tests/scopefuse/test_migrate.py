@@ -140,9 +140,8 @@ def test_a_second_run_keeps_the_later_state_and_misses_no_retirement(peer, hybri
         for path in (artifact_path(scope, forgotten_here), *paths)
     ] == ["forgotten", "retired", "retired"]
 
-    # The manual warns of this: an erasure leaves no trace by which a run could know of it.
     assert hybrid_api.http.delete(artifact_path(scope, forgotten_here)).status_code == 204
-    assert run_migrate(peer, hybrid_api)["revisions_added"] == 2
+    assert run_migrate(peer, hybrid_api)["erased_artifacts"] == 1
 
 
 @pytest.mark.parametrize("time", [{}, {"created_at": None}])

@@ -1,0 +1,118 @@
+"""Learning what an export, or another store, knows to be erased and revoked."""
+
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+from cluster.keys import Keyring
+from cluster.store import Store
+from cluster.store.cohort import Cohort
+from cluster.store.tombstones import tombstones_in
+from cluster.tombstones import UNREADABLE, by_log, lives_in, survivors_in
+from jobs.archive.reading import Export
+from jobs.job import Job
+from jobs.scratch import scratch_database
+from schemas.errors import ScopefuseError
+from schemas.tombstones import WHOLE_SCOPE, Life, Revocation, Tombstone, by_scope, essential, pseudonym
+
+
+class Erasures(NamedTuple):
+    tombstones: list[Tombstone]
+    revocations: list[Revocation]
+
+
+def erasures_from(job: Job, source: str, export: Export) -> Erasures:
+    """Of a store or an export, to be held against this export."""
+    with ExitStack() as stack:
+        if Path(source).is_file():
+            other = Export(job, Path(source), stack.enter_context(scratch_database()))
+            _require_one_copy(source, {line.table for line in other.missing})
+            tombstones, revocations, life = other.tombstones, other.revocations, other.life
+        else:
+            job.begin(f"Reading the erasures of {source}", None)
+            tombstones, revocations = _of_store(source, store := Store(source))
+
+            def life(scope_id: str) -> Life | None:
+                return store.following(scope_id, lambda log: lives_in(Cohort(log, [scope_id]))).get(scope_id)
+
+        return Erasures(_with_names(essential(tombstones), export, life), revocations)
+
+
+def _of_store(source: str, store: Store) -> Erasures:
+    known, unreadable = Erasures([], []), set()
+    for copy in (store.tombstones, store.revocations):
+        try:
+            tombstones, revocations, cursor = copy.read()
+            known.tombstones.extend(tombstones)
+            known.revocations.extend(revocations)
+            unreadable |= set() if cursor.table else {copy.table.name}
+        except UNREADABLE:
+            unreadable.add(copy.table.name)
+    for log in store.logs():
+        try:
+            log.moved()
+            known.tombstones.extend(tombstones_in(log, log.latest()))
+        except UNREADABLE:
+            unreadable.add(log.name)
+    try:
+        known.revocations.extend(Keyring(store).revocations())
+    except UNREADABLE:
+        unreadable.add(store.keys.name)
+    _require_one_copy(source, unreadable)
+    return known
+
+
+def _require_one_copy(source: str, unreadable: set[str]) -> None:
+    logs = sorted(name for name in unreadable if name.startswith(("shard-", "scope-")))
+    for firsts, second in ((logs, "tombstones"), (sorted(unreadable & {"keys"}), "revocations")):
+        if firsts and second in unreadable:
+            message = (
+                f"{source} cannot tell all its erasures: it lacks both the tables {firsts[0]} and {second}"
+            )
+            raise ScopefuseError("restore_failed", message, status=500)
+
+
+def _with_names(
+    tombstones: list[Tombstone], export: Export, life_there: Callable[[str], Life | None]
+) -> list[Tombstone]:
+    """A tombstone that names no artifact stands for those of the export that its own store no longer has."""
+    unnamed = by_scope(filter(lambda tombstone: tombstone.is_unnamed, tombstones))
+    named, resolved = [], set()
+    for scope_id in export.incarnations:
+        if not (own := unnamed.get(pseudonym(scope_id))):
+            continue
+        here, there = export.life(scope_id), life_there(scope_id)
+        if not (here and there and here.incarnation == there.incarnation):
+            continue
+        shift = there.created[WHOLE_SCOPE] - here.created[WHOLE_SCOPE]  # by a restore
+        resolved.update(own)
+        for tombstone in own:
+            for (family, id_), created in here.created.items():
+                again = there.created.get((family, id_), tombstone.seq)
+                if family == tombstone.family and created + shift < again <= tombstone.seq:
+                    known = tombstone._replace(incarnation=here.incarnation, artifact=pseudonym(id_))
+                    named.append(known.at(again))
+    return [*(tombstone for tombstone in tombstones if tombstone not in resolved), *named]
+
+
+def adoptable(
+    job: Job, store: Store, offered: Collection[Tombstone], binding: Collection[Tombstone]
+) -> set[Tombstone]:
+    """Only the `binding` ones may erase what this store holds, and only if it surely is what they erased."""
+    refused = set()
+    for log, own in by_log(store, (t for t in offered if t not in binding or not t.incarnation)).items():
+        try:
+            survivors, _ = survivors_in(log, own)
+        except ScopefuseError as error:
+            job.fail(f"{error}, so it has not learned its scopes' erasures", table=log.name)
+            refused.update(own)
+            continue
+        for scope_id, (family, id_), tombstone in survivors:
+            refused.add(tombstone)
+            advice = ", or name the export in --erasures-from" if tombstone.incarnation else ""
+            names = {"family": family, "id": id_} if family else {}
+            job.fail(
+                f"it is erased there, and was left as it is here; erase it{advice}", scope=scope_id, **names
+            )
+    return set(offered) - refused

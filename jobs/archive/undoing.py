@@ -1,0 +1,47 @@
+"""Bringing erased artifacts back into a scope that still exists."""
+
+import asyncio
+import functools
+from collections import defaultdict
+from collections.abc import Collection
+
+from cluster.engine import Engine
+from cluster.writes.draft import Draft
+from jobs.archive.lines import LINE, ArtifactLine
+from jobs.archive.reading import Export
+from jobs.job import Job
+from jobs.packing import packed
+from schemas.records import Artifact
+
+ARTIFACTS_AT_ONCE = 100
+
+
+def bring_back(job: Job, export: Export, scope_id: str, subjects: Collection[tuple[str, str]]) -> int:
+    """As new writes, since the scope's analyzer or model may have changed. Returns how many came back."""
+    histories: defaultdict[tuple[str, str], dict[int, Artifact]] = defaultdict(dict)
+    for subject, raw in export.entries(scope_id):
+        if subject in subjects and isinstance(line := LINE.validate_json(raw), ArtifactLine):
+            histories[subject][line.record.revision] = line.record
+    store = job.tools.store
+    embed = store.following(scope_id, lambda log: log.scope_records()[scope_id].model is not None)
+    engine = job.tools.kept(("engine", embed), lambda: Engine.in_process(job.settings, store, embed))
+
+    async def write(revisions: list[Artifact]) -> bool:
+        for previous, revision in zip([None, *revisions], revisions, strict=False):
+            edit = functools.partial(_put, previous, revision)
+            was_put = await engine.writer.write(scope_id, edit, embed=embed and revision is revisions[-1])
+        return was_put
+
+    async def write_all(share: list[list[Artifact]]) -> int:
+        return sum(await asyncio.gather(*map(write, share)))
+
+    shares = packed(((list(own.values()), 1, 0) for own in histories.values()), ARTIFACTS_AT_ONCE, 0)
+    return sum(job.tools.wait_for(write_all(share)) for share in shares)
+
+
+def _put(previous: Artifact | None, revision: Artifact, draft: Draft) -> bool:
+    """Only on its predecessor: a stopped run is taken up, and an id that has been taken again is left alone."""
+    draft.require_scope()
+    if is_next := draft.head(revision.family, revision.artifact_id) == previous:
+        draft.put(revision)
+    return is_next
