@@ -11,8 +11,10 @@ from typing import Any, TypeVar
 import ray
 from ray.exceptions import RayError, RayTaskError
 
+from cluster import model_failures
 from cluster.launcher.liveness import actor_state, require_cluster
 from jobs.toolbox import Toolbox
+from jobs.worker_notes import NoteSender, take_note
 from schemas.errors import SetupError
 from schemas.settings import Settings
 
@@ -35,6 +37,7 @@ class Worker:
     def __init__(self, settings: Settings) -> None:
         os.nice(LOWEST_PRIORITY)  # replicas on the same machine come first
         gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
+        model_failures.logger.addHandler(NoteSender())
         self._tools = Toolbox(settings, threads=1)
 
     def run(self, task: Task) -> Any:
@@ -119,6 +122,8 @@ class ActorPool:
         seconds = 0
         while not (done := ray.wait(results, timeout=POLL_SECONDS)[0]):
             require_cluster()
+            if note := take_note():
+                self._remark(note)
             is_restarting = any(actor_state(actor) == "RESTARTING" for actor in self._actors)
             seconds = seconds + POLL_SECONDS if is_restarting else 0
             if seconds == RESTART_NOTE_SECONDS:

@@ -1,15 +1,17 @@
 """`ingest` and `backfill` against an endpoint that refuses a text, is busy, or is set up wrongly."""
 
 import json
+import subprocess
 
 import pytest
+import yaml
 from click.testing import CliRunner
 
 from scopefuse.cli import main
 from tests import model_services as services
 from tests.jobs.support import notes
 from tests.mock_models import Faults
-from tests.support import memory, on_a_port
+from tests.support import COMMAND, memory, on_a_port
 
 TEXTS = {f"m{number}": f"note{number}" for number in range(9)}
 
@@ -108,3 +110,21 @@ def test_a_fault_of_the_whole_model_stops_the_job_and_blames_no_record(
     (line,) = result.stderr.splitlines()
     assert (result.exit_code, cause in line) == (1, True)
     assert len(mock.requests) <= 40  # those under way, and a probe for each
+
+
+@pytest.mark.slow
+def test_on_ray_a_workers_wait_is_told_and_its_refused_text_is_named(tmp_path, mock):
+    settings = {
+        "shards": 1,
+        "embedding": "m",
+        "embeddings": {"m": mock.section(dimensions=8, batch_size=512)},
+    }
+    (tmp_path / "settings.yaml").write_text(yaml.safe_dump(settings | {"jobs": {"cpus": 1}}))
+    texts = ["poison", *(f"note {number}" for number in range(10_000))]  # enough to take Ray
+    (tmp_path / "rows.jsonl").write_text("\n".join(json.dumps({"scope": "s", "text": t}) for t in texts))
+    mock.faults = Faults(status=429, times=1, retry_after="5", refused_word="poison")
+    command = COMMAND, "ingest", "rows.jsonl", "--data", "store", "--config", "settings.yaml", "--json"
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    summary = json.loads(result.stdout)
+    assert (result.returncode, summary["workers"], summary["failed"]) == (1, 1, 1)
+    assert "answered HTTP 429; waiting 5 s" in result.stderr
