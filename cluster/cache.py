@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
 
-from cluster.allocator import note_freed
+from cluster.allocator import RECLAIMER, note_freed
 
 Value = TypeVar("Value")
 Reserve = Callable[[int], None]
@@ -94,7 +94,7 @@ class Cache(Generic[Value]):
             yield reserve
         finally:
             with self._lock:
-                self._reserved.pop(load, None)
+                note_freed(self._reserved.pop(load, 0))
                 self._lock.notify_all()
 
     def _evict(self, keeping: int) -> list[tuple[Value, int]]:
@@ -102,6 +102,7 @@ class Cache(Generic[Value]):
         while self.nbytes > room and len(self._entries) > keeping:
             evicted.append(entry := self._entries.popitem(last=False)[1])
             self.nbytes -= entry[1]
+            RECLAIMER.note_evicted(*entry)
         return evicted
 
 

@@ -13,7 +13,7 @@ from cluster.catalog import Catalog
 from cluster.coalescer import Coalescer
 from cluster.heads import Heads, ResidentHeads, StoredHeads, bodies
 from cluster.history import history
-from cluster.pieces import READ_BYTES, fits_one_read, in_pieces
+from cluster.pieces import READ_BYTES, WORKING_BYTES, fits_one_read, in_pieces
 from cluster.store import ADDRESS, START, Moved, Position, Shard, Snapshot, Store
 from cluster.store.erasures import has_nameless_erasure, last_wipe
 from retrieval.sizes import deep_bytes
@@ -196,7 +196,8 @@ def _advance(catalog: Catalog, shard: Shard, rows: pa.Table, heads: Heads[Any], 
         rows = rows.filter(~are_records)  # only the last is read
         reserve(len(rows) * BYTES_PER_LOADED_ROW)
     elif "body" not in rows.column_names:
-        pieces, nbytes = [], 0
+        pieces = []
+        reserve(nbytes := WORKING_BYTES)
         for piece in in_pieces(shard, _without_replaced(rows), ["body"]):
             pieces.append(piece)
             reserve(

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cluster.cache import Reserve
-from cluster.pieces import fits_one_read, in_pieces, sliced
+from cluster.pieces import WORKING_BYTES, fits_one_read, in_pieces, sliced
 from cluster.store import ADDRESS, START, Position, Shard
 from cluster.store.erasures import has_nameless_erasure, last_wipe
 from retrieval.index import PassageIndex
@@ -111,13 +111,14 @@ def extend(
     """Blocks if the news are only keys. The passages that the shortcut holds are left out."""
     stored = int(news.rows["seq"].to_numpy().searchsorted(shortcut.seq, "right")) if shortcut.name else 0
     before, are_keys = index.nbytes, ADDRESS in news.rows.column_names
+    reserve(working := WORKING_BYTES if are_keys else 0)
     for part, more in (
         (news.rows.slice(0, stored), []),
         (news.rows.slice(stored), [layout.maker_column, layout.passages_column]),
     ):
         for piece in in_pieces(news.shard, part, [*FACT_COLUMNS, *more]) if are_keys else [part]:
             for rows in sliced(piece, INDEXED_BYTES, _bytes_to_parse):
-                reserve(2 * (index.nbytes - before))  # an array is copied to grow
+                reserve(working + 2 * (index.nbytes - before))  # an array is copied to grow
                 _add(layout, index, source, rows)
 
 

@@ -10,6 +10,7 @@ from cluster.store.shard import MANY_ROWS, scope_hash
 from cluster.store.survey import addresses_in
 
 READ_BYTES = 4 * 2**20
+WORKING_BYTES = 4 * READ_BYTES  # to decode a piece and take it apart
 MOST_STORED_BYTES = 8 * READ_BYTES  # of a piece's rows, with the columns that are not read
 FEW_ROWS = 16  # they fit, however large
 MOST_ROWS_UNSEEN = 2048  # compression can hide their size

@@ -16,7 +16,9 @@ import pytest
 
 from benchmarks.odd_scopes import KINDS, odd_records
 from cluster import pieces
+from cluster.allocator import RECLAIMER
 from cluster.cache import Cache
+from cluster.catalog import Catalog
 from cluster.catalogs import Catalogs
 from cluster.channels import LexicalChannels, Question
 from cluster.loading import Source
@@ -121,6 +123,23 @@ def test_an_evicted_index_is_freed_without_the_collector(api):
     gc.disable()
     try:
         assert asyncio.run(first_index())() is None
+    finally:
+        gc.enable()
+
+
+def test_evicted_scopes_that_only_a_cycle_holds_are_collected():
+    cache, cycle = Cache(1), [Catalog()]
+    cycle.append(cycle)
+    catalog = weakref.ref(cycle[0])
+    cache.put("a", cycle[0], 2**40)
+    cache.put("b", Catalog(), 0)
+    gc.disable()
+    try:
+        del cycle
+        RECLAIMER.collect_beyond(2**41)
+        assert catalog() is not None
+        RECLAIMER.collect_beyond(2**39)
+        assert catalog() is None
     finally:
         gc.enable()
 
