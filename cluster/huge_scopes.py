@@ -16,7 +16,7 @@ from cluster.store import ADDRESS, NO_ROWS, Shard, Store, scope_hash
 from cluster.store.cohort import Changes, Cohort, heads_among, last_of_each
 from cluster.store.moving import drop_leftovers, finish_moves, move_out
 from cluster.store.table import versions_in
-from cluster.store.vector_tables import write_vector_table
+from cluster.store.vector_tables import check_vector_table, write_vector_table
 from retrieval.neighbours import runs
 from schemas import tables
 from schemas.errors import ScopefuseError
@@ -24,6 +24,7 @@ from schemas.records import ScopeRecord, VectorTable
 
 REVISION = ["family", "artifact_id", "revision"]
 ROWS_AT_ONCE = 4096
+CHECKS = 2  # one failure may be the network's
 # A vector table is written anew once it lacks this share of its own rows, and of those that make a scope huge.
 LACKING_SHARE, LACKING_SHARE_OF_HUGE = 1 / 16, 1 / 4
 
@@ -49,7 +50,53 @@ def index_vectors(store: Store, own: Shard, huge_rows: int, patience: int = 1) -
     return len(due)
 
 
-def is_lost(store: Store, table: VectorTable) -> bool:
+def damage_of(store: Store, record: ScopeRecord, thorough: bool) -> str | None:
+    """What is wrong with the scope's vector table. One for an earlier model is due anyway."""
+    if not (table := record.table) or not table["families"]:
+        return None
+    if _is_lost(store, table):
+        return "it is missing"
+    if table["model"] != record.model or not record.width:
+        return None
+    for _ in range(CHECKS):
+        try:
+            check_vector_table(store.table(table["name"]), record.width, table["rows"], thorough)
+            return None
+        except ScopefuseError as error:
+            damage = f"unreadable: {str(error.__cause__ or error).splitlines()[0]}"
+    return damage
+
+
+def rebuild_damaged(store: Store, own: Shard, huge_rows: int) -> list[str]:
+    """Returns the names of the vector tables that it replaced."""
+    replaced = []
+    for scope_id, record in own.scope_records().items():
+        # A table that another process has just replaced is missing too.
+        if record.table and damage_of(store, record, True) and own.scope_records().get(scope_id) == record:
+            renew_vector_table(store, own, scope_id, huge_rows)
+            replaced.append(record.table["name"])
+    return replaced
+
+
+def give_up_vector_tables(own: Shard, erasures: pa.Table) -> None:
+    """For erasures that cannot wait for a rebuild: name a table that is missing, and so due."""
+    cohort = Cohort(own, list(own.scope_records()))
+    erased_at = pc.max(erasures["seq"]).as_py() or 0
+    none = VectorTable(name="", seq=0, model="", families=[], rows=0)  # due too, as for a new model
+
+    def publish(_: pa.Table) -> Changes:
+        records = {}
+        for scope_id, record in cohort.records.items():
+            if (table := (record.table or none).copy())["seq"] < erased_at:
+                table["seq"] = cohort.seqs[scope_id]
+                table["name"] = _new_name(scope_id, record, table["seq"])
+                records[scope_id] = dataclasses.replace(record, table=table)
+        return NO_ROWS, records
+
+    cohort.commit(publish)
+
+
+def _is_lost(store: Store, table: VectorTable) -> bool:
     with (handle := store.table(table["name"])).failing_clearly():
         return bool(table["families"]) and not versions_in(handle.place)
 
@@ -57,7 +104,7 @@ def is_lost(store: Store, table: VectorTable) -> bool:
 def _is_due(store: Store, own: Shard, record: ScopeRecord, huge_rows: int, patience: int) -> bool:
     seq, enough = 0, float(huge_rows)
     if table := record.table:
-        if is_lost(store, table) or table["model"] != record.model:
+        if _is_lost(store, table) or table["model"] != record.model:
             return True
         seq = table["seq"]
         enough = patience * max(LACKING_SHARE * table["rows"], LACKING_SHARE_OF_HUGE * huge_rows)
@@ -75,7 +122,7 @@ def renew_vector_table(store: Store, own: Shard, scope_id: str, huge_rows: int) 
     keys = made.join(heads_among(keys).select(REVISION), REVISION, join_type="left semi")
     sizes = Counter({own["values"]: own["counts"] for own in keys["family"].value_counts().to_pylist()})
     families = sorted(family for family, size in sizes.items() if size >= huge_rows)
-    name, rows = f"{_prefix(scope_hash(scope_id), record)}{seq}-{secrets.token_hex(4)}", 0
+    name, rows = _new_name(scope_id, record, seq), 0
 
     def is_overtaken() -> bool:
         now = cohort.records.get(scope_id)
@@ -152,6 +199,10 @@ def remove_tables(store: Store, names: list[str]) -> None:
     for table in map(store.table, names):
         with table.failing_clearly():
             table.place.delete_all()
+
+
+def _new_name(scope_id: str, record: ScopeRecord, seq: int) -> str:
+    return f"{_prefix(scope_hash(scope_id), record)}{seq}-{secrets.token_hex(4)}"
 
 
 def _prefix(hash_: int, record: ScopeRecord) -> str:

@@ -12,13 +12,20 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from cluster.huge_scopes import index_vectors, move_huge_scopes, remove_tables, spent_vector_tables
-from cluster.purge import pending_erasures, purge, times_of
+from cluster.huge_scopes import (
+    index_vectors,
+    move_huge_scopes,
+    rebuild_damaged,
+    remove_tables,
+    spent_vector_tables,
+)
+from cluster.purging import Purges, Start
 from cluster.query_log import fragments_with_expired, without_expired
 from cluster.store import START, Position, Shard, Store, Table
 from cluster.store.cleaning import INDEXED_ROWS, old_versions, refresh_index, remove_versions
 from cluster.store.merging import SMALL_BYTES, plan_merges, run_merge, tidy_shard, unchanged
-from schemas.fields import seconds_since
+from cluster.store.refusals import Refusal
+from cluster.store.vector_tables import files_below
 from schemas.settings import Settings
 
 logger = logging.getLogger("scopefuse")
@@ -27,6 +34,8 @@ logger = logging.getLogger("scopefuse")
 FRAGMENTS_WORTH_MERGING = 16
 SECONDS_BETWEEN_EXPIRIES = 600
 PATIENCE_WHILE_WRITTEN = 4  # a bulk load would otherwise be indexed again and again
+SECONDS_BETWEEN_S3_LISTINGS = 60  # of a vector table's files
+SECONDS_BETWEEN_READINGS = 86_400  # of a vector table whose files seem unchanged
 
 
 @dataclass
@@ -38,59 +47,86 @@ class _Notes:
     old_since: float = 0
 
 
+@dataclass
+class _GrowthNotes:
+    version: int = 0
+    was_idle: bool = False
+    """Whether the round before had seen that version too."""
+    vector_tables: list[str] = field(default_factory=list)
+    sound_files: list[dict[str, float]] = field(default_factory=list)
+    listed_at: float = -math.inf
+    read_at: float = -math.inf
+    spent_since: dict[str, float] = field(default_factory=dict)
+
+
+def _in_a_thread(work: Callable[[], None]) -> None:
+    threading.Thread(target=work, daemon=True).start()
+
+
 class Upkeep:
-    """Any number of these can work on one store. Its two kinds of round can run side by side."""
+    """Any number of these can work on one store. Its three kinds of round can run side by side."""
 
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store = store
         self._settings = settings
         self._grace = settings.jobs.cleanup_grace
         self._notes: defaultdict[Table, _Notes] = defaultdict(_Notes)
-        self._sized_up: dict[Shard, tuple[int, bool]] = {}
-        """The version that a slow round last saw, and whether the round before had seen it too."""
+        self._growth: defaultdict[Shard, _GrowthNotes] = defaultdict(_GrowthNotes)
         self._expired_at = -math.inf
-        self._erasing: dict[Shard, pa.Table] = {}
-        """The erasures that have been seen and not yet purged."""
-        self._noting = threading.Lock()
+        self._purges = Purges(store, settings)
+        self._refusal: Refusal | None = None
         self._failing: set[tuple[str, str]] = set()
         """The tables that their last round could not look after, each with that kind of round."""
+        self._stopped = threading.Event()
 
     def start(self) -> list[threading.Thread]:
-        """Run both kinds of round until the process ends."""
+        """Run every kind of round until `stop`, or until the process ends."""
 
         def repeat(run: Callable[[], None]) -> None:
-            while True:
+            while not self._stopped.is_set():
                 run()
-                time.sleep(self._settings.upkeep_interval)
+                self._stopped.wait(self._settings.upkeep_interval)
 
-        threads = [
-            threading.Thread(target=repeat, args=[run], daemon=True)
-            for run in (self.run_round, self.run_slow_round)
-        ]
+        rounds = (
+            self._merging_round,
+            functools.partial(self._erasing_round, _in_a_thread),
+            self.run_slow_round,
+        )
+        threads = [threading.Thread(target=repeat, args=[run], daemon=True) for run in rounds]
         for thread in threads:
             thread.start()
         return threads
 
+    def stop(self) -> None:
+        self._stopped.set()
+
     def run_round(self) -> None:
+        """Merges and then purges, all in this thread."""
+        self._merging_round()
+        self._erasing_round(lambda work: work())
+
+    def _merging_round(self) -> None:
+        was_refusing, self._refusal = self._refusal, self._store.keys.place.write_probe.refusal()
+        if self._refusal and self._refusal != was_refusing:
+            logger.error("the store takes no writes: %s", self._refusal.reason)
         for table in itertools.chain(self._store.logs(), [self._store.keys, self._store.queries]):
             self._try("merging", table, functools.partial(self._tend, table))
-        ready = [shard for shard in list(self._erasing) if shard.owner is None and self._is_well(shard)]
-        if not self._purge(ready) and len(ready) > 1:
-            for shard in ready:  # one bad shard must not hold up the others
-                self._purge([shard])
+
+    def _erasing_round(self, start: Start) -> None:
+        for shard in self._store.logs():
+            self._try("erasing", shard, functools.partial(self._purges.look_at, shard))
+        self._purges.start_due(start)
 
     def run_slow_round(self) -> None:
         """The work on huge scopes, which can take minutes."""
         for shard in filter(self._is_well, self._store.logs()):
-            if shard.owner is not None and shard in self._erasing:
-                self._purge([shard])
             self._try("growing", shard, functools.partial(self._size_up, shard))
 
     def _is_well(self, table: Table) -> bool:
         return (table.name, "merging") not in self._failing
 
     def _try(self, kind: str, table: Table, work: Callable[[], None]) -> None:
-        task, was_failing = (table.name, kind), (table.name, kind) in self._failing
+        task, was_failing = (table.name, kind), any(name == table.name for name, _ in self._failing.copy())
         try:
             work()
         except Exception:
@@ -100,47 +136,62 @@ class Upkeep:
             return
         if not table.damaged_versions:
             self._failing.discard(task)
-        elif not was_failing:
-            self._failing.add(task)
+            return
+        self._failing.add(task)
+        if not was_failing:
             logger.error(
                 "the table %s is damaged, and read-only until `scopefuse compact` repairs it", table.name
             )
 
-    def _purge(self, shards: list[Shard]) -> bool:
-        seen = {shard: self._erasing[shard] for shard in shards}
-        try:
-            purge(self._store, shards, self._settings)
-        except Exception:
-            logger.exception("a purge failed, and will be tried again")
-            return False
-        with self._noting:
-            for shard in shards:
-                if self._erasing[shard] is seen[shard]:
-                    del self._erasing[shard]
-        return True
-
     def _size_up(self, shard: Shard) -> None:
-        version, huge_rows = shard.latest().version, self._settings.huge_scope_rows
-        last_version, was_idle = self._sized_up.get(shard, (0, False))
-        is_idle = version == last_version
-        if shard.damaged_versions or (is_idle and was_idle):
+        notes, version, huge_rows = (
+            self._growth[shard],
+            shard.latest().version,
+            self._settings.huge_scope_rows,
+        )
+        is_idle = version == notes.version
+        # A huge scope's purge builds its vector table, and removes the others.
+        if shard.damaged_versions or (shard.owner is not None and self._purges.is_pending(shard)):
             return
-        if shard.owner is None:
-            move_huge_scopes(self._store, shard, huge_rows)
-        else:
-            index_vectors(self._store, shard, huge_rows, 1 if is_idle else PATIENCE_WHILE_WRITTEN)
-            if spent := spent_vector_tables(self._store, shard.owner):
-                time.sleep(self._grace)
-                remove_tables(self._store, spent)
-        self._sized_up[shard] = version, is_idle
+        if not (is_idle and notes.was_idle and not notes.spent_since):
+            if shard.owner is None:
+                move_huge_scopes(self._store, shard, huge_rows)
+            else:
+                index_vectors(self._store, shard, huge_rows, 1 if is_idle else PATIENCE_WHILE_WRITTEN)
+                notes.vector_tables = [
+                    own.table["name"] for own in shard.scope_records().values() if own.table
+                ]
+                self._remove_spent(shard.owner, notes)
+        notes.version, notes.was_idle = version, is_idle
+        if notes.vector_tables:
+            self._rebuild_if_damaged(shard, notes)
+
+    def _remove_spent(self, owner: int, notes: _GrowthNotes) -> None:
+        now, spent = time.monotonic(), spent_vector_tables(self._store, owner)
+        notes.spent_since = {name: notes.spent_since.get(name, now) for name in spent}
+        remove_tables(
+            self._store, [name for name, since in notes.spent_since.items() if now >= since + self._grace]
+        )
+
+    def _rebuild_if_damaged(self, own: Shard, notes: _GrowthNotes) -> None:
+        now = time.monotonic()
+        if not own.place.is_local and now < notes.listed_at + SECONDS_BETWEEN_S3_LISTINGS:
+            return
+        with own.failing_clearly():
+            files = [files_below(self._store.place_of(name)) for name in notes.vector_tables]
+        if files != notes.sound_files or now >= notes.read_at + SECONDS_BETWEEN_READINGS:
+            for name in rebuild_damaged(self._store, own, self._settings.huge_scope_rows):
+                logger.warning("rebuilt the damaged vector table %s", name)
+            notes.sound_files, notes.read_at = files, now
+        notes.listed_at = now
 
     def figures(self) -> dict[str, float]:
         """As of the last round. Safe to ask from another thread."""
-        times = [time for own in list(self._erasing.values()) for time in times_of(own)]
         return {
             "fragments": sum(notes.fragments for notes in list(self._notes.values())),
             "failing_tables": len({name for name, _ in self._failing.copy()}),
-            "erasure_backlog_seconds": max(map(seconds_since, times), default=0),
+            "store_unwritable": int(self._refusal is not None),
+            "erasure_backlog_seconds": max(self._purges.ages().values(), default=0),
         }
 
     def _tend(self, table: Table) -> None:
@@ -151,12 +202,18 @@ class Upkeep:
         is_idle = position.version == notes.seen.version
         if is_idle and notes.is_settled and not stale:
             return
-        if isinstance(table, Shard) and len(erasures := pending_erasures(table, notes.seen.fragment)):
-            with self._noting:
-                earlier = self._erasing.get(table, erasures.slice(0, 0))
-                self._erasing[table] = pa.concat_tables([earlier.slice(0, 1), erasures])
+        notes.is_settled = False
         notes.seen, notes.fragments = position, len(table.latest().fragment_ids())
 
+        try:
+            self._merge(table, is_idle, stale)
+        finally:  # on a full disk, this is what makes room
+            if is_due := time.monotonic() >= notes.old_since + self._grace:
+                remove_versions(table, notes.old_versions)
+                notes.old_versions, notes.old_since = old_versions(table), time.monotonic()
+        notes.is_settled = is_due and is_idle and not notes.old_versions
+
+    def _merge(self, table: Table, is_idle: bool, stale: set[int]) -> None:
         least = 2 if is_idle else FRAGMENTS_WORTH_MERGING
         merges = [merge for merge in plan_merges(table) if len(merge.fragment_ids) >= FRAGMENTS_WORTH_MERGING]
         if small := [
@@ -169,13 +226,6 @@ class Upkeep:
             run_merge(table, merge, self._tidier(table))
         if isinstance(table, Shard) and table.owner is None:
             refresh_index(table, INDEXED_ROWS)
-
-        if time.monotonic() >= notes.old_since + self._grace:
-            remove_versions(table, notes.old_versions)
-            notes.old_versions, notes.old_since = old_versions(table), time.monotonic()
-            notes.is_settled = is_idle and not notes.old_versions
-        else:
-            notes.is_settled = False
 
     def _tidier(self, table: Table) -> Callable[[pa.Table], pa.Table]:
         if isinstance(table, Shard):

@@ -7,7 +7,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from cluster.huge_scopes import index_vectors, move_huge_scopes, remove_tables, spent_vector_tables
+from cluster.huge_scopes import (
+    index_vectors,
+    move_huge_scopes,
+    rebuild_damaged,
+    remove_tables,
+    spent_vector_tables,
+)
 from cluster.purge import purge
 from cluster.query_log import fragments_with_expired, without_expired
 from cluster.store import NO_ROWS, Shard, Table
@@ -22,6 +28,7 @@ from cluster.store.merging import (
     tidy_shard,
     unchanged,
 )
+from cluster.store.refusals import DISK_FULL, OVER_QUOTA
 from jobs.job import Job
 from jobs.scopes import in_cohorts, records_by_shard
 from jobs.toolbox import Toolbox
@@ -44,6 +51,8 @@ def compact(job: Job, drops: Collection[str], only: Collection[str]) -> dict[str
         scopes += _drop(shard, drops, [id_ for id_, own in records.items() if _without(drops, own, 0) != own])
     others = [] if only else [store.keys, store.analyzers, store.jobs, store.queries]
     repaired += sum(_repair(job, table) for table in others)
+    if store.keys.place.write_probe.refusal() in (DISK_FULL, OVER_QUOTA):  # which may make room for the rest
+        remove_history([*shards, *others], job.settings.jobs.cleanup_grace)
     # Each with the scopes that have left it, whose tables are surveyed, unreadable or not asked for.
     homes = {shard: shard.survey.moved for shard in shards if shard.owner is None}
     erasures = purge(store, shards, job.settings)
@@ -74,6 +83,11 @@ def compact(job: Job, drops: Collection[str], only: Collection[str]) -> dict[str
     job.begin("Indexing the vectors of huge scopes", None)
     owners = [shard.owner for shard in shards if shard.owner is not None]
     indexes += sum(index_vectors(store, store.own_table(owner), huge_rows) for owner in owners)
+    for name in (
+        name for owner in owners for name in rebuild_damaged(store, store.own_table(owner), huge_rows)
+    ):
+        job.display.remark(f"note: rebuilt the damaged vector table {name}")
+        indexes += 1
     if fragments or indexes:
         job.report_to_store()
     job.begin("Removing old versions", None)

@@ -2,15 +2,18 @@
 
 import dataclasses
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 from cluster.analyzers import analyzer_names
-from cluster.huge_scopes import is_lost
+from cluster.huge_scopes import damage_of
 from cluster.job_records import read_jobs
 from cluster.purge import DEADLINE_SECONDS, pending_erasures, times_of
-from cluster.store import Store
+from cluster.store import Shard, Store, scan
+from cluster.store.cleaning import old_versions
 from schemas.errors import ScopefuseError
 from schemas.fields import seconds_since
+from schemas.tables import ERASURE_ENTRY
 
 IN_USE = "in use"
 PREVIOUS = "previous"
@@ -22,14 +25,16 @@ def status(store: Store) -> dict[str, Any]:
     models: Counter[tuple[object, ...]] = Counter()
     scopes = huge = without_model = fragments = 0
     problems, erased_at = {}, []
+    if refusal := store.keys.place.write_probe.refusal():
+        problems["store"] = f"it takes no writes: {refusal.reason}"
     for shard in store.logs():
         try:
             records = shard.scope_records()
-            erased_at += times_of(pending_erasures(shard))
+            erased_at += times_of(pending_erasures(shard)) or _times_in_old_versions(shard)
             fragments += len(shard.latest().fragment_ids())
-            for table in (record.table for record in records.values()):
-                if table and is_lost(store, table):
-                    problems[table["name"]] = "it is missing; `scopefuse compact` makes another"
+            for record in records.values():
+                if record.table and (damage := damage_of(store, record, thorough=False)):
+                    problems[record.table["name"]] = f"{damage}; upkeep or `scopefuse compact` makes another"
         except ScopefuseError as error:
             problems[shard.name] = f"unreadable: {error.__cause__ or error}"
             continue
@@ -60,6 +65,16 @@ def status(store: Store) -> dict[str, Any]:
             dataclasses.asdict(job) | {"state": job.apparent_state} for job in read_jobs(store).values()
         ],
     }
+
+
+def _times_in_old_versions(shard: Shard) -> list[str]:
+    """A purge's last step removes the versions in which the erasures still have names."""
+    with suppress(ScopefuseError), shard.failing_clearly():  # they are being removed
+        for oldest in map(shard.checkout, old_versions(shard)[:1]):
+            named = f"entry = '{ERASURE_ENTRY}' AND body IS NOT NULL"
+            pieces = () if oldest is None else scan(oldest, ["body"], named)
+            return [time for rows in pieces for time in times_of(rows)]
+    return []
 
 
 def _erasures(times: list[str]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ STATUS_BY_CODE = {
     "key_not_found": 404,
     "search_not_found": 404,
     "method_not_allowed": 405,
+    "request_timeout": 408,
     "scope_idempotency_conflict": 409,
     "revision_conflict": 409,
     "atomic_memory_changed": 409,
@@ -35,6 +36,8 @@ STATUS_BY_CODE = {
     "store_unavailable": 503,
 }
 MAX_REPORTED_PROBLEMS = 20
+MAX_NAME_CHARACTERS = 128
+MAX_REASON_CHARACTERS = 1000
 
 
 class ScopefuseError(Exception):
@@ -87,8 +90,10 @@ def invalid_from(problems: Iterable[Mapping[str, Any]]) -> ScopefuseError:
     errors = [
         {
             "type": problem["type"],
-            "loc": list(problem["loc"]),
-            "msg": problem["msg"].removeprefix("Value error, "),
+            "loc": [
+                _cut(part, MAX_NAME_CHARACTERS) if isinstance(part, str) else part for part in problem["loc"]
+            ],
+            "msg": _cut(problem["msg"].removeprefix("Value error, "), MAX_REASON_CHARACTERS),
         }
         for problem, _ in zip(problems, range(MAX_REPORTED_PROBLEMS), strict=False)
     ]
@@ -96,3 +101,7 @@ def invalid_from(problems: Iterable[Mapping[str, Any]]) -> ScopefuseError:
     path = ".".join(map(str, first["loc"]))
     message = f"{path}: {first['msg']}" if path else first["msg"]
     return ScopefuseError("invalid_request", message, {"errors": errors})
+
+
+def _cut(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]}…"

@@ -137,7 +137,7 @@ class _Variables(BaseSettings, Settings):
 def load_settings(file: Path | None = None, **flags: Any) -> Settings:
     """A flag that is None was not given."""
     try:
-        values = _merged(_read_file(file) if file else {}, EnvSettingsSource(_Variables)())
+        values = _merged(_read_file(file) if file else {}, _read_variables())
         return Settings.model_validate(_merged(values, {k: v for k, v in flags.items() if v is not None}))
     except SettingsError as error:
         raise invalid([], f"SCOPEFUSE_* variables: {error}") from None
@@ -153,6 +153,14 @@ def _merged(base: dict[str, Any], override: dict[str, Any]) -> dict[str, Any]:
         both_sections = isinstance(value, dict) and isinstance(merged.get(name), dict)
         merged[name] = _merged(merged[name], value) if both_sections else value
     return merged
+
+
+def _read_variables() -> dict[str, Any]:
+    values = EnvSettingsSource(_Variables)()
+    # Kubernetes gives this to every pod beside a service named scopefuse. Its other links name no setting.
+    if str(values.get("port")).startswith(("tcp://", "udp://", "sctp://")):
+        del values["port"]
+    return values
 
 
 def _read_file(file: Path) -> dict[str, Any]:

@@ -62,6 +62,7 @@ class Seaweed:
             "-master.telemetry=false",
             "-master.volumeSizeLimitMB=256",
             "-volume.max=100",
+            "-volume.minFreeSpace=0",
             "-master.electionTimeout=1s",
         ]
         with (self._folder / "log").open("ab") as log:

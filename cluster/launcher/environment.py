@@ -3,7 +3,7 @@
 import os
 import site
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 Variables = Mapping[str, str | None]
@@ -56,6 +56,8 @@ def private_cluster(folder: Path, http_port: int | None) -> Variables:
         "RAY_SERVE_PORT_QUARANTINE_S": "0",
         # A replica that fails its first start would fail the same way again.
         "RAY_SERVE_MAX_PER_REPLICA_RETRY_COUNT": "1",
+        # A hung replica cannot drain, and would keep the port that its successor needs.
+        "RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS": "1",
     }
     if http_port is not None:
         variables["RAY_SERVE_DIRECT_INGRESS_MIN_HTTP_PORT"] = str(http_port)
@@ -64,14 +66,16 @@ def private_cluster(folder: Path, http_port: int | None) -> Variables:
 
 
 def own_home(folder: Path) -> Variables:
-    """Move the home folder, but not the user's model cache, AWS profiles or `pip install --user` packages."""
+    """Move the home folder for Ray's sake. Links keep the user's caches, logins and credential helpers in reach."""
+    home = Path.home()
+    with suppress(OSError):  # a container's user may have no home
+        for name in {".aws", *(path.name for path in home.glob(".*"))} - {".ray"}:
+            with suppress(FileExistsError):
+                (folder / name).symlink_to(home / name)
     return {
         "HOME": str(folder),
-        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
+        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(home / ".cache"),
         "PYTHONUSERBASE": site.getuserbase(),
-        "AWS_CONFIG_FILE": os.environ.get("AWS_CONFIG_FILE") or str(Path.home() / ".aws/config"),
-        "AWS_SHARED_CREDENTIALS_FILE": os.environ.get("AWS_SHARED_CREDENTIALS_FILE")
-        or str(Path.home() / ".aws/credentials"),
     }
 
 

@@ -1,71 +1,55 @@
-"""A place on S3. Credentials, region and endpoint come from where AWS's own tools take them."""
+"""A place on S3."""
 
 import copy
-import os
+import posixpath
+import re
 import time
 import uuid
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, Self
-
-import botocore.session
-from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
+from urllib.parse import quote
 
 from cluster.store import files
+from cluster.store.aws import CONNECTIONS, Connection, as_os_errors, encryption
+from cluster.store.refusals import DISK_FULL, OVER_QUOTA, WriteProbe, refusal_behind
 
-ATTEMPTS = 3
-CONNECT_SECONDS = 3
-REQUEST_SECONDS = 30
 LOCK_SECONDS = 120  # after this long, its holder is taken for dead
 POLL_SECONDS = 0.01
+PROBE_SECONDS = 30  # each is an upload, which a versioned bucket keeps
 TURN, LOCK = ".turn", ".lock"
-
-
-def endpoint() -> str | None:
-    """Lance knows only the last of these names, and botocore only the others."""
-    return next(
-        filter(None, map(os.environ.get, ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"))), None
-    )
-
-
-def region() -> str | None:
-    return (
-        os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or (endpoint() and "us-east-1")
-    )
 
 
 class Bucket:
     is_local = False
 
-    def __init__(self, uri: str) -> None:
-        self.uri = uri.rstrip("/")
-        self._bucket, _, self._prefix = f"{self.uri.removeprefix('s3://')}/".partition("/")
-        config = Config(
-            connect_timeout=CONNECT_SECONDS,
-            read_timeout=REQUEST_SECONDS,
-            retries={"total_max_attempts": ATTEMPTS, "mode": "standard"},
-            max_pool_connections=32,
-        )
-        with _as_os_errors():
-            self._client = botocore.session.get_session().create_client(
-                "s3", region(), endpoint_url=endpoint(), config=config
-            )
-        # By default Lance keeps trying for minutes.
-        self.options = {
-            "client_max_retries": str(ATTEMPTS - 1),
-            "client_retry_timeout": str(REQUEST_SECONDS),
-            "download_retry_count": "1",
-            "connect_timeout": f"{CONNECT_SECONDS}s",
-        }
-        if name := region():
-            self.options["aws_region"] = name
-        if url := endpoint():
-            self.options |= {"aws_endpoint": url, "allow_http": str(url.startswith("http:")).lower()}
+    def __init__(self, location: str) -> None:
+        """The prefix is plain text, as for `aws s3`, and not part of a URL."""
+        self._bucket, _, prefix = location.removeprefix("s3://").partition("/")
+        # Lance resolves `.` and `..`, and refuses an empty name.
+        self._prefix = f"{posixpath.normpath(f'/./{prefix}')}/".lstrip("/")
+        self._connection = Connection(self._bucket)
+        self._client = self._connection.client
+        self._encryption = encryption()
+        self.write_probe = WriteProbe(self._try_writing, PROBE_SECONDS)
+
+    @property
+    def uri(self) -> str:
+        path = re.sub(r"[%#?\x00-\x1f]", lambda match: quote(match[0]), self._prefix)
+        return f"s3://{self._bucket}/{path}".removesuffix("/")
+
+    @property
+    def options(self) -> dict[str, str]:
+        return self._connection.options()
+
+    @property
+    def lasting_access(self) -> dict[str, Any]:
+        return self._connection.lasting_access()
 
     def below(self, name: str) -> Self:
         inner = copy.copy(self)
-        inner.uri, inner._prefix = f"{self.uri}/{name}", f"{self._prefix}{name}/"
+        inner._prefix = f"{self._prefix}{name}/"
         return inner
 
     def has(self, name: str) -> bool:
@@ -76,7 +60,7 @@ class Bucket:
     def listing(self, folder: str = "") -> dict[str, float]:
         prefix = f"{self._prefix}{folder}/" if folder else self._prefix
         times: dict[str, float] = {}
-        with _as_os_errors():
+        with as_os_errors():
             lister = self._client.get_paginator("list_objects_v2")
             for page in lister.paginate(Bucket=self._bucket, Prefix=prefix, Delimiter="/"):
                 times |= {inner["Prefix"].rstrip("/"): 0 for inner in page.get("CommonPrefixes", ())}
@@ -84,17 +68,26 @@ class Bucket:
         return {key.removeprefix(prefix): changed for key, changed in times.items() if key != prefix}
 
     def read(self, name: str) -> bytes:
-        with _as_os_errors():
+        with as_os_errors():
             return bytes(self._call("get_object", name)["Body"].read())
 
-    def delete(self, name: str) -> None:
-        self._call("delete_object", name)
+    def delete(self, *names: str) -> None:
+        """One by one, since servers disagree on the checksum that a bulk delete needs."""
+        with ThreadPoolExecutor(CONNECTIONS // 2) as threads:
+            list(threads.map(lambda name: self._call("delete_object", name), names))
 
     def delete_all(self) -> None:
+        self._delete_below()
+        with as_os_errors():
+            left = self._client.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix).get("Contents", ())
+        if kept := [file["Key"] for file in left if file["Size"]]:
+            raise OSError(f"{kept[0]} is still there after it was deleted")
+
+    def _delete_below(self) -> None:
         for name in self.listing():
-            self.below(name).delete_all()
+            self.below(name)._delete_below()
         # It may be an object, or an empty folder, which SeaweedFS would go on listing.
-        with _as_os_errors():
+        with as_os_errors():
             self._client.delete_object(Bucket=self._bucket, Key=self._prefix.removesuffix("/"))
 
     def sync(self, names: Iterable[str]) -> None:
@@ -103,12 +96,21 @@ class Bucket:
     def prepare_for_writing(self) -> None:
         """A server that ignores the condition would let two commits take one version, and lose the first."""
         probe = f".probe-{uuid.uuid4().hex}"
-        self._claim(probe)
+        try:
+            self._claim(probe)
+        except OSError as error:
+            if refusal_behind(error) in (DISK_FULL, OVER_QUOTA):
+                return  # searches can be served meanwhile
+            raise
         try:
             if self._claim(probe):
                 raise OSError("its S3 server does not honour conditional writes (If-None-Match)")
         finally:
             self.delete(probe)
+
+    def _try_writing(self) -> None:
+        self._call("put_object", probe := f".probe-{uuid.uuid4().hex}", Body=bytes(4096))
+        self.delete(probe)
 
     def locked(self) -> AbstractContextManager[None]:
         return self._after_waiting(LOCK, LOCK_SECONDS, claims=True)
@@ -138,16 +140,6 @@ class Bucket:
         return False
 
     def _call(self, operation: str, name: str, **more: object) -> Any:
-        with _as_os_errors():
+        more |= self._encryption.get(operation, {})
+        with as_os_errors():
             return getattr(self._client, operation)(Bucket=self._bucket, Key=self._prefix + name, **more)
-
-
-@contextmanager
-def _as_os_errors() -> Iterator[None]:
-    try:
-        yield
-    except ClientError as error:
-        kinds = {404: FileNotFoundError, 409: FileExistsError, 412: FileExistsError}
-        raise kinds.get(error.response["ResponseMetadata"]["HTTPStatusCode"], OSError)(str(error)) from None
-    except (BotoCoreError, ValueError) as error:
-        raise OSError(str(error)) from None

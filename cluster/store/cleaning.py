@@ -1,16 +1,24 @@
-"""Looking after a table's index, its old versions, and the files that no version names."""
+"""Looking after a table's index, its old versions, and the files that no version names.
+
+Lance's own cleanup compares the store's clock with ours, and forgets the files that it fails to delete.
+"""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pyarrow as pa
 from lance.commit import CommitConflictError
 from lance.file import LanceFileReader
 
-from cluster.store.table import MAGIC, Table, manifest, versions_in
+from cluster.store.place import Place
+from cluster.store.table import MAGIC, Snapshot, Table, fork_at, manifest, versions_in
 
 INDEXED_ROWS = 50_000  # fewer are as quick to scan
+ABANDONED_SECONDS = 7 * 86_400
+READERS = 8
+POLL_SECONDS = 0.05
 
 
 def refresh_index(table: Table, tolerated_rows: int = 0) -> bool:
@@ -24,12 +32,12 @@ def refresh_index(table: Table, tolerated_rows: int = 0) -> bool:
         lacking = set(sizes).difference(*(segment.fragment_ids for segment in segments))
         if sum(sizes[number] for number in lacking) <= tolerated_rows:
             return False
-        segment = snapshot.create_index_uncommitted(
+        own = snapshot.checkout_version(snapshot.version)  # the calls lock their handle, and move it on
+        segment = own.create_index_uncommitted(
             column, "BTREE", name=column, replace=True, fragment_ids=list(sizes)
         )
         folder = f"_indices/{segment.uuid}"
         table.place.sync([*(f"{folder}/{name}" for name in table.place.listing(folder)), folder, "_indices"])
-        own = snapshot.checkout_version(snapshot.version)  # the call moves its handle to the new version
         # A conflict means that another process has just done the same.
         with suppress(CommitConflictError), table.place.turn(insists=True):
             table.make_durable(own.commit_existing_index_segments(column, column, [segment]))
@@ -45,13 +53,86 @@ def old_versions(table: Table) -> list[int]:
 
 
 def remove_versions(table: Table, versions: list[int]) -> int:
-    """With the files that only they name. Returns the bytes freed."""
+    """The oldest ones, with the files that only they name. Returns the bytes of data freed, once all is gone."""
     if not versions:
         return 0
-    snapshot = table.latest()
+    newest, place = table.latest(), table.place
     with table.failing_clearly():
-        table.make_durable(snapshot)
-        return int(snapshot.cleanup_old_versions(versions=versions).bytes_removed)
+        table.make_durable(newest)
+        last = min(max(versions), newest.version - 1)
+        present = versions_in(place)
+        old = [version for version in present if version <= last]
+        # A file that has left a table never returns, so the first version that stays speaks for all later ones.
+        later = (table.checkout(version) for version in present if version > last)
+        kept = next((snapshot for snapshot in later if snapshot is not None), newest)
+        files, indexes = _named_only_by(table, old, kept)
+        # The manifests last, since they are how a second attempt finds the rest.
+        _remove(place, "data", files)
+        for index in indexes:
+            place.below(f"_indices/{index}").delete_all()
+        _remove(place, "_versions", [manifest(version).partition("/")[2] for version in old])
+        # Each is named for the version that it followed.
+        logs = [name for name in place.listing("_transactions") if name.partition("-")[0].isdecimal()]
+        _remove(place, "_transactions", [name for name in logs if int(name.partition("-")[0]) < last])
+        _remove_abandoned(table, kept)
+    return sum(files.values())
+
+
+def _named_only_by(table: Table, versions: list[int], kept: Snapshot) -> tuple[dict[str, int], set[str]]:
+    """Data files with their sizes, and indexes."""
+    files: dict[str, int] = {}
+    seen = set(kept.fragment_ids())
+    unused = table.place.listing("_indices").keys() - _indexes_of(kept)
+    indexes: set[str] = set()
+
+    def note(version: int) -> None:
+        if (snapshot := table.checkout(version)) is not None:
+            seen.update(new := set(snapshot.fragment_ids()) - seen)
+            files.update(_files_of(snapshot, new))
+            indexes.update(unused and unused & _indexes_of(snapshot))
+
+    with ThreadPoolExecutor(READERS) as threads:
+        list(threads.map(note, versions))
+    return files, indexes
+
+
+def _files_of(snapshot: Snapshot, fragment_ids: Iterable[int]) -> dict[str, int]:
+    fragments = filter(None, map(snapshot.get_fragment, fragment_ids))
+    return {
+        file.path: file.file_size_bytes or 0 for fragment in fragments for file in fragment.metadata.files
+    }
+
+
+def _indexes_of(snapshot: Snapshot) -> set[str]:
+    return {str(segment.uuid) for index in snapshot.describe_indices() for segment in index.segments}
+
+
+def _remove_abandoned(table: Table, kept: Snapshot) -> None:
+    """What killed writers left, a week before the oldest version by the store's own clock."""
+    place = table.place
+    cutoff = place.listing("_versions").get(manifest(kept.version).partition("/")[2], 0) - ABANDONED_SECONDS
+    files = {name for name, changed in place.listing("data").items() if changed < cutoff}
+    indexes = {
+        name
+        for name in place.listing("_indices").keys() - _indexes_of(kept)
+        if max(place.listing(f"_indices/{name}").values(), default=cutoff) < cutoff
+    }
+    if files or indexes:
+        for snapshot in (kept, table.latest()):
+            files -= _files_of(snapshot, snapshot.fragment_ids()).keys()
+            indexes -= _indexes_of(snapshot)
+        _remove(place, "data", files)
+        for name in indexes:
+            place.below(f"_indices/{name}").delete_all()
+
+
+def _remove(place: Place, folder: str, names: Collection[str]) -> None:
+    """A server may answer a delete that it does not carry out."""
+    if names:
+        place.delete(*(f"{folder}/{name}" for name in names))
+        place.sync([folder])
+        if left := place.listing(folder).keys() & names:
+            raise OSError(f"{folder}/{min(left)} is still there after it was deleted")
 
 
 def remove_history(changed: Iterable[Table], grace: float) -> tuple[int, int]:
@@ -73,33 +154,54 @@ def remove_strays(
     is_doomed: Callable[[pa.Table], bool],
     age: float,
 ) -> None:
-    """Of the data files that killed writers left: the unfinished ones of that age, and those with doomed rows.
+    """Of the data files that killed writers left: those with doomed rows, and those unfinished and idle for that long.
 
     The caller vouches that a file with such rows can no longer be committed.
     """
-    place = table.place
+    place, doomed, unfinished = table.place, [], {}
     with table.failing_clearly():
-        named = {file.path for fragment in table.latest().get_fragments() for file in fragment.metadata.files}
-        for name in files.keys() - named:
-            with suppress(FileNotFoundError):  # its writer lost a race, and removed it
+        snapshot = table.latest()
+        for name in files.keys() - _files_of(snapshot, snapshot.fragment_ids()).keys():
+            try:
                 if not name.endswith(".lance") or not place.read(f"data/{name}").endswith(MAGIC):
-                    is_stray = files[name] < time.time() - age
-                else:
-                    reader = LanceFileReader(f"{place.uri}/data/{name}", place.options, columns)
-                    is_stray = is_doomed(reader.read_all().to_table())
-                if is_stray:
-                    place.delete(f"data/{name}")
+                    unfinished[name] = files[name]
+                    continue
+                reader = LanceFileReader(f"{place.uri}/data/{name}", place.options, columns)
+                if is_doomed(reader.read_all().to_table()):
+                    doomed.append(name)
+            except (OSError, ValueError):
+                if place.has(f"data/{name}"):  # or its writer lost a race, and removed it
+                    raise
+        _remove(place, "data", doomed + _idle_among(place, unfinished, age))
+
+
+def _idle_among(place: Place, files: dict[str, float], seconds: float) -> list[str]:
+    """Watches the files until each has been finished, which renames it, or has not changed for that long."""
+    changed_at = time.monotonic()
+    while files and time.monotonic() < changed_at + seconds:
+        time.sleep(POLL_SECONDS)
+        now = {name: changed for name, changed in place.listing("data").items() if name in files}
+        if not now.items() <= files.items():
+            changed_at = time.monotonic()
+        files = now
+    return list(files)
 
 
 def repair(table: Table) -> int:
     """Give up the unreadable versions, whose writes are lost, so that the last good one is the newest again."""
 
     def attempt() -> int:
-        table.latest()
+        good = table.latest()
         with table.failing_clearly():
-            for version in (damaged := table.damaged_versions):
-                table.place.delete(manifest(version))
+            damaged = table.damaged_versions
+            table.place.delete(*map(manifest, damaged))
             table.place.sync(["_versions"])
+            if damaged:
+                # Past the lost numbers, so that a process which had read those commits notices.
+                fork, own = fork_at(min(damaged)), good.checkout_version(good.version)
+                while own.version <= max(damaged):
+                    own.update_schema_metadata(fork)
+                    table.make_durable(own)
         return len(damaged)
 
     table.latest()

@@ -1,15 +1,22 @@
 """A place on a local disk."""
 
+import copy
+import errno
 import fcntl
 import os
 import shutil
+import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
+
+from cluster.store.refusals import WriteProbe
 
 TURN_SECONDS = 2
+PROBE_BYTES = 2**20
+TABLE_FOLDERS = ("", "data", "_versions", "_transactions")
 
 
 class Folder:
@@ -17,11 +24,17 @@ class Folder:
     is_local = True
 
     def __init__(self, uri: str) -> None:
-        self.uri = uri
-        self._path = Path(uri)
+        # Lance would take `link/..` for the folder that holds the link.
+        self.uri = os.path.realpath(uri) if ".." in Path(uri).parts else uri
+        self._path = Path(self.uri)
+        self.lasting_access: dict[str, Any] = {}
+        self.write_probe = WriteProbe(self._try_writing)
 
     def below(self, name: str) -> Self:
-        return type(self)(str(self._path / name))
+        inner = copy.copy(self)
+        inner._path = self._path / name
+        inner.uri = str(inner._path)
+        return inner
 
     def has(self, name: str) -> bool:
         return os.access(f"{self.uri}/{name}", os.F_OK)  # a Path takes longer to build than the file to probe
@@ -37,8 +50,9 @@ class Folder:
     def read(self, name: str) -> bytes:
         return (self._path / name).read_bytes()
 
-    def delete(self, name: str) -> None:
-        (self._path / name).unlink(missing_ok=True)
+    def delete(self, *names: str) -> None:
+        for name in names:
+            (self._path / name).unlink(missing_ok=True)
 
     def delete_all(self) -> None:
         while self._path.exists():
@@ -55,6 +69,15 @@ class Folder:
         _sync(missing)
         if not os.access(self._path, os.W_OK):
             raise PermissionError("the folder is not writable")
+
+    def _try_writing(self) -> None:
+        with tempfile.TemporaryFile(dir=self._path, prefix=".probe-") as file:
+            file.write(bytes(PROBE_BYTES))
+        # A command that ran as another user may have left folders that are closed to this one.
+        for table in (name for name in self.listing() if name.endswith(".lance")):
+            for folder in (f"{self.uri}/{table}/{name}" for name in TABLE_FOLDERS):
+                if not os.access(folder, os.W_OK) and os.access(folder, os.F_OK):
+                    raise OSError(errno.EACCES, os.strerror(errno.EACCES), folder)
 
     @contextmanager
     def locked(self) -> Iterator[None]:

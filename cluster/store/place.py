@@ -2,18 +2,29 @@
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
+
+from cluster.store.refusals import WriteProbe
 
 
 class Place(Protocol):
     """Names are paths below it. Failures are `OSError`."""
 
     @property
-    def uri(self) -> str: ...
+    def uri(self) -> str:
+        """As Lance reads it."""
 
     @property
     def options(self) -> dict[str, str] | None:
-        """Lance's `storage_options`."""
+        """Lance's `storage_options`, for one call: the credentials in them may expire."""
+
+    @property
+    def lasting_access(self) -> dict[str, Any]:
+        """Lance's arguments for a handle that is kept, with which it renews its credentials."""
+
+    @property
+    def write_probe(self) -> WriteProbe:
+        """Of the whole store."""
 
     @property
     def is_local(self) -> bool: ...
@@ -23,14 +34,15 @@ class Place(Protocol):
     def has(self, name: str) -> bool: ...
 
     def listing(self, folder: str = "") -> dict[str, float]:
-        """The names directly in it, each with the time of its last change. A missing folder is empty."""
+        """The names directly in it, each with its last change by the store's clock. A missing folder is empty."""
 
     def read(self, name: str) -> bytes: ...
 
-    def delete(self, name: str) -> None:
-        """If it is there."""
+    def delete(self, *names: str) -> None:
+        """Those that are there, begun in this order."""
 
-    def delete_all(self) -> None: ...
+    def delete_all(self) -> None:
+        """Returns only if nothing is left."""
 
     def sync(self, names: Iterable[str]) -> None:
         """Make those that exist outlast a crash."""

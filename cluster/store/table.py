@@ -3,6 +3,8 @@
 import functools
 import math
 import random
+import re
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,6 +18,7 @@ from lance.commit import CommitConflictError
 from lance.fragment import FragmentMetadata
 
 from cluster.store.place import Place
+from cluster.store.refusals import UNAVAILABLE, refusal_behind
 from schemas.errors import ScopefuseError
 
 Snapshot: TypeAlias = lance.LanceDataset
@@ -25,6 +28,7 @@ Result = TypeVar("Result")
 CACHE_BYTES = 64 * 2**20
 SESSION = lance.Session(CACHE_BYTES, CACHE_BYTES)  # type: ignore[attr-defined]
 PROBE_TRUST_SECONDS = 1.0
+SAME_NUMBER_TRUST_SECONDS = 10.0  # in a longer pause, the table may have been restored up to the same version
 FRAGMENT_ROWS = 100_000  # a merge holds a fragment in memory
 FRAGMENT_BYTES = 64 * 2**20
 RACE_SECONDS = 60
@@ -33,6 +37,9 @@ REREADS = 2
 MAGIC = b"LANC"  # ends each of Lance's files
 ADDRESS = "_rowaddr"  # Lance's column: the fragment's id, shifted by FRAGMENT_BITS, and the row's place in it
 FRAGMENT_BITS = 32
+FORK = "scopefuse:fork:"  # starts a key of the schema's metadata
+REPLACED = threading.Event()
+"""Set once this process has cached commits that a table has since lost. Only a restart mends that."""
 
 
 class LostRace(Exception):
@@ -49,6 +56,15 @@ def versions_in(place: Place) -> list[int]:
     return sorted(2**64 - 1 - int(name) for name in names if name.isdecimal())
 
 
+def fork_at(version: int) -> dict[str, str | None]:
+    """Metadata which says that from this version on, the numbers may once have stood for other commits."""
+    return {f"{FORK}{uuid.uuid4().hex}": str(version)}
+
+
+def open_snapshot(place: Place, version: int | None = None, session: Any = SESSION) -> Snapshot:
+    return lance.LanceDataset(place.uri, version, session=session, **place.lasting_access)
+
+
 def is_stillborn(place: Place) -> bool:
     """A power cut tore its first version, which holds no rows."""
     return versions_in(place) == [1] and not _is_whole(place.read(manifest(1)))
@@ -57,7 +73,7 @@ def is_stillborn(place: Place) -> bool:
 def create_table(place: Place, schema: pa.Schema) -> None:
     """Create the table if it is missing. Not to be raced: Lance creates by overwriting."""
     if not versions_in(place):
-        empty = schema.empty_table()
+        empty = schema.with_metadata(fork_at(1)).empty_table()
         lance.write_dataset(
             empty, place.uri, data_storage_version="2.2", storage_options=place.options, session=SESSION
         )
@@ -122,11 +138,8 @@ class Table:
             )
             if not version:
                 raise FileNotFoundError("it is missing")
-            if self._was_replaced or (snapshot is not None and version < snapshot.version):
-                self._was_replaced = True
-                raise ScopefuseError(
-                    "internal_error", "the store was replaced while it was open; restart scopefuse"
-                )
+            self._require_same_history(version >= (snapshot.version if snapshot is not None else 0))
+            known = snapshot
             damaged: list[int] = []
             while snapshot is None or snapshot.version < version:
                 if (opened := self._open(version)) is None:
@@ -134,10 +147,35 @@ class Table:
                     version -= 1
                 else:
                     snapshot = opened
+            if known is not None and snapshot is not known:
+                self._require_same_history(not _forks_from(known, snapshot))
+            elif known is not None and checked_at > self._checked_at + SAME_NUMBER_TRUST_SECONDS:
+                self._require_same_history(self._is_still_stored(known))
         self.damaged_versions = damaged
         self._adopt(snapshot)
         self._checked_at = checked_at
         return snapshot
+
+    def checkout(self, version: int) -> Snapshot | None:
+        """None if it is damaged, or has been removed."""
+        with suppress(FileNotFoundError):
+            return self._open(version)
+        return None
+
+    def _is_still_stored(self, snapshot: Snapshot) -> bool:
+        """From the manifest's bytes, since Lance does not read a version again that it holds."""
+        with suppress(FileNotFoundError):  # newer versions have come since it was listed
+            stored = self.place.read(manifest(snapshot.version)).decode("latin-1")
+            return set(re.findall(f"{FORK}[0-9a-f]{{32}}", stored)) <= snapshot.schema_metadata.keys()
+        return True
+
+    def _require_same_history(self, is_same: bool) -> None:
+        if self._was_replaced or not is_same:
+            self._was_replaced = True
+            REPLACED.set()
+            raise ScopefuseError(
+                "internal_error", "the store was replaced while it was open; restart scopefuse"
+            )
 
     def _open(self, version: int) -> Snapshot | None:
         """None if its manifest is damaged. Repair deletes such a one, so no passing failure may count."""
@@ -145,9 +183,7 @@ class Table:
             with self.failing_clearly():
                 if self._snapshot is not None:
                     return self._snapshot.checkout_version(version)
-                return lance.dataset(
-                    self.place.uri, version, storage_options=self.place.options, session=SESSION
-                )
+                return open_snapshot(self.place, version)
         except ScopefuseError as error:
             if "failed to decode Protobuf" in str(error.__cause__) or not _is_whole(
                 self.place.read(manifest(version))
@@ -168,9 +204,12 @@ class Table:
             # Lance panics on some garbled files, with an exception that cannot be imported.
             if not isinstance(error, OSError | ValueError) and type(error).__name__ != "PanicException":
                 raise
-            raise ScopefuseError(
-                "store_unavailable", f"the store's table {self.name} cannot be reached"
-            ) from error
+            self.place.write_probe.doubt()
+            refusal = refusal_behind(error)
+            state = "cannot be reached" if refusal is UNAVAILABLE else f"cannot be used: {refusal.reason}"
+            message = f"the store's table {self.name} {state}"
+            details = None if refusal is UNAVAILABLE else {"cause": refusal.cause}
+            raise ScopefuseError("store_unavailable", message, details) from error
 
     def is_surely_latest(self, version: int, max_staleness: float = 0) -> bool:
         """Answers in microseconds, for the event loop. False may also mean that only `latest` can tell."""
@@ -211,7 +250,8 @@ class Table:
         """Put all the rows on disk, or none of them if anyone has committed since that snapshot."""
         fragments = self._write(rows, checked_against)
         try:
-            return self._commit(fragments, replacing, checked_against)
+            with self._discarding_on_failure(fragments):
+                return self._commit(fragments, replacing, checked_against)
         except LostRace:
             self._discard(fragments)
             raise
@@ -232,7 +272,8 @@ class Table:
                 self._discard(fragments)
             return is_wanted
 
-        return self.committing(attempt, insists=True)
+        with self._discarding_on_failure(fragments):
+            return self.committing(attempt, insists=True)
 
     def make_durable(self, snapshot: Snapshot) -> None:
         """For a write that finds its work done: whoever did it may have died before syncing."""
@@ -245,12 +286,12 @@ class Table:
             message = f"the store's table {self.name} is damaged, and read-only until `scopefuse compact` repairs it"
             raise ScopefuseError("store_unavailable", message)
         with self.failing_clearly():
-            fragments = lance.fragment.write_fragments(
+            fragments: list[FragmentMetadata] = lance.fragment.write_fragments(
                 rows,
                 snapshot,
                 max_rows_per_file=FRAGMENT_ROWS,
                 max_bytes_per_file=2 * FRAGMENT_BYTES,  # so that a full merge stays in one
-                storage_options=self.place.options,
+                **self.place.lasting_access,
             )
             # First, so that no manifest ever names a file that a crash can lose. The folder may be new.
             self.place.sync([*_files_of(fragments), *(["data"] if not snapshot.fragment_ids() else [])])
@@ -258,8 +299,20 @@ class Table:
 
     def _discard(self, fragments: list[FragmentMetadata]) -> None:
         with self.failing_clearly():
-            for name in _files_of(fragments):
-                self.place.delete(name)
+            self.place.delete(*_files_of(fragments))
+
+    @contextmanager
+    def _discarding_on_failure(self, fragments: list[FragmentMetadata]) -> Iterator[None]:
+        """Or failing writes would take the last room. On S3 a commit that seemed to fail may yet land."""
+        try:
+            yield
+        except ScopefuseError:
+            with suppress(ScopefuseError):
+                if self.place.is_local:
+                    named = _files_of([fragment.metadata for fragment in self.latest().get_fragments()])
+                    if not self.damaged_versions and set(named).isdisjoint(_files_of(fragments)):
+                        self._discard(fragments)
+            raise
 
     def _commit(
         self, fragments: list[FragmentMetadata], replacing: Iterable[int], checked_against: Snapshot
@@ -274,7 +327,7 @@ class Table:
                 raise LostRace
             try:
                 committed = lance.LanceDataset.commit(
-                    checked_against, transaction, storage_options=self.place.options
+                    checked_against, transaction, **self.place.lasting_access
                 )
             except CommitConflictError:
                 committed = self._own_commit(transaction)
@@ -297,6 +350,7 @@ class Table:
     def _own_commit(self, transaction: lance.Transaction) -> Snapshot:
         """An upload whose answer was lost is repeated, and then conflicts with itself."""
         newest = self.latest()
+        newest = newest.checkout_version(newest.version)  # reading a transaction locks its handle
         for version in range(transaction.read_version + 1, newest.version + 1):
             winner = newest.read_transaction(version)
             if winner is not None and winner.uuid == transaction.uuid:
@@ -307,6 +361,11 @@ class Table:
 
     def _is_kept(self, version: int) -> bool:
         return self.place.has(manifest(version))
+
+
+def _forks_from(known: Snapshot, stored: Snapshot) -> bool:
+    new = stored.schema_metadata.items() - known.schema_metadata.items()
+    return any(key.startswith(FORK) and int(version) <= known.version for key, version in new)
 
 
 def _is_whole(manifest_bytes: bytes) -> bool:

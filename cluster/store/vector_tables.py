@@ -11,7 +11,7 @@ from lance._dataset.scanner import serialize_row_addrs
 from numpy.typing import NDArray
 
 from cluster.store.place import Place
-from cluster.store.table import CACHE_BYTES, Snapshot, Table, scan
+from cluster.store.table import CACHE_BYTES, Table, open_snapshot, scan
 from schemas import tables
 
 ONE_FRAGMENT = 2**31  # rows; a row's id is then its number
@@ -19,6 +19,7 @@ PARTITIONS_PER_ROOT = 0.5
 TRAINING: dict[str, Any] = {"sample_rate": 64, "max_iters": 20}
 SEARCH_EFFORT = 0.6  # Lance's 0.5 aims at a recall of 0.95, with nothing to spare
 INDEX_BYTES_PER_ROW = 16  # beside one for each dimension
+SAMPLE_ROWS = 64
 
 
 def write_vector_table(table: Table, width: int, batches: Iterator[pa.RecordBatch]) -> int:
@@ -35,19 +36,48 @@ def write_vector_table(table: Table, width: int, batches: Iterator[pa.RecordBatc
         )
         if rows := int(written.count_rows()):
             partitions = math.ceil(PARTITIONS_PER_ROOT * math.sqrt(rows))
-            written.create_index(
-                "vector", "IVF_SQ", num_partitions=partitions, storage_options=place.options, **TRAINING
-            )
+            lasting = open_snapshot(place, session=session)
+            lasting.create_index("vector", "IVF_SQ", num_partitions=partitions, **TRAINING)
         if place.is_local:
-            place.sync(["", *_names_below(place)])
+            place.sync(["", *files_below(place)])
     return rows
 
 
-def _names_below(place: Place, folder: str = "") -> Iterator[str]:
-    for name in place.listing(folder):
-        yield (path := f"{folder}{name}")
+def files_below(place: Place, folder: str = "") -> dict[str, float]:
+    """And the folders, each with the time of its last change."""
+    times = {}
+    for name, changed in place.listing(folder).items():
+        times[path := f"{folder}/{name}".removeprefix("/")] = changed
         if "." not in name:
-            yield from _names_below(place, f"{path}/")
+            times |= files_below(place, path)
+    return times
+
+
+def check_vector_table(table: Table, width: int, rows: int, thorough: bool) -> None:
+    """Raise if it is damaged. A thorough check reads all of it, and another a sample."""
+    stored = IndexedVectors(table, width, rows, 0)
+    with table.failing_clearly():
+        vectors = stored.take(np.unique(np.linspace(0, rows - 1, SAMPLE_ROWS, dtype=np.intp)))
+        _require_unit_length(vectors)
+        found = (
+            stored.nearest(vectors[0], rows, np.arange(rows)) if thorough else stored.nearest(vectors[0], 1)
+        )
+        if not len(found) or (thorough and not np.array_equal(np.sort(found), np.arange(rows))):
+            raise ValueError("its index does not hold its rows")
+        if thorough:
+            for piece in scan(stored._snapshot, stored._snapshot.schema.names):
+                piece.validate(full=True)
+                _require_unit_length(_matrix(piece["vector"], width))
+
+
+def _require_unit_length(vectors: NDArray[np.float32]) -> None:
+    with np.errstate(all="ignore"):
+        if not np.allclose(np.linalg.norm(vectors, axis=1), 1, atol=0.01):
+            raise ValueError("its vectors are garbled")
+
+
+def _matrix(vectors: pa.ChunkedArray, width: int) -> NDArray[np.float32]:
+    return np.asarray(vectors.combine_chunks().flatten().to_numpy().reshape(-1, width), np.float32)
 
 
 class IndexedVectors:
@@ -59,9 +89,7 @@ class IndexedVectors:
         self.nbytes = min(most_bytes, CACHE_BYTES + rows * (width + INDEX_BYTES_PER_ROW))
         session = lance.Session(self.nbytes, CACHE_BYTES)  # type: ignore[attr-defined]
         with table.failing_clearly():
-            self._snapshot: Snapshot = lance.dataset(
-                table.place.uri, storage_options=table.place.options, session=session
-            )
+            self._snapshot = open_snapshot(table.place, session=session)
 
     def key_columns(self) -> Iterator[pa.Table]:
         """Of the rows, in order."""
@@ -86,5 +114,4 @@ class IndexedVectors:
         if not len(rows):
             return np.empty((0, self._width), np.float32)
         with self._table.failing_clearly():
-            vectors = self._snapshot._take_rows(rows.tolist(), ["vector"])["vector"].combine_chunks()
-        return np.asarray(vectors.flatten().to_numpy().reshape(-1, self._width), np.float32)
+            return _matrix(self._snapshot._take_rows(rows.tolist(), ["vector"])["vector"], self._width)

@@ -52,6 +52,13 @@ groups:
         annotations:
           summary: Tables are damaged or cannot be reached. The keeper's log names them.
 
+      - alert: ScopefuseStoreUnwritable
+        expr: scopefuse_store_unwritable > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The store takes no writes, as on a full disk. /health/ready names the cause.
+
       - alert: ScopefuseErasureSlow
         expr: scopefuse_erasure_backlog_seconds > 300
         labels: {severity: warning}

@@ -103,6 +103,19 @@ tests:
             exp_annotations:
               summary: Tables are damaged or cannot be reached. The keeper's log names them.
 
+  - name: a disk that fills and is emptied
+    interval: 1m
+    input_series:
+      - {series: 'scopefuse_store_unwritable', values: 0 1 1 1 0}
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: ScopefuseStoreUnwritable
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: The store takes no writes, as on a full disk. /health/ready names the cause.
+      - {eval_time: 4m, alertname: ScopefuseStoreUnwritable, exp_alerts: []}
+
   - name: an erasure that is stuck
     interval: 1m
     input_series:

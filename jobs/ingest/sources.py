@@ -1,6 +1,5 @@
 """A file to load, on this machine, on S3 or on standard input."""
 
-import functools
 import gzip
 import io
 import os
@@ -10,8 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
-
-import pyarrow.fs
 
 from jobs.ingest.pieces import Place
 from schemas.errors import invalid
@@ -44,7 +41,9 @@ class Source(NamedTuple):
 
     def _open_bytes(self) -> IO[bytes]:
         if self.name.startswith(S3):
-            return io.BufferedReader(_s3().open_input_file(self.name.removeprefix(S3)))
+            from cluster.store.objects import open_object
+
+            return open_object(self.name)
         return sys.stdin.buffer if self == STANDARD_INPUT else Path(self.name).open("rb")
 
     def lines(self, encoding: str = "utf-8", remedy: str = "save it as UTF-8") -> Iterator[str]:
@@ -100,19 +99,12 @@ def _visible_files(folder: Path) -> Iterator[Path]:
 
 
 def _on_s3(uri: str) -> Source | list[Source]:
-    path = uri.removeprefix(S3).rstrip("/")
-    if (info := _s3().get_file_info(path)).is_file:
-        return Source(uri, info.size)
+    from cluster.store.objects import size_of, sizes_below
+
+    if (size := size_of(uri := uri.rstrip("/"))) is not None:
+        return Source(uri, size)
     return [
-        Source(S3 + info.path, info.size)
-        for info in _s3().get_file_info(pyarrow.fs.FileSelector(path, recursive=True))
-        if info.is_file
-        and not any(part.startswith(HIDDEN) for part in info.path.removeprefix(path).split("/"))
+        Source(f"{uri}/{path}", size)
+        for path, size in sizes_below(uri).items()
+        if not any(part.startswith(HIDDEN) for part in path.split("/"))
     ]
-
-
-@functools.cache
-def _s3() -> pyarrow.fs.S3FileSystem:
-    from cluster.store.bucket import endpoint, region
-
-    return pyarrow.fs.S3FileSystem(region=region(), endpoint_override=endpoint())

@@ -5,6 +5,7 @@ from collections.abc import Awaitable
 
 from fastapi import APIRouter, Response
 
+from cluster.store.refusals import Refusal
 from schemas.families import FAMILIES
 from schemas.service import Capabilities, Liveness, Profiles, Readiness
 from serve_app.bodies import json_response
@@ -27,9 +28,10 @@ async def get_liveness() -> Response:
     openapi_extra=needs("public"),
 )
 async def get_readiness(engine: TheEngine, keyring: TheKeyring) -> Response:
-    """Ready while text can be searched. Without the vector channel or the reranker: `degraded`, and still 200."""
+    """Ready while text can be searched. Without writes, vectors or the reranker: `degraded`, and still 200."""
     probes: dict[str, Awaitable[object]] = {
         "store": asyncio.to_thread(engine.store.check),
+        "writes": asyncio.to_thread(engine.store.keys.place.write_probe.refusal),
         "lexical": engine.lexical.search([]),
         "vector": engine.vector.search([]),
     }
@@ -39,7 +41,7 @@ async def get_readiness(engine: TheEngine, keyring: TheKeyring) -> Response:
         probes["reranker"] = engine.reranker.score("", [])
     checks = dict(zip(probes, await asyncio.gather(*map(_outcome, probes.values())), strict=True))
     failed = {name for name, outcome in checks.items() if outcome != "ready"}
-    if failed - {"vector", "reranker"}:
+    if failed - {"writes", "vector", "reranker"}:
         return json_response({"status": "not_ready", "checks": checks}, 503)
     return json_response({"status": "degraded" if failed else "ready", "checks": checks})
 
@@ -67,7 +69,7 @@ async def list_profiles(engine: TheEngine) -> Response:
 
 async def _outcome(probe: Awaitable[object]) -> str:
     try:
-        await asyncio.wait_for(probe, CHECK_SECONDS)
+        result = await asyncio.wait_for(probe, CHECK_SECONDS)
     except Exception:
         return "unavailable"
-    return "ready"
+    return result.cause if isinstance(result, Refusal) else "ready"

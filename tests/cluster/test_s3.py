@@ -1,12 +1,8 @@
 """Against a real SeaweedFS."""
 
 import asyncio
-import http.client
 import io
 import json
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -20,51 +16,11 @@ from schemas.families import ATOMIC
 from schemas.search import SearchRequest
 from scopefuse.cli import main
 from tests.cluster.test_writer import check_a_race, with_and_without_turns
+from tests.s3_proxy import error, through_a_proxy
 from tests.seaweed import BUCKET
 from tests.support import memory, new_engine, refusal
 
 pytestmark = pytest.mark.slow
-
-
-@contextmanager
-def through_a_proxy(server, monkeypatch, loses_answer):
-    """It passes every request on, but hangs up in place of the answers that `loses_answer` picks."""
-
-    class Relay(BaseHTTPRequestHandler):
-        protocol_version = "HTTP/1.1"
-        disable_nagle_algorithm = True
-
-        def relay(self):
-            upstream = http.client.HTTPConnection("127.0.0.1", server.port)
-            upstream.request(
-                self.command,
-                self.path,
-                self.rfile.read(int(self.headers.get("Content-Length", 0))),
-                self.headers,
-            )
-            body = (answer := upstream.getresponse()).read()
-            upstream.close()
-            if loses_answer(self.command, self.path):
-                self.send_error(500)
-                return
-            self.send_response_only(answer.status)
-            for name, value in answer.getheaders():
-                if name.lower() not in ("content-length", "transfer-encoding"):
-                    self.send_header(name, value)
-            self.send_header("Content-Length", answer.getheader("Content-Length") or len(body))
-            self.end_headers()
-            self.wfile.write(body)
-
-        do_GET = do_PUT = do_HEAD = do_POST = do_DELETE = relay
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Relay) as proxy:
-        threading.Thread(target=proxy.serve_forever, args=[0.01], daemon=True).start()
-        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{proxy.server_port}")
-        yield
-        proxy.shutdown()
 
 
 @with_and_without_turns
@@ -76,10 +32,14 @@ def test_a_commit_whose_answer_is_lost_lands_once(s3, s3_server, open_api, monke
     Store(s3, 1)
     lost = []
 
-    def loses_answer(method, path):
-        return method == "PUT" and path.endswith(".manifest") and not lost and not lost.append(path)
+    def lose_answer(request, forward):
+        answer = forward()
+        if request.command == "PUT" and request.path.endswith(".manifest") and not lost:
+            lost.append(request.path)
+            return error(500, "InternalError")
+        return answer
 
-    with through_a_proxy(s3_server, monkeypatch, loses_answer):
+    with through_a_proxy(s3_server, monkeypatch, lose_answer):
         api = open_api(data=s3)
         assert api.batch("s", memory("a", "apples")) == [1]
         assert (len(lost), open_api(data=s3).ids("s", "apples")) == (1, ["a"])
@@ -88,7 +48,9 @@ def test_a_commit_whose_answer_is_lost_lands_once(s3, s3_server, open_api, monke
 
 def test_while_the_server_fails_requests_fail_and_then_recover(s3, s3_server, open_api, monkeypatch):
     down = []
-    with through_a_proxy(s3_server, monkeypatch, lambda *_: down):
+    with through_a_proxy(
+        s3_server, monkeypatch, lambda _, forward: error(500, "InternalError") if down else forward()
+    ):
         api = open_api(data=s3, shards=1)
         api.batch("s", memory("a", "apples"))
         down.append(True)
@@ -168,6 +130,8 @@ def test_warm_searches_share_one_request_to_their_shard_and_make_none_within_max
         await requests_for_searches(engine, scopes)
         return [await requests_for_searches(engine, asked) for asked in (scopes[:1], scopes)]
 
-    with through_a_proxy(s3_server, monkeypatch, lambda *request: requests.append(request)):
+    with through_a_proxy(
+        s3_server, monkeypatch, lambda request, forward: requests.append(request.path) or forward()
+    ):
         assert asyncio.run(run()) == [1, 1]
         assert asyncio.run(run(max_staleness=3600)) == [0, 0]

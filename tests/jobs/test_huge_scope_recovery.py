@@ -11,8 +11,10 @@ from cluster import channels, huge_scopes, purge
 from cluster.store import Store, scope_hash
 from cluster.store.files import Folder
 from cluster.store.table import manifest, versions_in
+from cluster.upkeep import Upkeep
 from jobs import erase
 from schemas.errors import ScopefuseError
+from schemas.settings import Settings
 from tests.jobs.support import notes
 from tests.jobs.test_erasure import MARKER, delete, scope_ids
 from tests.jobs.test_huge_scopes import killed_move, made_huge, move
@@ -164,15 +166,44 @@ def test_its_damaged_newest_version_is_served_around_and_repaired(huge):
     assert huge.answers("s", huge.server()) == expected
 
 
+def vector_files(bench, folder):
+    return list(
+        Path(Store(bench.settings["data"]).place_of(bench.record("s").table["name"]).uri, folder).rglob("*.*")
+    )
+
+
 @pytest.mark.parametrize("folder", ["data", "_indices", "_versions"])
-def test_a_garbled_vector_table_is_an_error_until_it_is_removed_and_made_again(huge, folder):
+def test_status_names_a_garbled_vector_table_and_compact_rebuilds_it(huge, folder):
     huge.upkeep()
     expected, name = huge.answers("s"), huge.record("s").table["name"]
-    for file in Path(Store(huge.settings["data"]).place_of(name).uri, folder).rglob("*.*"):
+    for file in vector_files(huge, folder):
         file.write_bytes(b"")
-    assert refusal(huge.server().try_search("s", "apples", mode="vector"))[1] == "store_unavailable"
-    lose(huge, name)
+    api = huge.server()
+    assert refusal(api.try_search("s", "apples", mode="vector"))[1] == "store_unavailable"
+    assert list(huge.command("status")["problems"]) == [name]
     huge.command("compact")
+    assert (huge.answers("s", api), huge.command("status")["problems"]) == (expected, {})
+    assert name not in huge.tables("vectors-")
+
+
+def test_a_resting_upkeep_rebuilds_a_vector_table_that_rots_or_is_lost(huge):
+    upkeep = Upkeep(Store(huge.settings["data"]), Settings(**huge.settings))
+
+    def table_after_upkeep():
+        for _ in range(3):
+            upkeep.run_slow_round()
+        return huge.record("s").table["name"]
+
+    sound, expected = table_after_upkeep(), huge.answers("s")
+    assert table_after_upkeep() == sound
+    [file] = vector_files(huge, "data")
+    good = file.read_bytes()
+    middle = len(good) // 2
+    file.write_bytes(good[:middle] + b"\x7f" * 64 + good[middle + 64 :])
+    rebuilt = table_after_upkeep()
+    assert rebuilt != sound
+    lose(huge, rebuilt)
+    assert [table_after_upkeep()] == huge.tables("vectors-") != [rebuilt]
     assert huge.answers("s", huge.server()) == expected
 
 

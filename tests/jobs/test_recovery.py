@@ -109,7 +109,7 @@ def test_a_whole_manifest_that_lance_fails_to_open_is_not_given_up(bench, scopes
         raise OSError("503 Slow Down")
 
     files = bench.files()
-    monkeypatch.setattr("lance.dataset", throttled)
+    monkeypatch.setattr("lance.LanceDataset.__init__", throttled)
     with pytest.raises(ScopefuseError, match="cannot be reached"):
         repair(bench.api.engine.store.table("shard-0000"))
     assert bench.files() == files
@@ -121,3 +121,35 @@ def test_a_lost_shard_comes_back_from_an_export_and_the_others_stay_as_they_are(
     shutil.rmtree(bench.folder / "store/shard-0000.lance")
     assert bench.command("restore", bench.folder / "all")["scopes"] == 1
     assert [bench.server().ids(scope, "apples") for scope in scopes] == [["a"], ["a", "later"]]
+
+
+def test_a_server_that_read_a_commit_before_it_was_given_up_serves_and_writes_nothing_on_it(bench, scopes):
+    hurt, _ = scopes
+    bench.api.batch(hurt, memory("lost", "apples"))
+    assert bench.api.ids(hurt, "apples") == ["a", "lost"]
+    shard = bench.api.engine.store.shard(0)
+    Path(shard.place.uri, manifest(shard.latest().version)).write_bytes(b"")
+    repair(Store(bench.settings["data"]).shard(0))
+    bench.server().batch(hurt, memory("later", "apples"))
+    for response in (bench.api.try_search(hurt, "apples"), bench.api.try_batch(hurt, memory("b", "apples"))):
+        assert (response.status_code, "restart" in response.text) == (500, True)
+    assert bench.server().ids(hurt, "apples") == ["a", "later"]
+
+
+@pytest.mark.parametrize("versions_ahead", [0, 1])
+def test_a_server_that_slept_through_a_restore_does_not_take_the_new_shard_for_the_old(
+    bench, scopes, monkeypatch, versions_ahead
+):
+    for trust in ("PROBE", "SAME_NUMBER"):
+        monkeypatch.setattr(f"cluster.store.table.{trust}_TRUST_SECONDS", 0)
+    hurt, _ = scopes
+    bench.command("export", "--all", "--out", bench.folder / "all")
+    for number in range(2):
+        bench.api.batch(hurt, memory(f"lost{number}", "apples"))
+    version = bench.api.engine.store.shard(0).latest().version
+    shutil.rmtree(bench.folder / "store/shard-0000.lance")
+    bench.command("restore", bench.folder / "all")
+    api = bench.server()
+    while (now := api.engine.store.shard(0).latest().version) < version + versions_ahead:
+        api.batch(hurt, memory(f"later{now}", "apples"))
+    assert "restart" in bench.api.try_search(hurt, "apples").text

@@ -3,7 +3,7 @@ import pickle
 import pytest
 
 from schemas.errors import ScopefuseError
-from schemas.settings import load_settings
+from schemas.settings import Settings, load_settings
 
 
 @pytest.fixture
@@ -107,3 +107,21 @@ def test_a_key_in_the_wrong_place_is_refused_and_not_repeated(load, entry):
     with pytest.raises(ScopefuseError, match="api_key_env") as raised:
         load(f"embeddings: {{a: {{{entry}}}}}")
     assert "secret" not in str(raised.value.envelope())
+
+
+def test_the_variables_that_kubernetes_sets_beside_a_service_are_no_settings(monkeypatch, tmp_path):
+    for service in ("SCOPEFUSE", "SCOPEFUSE_DATA", "SCOPEFUSE_SERVE_SVC"):
+        links = {
+            "SERVICE_HOST": "10.0.0.11",
+            "SERVICE_PORT": "80",
+            "SERVICE_PORT_HTTP": "80",
+            "PORT": "tcp://10.0.0.11:80",
+            "PORT_80_TCP": "tcp://10.0.0.11:80",
+            "PORT_80_TCP_PROTO": "tcp",
+            "PORT_80_TCP_PORT": "80",
+            "PORT_80_TCP_ADDR": "10.0.0.11",
+        }
+        for name, value in links.items():
+            monkeypatch.setenv(f"{service}_{name}", value)
+    (file := tmp_path / "settings.yaml").write_text("port: 9000")
+    assert (load_settings(), load_settings(file).port) == (Settings(), 9000)
