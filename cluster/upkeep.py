@@ -26,6 +26,7 @@ from cluster.store.cleaning import INDEXED_ROWS, old_versions, refresh_index, re
 from cluster.store.merging import SMALL_BYTES, plan_merges, run_merge, tidy_shard, unchanged
 from cluster.store.refusals import Refusal
 from cluster.store.vector_tables import files_below
+from cluster.tombstones import Reconciler
 from schemas.settings import Settings
 
 logger = logging.getLogger("scopefuse")
@@ -74,6 +75,7 @@ class Upkeep:
         self._growth: defaultdict[Shard, _GrowthNotes] = defaultdict(_GrowthNotes)
         self._expired_at = -math.inf
         self._purges = Purges(store, settings)
+        self._reconciler = Reconciler(store)
         self._refusal: Refusal | None = None
         self._failing: set[tuple[str, str]] = set()
         """The tables that their last round could not look after, each with that kind of round."""
@@ -109,6 +111,7 @@ class Upkeep:
         was_refusing, self._refusal = self._refusal, self._store.keys.place.write_probe.refusal()
         if self._refusal and self._refusal != was_refusing:
             logger.error("the store takes no writes: %s", self._refusal.reason)
+        self._try("reconciling", self._store.keys, self._reconciler.run_round)
         for table in itertools.chain(self._store.logs(), [self._store.keys, self._store.queries]):
             self._try("merging", table, functools.partial(self._tend, table))
 

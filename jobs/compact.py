@@ -29,6 +29,7 @@ from cluster.store.merging import (
     unchanged,
 )
 from cluster.store.refusals import DISK_FULL, OVER_QUOTA
+from cluster.tombstones import reconcile, salvage_revocations
 from jobs.job import Job
 from jobs.scopes import in_cohorts, records_by_shard
 from jobs.toolbox import Toolbox
@@ -50,9 +51,12 @@ def compact(job: Job, drops: Collection[str], only: Collection[str]) -> dict[str
         repaired += _repair(job, shard)
         scopes += _drop(shard, drops, [id_ for id_, own in records.items() if _without(drops, own, 0) != own])
     others = [] if only else [store.keys, store.analyzers, store.jobs, store.queries]
+    if others:
+        salvage_revocations(store)
     repaired += sum(_repair(job, table) for table in others)
     if store.keys.place.write_probe.refusal() in (DISK_FULL, OVER_QUOTA):  # which may make room for the rest
         remove_history([*shards, *others], job.settings.jobs.cleanup_grace)
+    reconcile(store, rebuild=True)  # a repair may have given up an erasure or a revocation
     # Each with the scopes that have left it, whose tables are surveyed, unreadable or not asked for.
     homes = {shard: shard.survey.moved for shard in shards if shard.owner is None}
     erasures = purge(store, shards, job.settings)

@@ -11,6 +11,7 @@ from cluster.job_records import read_jobs
 from cluster.purge import DEADLINE_SECONDS, pending_erasures, times_of
 from cluster.store import Shard, Store, scan
 from cluster.store.cleaning import old_versions
+from cluster.tombstones import tombstone_problems
 from schemas.errors import ScopefuseError
 from schemas.fields import seconds_since
 from schemas.tables import ERASURE_ENTRY
@@ -24,7 +25,7 @@ def status(store: Store) -> dict[str, Any]:
     analyzers: Counter[tuple[object, ...]] = Counter()
     models: Counter[tuple[object, ...]] = Counter()
     scopes = huge = without_model = fragments = 0
-    problems, erased_at = {}, []
+    problems, erased_at = tombstone_problems(store), []
     if refusal := store.keys.place.write_probe.refusal():
         problems["store"] = f"it takes no writes: {refusal.reason}"
     for shard in store.logs():

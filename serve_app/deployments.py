@@ -80,6 +80,14 @@ def _returning_failures(deployment: str) -> Callable[[type[Replica]], type[Repli
     return decorate
 
 
+class _OnTheStore:
+    _store: Store
+
+    def check_health(self) -> None:
+        if any(table.was_replaced for table in (*self._store.logs(), self._store.keys)):
+            raise RuntimeError("a table has lost commits that this replica may have cached")
+
+
 def _keep_reporting(
     monitor: DeployedMonitor | MetricsMirror, report: Callable[[], Report]
 ) -> asyncio.Task[None]:
@@ -97,16 +105,18 @@ def _keep_reporting_cache(name: str, settings: Settings, keeper: Handle, nbytes:
     return _keep_reporting(monitor, lambda: Report(replica, {}, replica_gauges(name, nbytes())))
 
 
-class Keeper(Sums):
+class Keeper(Sums, _OnTheStore):
     """The one replica that does the upkeep and adds up the metrics. Requests do not depend on it."""
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(self._gauges)
         os.nice(KEEPER_NICENESS)  # first, since on Linux it holds for this thread and those that it starts
-        self._upkeep = Upkeep(_start("keeper", settings), settings)
+        self._store = _start("keeper", settings)
+        self._upkeep = Upkeep(self._store, settings)
         self._threads = self._upkeep.start()
 
     def check_health(self) -> None:
+        super().check_health()
         if not all(thread.is_alive() for thread in self._threads):
             raise RuntimeError("upkeep has stopped")
 
@@ -115,17 +125,19 @@ class Keeper(Sums):
 
 
 @_returning_failures("lexical")
-class Lexical(LexicalChannels):
+class Lexical(LexicalChannels, _OnTheStore):
     def __init__(self, settings: Settings, keeper: Handle) -> None:
-        super().__init__(_start("lexical", settings), settings.cache_size)
+        self._store = _start("lexical", settings)
+        super().__init__(self._store, settings.cache_size)
         load_default_dictionary(settings)
         self._reporting = _keep_reporting_cache("lexical", settings, keeper, lambda: self.warm.cache.nbytes)
 
 
 @_returning_failures("vector")
-class Vector(EmbeddingChannels):
+class Vector(EmbeddingChannels, _OnTheStore):
     def __init__(self, settings: Settings, keeper: Handle) -> None:
-        super().__init__(_start("vector", settings), settings.cache_size, load_embedders(settings))
+        self._store = _start("vector", settings)
+        super().__init__(self._store, settings.cache_size, load_embedders(settings))
         self._reporting = _keep_reporting_cache("vector", settings, keeper, lambda: self.warm.cache.nbytes)
 
 
@@ -142,7 +154,7 @@ class Rerank:
         return await self._reranker.score(query, texts)
 
 
-class Fusion:
+class Fusion(_OnTheStore):
     def __init__(
         self,
         settings: Settings,
@@ -155,7 +167,8 @@ class Fusion:
         serve_client = _get_global_client()
         assert serve_client is not None
         require_safe_exposure(settings, serve_client.http_config.host)
-        limits, store = settings.limits, _start("fusion", settings)
+        limits = settings.limits
+        store = self._store = _start("fusion", settings)
         reranker = None if rerank is None else DeployedReranker(rerank, limits)
         engine = Engine(
             settings, store, DeployedChannels(lexical, limits), DeployedChannels(vector, limits), reranker

@@ -4,7 +4,6 @@ import functools
 import math
 import random
 import re
-import threading
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -38,8 +37,6 @@ MAGIC = b"LANC"  # ends each of Lance's files
 ADDRESS = "_rowaddr"  # Lance's column: the fragment's id, shifted by FRAGMENT_BITS, and the row's place in it
 FRAGMENT_BITS = 32
 FORK = "scopefuse:fork:"  # starts a key of the schema's metadata
-REPLACED = threading.Event()
-"""Set once this process has cached commits that a table has since lost. Only a restart mends that."""
 
 
 class LostRace(Exception):
@@ -123,7 +120,8 @@ class Table:
         self._snapshot: Snapshot | None = None
         self._checked_at = -math.inf
         self._synced_version = 0
-        self._was_replaced = False
+        self.was_replaced = False
+        """It has lost commits that this process had read and may have cached. Only a restart mends that."""
 
     @property
     def last_seen(self) -> Snapshot | None:
@@ -170,9 +168,8 @@ class Table:
         return True
 
     def _require_same_history(self, is_same: bool) -> None:
-        if self._was_replaced or not is_same:
-            self._was_replaced = True
-            REPLACED.set()
+        if self.was_replaced or not is_same:
+            self.was_replaced = True
             raise ScopefuseError(
                 "internal_error", "the store was replaced while it was open; restart scopefuse"
             )

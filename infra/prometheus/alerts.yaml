@@ -6,7 +6,14 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: No metrics. The service or its keeper is down, or the admin key is refused.
+          summary: No metrics. The service is down, or the admin key is refused.
+
+      - alert: ScopefuseKeeperMissing
+        expr: scopefuse_keeper_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The keeper does not answer, so nothing is merged or purged.
 
       - alert: ScopefuseReplicasMissing
         # A deployment without replicas has no series, so it cannot be compared with 0.

@@ -13,7 +13,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: scopefuse}
             exp_annotations:
-              summary: No metrics. The service or its keeper is down, or the admin key is refused.
+              summary: No metrics. The service is down, or the admin key is refused.
       - {eval_time: 8m, alertname: ScopefuseReplicasMissing, exp_alerts: []}
 
   - name: no target at all
@@ -24,7 +24,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: scopefuse}
             exp_annotations:
-              summary: No metrics. The service or its keeper is down, or the admin key is refused.
+              summary: No metrics. The service is down, or the admin key is refused.
 
   - name: the vector replicas go
     interval: 1m
