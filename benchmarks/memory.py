@@ -39,6 +39,9 @@ SHAPES = {
 REPLICAS = ("fusion", "lexical", "vector")
 RECORDS_IN_A_BATCH = 125
 CLIENTS = 8
+PATIENCE_SECONDS = (
+    300  # on a busy machine, a scope could otherwise be evicted before its search is sent again
+)
 WIDTH = 384
 MIB = 2**20
 
@@ -99,9 +102,7 @@ def _search(client: httpx.Client, scope_id: str) -> None:
     for profile in ("contextual", "classic"):
         body = {"query": "text", "mode": "hybrid", "profile": profile}
         path = f"/v1/scopes/{scope_id}/artifacts/atomic-memory/search"
-        while (response := client.post(path, json=body)).status_code in (429, 503, 504):
-            time.sleep(0.5)  # its load goes on
-        response.raise_for_status()
+        client.post(path, json=body).raise_for_status()
 
 
 def _replicas() -> dict[str, psutil.Process]:
@@ -142,9 +143,10 @@ def main(cache_mib: int, work: Path | None) -> None:
     }
     with TemporaryDirectory() as folder:
         data = _written_store((work or Path(folder)).absolute() / f"odd-scopes-{cache_mib}", scopes)
+        (config := Path(folder, "settings.yaml")).write_text(f"limits: {{read_timeout: {PATIENCE_SECONDS}}}")
         with (
-            Scopefuse(cache_size=cache_bytes, upkeep_interval=3600).serving(data) as target,
-            httpx.Client(base_url=target.url, timeout=120, trust_env=False) as client,
+            Scopefuse(config, cache_size=cache_bytes, upkeep_interval=3600).serving(data) as target,
+            httpx.Client(base_url=target.url, timeout=PATIENCE_SECONDS, trust_env=False) as client,
             ThreadPoolExecutor(CLIENTS) as clients,
         ):
             _search(client, "first")
