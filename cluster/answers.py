@@ -1,6 +1,6 @@
 """What a search is run against, and what it finds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from cluster.catalog import Catalog
@@ -12,6 +12,12 @@ from retrieval.pipeline import Candidate, Selection
 from retrieval.ranking import Ranking
 from schemas.families import Channel, Family
 from schemas.records import ScopeRecord
+
+LARGE_BYTES = 32 * 2**10  # of records; to decode or encode more would hold up an event loop
+
+
+def are_large(heads: Iterable[Head]) -> bool:
+    return sum(len(head.body) for head in heads) > LARGE_BYTES
 
 
 class Pin(NamedTuple):
@@ -59,6 +65,10 @@ class Answer(NamedTuple):
     """The artifact that `why` names."""
     search_id: str | None = None
     """In the query log, if it was sampled."""
+
+    @property
+    def is_large(self) -> bool:
+        return are_large(hit.head for hit in self.hits)
 
     def ranked(self) -> list[tuple[str, int, float]]:
         """Each hit's id and revision, and the score that placed it."""

@@ -1,10 +1,8 @@
 """A least-recently-used cache, bounded in bytes."""
 
-import asyncio
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
@@ -18,12 +16,6 @@ Reserve = Callable[[int], None]
 ENTRY_BYTES = 4096  # what an empty entry costs, so that empty scopes cannot pile up for free
 SHARE_FOR_LOADS = 1 / 2  # beyond it, only the oldest load and small ones go on
 SHARE_OF_A_SMALL_LOAD = 1 / 16
-# Their own threads, so that a warm scope's few new rows never wait behind cold scopes.
-_LOADING_THREADS = ThreadPoolExecutor(4, "load")
-
-
-def in_loading_thread(load: Callable[..., Value], *arguments: object) -> asyncio.Future[Value]:
-    return asyncio.get_running_loop().run_in_executor(_LOADING_THREADS, load, *arguments)
 
 
 class Cache(Generic[Value]):

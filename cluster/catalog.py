@@ -9,7 +9,8 @@ from typing import Any
 import pyarrow as pa
 
 from cluster.erased import Erased, Floor
-from cluster.heads import Head, Heads, ResidentHeads
+from cluster.fairness.threads import READING
+from cluster.heads import Head, Heads, ResidentHeads, StoredHeads
 from cluster.store import START, Shard, Snapshot
 from cluster.store.erasures import last_wipe
 from cluster.store.tombstones import tombstones_among
@@ -60,9 +61,9 @@ class Catalog:
         self.heads.fetch(family, ids)
 
     async def fetch(self, family: str, ids: Collection[str]) -> dict[str, Head]:
-        if isinstance(heads := self.heads, ResidentHeads):
-            return heads.fetch(family, ids)
-        return await asyncio.to_thread(heads.fetch, family, ids)
+        if isinstance(heads := self.heads, StoredHeads):
+            return await READING.run(heads.scope_id, heads.fetch, family, ids)
+        return heads.fetch(family, ids)
 
     async def require_head(self, family: str, artifact_id: str) -> Artifact:
         if (head := (await self.fetch(family, [artifact_id])).get(artifact_id)) is None:

@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cluster.cache import Cache, Reserve, in_loading_thread
+from cluster.cache import Cache, Reserve
 from cluster.catalog import Catalog
 from cluster.coalescer import Coalescer
+from cluster.fairness.threads import LOADING, READING
 from cluster.heads import Heads, ResidentHeads, StoredHeads, bodies
 from cluster.history import history
 from cluster.pieces import READ_BYTES, WORKING_BYTES, fits_one_read, in_pieces
@@ -47,8 +48,8 @@ class Catalogs:
 
             async with catalog.refreshing:
                 if not catalog.has_reached(shard, snapshot):
-                    run = asyncio.to_thread if catalog.shard is shard else in_loading_thread
-                    await run(self._store.following, scope_id, catch_up)
+                    threads = READING if catalog.shard is shard else LOADING
+                    await threads.run(scope_id, self._store.following, scope_id, catch_up)
         if catalog.record is None:
             raise scope_not_found(scope_id)
         return catalog
@@ -148,7 +149,7 @@ class Catalogs:
             raise ScopefuseError("artifact_not_found", message)
         if number == head.revision:
             return head
-        found = await asyncio.to_thread(history, self._store, scope_id, family, [(artifact_id, number)])
+        found = await READING.run(scope_id, history, self._store, scope_id, family, [(artifact_id, number)])
         if (artifact_id, number) not in found:  # it has just been erased
             raise artifact_not_found(family, artifact_id)
         return found[artifact_id, number].artifact()

@@ -14,7 +14,11 @@ from numpy.typing import NDArray
 
 from cluster.analyzers import learn_analyzer
 from cluster.embedders.base import Embedder, ModelInfo
+from cluster.fairness.model import FairModel
+from cluster.fairness.threads import COMPUTING
+from cluster.fairness.turns import Contention
 from cluster.loading import Index, Layout, Shortcut, Source
+from cluster.model_failures import bad_text
 from cluster.store import Store
 from cluster.store.vector_tables import IndexedVectors
 from cluster.warm import Need, WarmIndexes
@@ -43,6 +47,8 @@ class Question(NamedTuple):
     """It shares its call with others, so if it would hold them up, it gets `TakesLonger` instead."""
     query_vector: bytes | None = None
     """From an earlier call, so that the model is asked once."""
+    is_heavy: bool = False
+    """It takes long even on a small index. Such a one is never hurried."""
 
 
 class TakesLonger(Exception):
@@ -61,7 +67,7 @@ class Embedding(Protocol):
     async def models(self) -> list[ModelInfo]:
         """The default first."""
 
-    async def embed_passages(self, model_id: str, texts: list[str]) -> Vectors: ...
+    async def embed_passages(self, model_id: str, texts: list[str], scope_id: str = "") -> Vectors: ...
 
 
 class VectorChannels(Channels, Embedding, Protocol):
@@ -124,7 +130,7 @@ class Embedders:
     async def models(self) -> list[ModelInfo]:
         return [embedder.info for embedder in self._embedders.values()]
 
-    async def embed_passages(self, model_id: str, texts: list[str]) -> Vectors:
+    async def embed_passages(self, model_id: str, texts: list[str], scope_id: str = "") -> Vectors:
         return _well_formed(await self._embedders[model_id].embed(texts, "passage"))
 
 
@@ -134,6 +140,12 @@ class EmbeddingChannels(Embedders):
         rely_on = functools.partial(_rely_on, store, cache_bytes // 2)
         layout = Layout("model", "vectors", lambda source: VectorIndex(source.width or 0), _stack, rely_on)
         self.warm = WarmIndexes(store, layout, cache_bytes)
+        self._contention = Contention()
+        self._fair_models = {id_: FairModel(own, self._contention) for id_, own in self._embedders.items()}
+
+    async def embed_passages(self, model_id: str, texts: list[str], scope_id: str = "") -> Vectors:
+        self._contention.note(scope_id)
+        return _well_formed(await self._fair_models[model_id].embed_passages(scope_id, texts))
 
     async def load(self, need: Need) -> None:
         await asyncio.shield(self.warm.start_loading(need))
@@ -159,12 +171,18 @@ class EmbeddingChannels(Embedders):
         }
         texts_by_model: defaultdict[str, dict[int, str]] = defaultdict(dict)
         for number, question in enumerate(questions):
+            self._contention.note(question.need.source.scope_id)
             if number not in vectors:
                 texts_by_model[question.need.source.maker][number] = question.lookup.query
 
         async def embed_with(model_id: str, texts: dict[int, str]) -> None:
             try:
-                matrix = await self._embedders[model_id].embed(list(texts.values()), "query")
+                if (first := questions[0]).is_hurried or len(questions) > 1:
+                    matrix = await self._embedders[model_id].embed(list(texts.values()), "query")
+                else:
+                    matrix = await self._fair_models[model_id].embed_query(
+                        first.need.source.scope_id, texts[0]
+                    )
                 vectors.update(zip(texts, matrix, strict=True))
             except Exception as error:
                 vectors.update(dict.fromkeys(texts, error))
@@ -189,9 +207,7 @@ class EmbeddingChannels(Embedders):
 
 def _well_formed(vectors: Vectors) -> Vectors:
     if not np.isfinite(vectors).all():
-        raise ScopefuseError(
-            "internal_error", "the model refused a text, or gave a vector that is all zero or not finite"
-        )
+        raise bad_text("the model refused a text, or gave a vector that is all zero or not finite")
     return vectors
 
 
@@ -244,11 +260,13 @@ async def _attempt(
     if more and isinstance(more[0], Exception):
         return more[0]
     try:
-        if not index.is_slow:
+        if not (index.is_slow or question.is_heavy):
             findings = answer(question, index, *more)
         else:
             await (lock := warm.exclusive(index)).acquire()
-            thread = asyncio.get_running_loop().run_in_executor(None, answer, question, index, *more)
+            thread = asyncio.create_task(
+                COMPUTING.run(question.need.source.scope_id, answer, question, index, *more)
+            )
             thread.add_done_callback(lambda _: lock.release())  # it runs on if the caller leaves
             findings = await asyncio.shield(thread)
         return findings._replace(seconds=time.perf_counter() - started)

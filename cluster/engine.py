@@ -1,6 +1,5 @@
 """The whole engine, put together around two channels that may live here or in other replicas."""
 
-import asyncio
 import functools
 from datetime import UTC, datetime
 
@@ -16,7 +15,7 @@ from cluster.rerankers.base import Reranker
 from cluster.searcher import Searcher
 from cluster.store import Store
 from cluster.writes.batch import put_batch
-from cluster.writes.erasing import erase_scope
+from cluster.writes.draft import Draft
 from cluster.writes.writer import Writer
 from schemas.artifacts import BatchRequest
 from schemas.families import Family
@@ -83,11 +82,9 @@ class Engine:
         return answer._replace(search_id=self.query_log.add(logged))
 
     async def batch(self, scope_id: str, request: BatchRequest, caller: str | None = None) -> list[Artifact]:
-        edit = functools.partial(put_batch, [item.checked() for item in request.artifacts])
-        return await self.writer.write(scope_id, edit, caller, request.embed)
+        items = functools.cache(lambda: [item.checked() for item in request.artifacts])
 
-    async def erase_scope(self, scope_id: str) -> None:
-        await self.catalogs.existing(scope_id)
-        # The keys first: after a crash between the two, the caller can ask again.
-        await asyncio.to_thread(self.keyring.leave_out, scope_id)
-        await self.writer.write(scope_id, erase_scope)
+        def edit(draft: Draft) -> list[Artifact]:
+            return put_batch(items(), draft)
+
+        return await self.writer.write(scope_id, edit, caller, request.embed)

@@ -4,6 +4,7 @@ import asyncio
 import functools
 
 from cluster.engine import Engine
+from cluster.fairness.threads import READING
 from cluster.writes import erasing
 from schemas.tombstones import Tombstone
 
@@ -16,7 +17,7 @@ async def erase_artifact(engine: Engine, scope_id: str, family: str, artifact_id
 async def erase_scope(engine: Engine, scope_id: str) -> None:
     await engine.catalogs.existing(scope_id)
     # The keys first: after a crash between the two, the caller can ask again.
-    await asyncio.to_thread(engine.keyring.leave_out, scope_id)
+    await READING.run(scope_id, engine.keyring.leave_out, scope_id)
     await _copy(engine, await engine.writer.write(scope_id, erasing.erase_scope))
 
 

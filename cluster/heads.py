@@ -120,7 +120,7 @@ class StoredHeads(Heads[int]):
     def __init__(self, store: Store, shard: Shard, scope_id: str) -> None:
         super().__init__()
         self.nbytes = RECENT_BYTES
-        self._store, self._shard, self._scope_id = store, shard, scope_id
+        self._store, self._shard, self.scope_id = store, shard, scope_id
         self._recent: Cache[Head] = Cache(RECENT_BYTES)
 
     def entries(self, rows: pa.Table) -> Iterable[int]:
@@ -147,11 +147,11 @@ class StoredHeads(Heads[int]):
 
     def _read(self, family: str, entries: dict[str, int]) -> list[bytes]:
         seqs, addresses = zip(*(divmod(entry, 1 << ADDRESS_BITS) for entry in entries.values()), strict=True)
-        names = {"scope_id": [self._scope_id] * len(seqs), "family": [family] * len(seqs)}
+        names = {"scope_id": [self.scope_id] * len(seqs), "family": [family] * len(seqs)}
         keys = pa.table(names | {"seq": seqs, "artifact_id": list(entries)})
         located = keys.append_column(ADDRESS, pa.array(addresses, pa.uint64()))
         return self._store.following(
-            self._scope_id,
+            self.scope_id,
             lambda shard: bodies(shard.fill(located if shard is self._shard else keys, ["body"])),
         )
 

@@ -1,5 +1,6 @@
 """Walking through the heads of one family, from any place. It takes long enough to belong in a thread."""
 
+import heapq
 from bisect import bisect_right
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
@@ -9,6 +10,7 @@ from schemas.records import Artifact
 
 END_OF_TIME = datetime.max.replace(tzinfo=UTC)
 HEADS_AT_ONCE = 256
+SORTED_AT_ONCE = 4096
 
 
 def by_id(catalog: Catalog, family: str, after: str = "") -> Iterator[tuple[str, Artifact]]:
@@ -21,14 +23,20 @@ def newest_first(catalog: Catalog, family: str, after: str = "") -> Iterator[tup
 
 
 def _ids(catalog: Catalog, family: str) -> list[str]:
-    return sorted(catalog.heads.ids(family))
+    return _sorted_in_runs(list(catalog.heads.ids(family)))
 
 
 def _recencies(catalog: Catalog, family: str) -> list[str]:
     ages = (
         (END_OF_TIME - datetime.fromisoformat(head.created_at), id_) for id_, head in by_id(catalog, family)
     )
-    return sorted(f"{age // timedelta(microseconds=1):018} {id_}" for age, id_ in ages)
+    return _sorted_in_runs([f"{age // timedelta(microseconds=1):018} {id_}" for age, id_ in ages])
+
+
+def _sorted_in_runs(places: list[str]) -> list[str]:
+    """One sort would hold the interpreter from start to end."""
+    runs = [sorted(places[start : start + SORTED_AT_ONCE]) for start in range(0, len(places), SORTED_AT_ONCE)]
+    return list(heapq.merge(*runs))
 
 
 def _walk(catalog: Catalog, family: str, places: list[str], after: str) -> Iterator[tuple[str, Artifact]]:

@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cluster.coalescer import Coalescer
+from cluster.fairness.threads import READING
 from cluster.store import Store, Table, has_hash, scan, scope_hash
 from cluster.store.merging import fragments_where
 from schemas import tables
@@ -79,7 +80,7 @@ class QueryLog:
     async def add_feedback(self, scope_id: str, feedback: Feedback) -> None:
         """Returns once the labels are on disk."""
         await self.flush()
-        find = functools.partial(asyncio.to_thread, self._expiry_of, scope_id, feedback.search_id)
+        find = functools.partial(READING.run, scope_id, self._expiry_of, scope_id, feedback.search_id)
         age = (_now() - int(feedback.search_id[:TIME_DIGITS], 16)) / 1e6
         if (expires_at := await find()) is None and abs(age) < 2 * FLUSH_SECONDS:
             await asyncio.sleep(2 * FLUSH_SECONDS)  # another replica may not have written it yet

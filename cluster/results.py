@@ -17,7 +17,7 @@ def unified_response(family: Family, request: SearchRequest, answer: Answer) -> 
     if request.include_scores:
         results = _each_with("scores", results, [_scores(family, answer, hit) for hit in answer.hits])
     if not request.wants_explanation:
-        return b'{"results":[%b]}' % b",".join(results)
+        return _object(results)
 
     explainer = Explainer(answer.retrieval, answer.selection)
     explanation = explainer.search()
@@ -28,7 +28,12 @@ def unified_response(family: Family, request: SearchRequest, answer: Answer) -> 
     explained = [explainer.result(candidate, head.artifact()) for head, candidate in answer.hits]
     results = _each_with("explain", results, explained)
     # Not orjson, which refuses a rank constant of more than 64 bits.
-    return b'{"results":[%b],"explain":%b}' % (b",".join(results), json.dumps(explanation).encode())
+    return _object(results, b',"explain":', json.dumps(explanation).encode())
+
+
+def _object(results: list[bytes], *more: bytes) -> bytes:
+    """`join` lets other threads run while it copies, which `%` does not."""
+    return b"".join([b'{"results":[', b",".join(results), b"]", *more, b"}"])
 
 
 def _each_with(key: str, objects: list[bytes], values: list[dict[str, Any]]) -> list[bytes]:

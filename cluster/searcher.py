@@ -8,10 +8,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 from cluster.analyzers import learn_analyzer_in_thread
-from cluster.answers import Answer, Hit, Pin
+from cluster.answers import Answer, Hit, Pin, are_large
 from cluster.catalogs import Catalogs
 from cluster.channels import UNCOVERED_SCRIPT, Channels, Question, TakesLonger
 from cluster.coalescer import Coalescer
+from cluster.fairness.threads import COMPUTING, READING
 from cluster.heads import Head
 from cluster.history import history
 from cluster.models import Models
@@ -39,6 +40,8 @@ Result = TypeVar("Result")
 
 # While one call is being worked on, the next is already on its way.
 CALLS_IN_FLIGHT = 2
+# A longer query, or one that explains itself, takes milliseconds, and so shares no call and no event loop.
+LONG_QUERY_BYTES = 200
 TEXT_FALLBACK = "text-fallback"
 UNKNOWN_PROFILE = "scope-profile"
 DAMAGED_SHARD = "damaged-shard"
@@ -49,6 +52,10 @@ class _Search(NamedTuple):
     family: Family
     request: SearchRequest
     setting: Setting
+
+    @property
+    def is_heavy(self) -> bool:
+        return len(self.request.query.encode()) > LONG_QUERY_BYTES or self.request.wants_explanation
 
 
 class Searcher:
@@ -107,10 +114,9 @@ class Searcher:
         if reranker:
             selection.cut_to_rerank_budget()
             heads = await self._fetch(search, retrieval, selection)
-            if texts := [
-                heads[found.artifact_id].artifact().content["text"] for found in selection.candidates
-            ]:
-                selection.rerank(await reranker.score(request.query, texts))
+            ranked = [heads[found.artifact_id] for found in selection.candidates]
+            if texts := await COMPUTING.run_if(are_large(ranked), pin.scope_id, _texts, ranked):
+                selection.rerank(await reranker.score(request.query, texts, pin.scope_id))
             selection.finish()
         else:
             selection.finish()
@@ -153,18 +159,27 @@ class Searcher:
 
     async def _retrieve_in_best_mode(self, search: _Search, auto: bool) -> Retrieval:
         family, request = search.family, search.request
+
+        def can_fall_back() -> bool:
+            return auto or can_do_without_vectors(family, request, search.setting)
+
         try:
-            hybrid = asks_for_vectors(family, request) or await self._models.listed()
-            return await self._retrieve(search, "hybrid" if hybrid else "text")
+            if not (asks_for_vectors(family, request) or await self._models.listed()):
+                return await self._retrieve(search, "text")
+            if await self._models.for_scope(search.pin.record) or not can_fall_back():
+                return await self._retrieve(search, "hybrid")
         except ScopefuseError as error:
-            if error.status != 503 or not (auto or can_do_without_vectors(family, request, search.setting)):
+            if error.status != 503 or not can_fall_back():
                 raise
         return (await self._retrieve(search, "text"))._replace(went_without=(TEXT_FALLBACK,))
 
     async def _retrieve(self, search: _Search, mode: Mode) -> Retrieval:
         started = time.perf_counter()
         family, pin, record = search.family, search.pin, search.pin.record
-        plan = plan_search(family, search.request, mode, search.setting)
+        is_heavy = search.is_heavy
+        plan = await COMPUTING.run_if(
+            is_heavy, pin.scope_id, plan_search, family, search.request, mode, search.setting
+        )
         is_large = len(pin.catalog.heads.ids(family.name)) >= min(
             MANY_PASSAGES, self._settings.huge_scope_rows
         )
@@ -182,7 +197,8 @@ class Searcher:
 
         async def ask(mode: Mode, lookup: Lookup, vector: bytes | None = None) -> list[Findings]:
             questions = [
-                Question(needs[type_], lookup, not is_large, vector) for type_ in TYPES_BY_MODE[mode]
+                Question(needs[type_], lookup, not (is_large or is_heavy), vector, is_heavy)
+                for type_ in TYPES_BY_MODE[mode]
             ]
             outcomes = await self._outcomes(mode, questions)
             for found in outcomes:
@@ -234,6 +250,8 @@ class Searcher:
         if catalog.incarnation != search.pin.record.incarnation:
             raise scope_not_found(search.pin.scope_id)
         newest = await catalog.fetch(family, [found.artifact_id for found in selection.candidates])
+        if are_large(newest.values()):  # a head keeps its listing
+            await COMPUTING.run(search.pin.scope_id, lambda: [head.listing() for head in newest.values()])
         heads = {
             id_: head
             for id_, head in newest.items()
@@ -245,13 +263,18 @@ class Searcher:
         if replaced := [
             (id_, ranked[id_]) for id_, head in heads.items() if head.listing().revision != ranked[id_]
         ]:
-            earlier = await asyncio.to_thread(history, self._store, search.pin.scope_id, family, replaced)
+            scope_id = search.pin.scope_id
+            earlier = await READING.run(scope_id, history, self._store, scope_id, family, replaced)
             for id_, revision in replaced:
                 del heads[id_]
                 if (id_, revision) in earlier:  # unless it has just been erased
                     heads[id_] = earlier[id_, revision]
         selection.keep_fetched(heads)
         return heads
+
+
+def _texts(heads: list[Head]) -> list[str]:
+    return [head.artifact().content["text"] for head in heads]
 
 
 def _without_vectors(family: Family, mode: Mode, why: str) -> ScopefuseError:

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Generic, NamedTuple
 from weakref import WeakKeyDictionary
 
-from cluster.cache import Cache, Reserve, in_loading_thread
+from cluster.cache import Cache, Reserve
+from cluster.fairness.threads import COMPUTING, LOADING, READING
 from cluster.loading import Index, Layout, News, Shortcut, Source, build, extend, read_news
 from cluster.store import ADDRESS, Moved, Shard, Store
 from retrieval.timeline import Timeline
@@ -93,7 +94,7 @@ class WarmIndexes(Generic[Index]):
                 index = await self._brought_up_to_date(warm, need)
             if index is None:
                 read = functools.partial(self._build, need)
-                index, news = await in_loading_thread(self._store.following, source.scope_id, read)
+                index, news = await LOADING.run(source.scope_id, self._store.following, source.scope_id, read)
                 index.timeline.on_growth = functools.partial(self._count_again, source)
                 warm.first_seq, warm.closed_when_built = seq, index.timeline.closed_spans
                 warm.read_so_far, warm.shortcut = news.without_rows(), shortcut
@@ -120,7 +121,7 @@ class WarmIndexes(Generic[Index]):
             return None
         if has_news := seq > news.last_seq:
             read = functools.partial(read_news, self._layout, source, seq, news, takes_table)
-            news = await asyncio.to_thread(self._store.following, source.scope_id, read)
+            news = await READING.run(source.scope_id, self._store.following, source.scope_id, read)
             if news.voids_unknown_rows or (len(news.rows) > LARGEST_EXTENSION and not index.is_large):
                 return None
 
@@ -139,7 +140,7 @@ class WarmIndexes(Generic[Index]):
                 if has_news and not takes_table and _is_quick_to_add(news, index):
                     change(lambda _: None)
                 else:
-                    await asyncio.to_thread(change_at_length)
+                    await COMPUTING.run(source.scope_id, change_at_length)
             except BaseException:
                 warm.index = None  # it is half changed
                 raise

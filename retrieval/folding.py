@@ -26,7 +26,8 @@ class Scored(NamedTuple):
     admitted: NDArray[np.bool_]
     shortfall: Callable[[NDArray[np.intp]], str]
     """Why the best of some passages was not admitted."""
-    terms: Callable[[int], Sequence[str]] | None = None
+    terms: Callable[[NDArray[np.intp]], list[Sequence[str]]] | None = None
+    """The query's words that each of some passages holds."""
     plain_cosines: NDArray[np.float64] | None = None
     length_prior: NDArray[np.float32] | None = None
     """This one has an element for every eligible head."""
@@ -65,7 +66,7 @@ def rank(index: PassageIndex[Any], channel: Channel, scored: Scored, lookup: Loo
         report = Report(
             int(np.count_nonzero(searched.eligible)),
             len(np.unique(index.documents.values[admitted])),
-            list(map(scored.terms, passages.tolist())) if scored.terms else [],
+            scored.terms(passages) if scored.terms else [],
             _verdict(index, lookup, corpus, searched, scored, admitted, keys, ranking),
         )
         ranking = ranking._replace(report=report)

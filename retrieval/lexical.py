@@ -3,6 +3,8 @@
 from __future__ import annotations  # or each search would evaluate those of its inner functions
 
 import math
+from collections import defaultdict
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
@@ -63,8 +65,13 @@ class LexicalIndex(PassageIndex[pa.Array]):
         def shortfall(passages: NDArray[np.intp]) -> str:
             return f"it holds {held[passages].max()} of {len(query.words)} terms, and needs {needed}"
 
-        def terms(passage: int) -> list[str]:
-            return [word.text for word, own in zip(query.words, holders, strict=True) if passage in own]
+        def terms(passages: NDArray[np.intp]) -> list[Sequence[str]]:
+            wanted, by_passage = np.zeros(len(held), np.bool_), defaultdict(list)
+            wanted[passages] = True
+            for word, own in zip(query.words, holders, strict=True):
+                for passage in own[wanted[own]].tolist():
+                    by_passage[passage].append(word.text)
+            return [by_passage[passage] for passage in passages.tolist()]
 
         prior = None
         if lookup.priors and lookup.priors.length and corpus.size:

@@ -34,11 +34,8 @@ def matches_in(text: str, analyzer: Analyzer, tokens: Collection[str]) -> list[t
     """The stretches that hold one of the tokens: whole words or, in a script without spaces, the token itself."""
     spans: list[tuple[int, int]] = []
     # Single characters help to score a longer word, but alone they would be noise.
-    shown = [
-        token
-        for token in tokens
-        if len(token) > 1 or not any(token in other and token != other for other in tokens)
-    ]
+    in_longer = set("".join(token for token in tokens if len(token) > 1))
+    shown = [token for token in tokens if token in text and token not in in_longer]
     for word in WORD.finditer(text):
         if word["unspaced"]:
             found = (match for token in shown for match in re.finditer(re.escape(token), word[0]))

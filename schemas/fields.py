@@ -15,14 +15,20 @@ from pydantic import (
     GetPydanticSchema,
     StringConstraints,
     ValidationError,
+    ValidationInfo,
     model_validator,
 )
 
 MAX_BODY_BYTES = 16 * 2**20
+# These two fit the largest valid request of their routes, with every character escaped.
+MAX_DOCUMENT_BYTES = 8 * 2**20
+MAX_QUERY_BYTES = 2**20
 MAX_KEYS = 64
 MAX_SCOPE_ID_LENGTH = 256
 MAX_METADATA_BYTES = 64 * 2**10
 MAX_METADATA_DEPTH = 32
+KEEP_METADATA_ENCODED = "keep metadata encoded"
+"""A validation context. As objects, a batch's metadata can take thirty times its bytes."""
 
 T = TypeVar("T")
 
@@ -105,7 +111,7 @@ def _distinct_in_key_order(tags: list[str]) -> list[str]:
     return sorted(tags, key=tag_key)
 
 
-def _storable(metadata: dict[str, Any]) -> dict[str, Any]:
+def _storable(metadata: dict[str, Any], info: ValidationInfo) -> dict[str, Any] | orjson.Fragment:
     try:
         encoded = orjson.dumps(metadata)
     except TypeError as error:
@@ -120,7 +126,7 @@ def _storable(metadata: dict[str, Any]) -> dict[str, Any]:
         raise ValueError(f"must be nested at most {MAX_METADATA_DEPTH} deep")
     if orjson.loads(encoded) != metadata:
         raise ValueError("must not hold NaN or an infinity")
-    return metadata
+    return orjson.Fragment(encoded) if info.context == KEEP_METADATA_ENCODED else metadata
 
 
 def format_time(moment: datetime) -> str:

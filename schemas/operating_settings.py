@@ -30,6 +30,8 @@ class Limits(Section):
     scope_records: int = Field(5_000_000, ge=1)
     read_timeout: float = Field(30, gt=0)  # seconds
     write_timeout: float = Field(600, gt=0)
+    body_timeout: float = Field(10, gt=0)
+    """For which the body of a request or of its answer may stand still."""
 
 
 class Scaling(Section):

@@ -5,6 +5,7 @@ from typing import Literal
 
 from cluster.keys import Keyring
 from schemas.errors import ScopefuseError, SetupError
+from schemas.fields import MAX_SCOPE_ID_LENGTH
 from schemas.keys import Role
 
 Permission = Literal["public", "key", "read", "write", "admin"]
@@ -26,12 +27,16 @@ class Caller:
     scopes: frozenset[str] | None = None
     """None is every scope."""
 
-    def require(self, permission: Permission, scope_id: object = None) -> None:
+    def require(self, permission: Permission, scope_id: str | None = None) -> None:
         if permission not in GRANTED[self.role]:
             raise ScopefuseError("forbidden", f"this needs a key with {permission} permission")
-        # A scope id that is no string names no scope, and is refused when the request is validated.
-        if isinstance(scope_id, str) and self.scopes is not None and scope_id not in self.scopes:
+        if scope_id is not None and self.scopes is not None and scope_id not in self.scopes:
             raise ScopefuseError("forbidden", f"the key does not open the scope {scope_id!r}")
+
+    def tenant(self, scope_id: str | None = None) -> str:
+        """Whose share of the server a request uses: its scope's or, without one, its key's."""
+        is_an_id = scope_id and len(scope_id) <= MAX_SCOPE_ID_LENGTH and "/" not in scope_id
+        return scope_id if scope_id and is_an_id else f"/{self.key_id}"
 
 
 NOBODY = Caller(role=None, scopes=frozenset())

@@ -19,6 +19,7 @@ from cluster.analyzers import load_default_dictionary
 from cluster.channels import EmbeddingChannels, LexicalChannels
 from cluster.embedders import load_embedders
 from cluster.engine import Engine
+from cluster.fairness.threads import switch_threads_quickly
 from cluster.launcher.sentinel import kill_me_if_stopped
 from cluster.rerankers import load_reranker
 from cluster.store import Store
@@ -51,6 +52,7 @@ def _start(deployment: str, settings: Settings) -> Store:
     _enter(deployment, settings)
     gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
     return_freed_memory(settings.cache_size)
+    switch_threads_quickly()
     return Store(settings.data, create_with_shards=settings.shards)
 
 
@@ -150,8 +152,8 @@ class Rerank:
         self._reranker = reranker
         self._reporting = _keep_reporting_cache("reranker", settings, keeper, lambda: 0)
 
-    async def score(self, query: str, texts: list[str]) -> list[float | None]:
-        return await self._reranker.score(query, texts)
+    async def score(self, query: str, texts: list[str], scope_id: str = "") -> list[float | None]:
+        return await self._reranker.score(query, texts, scope_id)
 
 
 class Fusion(_OnTheStore):

@@ -4,13 +4,17 @@ import uuid
 
 from cluster.engine import Engine
 from serve_app.admission import Admission
+from serve_app.downloads import Downloads
 from serve_app.metrics import Monitor, Report, RequestCounts, Sums, gauge, replica_gauges
+from serve_app.uploads import Uploads
 
 
 class Front:
     def __init__(self, engine: Engine, monitor: Monitor | None = None) -> None:
         self.engine = engine
         self.admission = Admission(engine.settings.limits)
+        self.uploads = Uploads(engine.settings.limits)
+        self.downloads = Downloads(engine.settings.limits)
         self.counts = RequestCounts()
         self.monitor = monitor or Sums()
         self._id = uuid.uuid4().hex

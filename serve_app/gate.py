@@ -1,5 +1,7 @@
 """What every request passes through: it gets an id and a caller, and fails only with the error envelope."""
 
+import asyncio
+import functools
 import logging
 import random
 import time
@@ -9,12 +11,13 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from schemas.errors import ScopefuseError, invalid
-from schemas.fields import MAX_BODY_BYTES
 from serve_app.access import NOBODY, Caller, authenticate
+from serve_app.admission import Refusal
 from serve_app.bodies import error_response
 from serve_app.exposure import refuse_web_pages
 from serve_app.front import Front
 from serve_app.logs import REQUEST_ID
+from serve_app.metering import metered
 
 logger = logging.getLogger("scopefuse")
 
@@ -23,6 +26,9 @@ PUBLIC_PATHS = frozenset(["/health/live", "/health/ready", "/openapi.json", "/do
 PUBLIC_FOLDERS = ("/docs/", "/console/")
 # An overloaded server is alive, and is when its metrics matter most.
 ALWAYS_ANSWERED = frozenset(["/health/live", "/health/ready", "/metrics"])
+MAX_HEAD_BYTES = 64 * 2**10
+MAX_HEAD_FIELDS = 200  # headers, and parameters in the URL
+LONGEST_REFUSAL_SECONDS = 2.0
 
 
 class Gate:
@@ -36,7 +42,17 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
-            return
+        elif self._admission.contention:
+            await metered(self._answer(scope, receive, send), functools.partial(self._charge, scope))
+        else:
+            await self._answer(scope, receive, send)
+
+    def _charge(self, scope: Scope, seconds: float) -> None:
+        if "payer" in scope:
+            tenant, writes = scope["payer"]
+            self._admission.charge(tenant, writes, seconds)
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         request_id, started = f"{random.getrandbits(128):032x}", time.perf_counter()
         REQUEST_ID.set(request_id)
 
@@ -64,20 +80,19 @@ class Gate:
                 error = ScopefuseError(
                     "internal_error", f"unexpected failure; see request {request_id} in the log"
                 )
+            if isinstance(error, Refusal) and error.code == "rate_limited":
+                # A client that ignores Retry-After would otherwise keep the event loop busy with refusals.
+                await asyncio.sleep(min(error.backlog, LONGEST_REFUSAL_SECONDS) * random.uniform(0.5, 1))
             await error_response(error)(scope, receive, send_with_id)
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers = {name: value.decode("latin-1") for name, value in scope["headers"]}
-        nbytes = MAX_BODY_BYTES if b"transfer-encoding" in headers else int(headers.get(b"content-length", 0))
-        if is_counted := scope["path"] not in ALWAYS_ANSWERED:
-            self._admission.enter(nbytes := min(nbytes, MAX_BODY_BYTES))
-        try:
-            scope["caller"] = await self._identify(scope, headers)
-            _check_path(scope["raw_path"])
-            await self._app(scope, receive, send)
-        finally:
-            if is_counted:
-                self._admission.leave(nbytes)
+        if scope["path"] not in ALWAYS_ANSWERED:
+            self._admission.require_room()
+        _check_head(scope)
+        scope["header_values"] = headers = {name: value.decode("latin-1") for name, value in scope["headers"]}
+        scope["caller"] = await self._identify(scope, headers)
+        _check_path(scope["raw_path"])
+        await self._app(scope, receive, send)
 
     def _count(self, scope: Scope, start: Message, seconds: float) -> None:
         self._counts.add(scope.get("operation", "none"), start["status"], seconds)
@@ -93,6 +108,16 @@ class Gate:
         if scope["path"] in PUBLIC_PATHS or scope["path"].startswith(PUBLIC_FOLDERS):
             return NOBODY
         return await authenticate(self._keyring, headers.get(b"authorization", ""))
+
+
+def _check_head(scope: Scope) -> None:
+    headers, query = scope["headers"], scope["query_string"]
+    if (
+        len(headers) + query.count(b"&") > MAX_HEAD_FIELDS
+        or len(scope["raw_path"]) + len(query) + sum(len(a) + len(b) for a, b in headers) > MAX_HEAD_BYTES
+    ):
+        message = f"the URL and headers may take {MAX_HEAD_BYTES} bytes, and hold {MAX_HEAD_FIELDS} fields"
+        raise ScopefuseError("request_too_large", message)
 
 
 def _check_path(raw_path: bytes) -> None:

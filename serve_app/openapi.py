@@ -106,13 +106,14 @@ def _errors_of_its_kind(operation: Json, schemas: Json, auth: bool) -> Iterator[
     if body := operation.get("requestBody"):
         name = body["content"]["application/json"]["schema"]["$ref"].removeprefix(SCHEMAS)
         inputs.update(schemas[name]["properties"])
+        yield 408, "`request_timeout`: the body stopped arriving."
         yield 413, "`request_too_large`, or for a write `scope_full`."
     if inputs:
         yield 422, "Bad input, mostly `invalid_request`. The message names the cause."
     if "scope_id" in inputs or "path" in parameters.values():
         yield 404, "What the request names does not exist. The code says what."
-    if "scope_id" in inputs:
-        yield 429, "`rate_limited`: the scope has too many requests. Try again."
+    if permission != "public":
+        yield 429, "`rate_limited`: the scope or the key has too many requests. Try again."
     if "cursor" in inputs:
         yield 400, "`invalid_cursor`."
         yield 410, "`cursor_expired`."

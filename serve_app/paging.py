@@ -1,6 +1,5 @@
 """Pages and their cursors. A cursor grants nothing: each request is authorised anew."""
 
-import asyncio
 import base64
 import hashlib
 import time
@@ -10,10 +9,11 @@ from itertools import islice
 import orjson
 from fastapi import Response
 
+from cluster.fairness.threads import COMPUTING
 from schemas.errors import ScopefuseError
 from schemas.pages import PageRequest
 from serve_app.access import Caller
-from serve_app.bodies import json_response
+from serve_app.bodies import list_response
 from serve_app.views import View
 
 CURSOR_SECONDS = 3600
@@ -24,7 +24,7 @@ Entries = Callable[[str], Iterable[tuple[str, View]]]
 
 
 async def page_response(
-    request: PageRequest, caller: Caller, subject: list[str], entries: Entries
+    request: PageRequest, caller: Caller, scope_id: str | None, subject: list[str], entries: Entries
 ) -> Response:
     """`subject` names what is listed, as far as the request's fields do not."""
     asked = request.model_dump(exclude=set(PageRequest.model_fields))
@@ -35,9 +35,9 @@ async def page_response(
         found = list(islice(entries(after), request.limit + 1))
         shown = found[: request.limit]
         cursor = _cursor(shown[-1][0], listing) if len(found) > len(shown) else None
-        return json_response({"items": [item for _, item in shown], "next_cursor": cursor})
+        return list_response("items", (item for _, item in shown), {"next_cursor": cursor})
 
-    return await asyncio.to_thread(answer)
+    return await COMPUTING.run(caller.tenant(scope_id), answer)
 
 
 def _seal(payload: bytes, listing: bytes) -> bytes:

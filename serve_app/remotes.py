@@ -86,14 +86,14 @@ class DeployedChannels(_Deployed):
     async def models(self) -> list[ModelInfo]:
         return list(await self._call("models"))
 
-    async def embed_passages(self, model_id: str, texts: list[str]) -> Vectors:
-        vectors: Vectors = await self._call("embed_passages", model_id, texts, writes=True)
+    async def embed_passages(self, model_id: str, texts: list[str], scope_id: str = "") -> Vectors:
+        vectors: Vectors = await self._call("embed_passages", model_id, texts, scope_id, writes=True)
         return vectors
 
 
 class DeployedReranker(_Deployed):
-    async def score(self, query: str, texts: list[str]) -> list[float | None]:
-        return list(await self._call("score", query, texts))
+    async def score(self, query: str, texts: list[str], scope_id: str = "") -> list[float | None]:
+        return list(await self._call("score", query, texts, scope_id))
 
 
 class DeployedMonitor(_Deployed):

@@ -1,18 +1,19 @@
 """What the routes share."""
 
-import functools
 from collections.abc import Callable, Coroutine
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
+from pydantic import BaseModel
+from starlette.types import Scope
 
 from cluster.engine import Engine
 from cluster.keys import Keyring
-from schemas.fields import MAX_SCOPE_ID_LENGTH
+from schemas.fields import MAX_QUERY_BYTES
 from serve_app.access import Caller, Permission
-from serve_app.admission import Admission
-from serve_app.bodies import JsonRequest
+from serve_app.gate import ALWAYS_ANSWERED
+from serve_app.intake import Terms, take_in
 
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
@@ -42,32 +43,49 @@ TheKeyring = Annotated[Keyring, Depends(_keyring)]
 TheCaller = Annotated[Caller, Depends(_caller)]
 
 
-def needs(permission: Permission) -> dict[str, Any]:
+def needs(permission: Permission, most_bytes: int | None = None) -> dict[str, Any]:
     """A route's `openapi_extra`, so that what is documented is what is enforced."""
-    return {"x-permission": permission, **({"security": []} if permission == "public" else {})}
+    return {
+        "x-permission": permission,
+        **({"security": []} if permission == "public" else {}),
+        **({"x-max-body-bytes": most_bytes} if most_bytes else {}),
+    }
 
 
 class Route(APIRoute):
     """Authorises before anything is validated or read. A route that names no permission cannot be built."""
 
     def get_route_handler(self) -> Handler:
-        answer = super().get_route_handler()
-        permission = (self.openapi_extra or {})["x-permission"]
-        writes = permission in ("write", "admin") or TAKES_LONG.keys() <= (self.openapi_extra or {}).keys()
+        answer, extra = super().get_route_handler(), self.openapi_extra or {}
+        permission = extra["x-permission"]
+        terms = Terms(
+            permission,
+            permission in ("write", "admin") or TAKES_LONG.keys() <= extra.keys(),
+            cast(type[BaseModel], self.body_field.field_info.annotation) if self.body_field else None,
+            extra.get("x-max-body-bytes", MAX_QUERY_BYTES),
+        )
 
         async def handle(request: Request) -> Response:
-            request = JsonRequest(request.scope, request.receive)
-            request.scope["operation"] = self.name
-            caller: Caller = request.scope["caller"]
-            caller.require(permission, scope_id := request.path_params.get("scope_id"))
-            # Read here, because FastAPI would turn our errors into its own 400. It validates this very
-            # object, so a repeated key cannot show one scope to this check and another to the route.
-            if self.body_field and isinstance(body := await request.json(), dict):
-                caller.require(permission, body.get("scope_id"))
-                scope_id = scope_id or body.get("scope_id")
-            if not isinstance(scope_id, str) or len(scope_id) > MAX_SCOPE_ID_LENGTH:
+            scope = request.scope
+            scope["operation"] = self.name
+            if self.path in ALWAYS_ANSWERED:
+                scope["caller"].require(permission)
                 return await answer(request)
-            admission: Admission = request.app.state.front.admission
-            return await admission.serve(scope_id, functools.partial(answer, request), writes)
+            return await take_in(
+                request.app.state.front,
+                scope,
+                request.receive,
+                terms,
+                request.path_params.get("scope_id"),
+                lambda body: answer(_ReadRequest(scope, body)),
+            )
 
         return handle
+
+
+class _ReadRequest(Request):
+    """Hands FastAPI a body that has been read. Its own reading would turn our errors into a 400."""
+
+    def __init__(self, scope: Scope, value: Any) -> None:
+        super().__init__(scope)
+        self._body, self._json = b"read", value

@@ -4,5 +4,5 @@ from typing import Protocol
 
 
 class Reranker(Protocol):
-    async def score(self, query: str, texts: list[str]) -> list[float | None]:
+    async def score(self, query: str, texts: list[str], scope_id: str = "") -> list[float | None]:
         """Each text's relevance, higher being better; None for a text that the reranker left out."""

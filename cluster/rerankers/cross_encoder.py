@@ -1,7 +1,6 @@
 """A cross-encoder that runs here, on PyTorch."""
 
 import asyncio
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from cluster.embedders.torch_extra import (
     max_tokens_of,
     sentence_transformers,
 )
+from cluster.fairness.threads import FairThreads
 from schemas.errors import ScopefuseError, SetupError
 
 # A replica gives PyTorch one thread for each call, so more cores take more calls.
@@ -42,18 +42,14 @@ class CrossEncoderReranker:
             check_weights(self._model)
         except ValueError as error:
             raise SetupError(f"cannot load the reranker {model!r} ({error})") from error
-        self._threads = ThreadPoolExecutor(THREADS, "rerank")
+        self._threads = FairThreads("rerank", THREADS, THREADS - 1)
 
-    async def score(self, query: str, texts: list[str]) -> list[float | None]:
+    async def score(self, query: str, texts: list[str], scope_id: str = "") -> list[float | None]:
         # Texts of like length share a run, since each is padded to the longest.
         order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
         runs = [order[start : start + TEXTS_PER_RUN] for start in range(0, len(order), TEXTS_PER_RUN)]
-        loop = asyncio.get_running_loop()
         outcomes = await asyncio.gather(
-            *(
-                loop.run_in_executor(self._threads, self._logits, query, [texts[i] for i in run])
-                for run in runs
-            )
+            *(self._threads.run(scope_id, self._logits, query, [texts[i] for i in run]) for run in runs)
         )
         logits = np.empty(len(texts))
         logits[order] = [logit for outcome in outcomes for logit in outcome]

@@ -26,7 +26,7 @@ class RemoteReranker:
         probe = self._request(PROBE_TEXT, [PROBE_TEXT])
         self._endpoint = Endpoint("the reranker", settings, "/rerank", settings.timeout, probe)
 
-    async def score(self, query: str, texts: list[str]) -> list[float | None]:
+    async def score(self, query: str, texts: list[str], scope_id: str = "") -> list[float | None]:
         if not texts:
             return []
         answer = await self._post(sendable(query), list(map(sendable, texts)), self._endpoint.deadline())

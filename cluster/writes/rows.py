@@ -20,13 +20,16 @@ from schemas.tables import ARTIFACT_ENTRY, ERASURE_ENTRY, MIGRATED
 
 Row = dict[str, Any]
 
+# More would hold up the event loops that pass a call on.
 TEXTS_PER_CALL = 256
+CHARACTERS_PER_CALL = 256_000
 
 
 class VectorsNeeded(Exception):
     """The write cannot be committed until these texts have been embedded for this scope."""
 
     def __init__(self, record: ScopeRecord, texts: list[str]) -> None:
+        super().__init__()  # or the texts would be its message, and reach a log
         self.record = record
         self.texts = texts
 
@@ -99,8 +102,10 @@ class RowMaker:
         return self._tokens[key]
 
 
-async def supply_vectors(models: Models, needs: list[tuple[RowMaker, VectorsNeeded]]) -> None:
-    """Writes to several scopes share calls to the model."""
+async def supply_vectors(
+    models: Models, needs: list[tuple[RowMaker, VectorsNeeded]], scope_id: str = ""
+) -> None:
+    """In that scope's turns at the model. A job has a model to itself, and its scopes share calls."""
     by_model = defaultdict(list)
     for maker, need in needs:
         if model := await models.for_scope(need.record):
@@ -113,9 +118,10 @@ async def supply_vectors(models: Models, needs: list[tuple[RowMaker, VectorsNeed
     for model, takers in by_model.items():
         texts = [text for _, own in takers for text in own]
         vectors: dict[str, bytes] = {}
-        for start in range(0, len(texts), TEXTS_PER_CALL):
-            share = texts[start : start + TEXTS_PER_CALL]
-            made = await models.embedding.embed_passages(model.id, share)
+        size = max(1, min(TEXTS_PER_CALL, CHARACTERS_PER_CALL * len(texts) // sum(map(len, texts))))
+        for start in range(0, len(texts), size):
+            share = texts[start : start + size]
+            made = await models.embedding.embed_passages(model.id, share, scope_id)
             vectors.update(zip(share, stored_vectors(made), strict=True))
         for maker, own in takers:
             maker.supply(model, {text: vectors[text] for text in own})

@@ -10,7 +10,8 @@ from pydantic import ValidationError
 
 from cluster import listing
 from cluster.engine import Engine
-from cluster.history import history
+from cluster.fairness.threads import COMPUTING
+from cluster.history import revisions_up_to
 from cluster.writes import artifacts
 from cluster.writes.draft import new_id
 from retrieval.plan import to_filter
@@ -29,7 +30,7 @@ from schemas.artifacts import (
 )
 from schemas.errors import invalid, invalid_from
 from schemas.families import ATOMIC, FAMILIES, TOPIC
-from schemas.fields import ScopeId
+from schemas.fields import MAX_BODY_BYTES, MAX_DOCUMENT_BYTES, ScopeId
 from schemas.pages import Page, PageInUrl
 from schemas.records import Artifact
 from schemas.search import Filters
@@ -43,7 +44,7 @@ from serve_app.views import View, created_view, item_view, revision_view
 router = APIRouter(route_class=Route, tags=["artifacts"])
 
 
-@router.post(SCOPE + "/batch", response_model=BatchResponse, openapi_extra=needs("write"))
+@router.post(SCOPE + "/batch", response_model=BatchResponse, openapi_extra=needs("write", MAX_BODY_BYTES))
 async def put_batch(
     scope_id: ScopeId, request: BatchRequest, engine: TheEngine, caller: TheCaller
 ) -> Response:
@@ -57,7 +58,7 @@ async def put_batch(
     status_code=201,
     response_model=Created,
     responses=sends(ETAG | LOCATION, 201),
-    openapi_extra=needs("write"),
+    openapi_extra=needs("write", MAX_DOCUMENT_BYTES),
 )
 async def create_artifact(
     scope_id: str, request: FamilyContent, engine: TheEngine, caller: TheCaller
@@ -89,7 +90,7 @@ async def list_artifacts(
             if wanted.passes(None, head.tags):
                 yield place, item_view(scope_id, head)
 
-    return await page_response(request, caller, [catalog.incarnation, family], entries)
+    return await page_response(request, caller, scope_id, [catalog.incarnation, family], entries)
 
 
 @router.get(ARTIFACT, response_model=Revision, responses=CONDITIONAL_READ, openapi_extra=needs("read"))
@@ -103,19 +104,18 @@ async def get_artifact(
 ) -> Response:
     """The newest revision, with its ETag."""
     head = await engine.catalogs.head(scope_id, family, artifact_id)
+    view = await COMPUTING.run(scope_id, revision_view, scope_id, head)
     if include_details:  # never 304, since tags and state change without a new ETag
         details = {name: getattr(head, name) for name in Details.model_fields}
-        return json_response(
-            revision_view(scope_id, head) | {"details": details}, headers={"ETag": head.etag}
-        )
-    return unless_known(revision_view(scope_id, head), head.etag, if_none_match)
+        return json_response(view | {"details": details}, headers={"ETag": head.etag})
+    return unless_known(view, head.etag, if_none_match)
 
 
 @router.put(
     ARTIFACT,
     response_model=Revision,
     responses=sends(ETAG) | refuses("revision_conflict", status=412),
-    openapi_extra=needs("write"),
+    openapi_extra=needs("write", MAX_DOCUMENT_BYTES),
 )
 async def replace_artifact(
     scope_id: str,
@@ -145,7 +145,8 @@ async def replace_artifact(
             facts["parents"] = [head.revision, number]
     edit = functools.partial(artifacts.replace, family, artifact_id, etags, content, **facts)
     head = await engine.writer.write(scope_id, edit, caller.key_id)
-    return json_response(revision_view(scope_id, head), headers={"ETag": head.etag})
+    view = await COMPUTING.run(scope_id, revision_view, scope_id, head)
+    return json_response(view, headers={"ETag": head.etag})
 
 
 def _revision_returned_to(family: str, request: Replacement) -> int:
@@ -184,12 +185,11 @@ async def list_artifact_revisions(
 
     def entries(after: str) -> Iterator[tuple[str, View]]:
         newest = int(after) - 1 if after.isdecimal() else head.revision
-        numbers = range(newest, 0, -1)[: request.limit + 1]
-        found = history(engine.store, scope_id, family, [(artifact_id, number) for number in numbers])
-        for (_, number), revision in sorted(found.items(), reverse=True):
+        found = revisions_up_to(engine.store, scope_id, family, artifact_id, newest, request.limit + 1)
+        for number, revision in found:
             yield str(number), item_view(scope_id, revision.artifact())
 
-    return await page_response(request, caller, [catalog.incarnation, family, artifact_id], entries)
+    return await page_response(request, caller, scope_id, [catalog.incarnation, family, artifact_id], entries)
 
 
 @router.get(ARTIFACT + "/revisions/{revision}", response_model=Revision, openapi_extra=needs("read"))
@@ -201,6 +201,5 @@ async def get_artifact_revision(
     engine: TheEngine,
 ) -> Response:
     """Any revision, which never changes."""
-    return json_response(
-        revision_view(scope_id, await engine.catalogs.revision(scope_id, family, artifact_id, revision))
-    )
+    artifact = await engine.catalogs.revision(scope_id, family, artifact_id, revision)
+    return json_response(await COMPUTING.run(scope_id, revision_view, scope_id, artifact))

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
+from schemas.fields import MAX_DOCUMENT_BYTES
 from schemas.keys import CreateKey, KeyDescription, NewKey
 from schemas.pages import Page, PageInUrl
 from serve_app.paging import page_response
@@ -14,7 +15,7 @@ from serve_app.views import View
 router = APIRouter(route_class=Route, tags=["keys"])
 
 
-@router.post("/v1/keys", status_code=201, openapi_extra=needs("admin"))
+@router.post("/v1/keys", status_code=201, openapi_extra=needs("admin", MAX_DOCUMENT_BYTES))
 def create_key(request: CreateKey, keyring: TheKeyring, response: Response) -> NewKey:
     """Create a key. Its scopes need not exist yet."""
     response.headers["Cache-Control"] = "no-store"
@@ -30,7 +31,7 @@ async def list_keys(
     def entries(after: str) -> Iterator[tuple[str, View]]:
         return ((key.place, key.description().model_dump()) for key in keyring.listed(after))
 
-    return await page_response(request, caller, ["keys"], entries)
+    return await page_response(request, caller, None, ["keys"], entries)
 
 
 @router.delete("/v1/keys/{key_id}", status_code=204, response_class=Response, openapi_extra=needs("admin"))

@@ -75,7 +75,7 @@ async def list_atomic_memories(request: MemoryListing, engine: TheEngine, caller
             ):
                 yield place, memory_view(head)
 
-    return await page_response(request, caller, [catalog.incarnation], entries)
+    return await page_response(request, caller, request.scope_id, [catalog.incarnation], entries)
 
 
 @router.post(

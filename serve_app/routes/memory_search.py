@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Response
 
 from cluster.answers import Answer
+from cluster.fairness.threads import COMPUTING
 from schemas.families import ATOMIC
 from schemas.memories import AtomicSearch, MemoryHits, MemorySearch
 from schemas.profiles import CLASSIC
@@ -24,7 +25,8 @@ async def search_atomic_memory(request: AtomicSearch, engine: TheEngine) -> Resp
         filters=request.filters(),
         profile=CLASSIC,
     )
-    return _response(await engine.search(request.scope_id, ATOMIC, search))
+    answer = await engine.search(request.scope_id, ATOMIC, search)
+    return await COMPUTING.run_if(answer.is_large, request.scope_id, _response, answer)
 
 
 @router.post("/v1/memory/search", response_model=MemoryHits, openapi_extra=needs("read"))
@@ -35,7 +37,8 @@ async def search_memory(request: MemorySearch, engine: TheEngine) -> Response:
         search.mode = "text" if request.mode == "fts" else request.mode
     if request.tag_filter:
         search.filters = Filters.of(tags=request.tag_filter.tags, tag_match=request.tag_filter.match)
-    return _response(await engine.search(request.scope_id, ATOMIC, search, auto=True))
+    answer = await engine.search(request.scope_id, ATOMIC, search, auto=True)
+    return await COMPUTING.run_if(answer.is_large, request.scope_id, _response, answer)
 
 
 def _response(answer: Answer) -> Response:

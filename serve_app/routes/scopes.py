@@ -8,6 +8,7 @@ from fastapi import APIRouter, Query, Response
 
 from cluster.writes import scopes
 from schemas.errors import invalid
+from schemas.fields import MAX_DOCUMENT_BYTES
 from schemas.pages import Page
 from schemas.profiles import no_such_profile
 from schemas.scopes import CreateScope, Scope, ScopeListing, ScopeSettings
@@ -25,7 +26,7 @@ router = APIRouter(route_class=Route, tags=["scopes"])
     status_code=201,
     response_model=Scope,
     responses=refuses("scope_not_found", "scope_idempotency_conflict"),
-    openapi_extra=needs("admin"),
+    openapi_extra=needs("admin", MAX_DOCUMENT_BYTES),
 )
 async def create_scope(request: CreateScope, engine: TheEngine, caller: TheCaller) -> Response:
     """Create a scope under an id that the server picks. Repeating the request returns the same scope."""
@@ -77,7 +78,7 @@ async def list_scopes(
             if _is_asked_for(scope := scope_view(scope_id, record), request):
                 yield scope_id, scope
 
-    return await page_response(request, caller, [], entries)
+    return await page_response(request, caller, None, [], entries)
 
 
 def _is_asked_for(scope: View, request: ScopeListing) -> bool:

@@ -8,12 +8,14 @@ from pydantic import ValidationError
 from starlette.routing import compile_path
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from cluster.fairness.threads import COMPUTING
 from cluster.results import unified_response
 from schemas.errors import invalid_from
 from schemas.families import FAMILIES, searchable_family
+from schemas.fields import MAX_QUERY_BYTES
 from schemas.search import FAMILY_FIELDS, SearchRequest, SearchResponse
-from serve_app.bodies import JsonRequest
 from serve_app.front import Front
+from serve_app.intake import Terms, take_in
 from serve_app.openapi import SEARCH_HEADERS, sends
 from serve_app.routing import SCOPE, Route, TheEngine, needs
 from serve_app.views import search_headers
@@ -34,17 +36,19 @@ async def search_artifacts(
     """The best heads of one family in one scope."""
     facts = searchable_family(family)
     answer = await engine.search(scope_id, facts, request)
-    headers = search_headers(answer)
-    return Response(unified_response(facts, request, answer), 200, headers, "application/json")
+    is_heavy = request.wants_explanation or answer.is_large
+    body = await COMPUTING.run_if(is_heavy, scope_id, unified_response, facts, request, answer)
+    return Response(body, 200, search_headers(answer), "application/json")
 
 
 class SearchShortcut:
     """Calls that endpoint ahead of FastAPI, whose layers take longer than the search."""
 
+    TERMS = Terms("read", False, SearchRequest, MAX_QUERY_BYTES)
+
     def __init__(self, app: ASGIApp, front: Front) -> None:
         self._app = app
-        self._engine = front.engine
-        self._admission = front.admission
+        self._front = front
         self._pattern = compile_path(PATH)[0]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -53,19 +57,19 @@ class SearchShortcut:
             return
         scope_id, family = match.groups()
         scope["operation"] = search_artifacts.__name__
-        scope["caller"].require("read", scope_id)
-        request = await self._validate(scope_id, family, await JsonRequest(scope, receive).json())
-        answer = functools.partial(search_artifacts, scope_id, family, request, self._engine)
-        response = await self._admission.serve(scope_id, answer, writes=False)
+        answer = functools.partial(self._answer, scope_id, family)
+        response = await take_in(self._front, scope, receive, self.TERMS, scope_id, answer)
         await response(scope, receive, send)
 
-    async def _validate(self, scope_id: str, family: str, body: object) -> SearchRequest:
+    async def _answer(self, scope_id: str, family: str, body: object) -> Response:
+        engine = self._front.engine
         try:
-            return SearchRequest.model_validate(body)
+            request = SearchRequest.model_validate(body)
         except ValidationError as error:
             problems = error.errors(include_url=False, include_input=False)
             common = [problem for problem in problems if not FAMILY_FIELDS.intersection(problem["loc"][:1])]
             if not common:
                 searchable_family(family)
-                await self._engine.catalogs.existing(scope_id)
+                await engine.catalogs.existing(scope_id)
             raise invalid_from(common or problems) from None
+        return await search_artifacts(scope_id, family, request, engine)

@@ -1,6 +1,5 @@
 """The dedicated routes of skills."""
 
-import asyncio
 import functools
 from collections.abc import Iterator
 from itertools import chain, islice
@@ -9,13 +8,14 @@ from fastapi import APIRouter, Response
 
 from cluster import listing
 from cluster.catalog import Catalog
+from cluster.fairness.threads import COMPUTING
 from cluster.writes import lifecycle
 from schemas.families import SKILL
 from schemas.profiles import CLASSIC
 from schemas.records import ACTIVE, DEPRECATED, Artifact
 from schemas.search import SearchRequest
 from schemas.skills import Governance, Library, LibraryQuery, SkillLifecycleChange
-from serve_app.bodies import json_response
+from serve_app.bodies import json_response, list_response
 from serve_app.openapi import refuses
 from serve_app.routing import Route, TheEngine, needs
 from serve_app.views import View, named_sources
@@ -39,7 +39,7 @@ async def list_managed_skills(request: LibraryQuery, engine: TheEngine) -> Respo
         phrase = (request.query or "").casefold()
         skills = chain(skills, (skill for skill in _in_state(catalog, DEPRECATED) if _holds(skill, phrase)))
     entries = map(_entry, islice(skills, request.limit))
-    return json_response({"skills": await asyncio.to_thread(lambda: list(entries))})
+    return await COMPUTING.run(request.scope_id, list_response, "skills", entries)
 
 
 @router.post(

@@ -74,7 +74,7 @@ async def query_artifact_tags(
                 if (request.include_inactive or head.state == ACTIVE) and wanted.passes(None, head.tags):
                     yield f"{family} {place}", _tag_set(scope_id, head) | {"reference": head.ref()}
 
-    return await page_response(request, caller, [catalog.incarnation], entries)
+    return await page_response(request, caller, scope_id, [catalog.incarnation], entries)
 
 
 def _tag_set(scope_id: str, artifact: Artifact) -> View:

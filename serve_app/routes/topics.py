@@ -1,10 +1,9 @@
 """The dedicated routes of topic memories."""
 
-import asyncio
-
 from fastapi import APIRouter, Response
 
 from cluster.answers import Answer, Hit
+from cluster.fairness.threads import COMPUTING
 from retrieval.analysis import load_analyzer
 from retrieval.passages import passages_of
 from retrieval.snippets import snippet_of
@@ -37,7 +36,7 @@ async def search_topic_memory(request: TopicSearch, engine: TheEngine) -> Respon
     except ScopefuseError as error:
         # On this route, the contract has the term limit name its parameter in the message alone.
         raise ScopefuseError(error.code, error.message, status=error.status) from error
-    hits = await asyncio.to_thread(_hits, answer)  # details can be long
+    hits = await COMPUTING.run(request.scope_id, _hits, answer)  # details can be long
     mode = "hybrid" if answer.retrieval.plan.mode == "hybrid" else "fts"
     return json_response({"mode": mode, "hits": hits}, headers=search_headers(answer))
 

@@ -62,11 +62,23 @@ def test_the_dedicated_searches_fall_back_whatever_the_weights(open_in_outage):
     assert api.post("memory/search", scope_id="s", query="ledger", mode="hybrid").status_code == 503
 
 
-def test_malformed_vectors_and_another_model_cause_no_fallback(open_in_outage, open_api, mock):
+def test_malformed_vectors_cause_no_fallback(open_in_outage):
     api = open_in_outage(Faults(width=5))
     assert refusal(api.try_search("s", "ledger", **TOPICS))[:2] == (500, "internal_error")
     assert api.post("memory/search", scope_id="s", query="ledger").status_code == 500
-    assert refusal(open_api(mock.embedder("other")).try_search("s", "ledger", **TOPICS))[::2] == (422, "mode")
+
+
+def test_a_scope_whose_model_is_not_listed_is_searched_by_text(open_in_outage, open_api, mock):
+    open_in_outage(Faults())
+    api = open_api(mock.embedder("other"))
+    for response in (
+        api.post("memory/search", scope_id="s", query="ledger", mode="auto"),
+        api.post("topic-memory/search", scope_id="s", query="ledger"),
+        api.try_search("s", "ledger", **TOPICS),
+    ):
+        assert ok(response).get("hits") or response.json()["results"]
+        assert response.headers["X-Scopefuse-Degraded"] == "text-fallback"
+    assert refusal(api.try_search("s", "ledger", mode="hybrid", **TOPICS))[::2] == (422, "mode")
 
 
 def test_only_writes_that_need_vectors_fail(open_in_outage):

@@ -15,7 +15,7 @@ from serve_app.api import create_api
 from serve_app.front import Front
 from serve_app.logs import JsonLines
 from serve_app.placement import place
-from tests.mock_models import mock_models
+from tests.mock_models import Faults, mock_models
 from tests.support import memory, new_engine, refusal
 
 
@@ -26,8 +26,8 @@ async def stalling(folder, **limits):
     gate, waiting, search = asyncio.Event(), [], engine.search
 
     async def stalled(scope_id, *more):
-        if scope_id == "stuck":
-            waiting.append(scope_id)
+        if scope_id.startswith("stuck"):
+            waiting.append(scope_id := "stuck")
             await gate.wait()
         return await search(scope_id, *more)
 
@@ -49,7 +49,7 @@ async def stalling(folder, **limits):
 def test_past_its_bound_the_server_refuses_at_once_and_stays_alive(tmp_path):
     async def run():
         async with stalling(tmp_path, requests=3) as (http, ask, gate, _):
-            held = [ask("stuck") for _ in range(3)]
+            held = [ask(f"stuck{n}") for n in range(3)]
             refused = await ask("quiet")
             assert (refusal(refused)[:2], refused.headers["Retry-After"]) == ((503, "server_overloaded"), "1")
             assert (await http.get("/health/live")).status_code == 200
@@ -61,7 +61,7 @@ def test_past_its_bound_the_server_refuses_at_once_and_stays_alive(tmp_path):
 
 
 def test_a_flooding_scope_waits_in_its_own_queue_and_is_refused_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr("serve_app.admission.LONE_AFTER_SECONDS", 3600)
+    monkeypatch.setattr("cluster.fairness.turns.CONTENDED_SECONDS", 3600)
 
     async def run():
         async with stalling(tmp_path, scope_requests=10, scope_searches=2) as (_, ask, gate, waiting):
@@ -71,6 +71,17 @@ def test_a_flooding_scope_waits_in_its_own_queue_and_is_refused_alone(tmp_path, 
             assert ((await ask("quiet")).status_code, len(waiting)) == (200, 2)
             gate.set()
             assert {response.status_code for response in await asyncio.gather(*held)} == {200}
+
+    asyncio.run(run())
+
+
+def test_a_few_floods_together_leave_room(tmp_path):
+    async def run():
+        async with stalling(tmp_path, requests=16, scope_requests=8) as (_, ask, gate, _):
+            floods = [ask(f"stuck{n}") for n in range(3) for _ in range(8)]
+            assert (await ask("quiet")).status_code == 200
+            gate.set()
+            assert {response.status_code for response in await asyncio.gather(*floods)} == {200, 429}
 
     asyncio.run(run())
 
@@ -102,7 +113,7 @@ def test_a_scopes_rate_covers_every_route_and_no_other_scope(api, open_api):
 def test_a_cold_scope_holds_up_no_other(tmp_path):
     async def run():
         async with stalling(tmp_path) as (http, ask, gate, _):
-            warm = http._transport.app._app._engine.lexical.warm
+            warm = http._transport.app._app._front.engine.lexical.warm
             load, loaded = warm.load, asyncio.Event()
 
             async def slow_load(need):
@@ -201,13 +212,21 @@ def test_a_failure_is_logged_under_its_request_id_without_the_users_text(api, lo
     assert "secret" not in line
 
 
+def test_no_log_gets_the_texts_of_a_write_that_the_model_failed(open_api, caplog):
+    with mock_models() as mock:
+        (api := open_api(mock.embedder())).batch("s", memory("a", "apples"))
+        mock.faults = Faults(answer=b"{}")
+        assert api.try_batch("s", memory("b", "my secret")).status_code == 500
+    assert ("embedding model" in caplog.text, "my secret" in caplog.text) == (True, False)
+
+
 def test_the_more_are_refused_the_later_they_are_to_return(monkeypatch):
     monkeypatch.setattr("time.monotonic", lambda: 0)
-    (admission := Admission(Limits(requests=1))).enter(0)
+    (admission := Admission(Limits(requests=1))).open = 1
     waits = Counter()
     for _ in range(4000):
         with pytest.raises(Refusal) as refused:
-            admission.enter(0)
+            admission.require_room()
         waits[refused.value.retry_after] += 1
     assert (min(waits), max(waits)) == (1, 60)
     assert max(count for wait, count in waits.items() if wait < 60) <= 51

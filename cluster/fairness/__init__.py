@@ -1,0 +1,1 @@
+"""Sharing threads, processes and models between scopes, so that none waits for another's heavy work."""

@@ -1,0 +1,49 @@
+"""Thread pools in which scopes take turns, and the ones that a whole process shares."""
+
+import asyncio
+import contextvars
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar, TypeVarTuple
+
+from cluster.fairness.turns import Turns
+
+Result = TypeVar("Result")
+Arguments = TypeVarTuple("Arguments")
+
+# An event loop gives up the interpreter at each system call, and at Python's 5 ms would wait that long each time.
+SWITCH_SECONDS = 0.0001
+
+
+class FairThreads:
+    def __init__(self, name: str, threads: int, threads_per_scope: int) -> None:
+        self._turns = Turns(threads, lambda: threads_per_scope)
+        self._threads = ThreadPoolExecutor(threads, name)
+
+    async def run(
+        self, scope_id: str, work: Callable[[*Arguments], Result], *arguments: *Arguments
+    ) -> Result:
+        """Work that has begun keeps its turn until it ends, even if its caller leaves."""
+        await self._turns.acquire(scope_id)
+        future = self._threads.submit(contextvars.copy_context().run, lambda: work(*arguments))
+        future.add_done_callback(lambda _: self._turns.release(scope_id))
+        return await asyncio.wrap_future(future)
+
+    async def run_if(
+        self, is_heavy: bool, scope_id: str, work: Callable[[*Arguments], Result], *arguments: *Arguments
+    ) -> Result:
+        """Light work is done on the spot, which is quicker than handing it over."""
+        return await self.run(scope_id, work, *arguments) if is_heavy else work(*arguments)
+
+
+COMPUTING = FairThreads("compute", 32, 1)
+"""For Python work. The interpreter divides its time between threads, so one each is an even share."""
+READING = FairThreads("read", 32, 4)
+"""For short reads of the store."""
+LOADING = FairThreads("load", 4, 2)
+"""For cold scopes, so that a warm scope's few new rows never wait behind them."""
+
+
+def switch_threads_quickly() -> None:
+    sys.setswitchinterval(SWITCH_SECONDS)

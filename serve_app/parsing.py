@@ -1,0 +1,51 @@
+"""Parsing and validating a body. It imports little, since worker processes run it too."""
+
+import copyreg
+import json
+from typing import Any, NamedTuple
+
+import orjson
+from pydantic import BaseModel, ValidationError
+
+from schemas.errors import ScopefuseError, invalid, invalid_from
+from schemas.fields import KEEP_METADATA_ENCODED, MAX_METADATA_DEPTH, MAX_SCOPE_ID_LENGTH
+
+copyreg.pickle(orjson.Fragment, lambda fragment: (orjson.Fragment, (orjson.dumps(fragment),)))
+
+
+class Body(NamedTuple):
+    value: Any = None
+    """The JSON, or the request that it was validated into."""
+    scope_id: str | None = None
+    """That it names, valid or not."""
+    refusal: ScopefuseError | None = None
+    """To be raised once the caller is known to be allowed."""
+
+
+def parsed(chunks: list[bytes]) -> Body:
+    try:
+        # Not orjson: this parser lets NaN and lone surrogates through, to be refused by name.
+        value = json.loads(b"".join(chunks))
+    except ValueError as error:
+        return Body(refusal=invalid([], f"the body is not JSON: {error}"))
+    except RecursionError:
+        reason = f"the body is nested too deeply; metadata may go {MAX_METADATA_DEPTH} deep"
+        return Body(refusal=invalid([], reason))
+    scope_id = value.get("scope_id") if isinstance(value, dict) else None
+    # Anything else names no scope, and is refused when the request is validated.
+    return Body(value, scope_id[: MAX_SCOPE_ID_LENGTH + 1] if isinstance(scope_id, str) else None)
+
+
+def validated(chunks: list[bytes], shape: type[BaseModel], problems_left_to_the_route: int) -> Body:
+    """With no more problems than that, it stays JSON: the route reports them in order with those of the path."""
+    if (body := parsed(chunks)).refusal:
+        return body
+    try:
+        return body._replace(value=shape.model_validate(body.value, context=KEEP_METADATA_ENCODED))
+    except ValidationError as error:
+        if error.error_count() <= problems_left_to_the_route:
+            return body
+        refusal = invalid_from(error.errors(include_url=False, include_context=False, include_input=False))
+    except ScopefuseError as error:
+        refusal = error
+    return Body(None, body.scope_id, refusal)
