@@ -17,6 +17,7 @@ from cluster.history import history
 from cluster.pieces import READ_BYTES, WORKING_BYTES, fits_one_read, in_pieces
 from cluster.store import ADDRESS, START, Moved, Position, Shard, Snapshot, Store
 from cluster.store.erasures import has_nameless_erasure, last_wipe
+from cluster.tombstones import require_no_lost_erasure
 from retrieval.sizes import deep_bytes
 from schemas.errors import ScopefuseError, artifact_not_found, scope_not_found
 from schemas.records import Artifact, ScopeRecord
@@ -52,6 +53,8 @@ class Catalogs:
                     await threads.run(scope_id, self._store.following, scope_id, catch_up)
         if catalog.record is None:
             raise scope_not_found(scope_id)
+        if shard.damaged_versions:
+            await in_loading_thread(require_no_lost_erasure, self._store, scope_id, catalog.seq)
         return catalog
 
     def _check(self, shard: Shard) -> asyncio.Future[Snapshot]:

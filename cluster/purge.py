@@ -86,12 +86,14 @@ def _purge(store: Store, pending: set[Shard], everything: pa.Table, settings: Se
         _rewrite(shard, COLUMNS, is_void, lambda rows: tidy_shard({}, rows.filter(~erasures.void(rows))))
     log = store.queries
     _clear_log(log, is_logged)
-    _keep_newest_keys(store.keys)
+    newest_keys = _keep_newest_keys(store.keys)
     spent = [name for owner in owners for name in spent_vector_tables(store, owner)]
     remove_history([*pending, *homes, log, store.keys], grace)
     remove_tables(store, spent)
     for shard in pending | homes:
         remove_strays(shard, data_files(shard), [*COLUMNS, "entry"], erasures.doom, grace)
+    is_superseded = functools.partial(_holds_superseded_key, newest_keys)
+    remove_strays(store.keys, data_files(store.keys), ["key_id", "seq"], is_superseded, grace)
     files = data_files(log)
     _clear_log(log, is_logged)  # again, for a flush that was held up
     remove_strays(log, files, LOG_COLUMNS, lambda rows: pc.any(is_logged(rows)).as_py(), grace)
@@ -101,6 +103,10 @@ def _purge(store: Store, pending: set[Shard], everything: pa.Table, settings: Se
     for shard in pending:
         _rewrite(shard, [*COLUMNS, "entry"], is_done, functools.partial(_without_names, is_done))
     remove_history([*pending, log], grace)
+    for shard in pending:
+        remove_strays(
+            shard, data_files(shard), [*COLUMNS, "entry"], lambda rows: pc.any(is_done(rows)).as_py(), grace
+        )
 
 
 def _renew_vector_tables(store: Store, own: Shard, erasures: Erasures, huge_rows: int) -> None:
@@ -125,14 +131,19 @@ def _clear_log(log: Table, is_logged: Selector) -> None:
     _rewrite(log, LOG_COLUMNS, is_logged, lambda rows: rows.filter(pc.invert(is_logged(rows))))
 
 
-def _keep_newest_keys(keys: Table) -> None:
-    """Their earlier entries may name an erased scope."""
+def _keep_newest_keys(keys: Table) -> dict[str, int]:
+    """Their earlier entries may name an erased scope. Returns each key's number."""
 
     def newest(rows: pa.Table) -> pa.Table:
         return last_of_each(rows.sort_by("seq"), ["key_id"])
 
     while len(newest(rows := keys.reading(snapshot := keys.latest(), Snapshot.to_table))) < len(rows):
         run_merge(keys, Merge(list(snapshot.fragment_ids()), 0), newest)
+    return dict(zip(rows["key_id"].to_pylist(), rows["seq"].to_pylist(), strict=True))
+
+
+def _holds_superseded_key(newest: dict[str, int], rows: pa.Table) -> bool:
+    return any(row["seq"] < newest.get(row["key_id"], 0) for row in rows.to_pylist())
 
 
 def _subjects_by_hash(erasures: pa.Table) -> dict[int, list[tuple[str, str]]]:

@@ -12,7 +12,7 @@ import orjson
 import pyarrow as pa
 
 from cluster.keys import Key, Keyring
-from cluster.store import START, Moved, Position, Shard, Snapshot, Store, has_hash, scan
+from cluster.store import START, Moved, Position, Shard, Snapshot, Store, has_hash, scan, scope_hash
 from cluster.store.cleaning import repair
 from cluster.store.cohort import Cohort
 from cluster.store.erasures import erasures_among
@@ -69,6 +69,10 @@ def lives_in(cohort: Cohort) -> dict[str, Life]:
     return lives
 
 
+def life_of(store: Store, scope_id: str) -> Life | None:
+    return store.following(scope_id, lambda log: lives_in(Cohort(log, [scope_id]))).get(scope_id)
+
+
 def survivors_in(log: Shard, tombstones: Iterable[Tombstone]) -> tuple[list[Survivor], Cohort]:
     """With the cohort that has read their scopes."""
     grouped = by_scope(tombstones)
@@ -109,10 +113,7 @@ class Reconciler:
                     log.moved(snapshot)
                     news.update(tombstones_in(log, snapshot, seen))
                     positions[log] = Position.of(snapshot)
-        if news:
-            hashes = {tombstone.scope_hash for tombstone in news}
-            copies, _, _ = store.tombstones.read(hashes=hashes if len(hashes) < SCOPES_AT_ONCE else None)
-            store.tombstones.add(set(essential([*copies, *news])).difference(copies))
+        copy_tombstones(store, news)
         self._positions |= positions
         with suppress(*UNREADABLE):
             if (version := store.keys.latest().version) > self._keys_version:
@@ -205,17 +206,38 @@ def _erasure_row(scope_id: str, subject: tuple[str, str], tombstone: Tombstone) 
     return key | entry | {"scope_hash": tombstone.scope_hash}
 
 
+def copy_tombstones(store: Store, tombstones: Collection[Tombstone]) -> None:
+    """Those that have no second copy yet."""
+    if hashes := {tombstone.scope_hash for tombstone in tombstones}:
+        copies, _, _ = store.tombstones.read(hashes=hashes if len(hashes) < SCOPES_AT_ONCE else None)
+        store.tombstones.add(set(essential([*copies, *tombstones])).difference(copies))
+
+
 def reconcile(store: Store, rebuild: bool = False) -> int:
-    """`rebuild` gives up a table of second copies that cannot be read, if all the first ones can."""
-    if rebuild and (problems := tombstone_problems(store)):
-        for log in store.logs():
-            log.moved()
-            tombstones_in(log, log.latest())
-        Keyring(store).listed()
-        for name in problems:
-            with store.table(name).failing_clearly():
-                store.place_of(name).delete_all()
+    if rebuild:
+        drop_unreadable_copies(store)
     return Reconciler(store).run_full_round()
+
+
+def drop_unreadable_copies(store: Store) -> None:
+    """It raises instead, unless the tables that they are made from can be read."""
+    for name in tombstone_problems(store):
+        if name == store.revocations.table.name:
+            Keyring(store).listed()
+        else:
+            for log in store.logs():
+                log.moved()
+                tombstones_in(log, log.latest())
+        with store.table(name).failing_clearly():
+            store.place_of(name).delete_all()
+
+
+def require_no_lost_erasure(store: Store, scope_id: str, seq: int) -> None:
+    """For a scope that is read up to that number, from the version before a damaged one."""
+    tombstones, _, _ = store.tombstones.read(hashes=[scope_hash(scope_id)])
+    if any(tombstone.seq > seq for tombstone in tombstones):
+        message = "an erasure in this scope lies in a damaged version of its table; run `scopefuse compact`"
+        raise ScopefuseError("store_unavailable", message)
 
 
 def tombstone_problems(store: Store) -> dict[str, str]:

@@ -10,6 +10,8 @@ from cluster.purge import purge
 from cluster.store import Shard
 from cluster.store.cleaning import remove_history
 from cluster.store.cohort import Cohort
+from cluster.store.tombstones import tombstones_in
+from cluster.tombstones import copy_tombstones
 from jobs.job import Job
 from schemas.errors import scope_not_found
 
@@ -30,6 +32,8 @@ def erase(job: Job, scope_ids: Collection[str]) -> dict[str, Any]:
         job.tools.wait_for(erase_scope(engine, scope_id))
     done: set[Shard] = set()
     while shards := set(map(store.shard_of, scope_ids)) - done:  # a scope that moves takes its erasure along
+        # A run that was killed may have left one copy.
+        copy_tombstones(store, [own for log in shards for own in tombstones_in(log, log.latest())])
         if not purge(store, shards, job.settings):
             # The last step of a purge, which may be another process's.
             remove_history(shards, job.settings.jobs.cleanup_grace)

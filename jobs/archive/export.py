@@ -14,6 +14,7 @@ from cluster.keys import Keyring
 from cluster.store import Moved, Shard, Snapshot, Store, Table, has_hash, scan, scope_hash
 from cluster.store.erasures import COLUMNS, Erasures, of_scopes
 from cluster.store.tombstones import TombstoneTable, tombstones_among
+from cluster.tombstones import survivors_in
 from jobs.archive.lines import FORMAT, VERSION, encoded, line_of
 from jobs.job import Job
 from jobs.outputs import CannotWrite, new_file
@@ -119,6 +120,9 @@ class _Exporter:
             for rows in scan(snapshot, columns, f"entry = '{tables.ERASURE_ENTRY}' AND {wanted}"):
                 erasures.note(rows)
                 self._tombstones.update(tombstones_among(rows))
+            if log.damaged_versions:  # which may have held an erasure
+                survivors, _ = survivors_in(log, self._job.tools.store.tombstones.read()[0])
+                erasures.seqs |= {(own.scope_id, *own.subject): own.tombstone.seq for own in survivors}
             # The newest fragments first: they are the small ones that upkeep will soon replace.
             for fragment in reversed(snapshot.get_fragments()):
                 scanner = snapshot.scanner(fragments=[fragment], filter=wanted, batch_size=ROWS_AT_ONCE)

@@ -1,5 +1,6 @@
 """Learning what an export, or another store, knows to be erased and revoked."""
 
+import functools
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from pathlib import Path
@@ -7,9 +8,8 @@ from typing import NamedTuple
 
 from cluster.keys import Keyring
 from cluster.store import Store
-from cluster.store.cohort import Cohort
 from cluster.store.tombstones import tombstones_in
-from cluster.tombstones import UNREADABLE, by_log, lives_in, survivors_in
+from cluster.tombstones import UNREADABLE, by_log, life_of, survivors_in
 from jobs.archive.reading import Export
 from jobs.job import Job
 from jobs.scratch import scratch_database
@@ -24,6 +24,7 @@ class Erasures(NamedTuple):
 
 def erasures_from(job: Job, source: str, export: Export) -> Erasures:
     """Of a store or an export, to be held against this export."""
+    life: Callable[[str], Life | None]
     with ExitStack() as stack:
         if Path(source).is_file():
             other = Export(job, Path(source), stack.enter_context(scratch_database()))
@@ -32,10 +33,7 @@ def erasures_from(job: Job, source: str, export: Export) -> Erasures:
         else:
             job.begin(f"Reading the erasures of {source}", None)
             tombstones, revocations = _of_store(source, store := Store(source))
-
-            def life(scope_id: str) -> Life | None:
-                return store.following(scope_id, lambda log: lives_in(Cohort(log, [scope_id]))).get(scope_id)
-
+            life = functools.partial(life_of, store)
         return Erasures(_with_names(essential(tombstones), export, life), revocations)
 
 

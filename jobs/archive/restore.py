@@ -17,7 +17,7 @@ from cluster.store import Shard, Snapshot, Store, scope_hash
 from cluster.store.cohort import Cohort, last_of_each
 from cluster.store.moving import finish_moves
 from cluster.store.tombstones import COPY, copy_rows, tombstones_in
-from cluster.tombstones import lives_in, reconcile
+from cluster.tombstones import drop_unreadable_copies, life_of, reconcile
 from jobs.archive.learning import adoptable, erasures_from
 from jobs.archive.lines import LINE, EntryLine
 from jobs.archive.reading import Export
@@ -79,6 +79,9 @@ def restore(
             restorer.restore_scopes(log, standings)
         if erased := reconcile(store):
             purge(store, filter(_is_readable, store.logs()), job.settings)
+        for standings in plans.values():
+            for scope_id in (scope_id for scope_id, standing in standings.items() if standing.exists):
+                restorer.restore_artifacts(scope_id)
         if not only:
             restorer.restore_keys()
     for missing in export.missing:
@@ -95,6 +98,7 @@ def _is_readable(log: Shard) -> bool:
 
 def _own_tombstones(store: Store, only: Collection[str]) -> set[Tombstone]:
     """It makes lost tables anew on the way."""
+    drop_unreadable_copies(store)
     tombstones = set(store.tombstones.read()[0])
     if not only:
         store.recreate_if_gone(store.keys)
@@ -161,14 +165,15 @@ class _Restorer:
             remove_tables(self._store, vector_tables_of(self._store, map(scope_hash, absent)))
             self._add(log, absent)
         self.tally.update(scopes=len(absent), scopes_already_there=len(standings) - len(absent))
-        for scope_id in standings.keys() - absent.keys():
-            if not (erased := self._erased_artifacts(scope_id)):
-                continue
-            if self._including_erased:
-                self.tally["artifacts_brought_back"] += bring_back(self._job, self._export, scope_id, erased)
-            else:
-                life = lives_in(Cohort(log, [scope_id])).get(scope_id)
-                self.tally["erased_artifacts"] += len(set(erased).difference(life.created if life else ()))
+
+    def restore_artifacts(self, scope_id: str) -> None:
+        """The erased ones of a scope that the store has."""
+        if not (erased := self._erased_artifacts(scope_id)) or not (life := life_of(self._store, scope_id)):
+            return
+        if self._including_erased:
+            self.tally["artifacts_brought_back"] += bring_back(self._job, self._export, scope_id, erased)
+        else:
+            self.tally["erased_artifacts"] += len(set(erased).difference(life.created))
 
     def _add(self, log: Shard, absent: dict[str, _Standing]) -> None:
         cohorts = list(_cohorts(log, list(absent)))

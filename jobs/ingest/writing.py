@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -22,12 +23,15 @@ from cluster.store.erasures import erasures_among
 from cluster.store.moving import move_out
 from cluster.store.tombstones import tombstones_among
 from cluster.writes.batch import put_batch
+from cluster.writes.draft import Draft
 from jobs.ingest.drafting import Drafted, Part
 from jobs.ingest.refusals import Refusal, draft_around_refusals
 from jobs.ingest.spool import Spool
 from jobs.job import Job
 from jobs.packing import packed
 from jobs.toolbox import Toolbox
+from schemas.errors import ScopefuseError
+from schemas.families import SKILL
 from schemas.records import ScopeRecord
 
 TASK_CHARACTERS = 4 * 2**20
@@ -136,6 +140,8 @@ def write_rows(job: Job, spool: Spool, family: str, embed: bool, total: int) -> 
                 except Moved:
                     yield from tasks(share)
                 else:
+                    if family == SKILL.name:
+                        parts = [_without_retired(job, part, analyzer) for part in parts]
                     yield (
                         _Sent(destination, share, parts),
                         functools.partial(draft_around_refusals, parts, analyzer, embed),
@@ -152,6 +158,21 @@ def write_rows(job: Job, spool: Spool, family: str, embed: bool, total: int) -> 
     for own in own_tables if embed else ():
         job.begin("Indexing the vectors of a huge scope", None)
         index_vectors(store, own, huge_rows)
+
+
+def _without_retired(job: Job, part: Part, analyzer: str) -> Part:
+    """A row that would revise a retired skill is named and left out, so that it does not block the others."""
+    items = []
+    for item in part.items():
+        try:
+            if item["artifact_id"] in part.heads:
+                put_batch([item], Draft(part.scope_id, part, analyzer, None))
+            items.append(item)
+        except ScopefuseError as error:
+            job.fail(
+                (error.details or {}).get("reason", str(error)), scope=part.scope_id, id=item["artifact_id"]
+            )
+    return part._replace(encoded_items=orjson.dumps(items).decode())
 
 
 async def _write_in_turn(job: Job, parts: list[Part], embed: bool) -> None:

@@ -208,6 +208,9 @@ def test_repairing_a_shard_does_not_undo_the_erasure_in_its_lost_commit(bench, a
     bench.api.batch("s", memory("a", "apples"), memory("secret", "zq7x"))
     delete(bench.api, "s", artifact_id)
     damage_newest_version(Store(bench.settings["data"]).shard_of("s"))
+    assert bench.server().try_search("s", "zq7x").status_code == 503
+    assert bench.try_command("export", "--all", "--out", file := bench.folder / "all").exit_code == 1
+    assert "zq7x" not in file.read_text()
     bench.command("compact")
     assert (held(bench)[0], bench.traces_of("zq7x")) == ({"s": ["a"]} if artifact_id else {}, set())
 
@@ -220,6 +223,19 @@ def test_upkeep_copies_what_reached_one_table_alone(bench, as_the_first_release)
     lose(bench, "shard-0000", "shard-0001", "keys")
     bench.command("restore", file)
     assert held(bench) == AFTER
+
+
+def test_an_erase_that_was_killed_between_the_copies_makes_the_second_when_it_is_run_again(
+    bench, monkeypatch
+):
+    fill(bench)
+    file = export(bench)
+    with monkeypatch.context() as patch:
+        patch.setattr(TombstoneTable, "add", lambda *_: None)
+        delete(bench.api, "gone")
+    bench.command("erase", "--scope", "gone", "--yes")
+    lose(bench, "shard-0000", "shard-0001")
+    assert bench.command("restore", file)["erased_scopes"] == 1
 
 
 def test_a_garbled_second_copy_is_named_and_made_again(bench, old):
