@@ -172,3 +172,46 @@ def test_replicas_that_reserve_more_than_the_machine_has_are_refused(tmp_path):
     )
     done = subprocess.run([COMMAND, "serve", *flags], capture_output=True, text=True, timeout=PATIENCE)
     assert (done.returncode, "reserve 9999 CPUs" in done.stderr) == (1, True)
+
+
+CROWDED_JOB = """
+import os, signal, sys, time
+from types import SimpleNamespace
+import ray
+from jobs import actors
+from jobs.job import Job
+from schemas.settings import Settings
+
+actors.CPU_WAIT_SECONDS, actors.RESTART_NOTE_SECONDS, actors.RESTART_SECONDS = 0, 1, 3
+Hog = ray.remote(num_cpus=1)(type("Hog", (), {}))
+
+def worker_of(job):
+    ((_, pid),) = job.map([(None, lambda _: os.getpid())])
+    return pid
+
+def crowded(*arguments, start=actors.ActorPool.__init__):
+    global hog
+    ray.get((hog := Hog.remote()).__ray_ready__.remote())
+    start(*arguments)
+
+actors.ActorPool.__init__ = crowded
+settings = Settings(address=sys.argv[1], data=sys.argv[2])
+with Job("test", settings, SimpleNamespace(show=lambda *_: None, remark=print)) as job:
+    job.scale_out(True, lambda _: None)
+    assert worker_of(job) == os.getpid()
+    ray.kill(hog)
+    while (worker := worker_of(job)) == os.getpid():
+        time.sleep(0.1)
+    hog = Hog.remote()
+    time.sleep(2)  # for it to be first in the queue
+    os.kill(worker, signal.SIGKILL)
+    worker_of(job)
+"""
+
+
+def test_a_job_takes_a_cpu_that_comes_free_and_stops_if_a_lost_worker_finds_none(tmp_path):
+    with shared_cluster(cpus=1) as (address, start):
+        job = start(sys.executable, "-c", CROWDED_JOB, address, tmp_path / "store")
+        remarks, complaint = job.communicate(timeout=PATIENCE)
+    assert "no free CPU for another; run the command again" in complaint.splitlines()[-1], complaint
+    assert ("working in this process" in remarks, "a worker was lost" in remarks) == (True, True)
