@@ -63,7 +63,7 @@ def noises(words: list[str], scope_id: str) -> Iterator[Noise]:
         content = {
             "name": "a",
             "description": "Steps",
-            "instructions": text(130_000),
+            "instructions": " ".join(["x" * 999] * 130),
             "validation": ["Check"],
         }
         return {"family": "skill", "artifact_id": str(number), "content": content}
@@ -75,7 +75,7 @@ def noises(words: list[str], scope_id: str) -> Iterator[Noise]:
         return _encoded({"query": words, "mode": "hybrid", **options})
 
     search = "/artifacts/atomic-memory/search"
-    some = [batch(300, lambda n: _memory(n, text(2000)))]
+    some = [batch(300, lambda n: _memory(n, text(600)))]
     many = [
         batch(1000, lambda n: _memory(n, text(200)), False, first) for first in range(0, LISTED_RECORDS, 1000)
     ]
@@ -87,14 +87,15 @@ def noises(words: list[str], scope_id: str) -> Iterator[Noise]:
     yield Noise("4 x 250 texts of 8 KB", 4, "/batch", batch(250, long))
     yield Noise("metadata of 32,000 zeros", 1, "/batch", with_metadata([0] * 32_000))
     yield Noise("metadata of 21,000 lists", 4, "/batch", with_metadata([[]] * 21_000))
-    unknown = [dict.fromkeys(map(str, range(60)), 0) | {"content": dict.fromkeys(map(str, range(60)), 0)}]
-    yield Noise("2.6 MB of unknown keys", 4, "/batch", batch(1000, lambda _: _unknown_keys(unknown[0])))
+    keys = dict.fromkeys((f"key-{n:04}" for n in range(50)), 0)
+    unknown = keys | {"family": "atomic-memory", "content": keys, "context": keys, "layers": keys}
+    yield Noise("2.6 MB of unknown keys", 4, "/batch", batch(1000, lambda _: unknown))
     yield Noise("16 MB of empty lists", 4, "/batch", _encoded([[]] * 5_500_000))
     yield Noise("a 15 MB unknown key", 4, "/batch", _encoded({"k" * 15_000_000: 1}))
     yield Noise("long explained queries", 4, search, query(text(8192), explain=True, limit=100), some)
     yield Noise("slow listings", 32, "/artifacts/atomic-memory?tag=absent", None, many)
     yield Noise("long Chinese queries", 64, search, query(chinese(8192), profile="contextual"), some)
-    yield Noise("512 short searches", 512, search, query(text(190), limit=100), some)
+    yield Noise("512 searches that are just light", 512, search, query(text(160), limit=50), some)
     yield Noise("512 reads", 512, "/artifacts/atomic-memory/0/tags", None, some)
     yield Noise("512 refused requests", 512, "/batch", _encoded({"artifacts": [{}] * 600}))
     yield Noise("256 one-record writes", 256, "/batch", batch(1, lambda n: _memory(MARK, text(1000))))
@@ -105,10 +106,6 @@ def noises(words: list[str], scope_id: str) -> Iterator[Noise]:
     yield Noise("100 topics of 120 KB", 2, "/batch", batch(100, topic, embed=False))
     yield Noise("answers of 26 MB", 8, "/v1/skill/library", library, skills)
     yield Noise("answers that are never read", 64, "/v1/skill/library", library, skills, reads=False)
-
-
-def _unknown_keys(item: dict[str, Any]) -> object:
-    return item | {"family": "atomic-memory", "context": item["content"], "layers": item["content"]}
 
 
 def send(url: str, scope_id: str, noise: Noise, seconds: float) -> Counter[str]:

@@ -40,8 +40,8 @@ Result = TypeVar("Result")
 
 # While one call is being worked on, the next is already on its way.
 CALLS_IN_FLIGHT = 2
-# A longer query, or one that explains itself, takes milliseconds, and so shares no call and no event loop.
-LONG_QUERY_BYTES = 200
+# Past these, or with an explanation, a search takes milliseconds, and so shares no call and no event loop.
+LIGHT_QUERY_BYTES, LIGHT_LIMIT = 160, 50
 TEXT_FALLBACK = "text-fallback"
 UNKNOWN_PROFILE = "scope-profile"
 DAMAGED_SHARD = "damaged-shard"
@@ -55,7 +55,9 @@ class _Search(NamedTuple):
 
     @property
     def is_heavy(self) -> bool:
-        return len(self.request.query.encode()) > LONG_QUERY_BYTES or self.request.wants_explanation
+        request = self.request
+        is_long = len(request.query.encode()) > LIGHT_QUERY_BYTES
+        return is_long or request.limit > LIGHT_LIMIT or request.wants_explanation
 
 
 class Searcher:

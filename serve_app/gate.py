@@ -28,7 +28,7 @@ PUBLIC_FOLDERS = ("/docs/", "/console/")
 ALWAYS_ANSWERED = frozenset(["/health/live", "/health/ready", "/metrics"])
 MAX_HEAD_BYTES = 64 * 2**10
 MAX_HEAD_FIELDS = 200  # headers, and parameters in the URL
-LONGEST_REFUSAL_SECONDS = 2.0
+LONGEST_REFUSAL_SECONDS = 5.0
 
 
 class Gate:

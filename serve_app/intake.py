@@ -15,9 +15,9 @@ from serve_app.front import Front
 from serve_app.parsing import Body, parsed, validated
 from serve_app.uploads import Upload
 
-# A body's worst case, a fault in every few bytes, takes a millisecond for each 200 bytes.
+# Checking is one library call, which holds the interpreter for a millisecond for every hundred faulty values.
 INLINE_BYTES = 512
-THREAD_BYTES = 16 * 2**10
+THREAD_BYTES, THREAD_VALUES = 64 * 2**10, 256
 _PARSERS = FairProcesses("parse", 4)
 
 
@@ -65,7 +65,7 @@ async def take_in(
             body = Body(refusal=invalid([], "the Content-Type must be application/json"))
         elif upload.nbytes <= INLINE_BYTES:
             body = parsed(chunks)
-        elif upload.nbytes <= THREAD_BYTES:
+        elif upload.nbytes <= THREAD_BYTES and sum(chunk.count(b",") for chunk in chunks) < THREAD_VALUES:
             body = await COMPUTING.run(upload.tenant, validated, chunks, terms.shape, MAX_REPORTED_PROBLEMS)
         else:
             body = await _PARSERS.run(upload.tenant, validated, chunks, terms.shape, 0)
