@@ -54,7 +54,7 @@ class Catalogs:
         if catalog.record is None:
             raise scope_not_found(scope_id)
         if shard.damaged_versions:
-            await in_loading_thread(require_no_lost_erasure, self._store, scope_id, catalog.seq)
+            await LOADING.run(scope_id, require_no_lost_erasure, self._store, scope_id, catalog.seq)
         return catalog
 
     def _check(self, shard: Shard) -> asyncio.Future[Snapshot]:
