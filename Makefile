@@ -13,6 +13,7 @@ test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 # The tests that kill jobs and clusters, or need an S3 server, a PowerContext server or `chromium`.
+# The fault harness among them needs root, and Debian's iproute2, nftables and libfaketime.
 test-slow: $(VENV)/.dev .seaweedfs/bin/weed .powercontext/bin/powercontext
 	$(BIN)/pytest -m slow
 

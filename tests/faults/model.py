@@ -1,119 +1,78 @@
-"""Writers and readers, and the simple model that all they see must fit.
+"""Clients at work, and the simple model that all they see and leave in a store must fit."""
 
-A writer owns some pairs of records, and writes version after version of a pair in one batch, repeating it until
-it is acknowledged. So a pair's version is also its revision, and its halves are never apart.
-"""
-
-import random
-import time
-from collections import Counter, defaultdict
+import functools
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from threading import Event
+from typing import NamedTuple
 
-import httpx
-
-from tests.support import memory
-
-SCOPES, WRITERS, READERS, PAIRS_EACH = 4, 8, 2, 6
+from tests.faults.clients import Choices, Clients
+from tests.faults.pairs import Pairs
+from tests.faults.tenants import MARK, Tenants, try_key
 
 
-class Model:
+class Moment(NamedTuple):
+    """What had been acknowledged by then."""
+
+    versions: dict
+    written: set
+    erased: set
+    closed_keys: dict
+
+
+class Model(Clients):
     def __init__(self, apis, seed):
-        self._apis, self._seed = apis, seed
-        self.acknowledged = Counter()
-        """The newest version of each pair, by scope and name."""
-        self.counts = Counter()
-        self.violations = []
-        self._ending = Event()
+        super().__init__()
+        self.apis, self._seed = apis, seed
+        self.pairs, self.tenants = Pairs(self), Tenants(self)
 
     @contextmanager
-    def running(self):
-        """It ends once each writer's last batch has been acknowledged."""
-        with ThreadPoolExecutor(WRITERS + READERS) as threads:
-            clients = [threads.submit(self._write, n) for n in range(WRITERS)]
-            clients += [threads.submit(self._read, n) for n in range(READERS)]
+    def running(self, writers, tenants, pause=0.0):
+        """Each client waits `pause` seconds between its steps. It ends once every change has been acknowledged."""
+        steps = [functools.partial(self.pairs.write, number) for number in range(writers)]
+        steps += [functools.partial(self.tenants.change, number) for number in range(tenants)]
+
+        def repeat(number, step, pause):
+            choices = Choices(f"{self._seed} client {number}", self.apis)
+            while not self.ending.wait(pause):
+                step(choices)
+
+        paced = [(step, pause) for step in steps]
+        paced += [(step, max(pause / 2, 0.02)) for step in (self.pairs.read, self.tenants.read)]
+        with ThreadPoolExecutor(len(paced)) as threads:
+            clients = [threads.submit(repeat, number, *own) for number, own in enumerate(paced)]
             try:
                 yield self
             finally:
-                self._ended_at = time.monotonic()
-                self._ending.set()
+                self.ending.set()
             for client in clients:
                 client.result()
 
-    def check_store(self, store):
-        rows = [
-            row
-            for shard in store.shards()
-            for row in shard.latest().to_table(filter="entry = 'artifact'").to_pylist()
-        ]
-        revisions, writes = defaultdict(list), defaultdict(set)
-        for row in rows:
-            revisions[row["scope_id"], row["artifact_id"]].append(row["revision"])
-            writes[row["scope_id"], row["seq"]].add((row["artifact_id"][:-1], row["revision"]))
-        for (scope, pair), version in self.acknowledged.items():
-            for half in "ab":
-                if sorted(revisions[scope, pair + half]) != list(range(1, version + 1)):
-                    self.violations.append(f"lost or duplicated: {scope} {pair}{half}")
-        self.violations += [
-            f"two writes have one number: {key}" for key, own in writes.items() if len(own) > 1
-        ]
+    def now(self):
+        tenants = self.tenants
+        kept = (self.pairs.acknowledged, tenants.written, tenants.erased, tenants.closed)
+        return Moment(*(own.copy() for own in kept))
 
-    def _write(self, number):
-        choices = random.Random(f"{self._seed} writer {number}")
-        while not self._ending.is_set():
-            key = scope, pair = (
-                f"scope{choices.randrange(SCOPES)}",
-                f"w{number}p{choices.randrange(PAIRS_EACH)}",
-            )
-            version = self.acknowledged[key] + 1
-            # The pair's word has no parts that another pair shares.
-            batch = [memory(pair + half, f"{_word(pair)} {scope} {version}") for half in "ab"]
-            while (answer := self._answer(choices.choice(self._apis).try_batch, scope, *batch)) is None:
-                assert not self._ending.is_set() or time.monotonic() < self._ended_at + 300, (
-                    "no write gets through"
-                )
-            if [ref["revision"] for ref in answer["artifacts"]] != [version] * 2:
-                self.violations.append(f"version {version} of {key} was answered with {answer}")
-            self.acknowledged[key] = version
-            self.counts["writes"] += 1
+    def check_scopes(self, choices, scopes=None):
+        """By default every tenant's."""
+        for scope in scopes or list(self.tenants.states):
+            self.tenants.check(scope, choices, insists=True)
 
-    def _read(self, number):
-        choices = random.Random(f"{self._seed} reader {number}")
-        while not self._ending.wait(0.02):
-            if not (known := list(self.acknowledged.copy().items())):
-                continue
-            (scope, pair), least = choices.choice(known)
-            search = choices.choice(self._apis).try_search
-            if answer := self._answer(
-                search, scope, _word(pair), mode=choices.choice(["text", "hybrid"]), limit=2
-            ):
-                self._check_search(scope, pair, least, answer["results"])
-                self.counts["searches"] += 1
+    def check_store(self, store, written_by, erased_by):
+        """It holds what was written by one moment, and no row of what was erased by the other, if there is one."""
+        rows = [row for log in store.logs() for row in log.reading(log.latest(), _artifacts)]
+        self.pairs.check_rows(rows, written_by.versions)
+        marks = {mark for row in rows for mark in MARK.findall(row["body"])}
+        if lost := written_by.written - self.tenants.doomed.copy() - marks:
+            self.report(f"lost: the store lacks {sorted(lost)}")
+        if erased_by and (returned := erased_by.erased & marks):
+            self.report(f"erased and returned: the store holds {sorted(returned)}")
 
-    def _check_search(self, scope, pair, least, results):
-        seen = sorted((found["artifact_id"], found["content"]["text"]) for found in results)
-        version = results[0]["revision"] if results else 0
-        if version < least or seen != [(pair + half, f"{_word(pair)} {scope} {version}") for half in "ab"]:
-            self.violations.append(f"after version {least} of {scope} {pair}, a search gave {seen}")
-
-    def _answer(self, request, *arguments, **options):
-        """None for a failure that showed as one."""
-        try:
-            if (response := request(*arguments, **options)).status_code == 200:
-                return response.json()
-            self.counts[response.status_code] += 1
-            if (
-                response.status_code < 500
-                and response.status_code != 429
-                and response.text.startswith('{"error"')
-            ):
-                self.violations.append(f"a failure showed as {response.status_code}: {response.text}")
-        except httpx.TransportError:
-            self.counts["unreachable"] += 1
-        time.sleep(0.5)
-        return None
+    def check_keys(self, api, closed_by):
+        for key, reason in closed_by.closed_keys.items():
+            response = try_key(api, key, key.scope)
+            if response.status_code not in (401, 403):
+                self.report(f"a key returned: {key.id}, {reason} in {key.scope}, got {response}")
 
 
-def _word(pair):
-    return "q" + pair.translate(str.maketrans("0123456789", "bcdfghjklm")) + "x"
+def _artifacts(snapshot):
+    return snapshot.to_table(filter="entry = 'artifact'").to_pylist()

@@ -1,6 +1,6 @@
-"""One Ray node on loopback, started by the product's launcher. It lives as long as this process.
+"""One Ray node, started by the product's launcher. It lives as long as this process.
 
-python node.py FOLDER [HEAD_ADDRESS]
+python node.py FOLDER IP [HEAD_ADDRESS]
 """
 
 import signal
@@ -9,7 +9,8 @@ from pathlib import Path
 
 from cluster.launcher import environment, private_node
 
-folder, *head = Path(sys.argv[1]), *sys.argv[2:]
+folder, ip, *head = Path(sys.argv[1]), *sys.argv[2:]
 with environment.applied({**environment.DRIVER, **environment.private_cluster(folder, None)}):
-    print(private_node.start(folder, num_cpus=2, **{"gcs_address": head[0]} if head else {}), flush=True)
+    joining = {"gcs_address": head[0]} if head else {}
+    print(private_node.start(folder, num_cpus=2, node_ip_address=ip, **joining), flush=True)
     signal.pause()
