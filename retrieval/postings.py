@@ -1,6 +1,7 @@
 """An inverted index that takes small additions cheaply."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -112,9 +113,16 @@ class Postings:
                 distinct.slice(start, TOKENS_AT_ONCE).to_pylist()
             )
         hashes, places = np.unique(hashes, return_inverse=True)
-        keys = places[encoded.indices.to_numpy()] << PASSAGE_BITS
-        self._recent = self._recent.followed_by(Segment.of(hashes, keys | (owners + len(self.lengths))))
+        self._add(hashes, places[encoded.indices.to_numpy()], owners + len(self.lengths))
         self.lengths.extend(np.bincount(owners, minlength=len(passages)))
+
+    def add_lists(self, passages: Sequence[Sequence[str]], first: int) -> None:
+        """In place of `add`, for tokens that may hold spaces. They are numbered from `first`, and get no lengths."""
+        hashes, places = np.unique(_hashes(list(chain.from_iterable(passages))), return_inverse=True)
+        self._add(hashes, places, np.arange(first, first + len(passages)).repeat(list(map(len, passages))))
+
+    def _add(self, hashes: NDArray[np.int64], places: NDArray[np.intp], owners: NDArray[np.int64]) -> None:
+        self._recent = self._recent.followed_by(Segment.of(hashes, places << PASSAGE_BITS | owners))
         if len(self._recent.passages) * 16 > len(self._settled.passages):
             self._settled, self._recent = self._settled.followed_by(self._recent), EMPTY
 

@@ -1,9 +1,7 @@
 """Which revisions of a scope's artifacts were eligible for search at each sequence number."""
 
-import functools
 import sys
 from array import array
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import compress, repeat
 from typing import Any, NamedTuple
@@ -13,6 +11,7 @@ from numpy.typing import NDArray
 
 from retrieval.contexts import Contexts
 from retrieval.growable import Growable
+from retrieval.postings import Postings
 from retrieval.ranking import Filter
 from retrieval.sizes import entry_bytes
 
@@ -21,7 +20,6 @@ NO_DOCUMENT = NO_SPAN = -1
 ERASED = 0  # as a document of its own, it parts an artifact from a later one with the same id
 NO_CONTEXT = '{"time": "1970-01-01T00:00:00Z"}'
 BYTES_PER_DOCUMENT = 160  # measured: its id's header, its number, a dictionary slot and list entries
-BYTES_PER_TAG_ARRAY = 64
 MOST_UNREAD_BYTES = 2**17  # of contexts, which a search reads in a millisecond or two
 
 
@@ -61,13 +59,15 @@ class Timeline:
         self._spans = Growable(np.int64, 3)  # document, first sequence number, first one no longer
         self._kind_of_span = Growable(np.int32)
         self._kind_numbers: dict[str | None, int] = {}
-        self._spans_by_tag: defaultdict[str, array[int]] = defaultdict(functools.partial(array, "i"))
+        self._spans_by_tag = Postings()  # as small objects, evicted tags would leave holes in Python's heap
         self._other_bytes = self._unread_bytes = 0
 
     @property
     def nbytes(self) -> int:
         entries = len(self.artifact_ids) + len(self._previous_document)
-        parts = self._spans.nbytes + self._kind_of_span.nbytes + self._contexts.nbytes
+        parts = (
+            self._spans.nbytes + self._kind_of_span.nbytes + self._contexts.nbytes + self._spans_by_tag.nbytes
+        )
         return parts + entries * BYTES_PER_DOCUMENT + self._other_bytes + self._unread_bytes
 
     @property
@@ -103,12 +103,8 @@ class Timeline:
             self._kind_numbers[kind] = len(self._kind_numbers)
             self._other_bytes += entry_bytes(kind)
         self._kind_of_span.extend(list(map(self._kind_numbers.__getitem__, kinds)))
-        for span, keys in compress(enumerate(tag_keys, first_span), tag_keys):
-            for key in keys:
-                if key not in self._spans_by_tag:
-                    self._other_bytes += entry_bytes(key) + BYTES_PER_TAG_ARRAY
-                self._spans_by_tag[key].append(span)
-            self._other_bytes += 5 * len(keys)  # with the arrays' spare room
+        if any(tag_keys):
+            self._spans_by_tag.add_lists(tag_keys, first_span)
         return documents
 
     def _add_artifacts(self, events: Events) -> tuple[Sequence[int], Sequence[str]]:
@@ -191,9 +187,9 @@ class Timeline:
         if wanted.kind is not None:
             held &= self._kind_of_span.values == self._kind_numbers.get(wanted.kind, -1)
         if wanted.tag_keys:
-            matches = np.zeros(len(self._spans), np.int8)
-            for key in wanted.tag_keys:
-                matches[np.array(self._spans_by_tag.get(key, ()), np.intp)] += 1
+            matches = np.bincount(
+                self._spans_by_tag.find(list(wanted.tag_keys)).passages, minlength=len(held)
+            )
             held &= matches >= (len(wanted.tag_keys) if wanted.all_tags else 1)
         eligible = np.zeros(len(self.artifact_ids), np.bool_)
         eligible[documents[held]] = True
