@@ -27,7 +27,7 @@ class Models:
     async def why_none_for(self, record: ScopeRecord) -> str:
         if not await self.listed():
             return "no embedding model is set"
-        if (name := record.model_name) in (model.name for model in await self.listed()):
+        if (name := record.model_name) in [model.name for model in await self.listed()]:
             remedy = f"run `scopefuse backfill --embedding {name}`"
             return f"{name!r} has changed since it made the scope's vectors; {remedy}"
         return f"the scope's vectors were made by {record.model_name!r}, which the settings do not list"

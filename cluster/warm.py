@@ -94,7 +94,8 @@ class WarmIndexes(Generic[Index]):
                 index = await self._brought_up_to_date(warm, need)
             if index is None:
                 read = functools.partial(self._build, need)
-                index, news = await LOADING.run(source.scope_id, self._store.following, source.scope_id, read)
+                built = await LOADING.run(source.scope_id, self._store.following, source.scope_id, read)
+                index, news = built
                 index.timeline.on_growth = functools.partial(self._count_again, source)
                 warm.first_seq, warm.closed_when_built = seq, index.timeline.closed_spans
                 warm.read_so_far, warm.shortcut = news.without_rows(), shortcut
