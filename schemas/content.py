@@ -1,6 +1,8 @@
 """What an artifact of each family holds."""
 
+import re
 import unicodedata
+from itertools import groupby
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo, field_validator
@@ -8,10 +10,21 @@ from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo, f
 from schemas.fields import ALREADY_TRIMMED, FEW_KEYS, NOT_BLANK, Kind, Shape, length
 
 MAX_ATOMIC_TEXT_BYTES = 8192
+MAX_CHARACTERS_PER_COMPOSED_BYTE = 2
+_MAYBE_MANY_MARKS = re.compile(r"[^\w\s\x00-\u02ff]{32,}")
+
+
+def _with_marks_in_order(run: re.Match[str]) -> str:
+    """Normalising would sort them in quadratic time, and hold the interpreter meanwhile."""
+    parts = "".join(unicodedata.normalize("NFD", character) for character in run[0])
+    groups = groupby(parts, lambda part: unicodedata.combining(part) > 0)
+    return "".join(part for _, group in groups for part in sorted(group, key=unicodedata.combining))
 
 
 def _atomic_text(text: str) -> str:
-    text = unicodedata.normalize("NFC", text).strip()
+    text = text.strip()
+    if not text.isascii() and len(text) <= MAX_CHARACTERS_PER_COMPOSED_BYTE * MAX_ATOMIC_TEXT_BYTES:
+        text = unicodedata.normalize("NFC", _MAYBE_MANY_MARKS.sub(_with_marks_in_order, text)).strip()
     if not text:
         raise ValueError("must not be blank")
     if (size := len(text.encode())) > MAX_ATOMIC_TEXT_BYTES:
