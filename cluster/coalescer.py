@@ -17,12 +17,17 @@ class Coalescer(Generic[Item, Result]):
     """Never waits for company: an item leaves at once if fewer than `lanes` calls are under way.
 
     `call` answers each item of a group with its result or its exception.
+    With `drops_abandoned`, it is not given an item whose caller has already left.
     """
 
     def __init__(
-        self, call: Callable[[list[Item]], Awaitable[Sequence[Result | Exception]]], lanes: int
+        self,
+        call: Callable[[list[Item]], Awaitable[Sequence[Result | Exception]]],
+        lanes: int,
+        drops_abandoned: bool = False,
     ) -> None:
         self._call = call
+        self._drops_abandoned = drops_abandoned
         self._lanes = self._free_lanes = lanes
         self._under_way = 0
         self._waiting: deque[tuple[Item, asyncio.Future[Result]]] = deque()
@@ -58,6 +63,8 @@ class Coalescer(Generic[Item, Result]):
             self._free_lanes += 1
 
     async def _answer(self, group: list[tuple[Item, asyncio.Future[Result]]]) -> None:
+        if self._drops_abandoned and not (group := [pair for pair in group if not pair[1].cancelled()]):
+            return
         outcomes: Sequence[Result | Exception]
         try:
             outcomes = await self._call([item for item, _ in group])

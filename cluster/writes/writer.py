@@ -44,6 +44,8 @@ class _Drafted(NamedTuple):
 
     scope_id: str
     writes: list[_Write]
+    catalog: Catalog
+    """Held, or an eviction would have it loaded again in the shard's turn."""
     base_seq: int
     rows: pa.Table | None
     outcomes: list[Any]
@@ -67,8 +69,9 @@ class Writer:
     ) -> Result:
         """Return what the edit returns, once its changes are on disk."""
         write = _Write(edit, caller, RowMaker(embed and not self._models.surely_none))
+        # Admission no longer counts a write whose caller has left, so such writes could pile up without bound.
         queue = self._scope_queues.setdefault(
-            scope_id, Coalescer(functools.partial(self._write_group, scope_id), lanes=1)
+            scope_id, Coalescer(functools.partial(self._write_group, scope_id), lanes=1, drops_abandoned=True)
         )
         while True:
             try:
@@ -120,7 +123,8 @@ class Writer:
             pa.Table.from_pylist(rows[start : start + ROWS_PER_CONVERSION], tables.SHARD)
             for start in range(0, len(rows), ROWS_PER_CONVERSION)
         ]
-        return _Drafted(scope_id, writes, base_seq, pa.concat_tables(pieces) if pieces else None, outcomes)
+        table = pa.concat_tables(pieces) if pieces else None
+        return _Drafted(scope_id, writes, catalog, base_seq, table, outcomes)
 
     def _commit_alone(self, shard: Shard, drafted: _Drafted) -> bool:
         """The rows go to disk before it takes the shard's turn. False if another process wrote to the scope first."""

@@ -35,6 +35,47 @@ def test_waiting_writes_share_a_commit_and_fail_alone(tmp_path):
     assert "twice" not in snapshot.to_table()["artifact_id"].to_pylist()
 
 
+def test_a_write_whose_caller_left_while_it_waited_is_dropped(tmp_path):
+    engine = new_engine(tmp_path, shards=1)
+    reached, released = threading.Event(), threading.Event()
+
+    def hold(_):
+        reached.set()
+        released.wait(30)
+
+    async def write():
+        first = asyncio.create_task(engine.writer.write("s", hold))
+        await asyncio.to_thread(reached.wait, 30)
+        requests = (BatchRequest(artifacts=[memory(id_, "apples")], embed=False) for id_ in "ab")
+        left, stays = (asyncio.create_task(engine.batch("s", request)) for request in requests)
+        await asyncio.sleep(0)
+        left.cancel()
+        released.set()
+        await asyncio.gather(first, stays)
+        return list((await engine.catalogs.existing("s")).heads.ids("atomic-memory"))
+
+    assert asyncio.run(write()) == ["b"]
+
+
+def test_a_scope_evicted_after_its_draft_is_not_loaded_in_the_shards_turn(tmp_path, monkeypatch):
+    engine = new_engine(tmp_path, shards=1)
+    shard, load, loads = engine.store.shard(0), engine.catalogs._load, []
+    committing = shard.committing
+
+    def evicting(*arguments):
+        engine.catalogs.cache.discard("s")
+        return committing(*arguments)
+
+    async def write():
+        await engine.batch("s", batch(memory("a", "apples")))
+        monkeypatch.setattr(shard, "committing", evicting)
+        monkeypatch.setattr(engine.catalogs, "_load", lambda *call: loads.append(call[0]) or load(*call))
+        await engine.batch("s", batch(memory("b", "pears")))
+
+    asyncio.run(write())
+    assert loads == []
+
+
 def race(data, name, start, turn_seconds):
     """Create the store, then write batches that each hold a new id and two ids that the rival also writes."""
     files.TURN_SECONDS = turn_seconds
