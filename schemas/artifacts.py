@@ -25,6 +25,7 @@ from schemas.fields import (
 from schemas.pages import PageInUrl
 
 MAX_BATCH = 1000
+MAX_CONTENT_VALUES = 256  # the largest valid content, a skill's, has 111
 
 
 def _not_retired(name: object) -> object:
@@ -96,6 +97,13 @@ class Replacement(Shape):
     @field_validator("content", mode="plain", json_schema_input_type=AnyContent)
     @classmethod
     def _left_to_the_route(cls, content: object) -> object:
+        """Unless it is so large or deep that handing it to the event loop would take long, or fail."""
+        values = [content]
+        for value in values:
+            if isinstance(value, dict | list):
+                if len(values) + len(value) > MAX_CONTENT_VALUES:
+                    raise ValueError(f"must hold at most {MAX_CONTENT_VALUES} values")
+                values += value.values() if isinstance(value, dict) else value
         return content
 
 

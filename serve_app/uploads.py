@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from types import TracebackType
 from typing import Self
 
@@ -27,6 +27,7 @@ class Uploads:
         self.limits = limits
         self.large_turns = Turns(math.inf, lambda: LARGE_BODIES_PER_TENANT)
         self.large_bytes = 0
+        self.waiting_bytes: Counter[str] = Counter()
         self.returns = Returns()
         self._count = 0
         self._by_tenant: defaultdict[str, dict[Upload, None]] = defaultdict(dict)
@@ -93,14 +94,25 @@ class Upload:
             self._check_size(self.nbytes)
             due = min(due + len(chunk) / SLOWEST_BYTES_A_SECOND, clock() + patience)
             if self.nbytes > LARGE_BYTES:
-                if not self._has_turn:  # the rest stays with the client meanwhile
-                    self._end_at(None)
-                    await self._uploads.large_turns.acquire(self.tenant)
+                if not self._has_turn:
+                    await self._wait_for_turn(declared_bytes or self._most_bytes)
                     self._has_turn, due = True, clock() + patience
                 self._charge()
             if not message.get("more_body"):
                 self._end_at(None)
                 return chunks
+
+    async def _wait_for_turn(self, size: int) -> None:
+        """The rest stays with the client meanwhile, except behind Serve's proxy, which reads on."""
+        uploads = self._uploads
+        if uploads.waiting_bytes[self.tenant] > uploads.limits.request_bytes:
+            raise uploads.returns.refusal("rate_limited", "too many of the scope's bodies are waiting")
+        self._end_at(None)
+        uploads.waiting_bytes[self.tenant] += size
+        try:
+            await uploads.large_turns.acquire(self.tenant)
+        finally:
+            uploads.waiting_bytes -= Counter({self.tenant: size})
 
     def finish(self) -> None:
         """From here on, admission counts the request."""

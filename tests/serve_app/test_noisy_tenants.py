@@ -1,6 +1,8 @@
 """One tenant's heavy work is held at some point, and another tenant's requests must be answered meanwhile."""
 
 import json
+import pickle
+import select
 import socket
 import threading
 import time
@@ -14,7 +16,7 @@ from cluster.store import table
 from retrieval import explaining
 from retrieval.analysis import load_analyzer
 from retrieval.lexical import LexicalIndex
-from tests.support import memory, ok, on_a_port, refusal, skill
+from tests.support import artifact_path, memory, ok, on_a_port, refusal, skill
 
 JSON = {"content-type": "application/json"}
 PATIENCE = 30  # seconds; only a failing test waits that long
@@ -91,6 +93,18 @@ def test_a_body_that_stops_is_given_up(serve, sent):
             stack.enter_context(begin(api, "/v1/scopes/s/batch", 2**20, b" " * sent)) for _ in range(6)
         ]
         assert list(map(status_of, clients)) == [408] * 6
+
+
+def test_a_scopes_waiting_bodies_are_bounded_by_what_they_declare(serve):
+    api = serve(request_bytes="16MiB", body_timeout=PATIENCE)
+    with ExitStack() as stack:
+        clients = [
+            stack.enter_context(begin(api, "/v1/scopes/noisy/batch", 10 * 2**20, b" " * 70_000))
+            for _ in range(7)
+        ]
+        answered, _, _ = select.select(clients, [], [], PATIENCE)
+        assert list(map(status_of, answered)) == [429]
+        assert api.batch("quiet", *(memory(str(n), "x" * 8000) for n in range(20))) == [1] * 20
 
 
 def test_a_body_that_trickles_is_given_up(serve):
@@ -201,6 +215,19 @@ def test_a_large_body_is_not_parsed_in_the_servers_process(api, monkeypatch, bod
     monkeypatch.setattr(json, "loads", lambda text, **more: sizes.append(len(text)) or loads(text, **more))
     assert api.http.post("/v1/scopes/s/batch", content=content, headers=JSON).status_code == status
     assert len(content) not in sizes
+
+
+@pytest.mark.parametrize(
+    "content",
+    [json.dumps([[]] * 100_000), "[" * 700 + '"%s"' % ("x" * 70_000) + "]" * 700],
+    ids=["wide", "deep"],
+)
+def test_a_replacement_that_fits_no_family_is_refused_in_the_worker(api, monkeypatch, content):
+    load, returned = pickle.load, []
+    monkeypatch.setattr(pickle, "load", lambda pipe: returned.append(load(pipe)) or returned[-1])
+    response = api.http.put(artifact_path("s", "a"), content=f'{{"content": {content}}}', headers=JSON)
+    assert refusal(response) == (422, "invalid_request", "content")
+    assert [body.value is None for body in returned] == [True]
 
 
 @pytest.mark.parametrize("size", [1, 3000, 20_000])
