@@ -1,5 +1,6 @@
 """What a fusion replica keeps about its requests, beside its engine."""
 
+import asyncio
 import uuid
 
 from cluster.engine import Engine
@@ -17,6 +18,7 @@ class Front:
         self.downloads = Downloads(engine.settings.limits)
         self.counts = RequestCounts()
         self.monitor = monitor or Sums()
+        self.readiness_check: asyncio.Task[dict[str, str]] | None = None
         self._id = uuid.uuid4().hex
 
     def report(self) -> Report:

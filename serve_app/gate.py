@@ -29,6 +29,7 @@ ALWAYS_ANSWERED = frozenset(["/health/live", "/health/ready", "/metrics"])
 MAX_HEAD_BYTES = 64 * 2**10
 MAX_HEAD_FIELDS = 200  # headers, and parameters in the URL
 LONGEST_REFUSAL_SECONDS = 5.0
+HELD_REFUSALS_PER_REQUEST = 4  # of `limits.requests`; more would take the places that Serve has for others
 
 
 class Gate:
@@ -38,6 +39,7 @@ class Gate:
         self._keyring = front.engine.keyring
         self._admission = front.admission
         self._counts = front.counts
+        self._refusals_to_hold = HELD_REFUSALS_PER_REQUEST * self._settings.limits.requests
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -67,8 +69,9 @@ class Gate:
 
         try:
             await self._admit(scope, receive, send_with_id)
+            return
         except ClientDisconnect:
-            pass
+            return
         except Exception as error:
             if (
                 not isinstance(error, ScopefuseError)
@@ -80,10 +83,20 @@ class Gate:
                 error = ScopefuseError(
                     "internal_error", f"unexpected failure; see request {request_id} in the log"
                 )
-            if isinstance(error, Refusal) and error.code == "rate_limited":
-                # A client that ignores Retry-After would otherwise keep the event loop busy with refusals.
-                await asyncio.sleep(min(error.backlog, LONGEST_REFUSAL_SECONDS) * random.uniform(0.5, 1))
-            await error_response(error)(scope, receive, send_with_id)
+            response = error_response(error)
+            backlog = error.backlog if isinstance(error, Refusal) and error.code == "rate_limited" else 0
+        # Out here, since the error's traceback holds the request's body, or its answer.
+        await self._hold_back(backlog)
+        await response(scope, receive, send_with_id)
+
+    async def _hold_back(self, backlog: float) -> None:
+        """A client that ignores Retry-After would otherwise keep the event loop busy with refusals."""
+        if backlog and self._refusals_to_hold:
+            self._refusals_to_hold -= 1
+            try:
+                await asyncio.sleep(min(backlog, LONGEST_REFUSAL_SECONDS) * random.uniform(0.5, 1))
+            finally:
+                self._refusals_to_hold += 1
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"] not in ALWAYS_ANSWERED:

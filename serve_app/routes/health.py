@@ -1,15 +1,18 @@
 """Health checks, and what the service can do."""
 
 import asyncio
+import contextvars
 from collections.abc import Awaitable
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 
+from cluster.engine import Engine
 from cluster.store.refusals import Refusal
 from schemas.families import FAMILIES
 from schemas.service import Capabilities, Liveness, Profiles, Readiness
 from serve_app.bodies import json_response
-from serve_app.routing import Route, TheEngine, TheKeyring, needs
+from serve_app.front import Front
+from serve_app.routing import Route, TheEngine, needs
 
 CHECK_SECONDS = 3
 
@@ -27,19 +30,13 @@ async def get_liveness() -> Response:
     responses={503: {"model": Readiness, "description": "Not ready."}},
     openapi_extra=needs("public"),
 )
-async def get_readiness(engine: TheEngine, keyring: TheKeyring) -> Response:
+async def get_readiness(request: Request) -> Response:
     """Ready while text can be searched. Without writes, vectors or the reranker: `degraded`, and still 200."""
-    probes: dict[str, Awaitable[object]] = {
-        "store": asyncio.to_thread(engine.store.check),
-        "writes": asyncio.to_thread(engine.store.keys.place.write_probe.refusal),
-        "lexical": engine.lexical.search([]),
-        "vector": engine.vector.search([]),
-    }
-    if engine.settings.auth:
-        probes["keys"] = keyring.find("")
-    if engine.reranker:
-        probes["reranker"] = engine.reranker.score("", [])
-    checks = dict(zip(probes, await asyncio.gather(*map(_outcome, probes.values())), strict=True))
+    front: Front = request.app.state.front
+    # One at a time, since it needs no key and no admission, and its probes take shared threads.
+    if front.readiness_check is None or front.readiness_check.done():
+        front.readiness_check = asyncio.create_task(_checks(front.engine), context=contextvars.Context())
+    checks = await asyncio.shield(front.readiness_check)
     failed = {name for name, outcome in checks.items() if outcome != "ready"}
     if failed - {"writes", "vector", "reranker"}:
         return json_response({"status": "not_ready", "checks": checks}, 503)
@@ -65,6 +62,20 @@ async def get_capabilities(engine: TheEngine) -> Response:
 async def list_profiles(engine: TheEngine) -> Response:
     """The names of the ranking profiles."""
     return json_response({"default": engine.settings.profile, "profiles": list(engine.settings.profiles)})
+
+
+async def _checks(engine: Engine) -> dict[str, str]:
+    probes: dict[str, Awaitable[object]] = {
+        "store": asyncio.to_thread(engine.store.check),
+        "writes": asyncio.to_thread(engine.store.keys.place.write_probe.refusal),
+        "lexical": engine.lexical.search([]),
+        "vector": engine.vector.search([]),
+    }
+    if engine.settings.auth:
+        probes["keys"] = engine.keyring.find("")
+    if engine.reranker:
+        probes["reranker"] = engine.reranker.score("", [])
+    return dict(zip(probes, await asyncio.gather(*map(_outcome, probes.values())), strict=True))
 
 
 async def _outcome(probe: Awaitable[object]) -> str:

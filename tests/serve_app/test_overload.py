@@ -1,6 +1,8 @@
 import asyncio
+import gc
 import json
 import logging
+import weakref
 from collections import Counter
 from contextlib import asynccontextmanager
 
@@ -82,6 +84,41 @@ def test_a_few_floods_together_leave_room(tmp_path):
             assert (await ask("quiet")).status_code == 200
             gate.set()
             assert {response.status_code for response in await asyncio.gather(*floods)} == {200, 429}
+
+    asyncio.run(run())
+
+
+def test_refusals_that_are_held_back_are_few_and_keep_nothing_of_their_requests(tmp_path, monkeypatch):
+    refused = weakref.WeakSet()
+
+    def refuse(*_):
+        refused.add(error := Refusal("rate_limited", "too many"))
+        error.backlog = 3600
+        raise error
+
+    async def run():
+        async with stalling(tmp_path, requests=2) as (_, ask, _, _):
+            monkeypatch.setattr(Admission, "_share_for_one_more", refuse)
+            monkeypatch.setattr("serve_app.gate.LONGEST_REFUSAL_SECONDS", 3600)
+            flood = [ask("stuck") for _ in range(9)]
+            answered, _ = await asyncio.wait(flood, timeout=20, return_when=asyncio.FIRST_COMPLETED)
+            gc.collect()
+            assert ([own.result().status_code for own in answered], len(refused)) == ([429], 0)
+
+    asyncio.run(run())
+
+
+def test_a_flood_of_readiness_checks_shares_its_probes(tmp_path, monkeypatch):
+    probes = []
+    monkeypatch.setattr("cluster.store.Store.check", lambda _: probes.append(1))
+
+    async def run():
+        async with stalling(tmp_path) as (http, *_):
+            probes.clear()
+            answers = await asyncio.gather(*(http.get("/health/ready") for _ in range(50)))
+            assert ({answer.status_code for answer in answers}, len(probes)) == ({200}, 1)
+            await http.get("/health/ready")
+            assert len(probes) == 2
 
     asyncio.run(run())
 
