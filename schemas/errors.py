@@ -36,7 +36,7 @@ STATUS_BY_CODE = {
     "store_unavailable": 503,
 }
 MAX_REPORTED_PROBLEMS = 20
-MAX_NAME_CHARACTERS = 128
+MAX_NAME_CHARACTERS = 256  # so that a key a little over its limit of 128 is named whole
 MAX_REASON_CHARACTERS = 1000
 
 
