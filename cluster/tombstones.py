@@ -92,6 +92,8 @@ class Reconciler:
         self._store = store
         self._keyring = Keyring(store)
         self._positions: dict[Shard, Position] = {}
+        self._damaged: set[Shard] = set()
+        """Their repair may give up an erasure."""
         self._keys_version = 0
         self._sizes = [0, 0]
         self._next_full_round = -math.inf
@@ -109,6 +111,11 @@ class Reconciler:
         for log in store.logs():
             with suppress(*UNREADABLE):
                 seen, snapshot = self._positions.get(log, START), log.latest()
+                if log.damaged_versions:
+                    self._damaged.add(log)
+                elif log in self._damaged:
+                    self.run_full_round()
+                    self._damaged.remove(log)
                 if snapshot.version > seen.version:
                     log.moved(snapshot)
                     news.update(tombstones_in(log, snapshot, seen))

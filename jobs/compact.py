@@ -48,7 +48,9 @@ def compact(job: Job, drops: Collection[str], only: Collection[str]) -> dict[str
     shards, scopes, repaired = [], 0, 0
     for shard, records in records_by_shard(job, only):
         shards.append(shard)
-        repaired += _repair(job, shard)
+        if versions := _repair(job, shard):
+            reconcile(store, rebuild=True)  # at once, since what those versions erased is being served
+            repaired += versions
         scopes += _drop(shard, drops, [id_ for id_, own in records.items() if _without(drops, own, 0) != own])
     others = [] if only else [store.keys, store.analyzers, store.jobs, store.queries]
     if others:

@@ -5,16 +5,21 @@ import json
 import os
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import pyarrow as pa
 import pytest
 
 from cluster import purge
 from cluster.store import Store
+from cluster.store.cleaning import repair
 from cluster.store.table import manifest
 from cluster.store.tombstones import TombstoneTable
+from cluster.upkeep import Upkeep
 from cluster.writes.rows import RowMaker
-from tests.jobs.support import notes
+from jobs import compact
+from schemas.settings import Settings
+from tests.jobs.support import Killed, notes
 from tests.support import artifact_path, memory, ok, scope_path
 
 LEFT_OUT = "erased_scopes", "erased_artifacts", "revoked_keys"
@@ -213,6 +218,22 @@ def test_repairing_a_shard_does_not_undo_the_erasure_in_its_lost_commit(bench, a
     assert "zq7x" not in file.read_text()
     bench.command("compact")
     assert (held(bench)[0], bench.traces_of("zq7x")) == ({"s": ["a"]} if artifact_id else {}, set())
+
+
+@pytest.mark.parametrize("by", ["compact", "upkeep"])
+def test_a_lost_erasure_is_made_again_though_compact_stops_after_the_repair(bench, monkeypatch, by):
+    bench.api.batch("s", memory("a", "apples"), memory("secret", "zq7x"))
+    delete(bench.api, "s", "secret")
+    damage_newest_version(Store(bench.settings["data"]).shard_of("s"))
+    if by == "compact":
+        monkeypatch.setattr(compact, "salvage_revocations", Mock(side_effect=Killed))
+        with pytest.raises(Killed):
+            bench.job(compact.compact, (), ())
+    else:
+        (keeper := Upkeep(Store(bench.settings["data"]), Settings(**bench.settings))).run_round()
+        repair(Store(bench.settings["data"]).shard_of("s"))
+        keeper.run_round()
+    assert held(bench)[0] == {"s": ["a"]}
 
 
 def test_upkeep_copies_what_reached_one_table_alone(bench, as_the_first_release):
