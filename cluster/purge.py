@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from cluster.huge_scopes import remove_tables, renew_vector_table, spent_vector_tables
 from cluster.query_log import FLUSH_SECONDS, search_id_bound
-from cluster.store import Shard, Snapshot, Store, Table, scan, scope_hash
+from cluster.store import Shard, Snapshot, Store, Table, has_hash, scan, scope_hash
 from cluster.store.cleaning import data_files, remove_history, remove_strays
 from cluster.store.cohort import last_of_each
 from cluster.store.erasures import COLUMNS, Erasures, marked
@@ -76,7 +76,7 @@ def _purge(store: Store, pending: set[Shard], everything: pa.Table, settings: Se
     def is_void(rows: pa.Table) -> pa.Array:
         return pa.array(erasures.void(rows))
 
-    is_logged = functools.partial(_logged_about, _subjects_by_hash(everything))
+    is_logged = functools.partial(_logged_about, _subjects_by_hash(store.queries, everything))
     owners = [shard.owner for shard in pending if shard.owner is not None]
     for home in (homes := set(map(store.home_of, owners))):
         drop_leftovers(home)
@@ -146,14 +146,31 @@ def _holds_superseded_key(newest: dict[str, int], rows: pa.Table) -> bool:
     return any(row["seq"] < newest.get(row["key_id"], 0) for row in rows.to_pylist())
 
 
-def _subjects_by_hash(erasures: pa.Table) -> dict[int, list[tuple[str, str]]]:
+def _subjects_by_hash(log: Table, erasures: pa.Table) -> dict[int, list[tuple[str, str]]]:
     """What marks a row of the log: a search id up to the erasure's time, and an artifact's id as JSON."""
+    newest = log.reading(log.latest(), functools.partial(_newest_searches, erasures))
     subjects: dict[int, list[tuple[str, str]]] = {}
     for row, erased_at in zip(erasures.to_pylist(), times_of(erasures), strict=True):
-        last_id = search_id_bound(microseconds(erased_at) + int(LOG_DELAY_SECONDS * 1e6))
+        hash_ = scope_hash(row["scope_id"])
+        by_clock = search_id_bound(microseconds(erased_at) + int(LOG_DELAY_SECONDS * 1e6))
+        # The replica that logged a search may have had a faster clock than the one that erased.
+        last_id = max([by_clock, *(id_ for seq, id_ in newest.get(hash_, {}).items() if seq < row["seq"])])
         mark = orjson.dumps(row["artifact_id"]).decode() if row["family"] else ""
-        subjects.setdefault(scope_hash(row["scope_id"]), []).append((last_id, mark))
+        subjects.setdefault(hash_, []).append((last_id, mark))
     return subjects
+
+
+def _newest_searches(erasures: pa.Table, snapshot: Snapshot) -> dict[int, dict[int, str]]:
+    """Of those dated after the first erasure, the last id for each scope's hash and pinned sequence number."""
+    hashes = set(map(scope_hash, erasures["scope_id"].to_pylist()))
+    first_id = search_id_bound(min(map(microseconds, times_of(erasures))))
+    wanted = f"{has_hash(hashes)} AND search IS NOT NULL AND search_id > '{first_id}'"
+    newest: dict[int, dict[int, str]] = {}
+    for rows in scan(snapshot, ["scope_hash", "search_id", "search"], wanted):
+        for hash_, search_id, search in zip(*rows.to_pydict().values(), strict=True):
+            own, seq = newest.setdefault(hash_, {}), orjson.loads(search)["seq"]
+            own[seq] = max(search_id, own.get(seq, ""))
+    return newest
 
 
 def _logged_about(subjects: dict[int, list[tuple[str, str]]], rows: pa.Table) -> pa.Array:

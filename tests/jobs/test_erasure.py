@@ -1,7 +1,9 @@
+import time
+
 import pyarrow as pa
 import pytest
 
-from cluster import purge
+from cluster import purge, query_log
 from cluster.store import Store
 from cluster.upkeep import Upkeep
 from jobs.backfill import Embedding, backfill
@@ -110,6 +112,21 @@ def test_what_is_made_again_inherits_nothing(bench, what, purged):
         assert (revision["revision"] > 3, api.search("s", "anew")[0]["lineage"]["tags"]) == (True, [])
     resumed = sleeper.http.get("/v1/scopes/s/artifacts/atomic-memory", params={"cursor": cursor})
     assert resumed.status_code == (200 if what == "artifact" else 400)
+
+
+@pytest.mark.parametrize("what", ["artifact", "scope"])
+def test_searches_that_a_fast_clock_logged_are_erased_too(bench, monkeypatch, what):
+    api = bench.server(query_log=True)
+    api.batch("s", memory(MARKER, "apples"))
+    monkeypatch.setattr(query_log, "_now", lambda: int((time.time() + 600) * 1e6))
+    search_id = api.try_search("s", "apples").headers["X-Scopefuse-Search-ID"]
+    api.http.post(f"{scope_path('s')}/feedback", json={"search_id": search_id, "labels": {MARKER: 1}})
+    delete(api, "s", MARKER if what == "artifact" else None)
+    api.batch("s", memory("other", "pears"))
+    api.search("s", "pears")
+    api.http.portal.call(api.engine.query_log.flush)
+    upkeep(bench)
+    assert (bench.traces_of(MARKER), api.engine.store.queries.latest().count_rows()) == (set(), 1)
 
 
 def test_erasure_wins_over_a_replays_pin_and_takes_the_searches_that_returned_it(bench):
