@@ -19,7 +19,6 @@ from cluster.analyzers import load_default_dictionary
 from cluster.channels import EmbeddingChannels, LexicalChannels
 from cluster.embedders import load_embedders
 from cluster.engine import Engine
-from cluster.fairness.threads import switch_threads_quickly
 from cluster.launcher.sentinel import kill_me_if_stopped
 from cluster.rerankers import load_reranker
 from cluster.store import Store
@@ -52,7 +51,6 @@ def _start(deployment: str, settings: Settings) -> Store:
     _enter(deployment, settings)
     gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
     return_freed_memory(settings.cache_size)
-    switch_threads_quickly()
     return Store(settings.data, create_with_shards=settings.shards)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import sys
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
@@ -12,8 +13,34 @@ from cluster.fairness.turns import Turns
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
 
-# An event loop gives up the interpreter at each system call, and at Python's 5 ms would wait that long each time.
-SWITCH_SECONDS = 0.0001
+SWITCH_SECONDS = 0.00003
+
+
+class _QuickSwitching:
+    """An event loop gives up the interpreter at each system call, and a busy thread would keep it for 5 ms each time.
+
+    Only while these threads work, since switching so often costs throughput.
+    """
+
+    def __init__(self) -> None:
+        self._usual_seconds = sys.getswitchinterval()
+        self._working = 0
+        self._lock = threading.Lock()
+
+    def run(self, work: Callable[[], Result]) -> Result:
+        self._count(1)
+        try:
+            return work()
+        finally:
+            self._count(-1)
+
+    def _count(self, change: int) -> None:
+        with self._lock:
+            self._working += change
+            sys.setswitchinterval(SWITCH_SECONDS if self._working else self._usual_seconds)
+
+
+_SWITCHING = _QuickSwitching()
 
 
 class FairThreads:
@@ -26,7 +53,9 @@ class FairThreads:
     ) -> Result:
         """Work that has begun keeps its turn until it ends, even if its caller leaves."""
         await self._turns.acquire(scope_id)
-        future = self._threads.submit(contextvars.copy_context().run, lambda: work(*arguments))
+        future = self._threads.submit(
+            contextvars.copy_context().run, _SWITCHING.run, lambda: work(*arguments)
+        )
         future.add_done_callback(lambda _: self._turns.release(scope_id))
         return await asyncio.wrap_future(future)
 
@@ -43,7 +72,3 @@ READING = FairThreads("read", 32, 4)
 """For short reads of the store."""
 LOADING = FairThreads("load", 4, 2)
 """For cold scopes, so that a warm scope's few new rows never wait behind them."""
-
-
-def switch_threads_quickly() -> None:
-    sys.setswitchinterval(SWITCH_SECONDS)
