@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from cluster.cache import Cache
 from cluster.store import START, Position, Shard, Store, scope_hash
 from schemas.records import ScopeRecord
+from schemas.tombstones import by_scope, pseudonym
 
 PYTHON_BYTES_PER_SCOPE = 200  # its number, headers, a dictionary slot and a list entry
 
@@ -41,6 +42,21 @@ class Directory:
             yield scope_id, ScopeRecord.decode(body)
 
     def _roll(self, shard: Shard) -> _Roll:
+        roll = self._read_roll(shard)
+        if not shard.damaged_versions:
+            return roll
+        # The commit that cannot be read may have erased one of them.
+        wipes = by_scope(tombstone for tombstone in self._store.tombstones.read()[0] if not tombstone.family)
+        kept = {
+            id_: (seq, body)
+            for id_, (seq, body) in roll.bodies.items()
+            if not any(
+                t.covers(ScopeRecord.decode(body).incarnation, seq) for t in wipes.get(pseudonym(id_), ())
+            )
+        }
+        return roll._replace(bodies=kept, ids=sorted(kept))
+
+    def _read_roll(self, shard: Shard) -> _Roll:
         roll: _Roll = self._cache.peek(shard) or _Roll(START, {}, [])
         snapshot = shard.latest()
         if roll.position.version < snapshot.version:
@@ -58,7 +74,7 @@ class Directory:
                     bodies=bodies, ids=sorted([*roll.ids, *(newer.keys() - roll.bodies.keys())])
                 )
             if shard.survey.moved != moved:  # the records that were read may lack one more
-                return self._roll(shard)
+                return self._read_roll(shard)
             roll = roll._replace(position=Position.of(snapshot), moved=moved)
             nbytes = sum(sys.getsizeof(id_) + len(body) for id_, (_, body) in roll.bodies.items())
             self._cache.put(shard, roll, nbytes + PYTHON_BYTES_PER_SCOPE * len(roll.ids))

@@ -27,6 +27,7 @@ DEADLINE_SECONDS = 600
 """What the API promises. `status` marks an erasure that is older."""
 # Searches that were under way may still reach the log.
 LOG_DELAY_SECONDS = 2 * FLUSH_SECONDS
+DEAD_UPLOAD_SECONDS = 60  # without a new part
 LOG_COLUMNS = ["scope_hash", "search_id", "search", "labels"]
 
 Selector = Callable[[pa.Table], pa.Array]
@@ -97,6 +98,7 @@ def _purge(store: Store, pending: set[Shard], everything: pa.Table, settings: Se
     files = data_files(log)
     _clear_log(log, is_logged)  # again, for a flush that was held up
     remove_strays(log, files, LOG_COLUMNS, lambda rows: pc.any(is_logged(rows)).as_py(), grace)
+    store.abort_dead_uploads(DEAD_UPLOAD_SECONDS)
 
     # Only now, since a purge that is killed finds its work by these names.
     is_done = functools.partial(_are_among, erasures)

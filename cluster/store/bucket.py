@@ -13,10 +13,11 @@ from urllib.parse import quote
 
 from cluster.store import files
 from cluster.store.aws import CONNECTIONS, Connection, as_os_errors, encryption
-from cluster.store.refusals import DISK_FULL, OVER_QUOTA, WriteProbe, refusal_behind
+from cluster.store.refusals import DISK_FULL, NO_PERMISSION, OVER_QUOTA, WriteProbe, refusal_behind
 
 LOCK_SECONDS = 120  # after this long, its holder is taken for dead
 POLL_SECONDS = 0.01
+UPLOAD_POLL_SECONDS = 1
 PROBE_SECONDS = 30  # each is an upload, which a versioned bucket keeps
 TURN, LOCK = ".turn", ".lock"
 
@@ -90,6 +91,36 @@ class Bucket:
         with as_os_errors():
             self._client.delete_object(Bucket=self._bucket, Key=self._prefix.removesuffix("/"))
 
+    def abort_dead_uploads(self, idle_seconds: float) -> None:
+        """Watches each until it ends, gains a part or has been idle for that long, and so compares no clocks."""
+        try:
+            idle, deadline = self._uploads(), time.monotonic() + idle_seconds
+        except OSError as error:
+            if refusal_behind(error) == NO_PERMISSION:
+                return  # then they are left to the bucket's lifecycle rule
+            raise
+        while idle and time.monotonic() < deadline:
+            time.sleep(UPLOAD_POLL_SECONDS)
+            idle &= self._uploads()
+        for key, upload_id, _ in idle:
+            with suppress(FileNotFoundError), as_os_errors():
+                self._client.abort_multipart_upload(Bucket=self._bucket, Key=key, UploadId=upload_id)
+
+    def _uploads(self) -> set[tuple[str, str, int]]:
+        """The key, id and number of parts of each unfinished one."""
+
+        def listed(operation: str, name: str, **subject: str) -> list[Any]:
+            with as_os_errors():
+                pages = self._client.get_paginator(operation).paginate(Bucket=self._bucket, **subject)
+                return [entry for page in pages for entry in page.get(name, ())]
+
+        uploads = set()
+        for upload in listed("list_multipart_uploads", "Uploads", Prefix=self._prefix):
+            key, id_ = upload["Key"], upload["UploadId"]
+            with suppress(FileNotFoundError):  # it has just ended
+                uploads.add((key, id_, len(listed("list_parts", "Parts", Key=key, UploadId=id_))))
+        return uploads
+
     def sync(self, names: Iterable[str]) -> None:
         """An answered upload is durable."""
 
@@ -99,7 +130,7 @@ class Bucket:
         try:
             self._claim(probe)
         except OSError as error:
-            if refusal_behind(error) in (DISK_FULL, OVER_QUOTA):
+            if refusal_behind(error) in (DISK_FULL, NO_PERMISSION, OVER_QUOTA):
                 return  # searches can be served meanwhile
             raise
         try:

@@ -60,6 +60,9 @@ class Folder:
                 shutil.rmtree(self._path)
         _sync([self._path])
 
+    def abort_dead_uploads(self, idle_seconds: float) -> None:
+        """An unfinished file is listed like any other."""
+
     def sync(self, names: Iterable[str]) -> None:
         _sync(self._path / name for name in names)
 

@@ -44,6 +44,9 @@ class Place(Protocol):
     def delete_all(self) -> None:
         """Returns only if nothing is left."""
 
+    def abort_dead_uploads(self, idle_seconds: float) -> None:
+        """The uploads below it that a killed writer left unfinished, and that no listing shows."""
+
     def sync(self, names: Iterable[str]) -> None:
         """Make those that exist outlast a crash."""
 

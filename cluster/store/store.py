@@ -108,6 +108,10 @@ class Store:
         with self.keys.failing_clearly():
             return [name.removesuffix(".lance") for name in self._place.listing()]
 
+    def abort_dead_uploads(self, idle_seconds: float) -> None:
+        with self.keys.failing_clearly():
+            self._place.abort_dead_uploads(idle_seconds)
+
     def table(self, name: str) -> Table:
         """A handle of its own on any table."""
         table = Table(name, self.place_of(name))

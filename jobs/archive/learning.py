@@ -94,6 +94,17 @@ def _with_names(
     return [*(tombstone for tombstone in tombstones if tombstone not in resolved), *named]
 
 
+def renumbered(store: Store, export: Export, tombstones: Collection[Tombstone]) -> set[Tombstone]:
+    """In this store's sequence numbers, for the scopes that an earlier restore of the export had to shift."""
+    grouped, shifted = by_scope(tombstones), set(tombstones)
+    for scope_id, incarnation in export.incarnations.items():
+        own = [t for t in grouped.get(pseudonym(scope_id), ()) if t.incarnation == incarnation]
+        if own and (here := life_of(store, scope_id)) and here.incarnation == incarnation:
+            shift = max(0, here.created[WHOLE_SCOPE] - export.span(scope_id)[0])
+            shifted.update(tombstone._replace(seq=tombstone.seq + shift) for tombstone in own)
+    return shifted
+
+
 def adoptable(
     job: Job, store: Store, offered: Collection[Tombstone], binding: Collection[Tombstone]
 ) -> set[Tombstone]:

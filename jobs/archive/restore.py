@@ -18,7 +18,7 @@ from cluster.store.cohort import Cohort, last_of_each
 from cluster.store.moving import finish_moves
 from cluster.store.tombstones import COPY, copy_rows, tombstones_in
 from cluster.tombstones import drop_unreadable_copies, life_of, reconcile
-from jobs.archive.learning import adoptable, erasures_from
+from jobs.archive.learning import adoptable, erasures_from, renumbered
 from jobs.archive.lines import LINE, EntryLine
 from jobs.archive.reading import Export
 from jobs.archive.undoing import bring_back
@@ -61,8 +61,9 @@ def restore(
             raise ScopefuseError("scope_not_found", f"{file} holds no scope {scope_id!r}")
         others = [erasures_from(job, source, export) for source in sources]
         store = Store(job.settings.data, create_with_shards=job.settings.shards)
-        binding = {tombstone for other in others for tombstone in other.tombstones}
         own = _own_tombstones(store, only)
+        binding = {tombstone for other in others for tombstone in other.tombstones}
+        binding |= renumbered(store, export, binding - own - set(export.tombstones))
         learned = adoptable(job, store, set(essential([*own, *export.tombstones, *binding])) - own, binding)
         restorer = _Restorer(job, export, store, essential(own | learned), including_erased)
         plans = restorer.plan()

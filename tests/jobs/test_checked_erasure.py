@@ -7,6 +7,7 @@ import time
 from datetime import datetime, timedelta
 from pathlib import Path
 
+import botocore.session
 import pytest
 
 from cluster import huge_scopes, purge, upkeep
@@ -85,6 +86,19 @@ def test_an_erasure_whose_deletes_fail_is_not_done(
         refusing.clear()
         bench.command("erase", "--scope", MARKER, "--yes")
         assert (bench.traces_of(MARKER), bench.command("status")["erasures"]["pending"]) == (set(), 0)
+
+
+@pytest.mark.slow
+def test_an_erasure_takes_the_uploads_that_a_killed_writer_left(s3, open_api, mock, tmp_path, monkeypatch):
+    monkeypatch.setattr(purge, "DEAD_UPLOAD_SECONDS", 1)
+    bench = with_a_secret(Bench(tmp_path, open_api, mock, s3, shards=1))
+    client, (bucket, prefix) = botocore.session.get_session().create_client("s3"), s3.split("/")[2:]
+    for key in (f"{prefix}/shard-0000.lance/data/torn.lance", neighbour := f"{prefix}-neighbour/file"):
+        upload = client.create_multipart_upload(Bucket=bucket, Key=key)["UploadId"]
+        client.upload_part(Bucket=bucket, Key=key, UploadId=upload, PartNumber=1, Body=MARKER.encode())
+    bench.command("erase", "--scope", MARKER, "--yes")
+    left = client.list_multipart_uploads(Bucket=bucket, Prefix=prefix)["Uploads"]
+    assert [upload["Key"] for upload in left] == [neighbour]
 
 
 def test_a_folders_clock_that_is_ahead_keeps_no_file(bench):

@@ -171,6 +171,18 @@ def test_an_unrelated_scope_of_an_erased_ones_id_restores(bench, old):
     assert bench.api.ids("gone", "pears") == ["b"]
 
 
+@pytest.mark.parametrize("artifact_id", ["b", None])
+def test_a_scope_that_its_restore_renumbered_learns_later_erasures(bench, old, artifact_id):
+    other = {"data": str(bench.folder / "other")}
+    (api := bench.server(**other)).batch("gone", memory("b", "pears"))
+    bench.command("restore", file := export(bench, "other", **other))
+    delete(api, "gone", artifact_id)
+    applied = [
+        bench.command("restore", file, "--erasures-from", other["data"])["erasures_applied"] for _ in "12"
+    ]
+    assert (applied, held(bench)[0].get("gone")) == ([1, 0], [] if artifact_id else None)
+
+
 def test_including_erased_undoes_a_mistake_for_good_but_gives_no_key_anything_back(bench, old):
     done = bench.command("restore", old, "--including-erased", "--scope", "gone")
     assert (done["scopes"], done["keys"], held(bench)[0]) == (1, 0, {"gone": ["a", "secret"], "kept": ["a"]})
@@ -214,6 +226,7 @@ def test_repairing_a_shard_does_not_undo_the_erasure_in_its_lost_commit(bench, a
     delete(bench.api, "s", artifact_id)
     damage_newest_version(Store(bench.settings["data"]).shard_of("s"))
     assert bench.server().try_search("s", "zq7x").status_code == 503
+    assert len(bench.server().pages("/v1/scopes")[0]) == bool(artifact_id)
     assert bench.try_command("export", "--all", "--out", file := bench.folder / "all").exit_code == 1
     assert "zq7x" not in file.read_text()
     bench.command("compact")
