@@ -66,6 +66,8 @@ class ActorPool:
         self._actors: list[Any] = []
         self._running: dict[Any, int] = {}
         self._free_gpus = gpus
+        # Its own actors hold their CPUs while they start, which takes long on a busy machine.
+        self._patience = STRAGGLER_SECONDS if free.get("CPU", 0) >= 1 else CPU_WAIT_SECONDS
         self._remark = remark
         self.gpus = 0
 
@@ -76,7 +78,7 @@ class ActorPool:
             require_cluster()
             is_placed = any(actor_state(actor) == "ALIVE" for actor in self._starting.values())
             waited = time.monotonic() - started
-            if is_placed or waited < CPU_WAIT_SECONDS:
+            if is_placed or waited < self._patience:
                 continue
             if waited > STRAGGLER_SECONDS or ray.available_resources().get("CPU", 0) < 1:
                 self._remark("note: the cluster has no free CPU; working in this process until it has")

@@ -51,7 +51,7 @@ class Site:
         self.start_worker()
         self.serve("serve")
         wait_until(lambda: self.is_ready() or self._processes["serve"].poll() is not None, "it served")
-        assert self.is_ready()
+        assert self._processes["serve"].poll() is None, "serve ended"
 
     def serve(self, name):
         self._processes[name] = self.command("serve", "--address", self.address, "--port", self._port)

@@ -20,7 +20,8 @@ from cluster.writes.rows import RowMaker
 from jobs import compact
 from schemas.settings import Settings
 from tests.jobs.support import Killed, notes
-from tests.support import artifact_path, memory, ok, scope_path
+from tests.jobs.test_erasure import delete
+from tests.support import memory, ok, scope_path
 
 LEFT_OUT = "erased_scopes", "erased_artifacts", "revoked_keys"
 
@@ -28,11 +29,6 @@ LEFT_OUT = "erased_scopes", "erased_artifacts", "revoked_keys"
 @pytest.fixture(autouse=True)
 def without_waiting(monkeypatch):
     monkeypatch.setattr(purge, "LOG_DELAY_SECONDS", 0)
-
-
-def delete(api, scope, artifact_id=None):
-    response = api.http.delete(artifact_path(scope, artifact_id) if artifact_id else scope_path(scope))
-    assert response.status_code == 204, response.text
 
 
 def export(bench, name="export", **changes):
