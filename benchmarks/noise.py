@@ -95,7 +95,7 @@ def noises(words: list[str], scope_id: str) -> Iterator[Noise]:
     yield Noise("long explained queries", 4, search, query(text(8192), explain=True, limit=100), some)
     yield Noise("slow listings", 32, "/artifacts/atomic-memory?tag=absent", None, many)
     yield Noise("long Chinese queries", 64, search, query(chinese(8192), profile="contextual"), some)
-    yield Noise("512 searches that are just light", 512, search, query(text(160), limit=50), some)
+    yield Noise("512 searches that are just light", 512, search, query(text(128), limit=20), some)
     yield Noise("512 reads", 512, "/artifacts/atomic-memory/0/tags", None, some)
     yield Noise("512 refused requests", 512, "/batch", _encoded({"artifacts": [{}] * 600}))
     yield Noise("256 one-record writes", 256, "/batch", batch(1, lambda n: _memory(MARK, text(1000))))

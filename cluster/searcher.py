@@ -41,7 +41,7 @@ Result = TypeVar("Result")
 # While one call is being worked on, the next is already on its way.
 CALLS_IN_FLIGHT = 2
 # Past these, or with an explanation, a search takes milliseconds, and so shares no call and no event loop.
-LIGHT_QUERY_BYTES, LIGHT_LIMIT = 160, 50
+LIGHT_QUERY_BYTES, LIGHT_LIMIT = 128, 20
 TEXT_FALLBACK = "text-fallback"
 UNKNOWN_PROFILE = "scope-profile"
 DAMAGED_SHARD = "damaged-shard"

@@ -120,8 +120,11 @@ def test_a_revocation_arrives_within_a_second_even_if_file_probes_are_stale(api,
     key = new_key(api, scopes=["s"])
     ok(search(guarded, bearer(key)))
     [newest] = sorted(Path(guarded.engine.store.keys.place.uri).glob("_versions/*.manifest"))[:1]
-    monkeypatch.setattr("cluster.store.files.os.access", lambda path, mode: path == str(newest))
-    api.http.delete(f"/v1/keys/{key['id']}")
+    monkeypatch.setattr(
+        "cluster.store.files.os.access",
+        lambda path, mode: path == str(newest) if "keys.lance" in path else Path(path).exists(),
+    )
+    assert api.http.delete(f"/v1/keys/{key['id']}").status_code == 204
     time.sleep(1)
     ok(search(guarded, bearer(key)), 401)
 
