@@ -39,7 +39,7 @@ def _put(place: int, item: CheckedItem, draft: Draft) -> Artifact:
     }
     tags = item.get("tags", head.tags if head else [])
 
-    if head is None or not _same_json(revised, {name: getattr(head, name) for name in revised}):
+    if head is None or not all(_same_json(value, getattr(head, name)) for name, value in revised.items()):
         if head and head.state == RETIRED:
             field = f"artifacts.{place}"
             reason = f"the {head.family} {head.artifact_id!r} is retired, and takes no new revision"
