@@ -81,6 +81,7 @@ def test_stalled_uploads_take_no_room_from_others(serve, scopes):
     with ExitStack() as stack:
         for n in range(40):
             stack.enter_context(begin(api, f"/v1/scopes/noisy{n % scopes}/batch", 16 * 2**20))
+        time.sleep(0.5)  # for them to arrive
         assert_the_quiet_tenant_is_served(api)
         assert api.batch("quiet", *(memory(str(n), "x" * 8000) for n in range(20))) == [1] * 20
 
