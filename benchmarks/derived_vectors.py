@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.workload import Workload
-from cluster.embedders import load_embedder
-from cluster.embedders.base import Purpose
+from cluster.models.embedders import load_embedder
+from cluster.models.embedders.base import Purpose
 
 NOISES = 4096
 NOISE_LENGTH = 0.3  # beside a sum of two unit vectors

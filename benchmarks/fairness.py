@@ -18,7 +18,7 @@ from benchmarks.noise import Noise, noises, send
 from benchmarks.search_api import connect
 from benchmarks.systems import Scopefuse
 from cluster.store import scope_hash
-from schemas.settings import DEFAULT_SHARDS
+from schemas.settings.root import DEFAULT_SHARDS
 
 QUIET_RECORDS = 1000
 PAUSE_SECONDS = 0.015

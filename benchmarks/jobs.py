@@ -21,7 +21,7 @@ from benchmarks.job_runs import run_job, write_corpus
 from benchmarks.search_api import connect, search
 from benchmarks.systems import Scopefuse
 from benchmarks.workload import Workload
-from cluster.embedders import load_embedder
+from cluster.models.embedders import load_embedder
 from retrieval.analysis import CURRENT_VERSIONS, load_analyzer
 
 # Each is enough for Ray to be started.

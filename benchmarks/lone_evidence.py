@@ -12,7 +12,7 @@ from benchmarks.datasets import LabelledQuery, Query, corpus_file, read_labelled
 from benchmarks.errors import BenchmarkError
 from benchmarks.search_api import search
 from benchmarks.systems import Scopefuse
-from schemas.profiles import Profile
+from schemas.settings.profiles import Profile
 
 Admissions = dict[str, dict[str, int]]
 """A request's `admission`, by mode."""

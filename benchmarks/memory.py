@@ -19,13 +19,13 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.odd_scopes import odd_records
 from benchmarks.systems import Scopefuse
-from cluster.channels import EmbeddingChannels, LexicalChannels
-from cluster.embedders import load_embedder
+from cluster.channels.channels import EmbeddingChannels, LexicalChannels
 from cluster.engine import Engine
+from cluster.models.embedders import load_embedder
 from cluster.store import Store, scan, scope_hash
-from schemas.artifacts import BatchRequest
-from schemas.settings import Settings
-from serve_app.metrics import REPORT_SECONDS
+from schemas.api.artifacts import BatchRequest
+from schemas.settings.root import Settings
+from serve_app.telemetry.metrics import REPORT_SECONDS
 
 # Each kind's records in a scope, and its scopes for 128 MiB: enough to overflow the cache that it burdens most.
 SHAPES = {

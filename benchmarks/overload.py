@@ -19,7 +19,7 @@ from benchmarks.speed.rounds import CONNECTIONS, MODES, warm_up
 from benchmarks.systems import Scopefuse, loaded_store
 from benchmarks.workload import Workload
 from benchmarks.wrk import run_wrk, searches
-from schemas.operating_settings import Limits
+from schemas.settings.operations import Limits
 
 SCOPES, RECORDS_PER_SCOPE = 20, 1000
 OVERLOAD = 5 * Limits().requests

@@ -16,7 +16,7 @@ from benchmarks.datasets import LabelledQuery, corpus_file, read_labelled_querie
 from benchmarks.errors import BenchmarkError
 from benchmarks.search_api import LIMIT, search
 from benchmarks.systems import Scopefuse
-from retrieval.metrics import ndcg_at, recall_at, reciprocal_rank_at
+from retrieval.evaluation.metrics import ndcg_at, recall_at, reciprocal_rank_at
 
 MODES = ("text", "vector", "hybrid")
 METRICS = {f"recall@{LIMIT}": recall_at, f"nDCG@{LIMIT}": ndcg_at, f"MRR@{LIMIT}": reciprocal_rank_at}

@@ -17,11 +17,11 @@ from benchmarks.job_runs import PROGRAM, run_job
 from benchmarks.processes import LOOPBACK, free_port, running
 from benchmarks.search_api import Target, answers, connect
 from benchmarks.workload import Workload
-from cluster.embedders.base import Embedder
+from cluster.models.embedders.base import Embedder
 from jobs.ingest.load import ingest
-from jobs.job import Job
-from schemas.rows import RowFormat
-from schemas.settings import Settings
+from jobs.ingest.rows import RowFormat
+from jobs.runtime.job import Job
+from schemas.settings.root import Settings
 
 MOST_RECORDS_TO_EMBED = 50_000
 
@@ -70,7 +70,7 @@ class Scopefuse:
             run_job("ingest", corpus, "--data", store, *self._config_flags)
             return
         with _JobWithoutRay("ingest", Settings(data=str(store)), _Silent()) as job:
-            job.tools.kept("listed", lambda: [embedder])
+            job.driver.kept("listed", lambda: [embedder])
             ingest(job, [corpus], RowFormat())
         run_job("compact", "--data", store)
 

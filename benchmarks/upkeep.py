@@ -16,10 +16,10 @@ from benchmarks.search_api import connect
 from benchmarks.systems import Scopefuse
 from cluster.engine import Engine
 from cluster.store import Store
+from jobs.ingest.rows import RowFormat, parse_row
+from schemas.api.search import SearchRequest
 from schemas.families import ATOMIC
-from schemas.rows import RowFormat, parse_row
-from schemas.search import SearchRequest
-from schemas.settings import Settings
+from schemas.settings.root import Settings
 
 RECORDS, SCOPES, WRITERS = 5000, 5, 4
 SETTLING_SECONDS = 25

@@ -1,29 +1,34 @@
 """The whole engine, put together around two channels that may live here or in other replicas."""
 
+import asyncio
 import functools
 from datetime import UTC, datetime
 
-from cluster.answers import Answer
-from cluster.catalogs import Catalogs
-from cluster.channels import Channels, EmbeddingChannels, LexicalChannels, VectorChannels
-from cluster.directory import Directory
-from cluster.embedders import load_embedders
-from cluster.keys import Keyring
-from cluster.models import Models
-from cluster.query_log import QueryLog
-from cluster.rerankers.base import Reranker
-from cluster.searcher import Searcher
+from cluster.catalog.catalogs import Catalogs
+from cluster.catalog.directory import Directory
+from cluster.channels.channels import Channels, EmbeddingChannels, LexicalChannels, VectorChannels
+from cluster.concurrency.threads import READING
+from cluster.failpoints import failpoint
+from cluster.models.embedders import load_embedders
+from cluster.models.registry import Models
+from cluster.models.rerankers.base import Reranker
+from cluster.search.answers import Answer
+from cluster.search.searcher import Searcher
 from cluster.store import Store
+from cluster.tables.keys import Keyring
+from cluster.tables.query_log import QueryLog
 from cluster.writes.batch import put_batch
 from cluster.writes.draft import Draft
-from cluster.writes.writer import Writer
-from schemas.artifacts import BatchRequest
+from cluster.writes.erasing import erase_artifact, erase_scope
+from cluster.writes.writer import Edit, Writer
+from schemas.api.artifacts import BatchRequest
+from schemas.api.search import SearchRequest
 from schemas.families import Family
 from schemas.fields import format_time
-from schemas.query_log import LoggedSearch
-from schemas.records import Artifact
-from schemas.search import SearchRequest
-from schemas.settings import Settings
+from schemas.settings.root import Settings
+from schemas.storage.query_log import LoggedSearch
+from schemas.storage.records import Artifact
+from schemas.storage.tombstones import Tombstone
 
 
 class Engine:
@@ -88,3 +93,19 @@ class Engine:
             return put_batch(items(), draft)
 
         return await self.writer.write(scope_id, edit, caller, request.embed)
+
+    async def erase_artifact(self, scope_id: str, family: str, artifact_id: str) -> None:
+        await self._erase(scope_id, functools.partial(erase_artifact, family, artifact_id))
+
+    async def erase_scope(self, scope_id: str) -> None:
+        await self.catalogs.existing(scope_id)
+        # The keys first: after a crash between the two, the caller can ask again.
+        await READING.run(scope_id, self.keyring.leave_out, scope_id)
+        await self._erase(scope_id, erase_scope)
+
+    async def _erase(self, scope_id: str, edit: Edit[Tombstone]) -> None:
+        """Returns once the tombstone is in two tables."""
+        tombstone = await self.writer.write(scope_id, edit, embed=False)
+        failpoint("erase.before_second_copy")
+        # Shielded, since others wait for the same commit.
+        await asyncio.shield(asyncio.wrap_future(self.store.tombstones.add_soon(tombstone)))

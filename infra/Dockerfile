@@ -19,7 +19,7 @@ ENV HF_HOME=/home/scopefuse/models \
     RAY_USAGE_STATS_ENABLED=0
 
 # A new replica then needs no download.
-RUN ["python", "-c", "from cluster.embedders import load_embedder; load_embedder('minilm')"]
+RUN ["python", "-c", "from cluster.models.embedders import load_embedder; load_embedder('minilm')"]
 
 EXPOSE 8000
 CMD ["scopefuse", "serve", "--host", "0.0.0.0", "--auth"]

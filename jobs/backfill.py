@@ -10,19 +10,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cluster.channels import check_width
-from cluster.embedders import can_use_a_gpu
-from cluster.embedders.base import ModelInfo
-from cluster.model_failures import bad_text
+from cluster.models.embedders import can_use_a_gpu
+from cluster.models.embedders.base import ModelInfo
+from cluster.models.embedding import check_width
+from cluster.models.failures import bad_text
 from cluster.writes.rows import stored_vectors
-from jobs.conversion.sweep import convert
-from jobs.job import Job
-from jobs.scopes import records_by_shard
-from jobs.toolbox import Toolbox
-from retrieval.passages import Passage
+from jobs.reindex.sweep import convert
+from jobs.runtime.job import Job
+from jobs.runtime.scopes import records_by_shard
+from jobs.runtime.worker import Worker
+from retrieval.passages.projection import Passage
 from schemas.errors import SetupError, invalid
 from schemas.families import FAMILIES
-from schemas.records import OtherModel, ScopeRecord
+from schemas.storage.records import OtherModel, ScopeRecord
 
 Covers = Literal["its own scopes", "those without a model too", "all scopes"]
 
@@ -39,18 +39,18 @@ def backfill(job: Job, name: str | None, switches: bool, only: Collection[str]) 
             raise invalid(
                 ["--embedding"], f"{reason}; add it under `embeddings`, or only prepare with --no-switch"
             )
-        return {"models": [name], **convert(job, _goal(job, name, "all scopes", switches), only)}
+        return {"models": [name], **convert(job, _reindexing(job, name, "all scopes", switches), only)}
     if not listed:
         raise invalid(["embedding"], "no embedding model is set")
 
     tally = Counter(records=0, scopes=0)
     covers = itertools.chain[Covers](["those without a model too"], itertools.repeat("its own scopes"))
-    goals = [_goal(job, name, covered, switches) for name, covered in zip(listed, covers, strict=False)]
-    for goal in goals:
-        tally.update(convert(job, goal, only))
+    goals = [_reindexing(job, name, covered, switches) for name, covered in zip(listed, covers, strict=False)]
+    for reindexing in goals:
+        tally.update(convert(job, reindexing, only))
     for _, records in records_by_shard(job, only):
         for scope_id, record in records.items():
-            if not any(goal.concerns(record) for goal in goals):
+            if not any(reindexing.concerns(record) for reindexing in goals):
                 reason = f"the settings do not list its model, {record.model_name!r}"
                 if record.model_name in listed:
                     reason = f"{record.model_name!r} has changed since it made the scope's vectors"
@@ -59,9 +59,9 @@ def backfill(job: Job, name: str | None, switches: bool, only: Collection[str]) 
     return {"models": list(listed), **tally}
 
 
-def _goal(job: Job, name: str, covers: Covers, switches: bool) -> "Embedding":
+def _reindexing(job: Job, name: str, covers: Covers, switches: bool) -> "Embedding":
     wants_gpus = can_use_a_gpu(job.settings.embedding_named(name)[1])
-    return Embedding(job.tools.embedder(name).info, covers, switches, wants_gpus)
+    return Embedding(job.driver.embedder(name).info, covers, switches, wants_gpus)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,16 +89,16 @@ class Embedding:
             return self.covers != "its own scopes"
         return record.model == self.maker or self.covers == "all scopes"
 
-    def prepare(self, tools: Toolbox) -> None:
-        tools.embedder(self.model.name)
+    def prepare(self, worker: Worker) -> None:
+        worker.embedder(self.model.name)
 
-    def make(self, tools: Toolbox, records: list[list[Passage]]) -> list[list[bytes]]:
-        if (embedder := tools.embedder(self.model.name)).info.id != self.maker:
+    def make(self, worker: Worker, records: list[list[Passage]]) -> list[list[bytes]]:
+        if (embedder := worker.embedder(self.model.name)).info.id != self.maker:
             raise SetupError(
                 f"the files of the model {self.model.name!r} differ between the cluster's machines"
             )
         texts = [passage.embedded for passages in records for passage in passages]
-        matrix = tools.wait_for(embedder.embed(texts, "passage"))
+        matrix = worker.wait_for(embedder.embed(texts, "passage"))
         if not np.isfinite(matrix).all():
             raise bad_text("the model gave a vector that is all zero or not finite")
         vectors = iter(stored_vectors(matrix))

@@ -7,18 +7,17 @@ from typing import Any
 
 import pyarrow as pa
 
-from cluster.huge_scopes import (
+from cluster.maintenance.purge import purge
+from cluster.maintenance.reconciler import reconcile, salvage_revocations
+from cluster.maintenance.vector_indexing import (
     index_vectors,
     move_huge_scopes,
     rebuild_damaged,
     remove_tables,
     spent_vector_tables,
 )
-from cluster.purge import purge
-from cluster.query_log import fragments_with_expired, without_expired
 from cluster.store import NO_ROWS, Shard, Table
 from cluster.store.cleaning import refresh_index, remove_history, repair
-from cluster.store.cohort import Changes, Cohort
 from cluster.store.merging import (
     Dropped,
     Merge,
@@ -29,11 +28,12 @@ from cluster.store.merging import (
     unchanged,
 )
 from cluster.store.refusals import DISK_FULL, OVER_QUOTA
-from cluster.tombstones import reconcile, salvage_revocations
-from jobs.job import Job
-from jobs.scopes import in_cohorts, records_by_shard
-from jobs.toolbox import Toolbox
-from schemas.records import ScopeRecord
+from cluster.store.scope_group import Changes, ScopeGroup
+from cluster.tables.query_log import fragments_with_expired, without_expired
+from jobs.runtime.job import Job
+from jobs.runtime.scopes import in_cohorts, records_by_shard
+from jobs.runtime.worker import Worker
+from schemas.storage.records import ScopeRecord
 
 FEW_BYTES = 256 * 2**20  # up to here the work takes less time than starting Ray
 
@@ -42,7 +42,7 @@ Tidy = Callable[[pa.Table], pa.Table]
 
 def compact(job: Job, drops: Collection[str], only: Collection[str]) -> dict[str, Any]:
     """`drops` holds the states of the vectors to drop. Scopes stand for their shards, except in dropping."""
-    store = job.tools.store
+    store = job.store
     job.begin("Surveying shards", None)
     merges: list[tuple[Table, Merge, Tidy]] = []
     shards, scopes, repaired = [], 0, 0
@@ -60,7 +60,7 @@ def compact(job: Job, drops: Collection[str], only: Collection[str]) -> dict[str
         remove_history([*shards, *others], job.settings.jobs.cleanup_grace)
     reconcile(store, rebuild=True)  # a repair may have given up an erasure or a revocation
     # Each with the scopes that have left it, whose tables are surveyed, unreadable or not asked for.
-    homes = {shard: shard.survey.moved for shard in shards if shard.owner is None}
+    homes = {shard: shard.fragment_map.moved for shard in shards if shard.owner is None}
     erasures = purge(store, shards, job.settings)
     huge_rows = job.settings.huge_scope_rows
     moved = sum(move_huge_scopes(store, home, huge_rows) for home in homes)
@@ -131,13 +131,13 @@ def _without(drops: Collection[str], record: ScopeRecord, seq: int) -> ScopeReco
 def _drop(shard: Shard, drops: Collection[str], scope_ids: list[str]) -> int:
     """This only declares them void, in one step that no job can miss. Merges then leave them out."""
 
-    def decide(cohort: Cohort, _: pa.Table) -> Changes:
+    def decide(cohort: ScopeGroup, _: pa.Table) -> Changes:
         return NO_ROWS, {
             id_: _without(drops, own, cohort.seqs[id_] + 1) for id_, own in cohort.records.items()
         }
 
     for group in in_cohorts(shard, scope_ids):
-        cohort = Cohort(shard, group)
+        cohort = ScopeGroup(shard, group)
         cohort.commit(functools.partial(decide, cohort))
     return len(scope_ids)
 
@@ -154,13 +154,13 @@ def _merge_all(job: Job, merges: list[tuple[Table, Merge, Tidy]]) -> int:
     return merged
 
 
-def _open_store(tools: Toolbox) -> None:
-    tools.store.check()
+def _open_store(worker: Worker) -> None:
+    worker.store.check()
 
 
-def _merge(table: str, merge: Merge, tidy: Tidy, tools: Toolbox) -> bool:
-    return run_merge(tools.store.table(table), merge, tidy)
+def _merge(table: str, merge: Merge, tidy: Tidy, worker: Worker) -> bool:
+    return run_merge(worker.store.table(table), merge, tidy)
 
 
-def _index(table: str, tools: Toolbox) -> bool:
-    return refresh_index(tools.store.table(table))
+def _index(table: str, worker: Worker) -> bool:
+    return refresh_index(worker.store.table(table))

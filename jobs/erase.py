@@ -5,20 +5,19 @@ from collections.abc import Collection
 from typing import Any
 
 from cluster.engine import Engine
-from cluster.erasing import erase_scope
-from cluster.purge import purge
+from cluster.maintenance.purge import purge
+from cluster.maintenance.reconciler import copy_tombstones
 from cluster.store import Shard
 from cluster.store.cleaning import remove_history
-from cluster.store.cohort import Cohort
+from cluster.store.scope_group import ScopeGroup
 from cluster.store.tombstones import tombstones_in
-from cluster.tombstones import copy_tombstones
-from jobs.job import Job
+from jobs.runtime.job import Job
 from schemas.errors import scope_not_found
 
 
 def erase(job: Job, scope_ids: Collection[str]) -> dict[str, Any]:
     """A scope that has been erased before is no fault: its purge may be what is left to do."""
-    store = job.tools.store
+    store = job.store
     existing: list[str] = []
     for scope_id in scope_ids:
         cohort = store.following(scope_id, functools.partial(_state_of, scope_id))
@@ -29,7 +28,7 @@ def erase(job: Job, scope_ids: Collection[str]) -> dict[str, Any]:
     job.report_to_store()
     engine = Engine.in_process(job.settings, store, with_models=False)
     for scope_id in existing:
-        job.tools.wait_for(erase_scope(engine, scope_id))
+        job.driver.wait_for(engine.erase_scope(scope_id))
     done: set[Shard] = set()
     while shards := set(map(store.shard_of, scope_ids)) - done:  # a scope that moves takes its erasure along
         # A run that was killed may have left one copy.
@@ -41,6 +40,6 @@ def erase(job: Job, scope_ids: Collection[str]) -> dict[str, Any]:
     return {"scopes": len(scope_ids)}
 
 
-def _state_of(scope_id: str, shard: Shard) -> Cohort:
-    (cohort := Cohort(shard, [scope_id])).take_news()
+def _state_of(scope_id: str, shard: Shard) -> ScopeGroup:
+    (cohort := ScopeGroup(shard, [scope_id])).take_news()
     return cohort

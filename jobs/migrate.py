@@ -10,19 +10,19 @@ from typing import Any, NamedTuple, Protocol
 
 from pydantic import TypeAdapter, ValidationError
 
+from cluster.catalog.history import entries_of
 from cluster.engine import Engine
-from cluster.history import entries_of
+from cluster.maintenance.reconciler import reconcile
 from cluster.store import Store
-from cluster.tombstones import reconcile
 from cluster.writes.draft import Draft
-from jobs.job import Job
-from jobs.packing import packed
+from jobs.runtime.job import Job
+from jobs.runtime.packing import packed
+from schemas.api.scopes import ScopeDescription
 from schemas.errors import ScopefuseError, invalid, invalid_from
 from schemas.families import FAMILIES
 from schemas.fields import ArtifactId, ScopeId, Tags
-from schemas.records import RETIRED, Artifact
-from schemas.scopes import ScopeDescription
-from schemas.tombstones import WHOLE_SCOPE
+from schemas.storage.records import RETIRED, Artifact
+from schemas.storage.tombstones import WHOLE_SCOPE
 
 ARTIFACTS_AT_ONCE = 100
 NAMES = TypeAdapter(tuple[ScopeId, ArtifactId, Tags])
@@ -55,19 +55,19 @@ def migrate(
     job: Job, origin: Origin, only: Collection[str], embed: bool, including_erased: bool = False
 ) -> dict[str, Any]:
     job.begin("Listing scopes", None)
-    scopes = job.tools.wait_for(origin.scopes())
+    scopes = job.driver.wait_for(origin.scopes())
     for missing in set(only) - scopes.keys():
         raise ScopefuseError("scope_not_found", f"that server has no scope {missing!r}")
     Store(job.settings.data, create_with_shards=job.settings.shards)
-    reconcile(job.tools.store)
-    engine = Engine.in_process(job.settings, job.tools.store, with_models=embed)
+    reconcile(job.store)
+    engine = Engine.in_process(job.settings, job.store, with_models=embed)
     copier = _Copier(job, origin, engine, including_erased)
     job.begin("Copying artifacts", None)
     job.report_to_store()
     left_out: Counter[str] = Counter()
     for scope_id in only or scopes:
-        if job.tools.wait_for(copier.copy_scope(scope_id, scopes[scope_id])):
-            left_out += job.tools.wait_for(origin.left_out(scope_id))
+        if job.driver.wait_for(copier.copy_scope(scope_id, scopes[scope_id])):
+            left_out += job.driver.wait_for(origin.left_out(scope_id))
     return {**copier.tally, "left_out": left_out}
 
 

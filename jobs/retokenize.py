@@ -6,19 +6,19 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from cluster.analyzers import learn_analyzer, load_dictionary, publish_analyzer
-from jobs.conversion.sweep import convert
-from jobs.job import Job
-from jobs.toolbox import Toolbox
+from cluster.tables.analyzers import learn_analyzer, load_dictionary, publish_analyzer
+from jobs.reindex.sweep import convert
+from jobs.runtime.job import Job
+from jobs.runtime.worker import Worker
 from retrieval.analysis import load_analyzer
-from retrieval.passages import Passage
+from retrieval.passages.projection import Passage
 from schemas.families import FAMILIES
-from schemas.records import ScopeRecord
+from schemas.storage.records import ScopeRecord
 
 
 def retokenize(job: Job, only: Collection[str]) -> dict[str, Any]:
     """To the settings' `analyzer`."""
-    version = publish_analyzer(job.tools.store, job.settings)
+    version = publish_analyzer(job.store, job.settings)
     tally = convert(job, Analysis(version, f"Tokenizing with {job.settings.analyzer}"), only)
     return {"analyzer": job.settings.analyzer, "version": version, **tally}
 
@@ -37,12 +37,12 @@ class Analysis:
     def concerns(self, record: ScopeRecord) -> bool:
         return record.analyzer != self.maker
 
-    def prepare(self, tools: Toolbox) -> None:
-        learn_analyzer(tools.store, self.maker)
+    def prepare(self, worker: Worker) -> None:
+        learn_analyzer(worker.store, self.maker)
         load_dictionary(self.maker)
 
-    def make(self, tools: Toolbox, records: list[list[Passage]]) -> list[list[str]]:
-        learn_analyzer(tools.store, self.maker)
+    def make(self, worker: Worker, records: list[list[Passage]]) -> list[list[str]]:
+        learn_analyzer(worker.store, self.maker)
         tokens = load_analyzer(self.maker).tokens
         return [[" ".join(tokens(passage.lexical)) for passage in passages] for passages in records]
 

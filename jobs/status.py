@@ -5,16 +5,16 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any
 
-from cluster.analyzers import analyzer_names
-from cluster.huge_scopes import damage_of
-from cluster.job_records import read_jobs
-from cluster.purge import DEADLINE_SECONDS, pending_erasures, times_of
+from cluster.maintenance.purge import DEADLINE_SECONDS, pending_erasures, times_of
+from cluster.maintenance.reconciler import tombstone_problems
+from cluster.maintenance.vector_indexing import damage_of
 from cluster.store import Shard, Store, scan
 from cluster.store.cleaning import old_versions
-from cluster.tombstones import tombstone_problems
+from cluster.tables.analyzers import analyzer_names
+from cluster.tables.job_records import read_jobs
 from schemas.errors import ScopefuseError
 from schemas.fields import seconds_since
-from schemas.tables import ERASURE_ENTRY
+from schemas.storage.tables import ERASURE_ENTRY
 
 IN_USE = "in use"
 PREVIOUS = "previous"

@@ -10,18 +10,18 @@ from typing import Any, get_args
 import numpy as np
 import yaml
 
-from jobs.job import Job
-from jobs.outputs import require_new_file
 from jobs.replay.asking import Run, Trial, ask_all
 from jobs.replay.cases import Cases
-from jobs.scopes import records_by_shard
-from retrieval.metrics import ndcg_at
-from retrieval.significance import paired_gain
+from jobs.runtime.job import Job
+from jobs.runtime.outputs import require_new_file
+from jobs.runtime.scopes import records_by_shard
+from retrieval.evaluation.metrics import ndcg_at
+from retrieval.evaluation.significance import paired_gain
+from schemas.api.search import DEFAULT_LIMIT, MethodName
 from schemas.errors import invalid
 from schemas.families import Mode
-from schemas.profiles import PROFILE_NAME, Profile, laid_over
-from schemas.search import DEFAULT_LIMIT, MethodName
-from schemas.settings import Settings
+from schemas.settings.profiles import PROFILE_NAME, Profile, laid_over
+from schemas.settings.root import Settings
 
 FEWEST_QUERIES = 20  # in each half; the bootstrap is too sure of itself with fewer
 WEIGHT_STEPS = 10

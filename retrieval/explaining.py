@@ -1,19 +1,19 @@
-"""Explanations, read off what the search itself computed. `schemas.explanations` describes them."""
+"""Explanations, read off what the search itself computed. `schemas.api.explanations` describes them."""
 
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from retrieval.analysis import load_analyzer
-from retrieval.dates import Period
+from retrieval.context.dates import Period
 from retrieval.fusion import METHODS
-from retrieval.passages import passages_of
+from retrieval.passages.projection import passages_of
+from retrieval.passages.snippets import matches_in, snippet_of
 from retrieval.pipeline import Candidate, Selection, Step
 from retrieval.plan import Plan
 from retrieval.ranking import Ranking
-from retrieval.snippets import matches_in, snippet_of
-from schemas.records import ACTIVE, Artifact
-from schemas.search import FURTHER_PARAMS
+from schemas.api.search import FURTHER_PARAMS
+from schemas.storage.records import ACTIVE, Artifact
 
 Json = dict[str, Any]
 LOSSES_BY_NEARNESS = ("below_depth", "not_admitted", "no_vector", "filtered")

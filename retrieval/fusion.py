@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from retrieval.ranking import Ranking
-from schemas.search import FusionParams
+from schemas.api.search import FusionParams
 
 Rankings = Mapping[str, Ranking]
 Weights = Mapping[str, float]

@@ -9,7 +9,7 @@ import numpy as np
 from retrieval.fusion import POOL, Rankings, fuse
 from retrieval.plan import Plan
 from retrieval.ranking import Pool, Ranking
-from schemas.explanations import StageName
+from schemas.api.explanations import StageName
 
 
 class Candidate(NamedTuple):

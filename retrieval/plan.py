@@ -4,15 +4,15 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from retrieval.analysis import load_analyzer
-from retrieval.contexts import MICROSECOND, microseconds
-from retrieval.dates import periods_in
+from retrieval.context.contexts import MICROSECOND, microseconds
+from retrieval.context.dates import periods_in
 from retrieval.fusion import METHODS, POOL, SATURATION
 from retrieval.ranking import NO_FILTER, Filter, Lookup, Reach, WantedPriors
+from schemas.api.search import Admission, Filters, FusionParams, SearchRequest
 from schemas.errors import invalid
 from schemas.families import TYPES_BY_MODE, ChannelType, Family, Mode
 from schemas.fields import tag_key
-from schemas.profiles import Neighbours, Priors, Profile, Weights
-from schemas.search import Admission, Filters, FusionParams, SearchRequest
+from schemas.settings.profiles import Neighbours, Priors, Profile, Weights
 
 DEFAULT_ADMISSION = Admission()
 TYPE_OF_ADMISSION_FIELD: dict[str, ChannelType] = {

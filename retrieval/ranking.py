@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from retrieval.dates import Period
-from schemas.explanations import ChannelOutcome
+from retrieval.context.dates import Period
+from schemas.api.explanations import ChannelOutcome
 from schemas.fields import tag_key
 
 Reach = tuple[tuple[int, float], ...]
@@ -127,7 +127,7 @@ class Ranking(NamedTuple):
         return (self.plain_cosines or self.scores)[place]
 
 
-class Findings(NamedTuple):
+class ChannelResult(NamedTuple):
     """The answer of all channels of one type."""
 
     rankings: dict[str, Ranking]

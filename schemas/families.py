@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
-from schemas.content import AtomicContent, Content, ExperienceContent, SkillContent, TopicContent
+from schemas.api.content import AtomicContent, Content, ExperienceContent, SkillContent, TopicContent
 from schemas.errors import ScopefuseError
 
 ChannelType = Literal["lexical", "vector"]

@@ -9,8 +9,8 @@ if TYPE_CHECKING:
 
 def app(args: dict[str, Any]) -> "Application":
     """`args` are settings. They override SCOPEFUSE_* variables, and the file that `config` among them may name."""
-    from schemas.settings import load_settings
-    from serve_app.application import for_a_shared_cluster
+    from schemas.settings.root import load_settings
+    from serve_app.deploy.application import for_a_shared_cluster
 
     flags = dict(args)
     config = flags.pop("config", None)

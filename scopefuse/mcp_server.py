@@ -12,9 +12,9 @@ from mcp.types import ToolAnnotations
 from pydantic import BaseModel, Field
 
 from schemas.errors import ScopefuseError, SetupError
-from schemas.records import ACTIVE, FORGOTTEN
-from schemas.settings import Settings
-from scopefuse.backends.remote import RemoteBackend
+from schemas.settings.root import Settings
+from schemas.storage.records import ACTIVE, FORGOTTEN
+from scopefuse.cli.backends.remote import RemoteBackend
 from scopefuse.client import Error, Hit, NotFoundError, operations
 from scopefuse.client.exchange import Call, Operation, path_of
 
@@ -134,11 +134,11 @@ def _within_bounds(hits: list[Hit]) -> Findings:
 async def embedded_server(settings: Settings) -> AsyncIterator[RemoteBackend]:
     """The HTTP application in this process, without Ray or a port."""
     from cluster.engine import Engine
-    from cluster.rerankers import load_reranker
+    from cluster.maintenance.upkeep import Upkeep
+    from cluster.models.rerankers import load_reranker
     from cluster.store import Store
-    from cluster.upkeep import Upkeep
     from serve_app.api import create_api
-    from serve_app.front import Front
+    from serve_app.http.front import Front
 
     settings = settings.model_copy(update={"auth": False})  # whoever starts this can read the store anyway
     store = Store(settings.data, create_with_shards=settings.shards)

@@ -12,11 +12,11 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
 from schemas.errors import ScopefuseError, invalid_from
-from serve_app.bodies import error_response
 from serve_app.console import add_console
-from serve_app.front import Front
-from serve_app.gate import Gate
-from serve_app.openapi import completed
+from serve_app.http.bodies import error_response
+from serve_app.http.front import Front
+from serve_app.http.gate import Gate
+from serve_app.http.openapi import completed
 from serve_app.routes import ROUTERS, search
 
 

@@ -1,15 +1,18 @@
 import os
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import psutil
 import pytest
 from hypothesis import settings
 
-from cluster.embedders import load_embedder
+from cluster.models.embedders import load_embedder
+from tests.failpoints import Failpoints
+from tests.mock_models import mock_models
 from tests.seaweed import BUCKET, seaweed
 
 pytest.register_assert_rewrite("tests.support")
+from tests.jobs.support import Bench  # noqa: E402
 from tests.support import api_without_ray, served  # noqa: E402
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
@@ -58,6 +61,29 @@ def api(open_api):
 @pytest.fixture
 def hybrid_api(open_api, minilm):
     return open_api(minilm)
+
+
+@pytest.fixture
+def failpoints():
+    with closing(Failpoints()) as failpoints:
+        yield failpoints
+
+
+@pytest.fixture
+def mock():
+    with mock_models() as server:
+        yield server
+
+
+@pytest.fixture
+def bench(tmp_path, open_api, mock):
+    return Bench(tmp_path, open_api, mock)
+
+
+@pytest.fixture(params=["folder", pytest.param("s3", marks=pytest.mark.slow)])
+def anywhere(request, tmp_path, open_api, mock):
+    """A bench on each kind of store."""
+    return Bench(tmp_path, open_api, mock, request.getfixturevalue("s3") if request.param == "s3" else None)
 
 
 @pytest.fixture(scope="session")

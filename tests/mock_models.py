@@ -18,9 +18,9 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
-from cluster.embedders import load_embedders
-from cluster.rerankers import load_reranker
-from schemas.settings import Settings
+from cluster.models.embedders import load_embedders
+from cluster.models.rerankers import load_reranker
+from schemas.settings.root import Settings
 
 WIDTH = 64
 

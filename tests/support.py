@@ -14,13 +14,13 @@ import httpx
 import uvicorn
 from fastapi.testclient import TestClient
 
-from cluster.channels import EmbeddingChannels, LexicalChannels
+from cluster.channels.channels import EmbeddingChannels, LexicalChannels
 from cluster.engine import Engine
-from cluster.rerankers import load_reranker
+from cluster.models.rerankers import load_reranker
 from cluster.store import Store
-from schemas.settings import Settings
+from schemas.settings.root import Settings
 from serve_app.api import create_api
-from serve_app.front import Front
+from serve_app.http.front import Front
 
 COMMAND = str(Path(sys.executable).with_name("scopefuse"))
 

@@ -16,8 +16,8 @@ import pyarrow as pa
 
 from benchmarks.processes import LOOPBACK, free_port, running
 from benchmarks.search_api import LIMIT, Target
-from cluster.embedders import load_embedder
-from cluster.embedders.base import Embedder
+from cluster.models.embedders import load_embedder
+from cluster.models.embedders.base import Embedder
 
 TABLE = "records"
 MODEL = "minilm"

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from benchmarks.peers.baseline import MODEL, REFINE_FACTOR, TABLE
 from benchmarks.search_api import ROUTE
-from cluster.embedders import load_embedder
+from cluster.models.embedders import load_embedder
 
 PROBES = int(os.environ["BASELINE_PROBES"])  # with any, the table holds one scope
 

@@ -3,7 +3,7 @@
 import orjson
 from fastapi import FastAPI, Request, Response
 
-from cluster.embedders import load_embedder
+from cluster.models.embedders import load_embedder
 
 app = FastAPI()
 model = load_embedder("minilm")

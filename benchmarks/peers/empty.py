@@ -16,9 +16,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from benchmarks.processes import LOOPBACK, free_port, running
 from benchmarks.search_api import Target
-from cluster.coalescer import Coalescer
-from cluster.embedders.base import Embedder
-from cluster.launcher import ray_cluster, serving
+from cluster.concurrency.coalescer import Coalescer
+from cluster.models.embedders.base import Embedder
+from cluster.ray_runtime import ray_cluster, serving
 from schemas.families import TYPES_BY_MODE
 
 READY = "ready"

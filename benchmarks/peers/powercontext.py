@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.datasets import read_rows
 from benchmarks.processes import LOOPBACK, free_port, running
 from benchmarks.search_api import Target, answers, connect, create_scopes, remember_request
-from cluster.embedders.base import Embedder
+from cluster.models.embedders.base import Embedder
 
 SCOPE_IDS = "scope-ids.json"
 LOADING_CLIENTS = 4

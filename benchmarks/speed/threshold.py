@@ -14,11 +14,11 @@ import pyarrow as pa
 from benchmarks.derived_vectors import DerivedVectors
 from benchmarks.speed.rounds import Figures, Reading, Run
 from benchmarks.workload import Workload
-from cluster.embedders import load_embedder
+from cluster.models.embedders import load_embedder
 from cluster.store import Store
 from cluster.store.vector_tables import IndexedVectors, write_vector_table
-from retrieval.stored_vectors import Matrix
-from schemas import tables
+from retrieval.index.stored_vectors import Matrix
+from schemas.storage import tables
 
 SIZES = 12_500, 25_000, 50_000, 100_000
 QUERIES = 400

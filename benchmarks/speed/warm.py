@@ -21,7 +21,7 @@ from benchmarks.speed.rounds import CONNECTIONS, MODES, Figures, Reading, Run, o
 from benchmarks.systems import Scopefuse, System
 from benchmarks.workload import Workload
 from benchmarks.wrk import run_wrk, searches
-from cluster.embedders import load_embedder
+from cluster.models.embedders import load_embedder
 
 SCOPES, RECORDS = 20, 1000
 REQUESTS_PER_WRITE = 20

@@ -12,6 +12,7 @@ import pyarrow as pa
 from lance.commit import CommitConflictError
 from lance.file import LanceFileReader
 
+from cluster.failpoints import failpoint
 from cluster.store.place import Place
 from cluster.store.table import MAGIC, Snapshot, Table, fork_at, manifest, versions_in
 
@@ -68,9 +69,11 @@ def remove_versions(table: Table, versions: list[int]) -> int:
         files, indexes = _named_only_by(table, old, kept)
         # The manifests last, since they are how a second attempt finds the rest.
         _remove(place, "data", files)
+        failpoint("cleanup.after_data_files", table)
         for index in indexes:
             place.below(f"_indices/{index}").delete_all()
         _remove(place, "_versions", [manifest(version).partition("/")[2] for version in old])
+        failpoint("cleanup.after_manifests", table)
         # Each is named for the version that it followed.
         logs = [name for name in place.listing("_transactions") if name.partition("-")[0].isdecimal()]
         _remove(place, "_transactions", [name for name in logs if int(name.partition("-")[0]) < last])

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from schemas.tables import ERASURE_ENTRY
-from schemas.tombstones import pseudonym
+from schemas.storage.tables import ERASURE_ENTRY
+from schemas.storage.tombstones import pseudonym
 
 SUBJECT = ["scope_id", "family", "artifact_id"]
 COLUMNS = [*SUBJECT, "seq"]

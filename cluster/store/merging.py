@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from cluster.store.shard import Shard
 from cluster.store.table import ADDRESS, FRAGMENT_BITS, FRAGMENT_BYTES, FRAGMENT_ROWS, Snapshot, Table, scan
-from schemas import tables
+from schemas.storage import tables
 
 SMALL_BYTES = 4 * 2**20  # cheap enough to rewrite every few seconds
 

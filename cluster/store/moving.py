@@ -8,13 +8,14 @@ import functools
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cluster.failpoints import failpoint
 from cluster.store.cleaning import repair
-from cluster.store.cohort import by_scope
 from cluster.store.merging import SMALL_BYTES, plan_merges, run_merge, tidy_shard
+from cluster.store.scope_group import by_scope
 from cluster.store.shard import Shard, has_hash
 from cluster.store.store import Store
 from cluster.store.table import FRAGMENT_BITS, Snapshot, scan, scan_fragments
-from schemas import tables
+from schemas.storage import tables
 
 FEW_ROWS = 5000  # copied while the shard's writers wait
 CATCH_UPS = 8
@@ -28,6 +29,7 @@ def move_out(store: Store, hash_: int) -> Shard:
         # Before any row is read: a purge that does not see the table has then not been overtaken.
         store.create_own_table(hash_)
         repair(own)  # it is only a copy so far, which `compact` does not look at
+    failpoint("move.before_copy")
     for _ in range(CATCH_UPS):
         if hash_ in home.moved() or _copy_news(home, home.latest(), own, hash_) <= FEW_ROWS:
             break
@@ -36,11 +38,13 @@ def move_out(store: Store, hash_: int) -> Shard:
         if hash_ not in home.moved(snapshot := home.latest()):
             _copy_news(home, snapshot, own, hash_)
             own.make_durable(own.latest())
+            failpoint("move.before_marker")
             key = {"scope_id": f"/{own.name}", "seq": 0, "family": "", "artifact_id": ""}
             marker = key | {"scope_hash": ~hash_, "entry": tables.MOVED_ENTRY}
             home.append(pa.Table.from_pylist([marker], tables.SHARD), snapshot)
 
     home.committing(attempt, insists=True)
+    failpoint("move.after_marker")
     drop_leftovers(home)
     return own
 
@@ -57,7 +61,7 @@ def drop_leftovers(home: Shard) -> None:
         return tidy_shard({}, rows.filter(~pc.field("scope_hash").isin(moved)))
 
     while moved := list(home.moved()):
-        hashes, starts, _ = home.reading(home.latest(), home.survey.runs)
+        hashes, starts, _ = home.reading(home.latest(), home.fragment_map.runs)
         holding = {
             start >> FRAGMENT_BITS
             for h, start in zip(hashes.tolist(), starts.tolist(), strict=True)

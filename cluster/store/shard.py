@@ -12,12 +12,12 @@ import pyarrow.compute as pc
 from lance.fragment import FragmentMetadata
 
 from cluster.store.erasures import of_scopes
+from cluster.store.fragment_map import FragmentMap, addresses_in
 from cluster.store.place import Place
-from cluster.store.survey import Survey, addresses_in
 from cluster.store.table import ADDRESS, FRAGMENT_BITS, Snapshot, Table, scan, scan_fragments
 from schemas.errors import ScopefuseError
-from schemas.records import ScopeRecord
-from schemas.tables import ERASURE_ENTRY, SCOPE_ENTRY, SHARD
+from schemas.storage.records import ScopeRecord
+from schemas.storage.tables import ERASURE_ENTRY, SCOPE_ENTRY, SHARD
 
 ROW_KEY = ["scope_id", "seq", "family", "artifact_id"]
 NO_ROWS = SHARD.empty_table()
@@ -72,12 +72,16 @@ class Shard(Table):
         super().__init__(name, place)
         self.owner = owner
         """That scope's hash."""
-        self.survey = Survey()
+        self.fragment_map = FragmentMap()
         self._unsynced_home = home
 
     def _write(self, rows: pa.Table | pa.RecordBatchReader, snapshot: Snapshot) -> list[FragmentMetadata]:
         # A crash that undid the move would hide this write, and the mover may not have synced yet.
-        if (home := self._unsynced_home) and home.last_seen is not None and self.owner in home.survey.moved:
+        if (
+            (home := self._unsynced_home)
+            and home.last_seen is not None
+            and self.owner in home.fragment_map.moved
+        ):
             with home.failing_clearly():
                 home.make_durable(home.last_seen)
             self._unsynced_home = None
@@ -86,23 +90,25 @@ class Shard(Table):
     def append(self, rows: pa.Table, checked_against: Snapshot, replacing: Iterable[int] = ()) -> Snapshot:
         committed = super().append(rows, checked_against, replacing)
         if len(added := set(committed.fragment_ids()).difference(checked_against.fragment_ids())) == 1:
-            self.survey.note(added.pop(), rows["scope_hash"].to_numpy())
+            self.fragment_map.note(added.pop(), rows["scope_hash"].to_numpy())
         return committed
 
     def moved(self, snapshot: Snapshot | None = None) -> frozenset[int]:
         """The hashes of the scopes that had left by that snapshot, or later. Their rows here are leftovers."""
-        self.reading(self.latest() if snapshot is None else snapshot, self.survey.runs)
-        return self.survey.moved
+        self.reading(self.latest() if snapshot is None else snapshot, self.fragment_map.runs)
+        return self.fragment_map.moved
 
     def surely_lacks_news(self, snapshot: Snapshot, scope_id: str, after: Position) -> bool:
         """Answers in microseconds, for the event loop."""
-        news = self.survey.known(number for number in snapshot.fragment_ids() if number > after.fragment)
+        news = self.fragment_map.known(
+            number for number in snapshot.fragment_ids() if number > after.fragment
+        )
         wanted = scope_hash(scope_id)
-        return news is not None and wanted not in news[0] and wanted not in self.survey.moved
+        return news is not None and wanted not in news[0] and wanted not in self.fragment_map.moved
 
     def count(self, snapshot: Snapshot, scope_id: str, after: Position = START) -> int:
         """At least the number of rows that `read` would give."""
-        hashes, _, lengths = self.reading(snapshot, lambda kept: self.survey.runs(kept, after.fragment))
+        hashes, _, lengths = self.reading(snapshot, lambda kept: self.fragment_map.runs(kept, after.fragment))
         return int(lengths[hashes == scope_hash(scope_id)].sum())
 
     def read(
@@ -141,8 +147,8 @@ class Shard(Table):
         after_seq: int,
         only: pc.Expression | None,
     ) -> pa.Table | None:
-        addresses = addresses_in(self.survey.runs(snapshot, after.fragment), wanted)
-        if wanted in self.survey.moved:
+        addresses = addresses_in(self.fragment_map.runs(snapshot, after.fragment), wanted)
+        if wanted in self.fragment_map.moved:
             raise Moved
         if len(addresses) > MANY_ROWS or only is not None:
             condition = f"scope_hash = {wanted:d} AND seq > {after_seq:d}"
@@ -219,7 +225,7 @@ class Shard(Table):
 
     def rows_by_scope_hash(self) -> Counter[int]:
         counts: Counter[int] = Counter()
-        for hash_, _, length in self.reading(self.latest(), self.survey.runs).T.tolist():
+        for hash_, _, length in self.reading(self.latest(), self.fragment_map.runs).T.tolist():
             counts[hash_] += length
         return counts
 

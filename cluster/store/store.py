@@ -13,8 +13,8 @@ from cluster.store.place import Place
 from cluster.store.shard import Moved, Shard, scope_hash
 from cluster.store.table import Snapshot, Table, create_table, is_stillborn, versions_in
 from cluster.store.tombstones import TombstoneTable
-from schemas import tables
 from schemas.errors import ScopefuseError, SetupError
+from schemas.storage import tables
 
 Result = TypeVar("Result")
 
@@ -63,7 +63,7 @@ class Store:
     def shard_of(self, scope_id: str) -> Shard:
         """As far as this process knows. Reading there raises `Moved` if the scope has left since."""
         home = self.home_of(hash_ := scope_hash(scope_id))
-        return self.own_table(hash_) if hash_ in home.survey.moved else home
+        return self.own_table(hash_) if hash_ in home.fragment_map.moved else home
 
     def following(self, scope_id: str, read: Callable[[Shard], Result]) -> Result:
         """Read the scope's table, wherever that is."""
@@ -82,7 +82,7 @@ class Store:
         """Each shard, and then the tables of the scopes that it was known to have lost when it had been read."""
         for shard in self._shards:
             yield shard
-            yield from map(self.own_table, sorted(shard.survey.moved))
+            yield from map(self.own_table, sorted(shard.fragment_map.moved))
 
     def own_table(self, hash_: int) -> Shard:
         name = f"scope-{hash_:016x}"

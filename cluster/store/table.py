@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from lance.commit import CommitConflictError
 from lance.fragment import FragmentMetadata
 
+from cluster.failpoints import failpoint
 from cluster.store.place import Place
 from cluster.store.refusals import UNAVAILABLE, refusal_behind
 from schemas.errors import ScopefuseError
@@ -292,6 +293,7 @@ class Table:
             )
             # First, so that no manifest ever names a file that a crash can lose. The folder may be new.
             self.place.sync([*_files_of(fragments), *(["data"] if not snapshot.fragment_ids() else [])])
+        failpoint("commit.after_upload", self)
         return fragments
 
     def _discard(self, fragments: list[FragmentMetadata]) -> None:
@@ -328,6 +330,7 @@ class Table:
                 )
             except CommitConflictError:
                 committed = self._own_commit(transaction)
+            failpoint("commit.before_sync", self)
             if not self._is_kept(checked_against.version):
                 raise ScopefuseError(
                     "server_overloaded", "the write stalled during a cleanup; check whether it landed"
@@ -340,6 +343,7 @@ class Table:
                     manifest(committed.version),
                 ]
             )
+        failpoint("commit.after_sync", self)
         self._synced_version = committed.version
         self._adopt(committed)
         return committed

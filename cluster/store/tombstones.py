@@ -13,8 +13,8 @@ from cluster.store.erasures import COLUMNS, erasures_among
 from cluster.store.merging import SMALL_BYTES, plan_merges, run_merge, unchanged
 from cluster.store.shard import START, Position, Shard, has_hash, scope_hash
 from cluster.store.table import MAGIC, Snapshot, Table, scan, versions_in
-from schemas import tables
-from schemas.tombstones import Revocation, Tombstone, pseudonym
+from schemas.storage import tables
+from schemas.storage.tombstones import Revocation, Tombstone, pseudonym
 
 COPY = "tombstone"
 """The `family` of an erasure entry that voids nothing, and only carries a tombstone from elsewhere."""

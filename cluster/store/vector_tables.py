@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from cluster.store.place import Place
 from cluster.store.table import CACHE_BYTES, Table, open_snapshot, scan
-from schemas import tables
+from schemas.storage import tables
 
 ONE_FRAGMENT = 2**31  # rows; a row's id is then its number
 PARTITIONS_PER_ROOT = 0.5

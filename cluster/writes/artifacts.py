@@ -5,7 +5,7 @@ from typing import Any
 
 from cluster.writes.draft import Draft
 from schemas.errors import ScopefuseError
-from schemas.records import RETIRED, Artifact
+from schemas.storage.records import RETIRED, Artifact
 
 
 def create(family: str, artifact_id: str, content: dict[str, Any], draft: Draft, **facts: Any) -> Artifact:

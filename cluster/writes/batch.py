@@ -7,10 +7,10 @@ from typing import Any
 import orjson
 
 from cluster.writes.draft import Draft
-from schemas.artifacts import CheckedItem
+from schemas.api.artifacts import CheckedItem
+from schemas.api.scopes import ScopeDescription
 from schemas.errors import ScopefuseError, invalid
-from schemas.records import RETIRED, Artifact
-from schemas.scopes import ScopeDescription
+from schemas.storage.records import RETIRED, Artifact
 
 
 def put_batch(items: Sequence[CheckedItem], draft: Draft) -> list[Artifact]:

@@ -7,13 +7,13 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, Protocol
 
-from cluster.erased import NO_FLOOR, Floor
+from cluster.catalog.floors import NO_FLOOR, Floor
+from schemas.api.scopes import ScopeDescription
 from schemas.errors import artifact_not_found, scope_not_found
 from schemas.families import FAMILIES, SKILL
 from schemas.fields import format_time
-from schemas.records import Artifact, ScopeRecord
-from schemas.scopes import ScopeDescription
-from schemas.tombstones import WHOLE_SCOPE, Tombstone
+from schemas.storage.records import Artifact, ScopeRecord
+from schemas.storage.tombstones import WHOLE_SCOPE, Tombstone
 
 
 class ScopeState(Protocol):

@@ -2,7 +2,7 @@
 
 from cluster.store import scope_hash
 from cluster.writes.draft import Draft
-from schemas.tombstones import WHOLE_SCOPE, Tombstone, pseudonym
+from schemas.storage.tombstones import WHOLE_SCOPE, Tombstone, pseudonym
 
 
 def erase_artifact(family: str, artifact_id: str, draft: Draft) -> Tombstone:

@@ -3,11 +3,11 @@
 import dataclasses
 
 from cluster.writes.draft import Draft
+from schemas.api.memories import StateSeen
+from schemas.api.skills import SkillLifecycleChange
 from schemas.errors import ScopefuseError, invalid
 from schemas.families import ATOMIC, SKILL
-from schemas.memories import StateSeen
-from schemas.records import ACTIVE, DEPRECATED, FORGOTTEN, RETIRED, Artifact
-from schemas.skills import SkillLifecycleChange
+from schemas.storage.records import ACTIVE, DEPRECATED, FORGOTTEN, RETIRED, Artifact
 
 
 def forget(seen: StateSeen, draft: Draft) -> tuple[Artifact, bool]:

@@ -6,17 +6,17 @@ from typing import Any
 
 import orjson
 
-from cluster.channels import Vectors, check_width
-from cluster.embedders.base import ModelInfo
-from cluster.models import Models
+from cluster.models.embedders.base import ModelInfo
+from cluster.models.embedding import Vectors, check_width
+from cluster.models.registry import Models
 from cluster.store import scope_hash, scope_row
 from cluster.writes.draft import Draft
 from retrieval.analysis import load_analyzer
-from retrieval.passages import Passage, passages_of
+from retrieval.passages.projection import Passage, passages_of
 from schemas.errors import ScopefuseError
 from schemas.families import FAMILIES
-from schemas.records import Artifact, ScopeRecord
-from schemas.tables import ARTIFACT_ENTRY, ERASURE_ENTRY, MIGRATED
+from schemas.storage.records import Artifact, ScopeRecord
+from schemas.storage.tables import ARTIFACT_ENTRY, ERASURE_ENTRY, MIGRATED
 
 Row = dict[str, Any]
 

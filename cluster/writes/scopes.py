@@ -6,9 +6,9 @@ import hashlib
 import orjson
 
 from cluster.writes.draft import Draft
+from schemas.api.scopes import CreateScope
 from schemas.errors import ScopefuseError
-from schemas.records import ScopeRecord
-from schemas.scopes import CreateScope
+from schemas.storage.records import ScopeRecord
 
 
 def scope_id_for(request: CreateScope, caller: str | None) -> str:

@@ -9,18 +9,18 @@ from weakref import WeakValueDictionary
 
 import pyarrow as pa
 
-from cluster.analyzers import learn_analyzer, publish_analyzer
-from cluster.catalog import Catalog
-from cluster.catalogs import Catalogs
-from cluster.coalescer import Coalescer
-from cluster.fairness.threads import FairThreads
-from cluster.models import Models
+from cluster.catalog.catalog import Catalog
+from cluster.catalog.catalogs import Catalogs
+from cluster.concurrency.coalescer import Coalescer
+from cluster.concurrency.threads import FairThreads
+from cluster.models.registry import Models
 from cluster.store import Moved, Shard, Snapshot, Store
+from cluster.tables.analyzers import learn_analyzer, publish_analyzer
 from cluster.writes.draft import Draft, ScopeState
 from cluster.writes.rows import Row, RowMaker, VectorsNeeded, supply_vectors
-from schemas import tables
 from schemas.errors import ScopefuseError
-from schemas.settings import Settings
+from schemas.settings.root import Settings
+from schemas.storage import tables
 
 Result = TypeVar("Result")
 Edit = Callable[[Draft], Result]

@@ -10,19 +10,19 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cluster.keys import Keyring
+from cluster.maintenance.reconciler import survivors_in
 from cluster.store import Moved, Shard, Snapshot, Store, Table, has_hash, scan, scope_hash
 from cluster.store.erasures import COLUMNS, Erasures, of_scopes
 from cluster.store.tombstones import TombstoneTable, tombstones_among
-from cluster.tombstones import survivors_in
+from cluster.tables.keys import Keyring
 from jobs.archive.lines import FORMAT, VERSION, encoded, line_of
-from jobs.job import Job
-from jobs.outputs import CannotWrite, new_file
-from jobs.scopes import records_by_shard
-from schemas import tables
+from jobs.runtime.job import Job
+from jobs.runtime.outputs import CannotWrite, new_file
+from jobs.runtime.scopes import records_by_shard
 from schemas.errors import ScopefuseError, SetupError
 from schemas.fields import format_time
-from schemas.tombstones import Revocation, Tombstone, combined, essential
+from schemas.storage import tables
+from schemas.storage.tombstones import Revocation, Tombstone, combined, essential
 
 ROWS_AT_ONCE = 512
 
@@ -32,7 +32,7 @@ Part = TypeVar("Part", bound=Table)
 def export(job: Job, only: Collection[str], out: Path) -> dict[str, Any]:
     """No ids mean every scope that can be read, and the keys. The file appears only when it is whole."""
     with new_file(out) as file:
-        store = job.tools.store
+        store = job.store
         exporter = _Exporter(job, only, file)
         logs = (
             [log for log, _ in records_by_shard(job, only)]
@@ -106,14 +106,14 @@ class _Exporter:
         self.write([{"type": "missing", "table": table.name, "reason": str(reason)}])
 
     def write_log(self, log: Shard) -> int:
-        start, moved_before = self._file.tell(), log.survey.moved
+        start, moved_before = self._file.tell(), log.fragment_map.moved
 
         def write(snapshot: Snapshot) -> int:
             self._rewind(start)
             erasures, scopes = Erasures(), set()
             wanted = log.without_leftovers(snapshot)
             if self._only:
-                if not log.survey.moved.isdisjoint(self._hashes - moved_before):
+                if not log.fragment_map.moved.isdisjoint(self._hashes - moved_before):
                     raise Moved
                 wanted += f" AND {has_hash(self._hashes)}"
             columns = [*COLUMNS, "scope_hash", "entry", "state"]
@@ -121,7 +121,7 @@ class _Exporter:
                 erasures.note(rows)
                 self._tombstones.update(tombstones_among(rows))
             if log.damaged_versions:  # which may have held an erasure
-                survivors, _ = survivors_in(log, self._job.tools.store.tombstones.read()[0])
+                survivors, _ = survivors_in(log, self._job.store.tombstones.read()[0])
                 erasures.seqs |= {(own.scope_id, *own.subject): own.tombstone.seq for own in survivors}
             # The newest fragments first: they are the small ones that upkeep will soon replace.
             for fragment in reversed(snapshot.get_fragments()):
@@ -152,7 +152,7 @@ class _Exporter:
         return len(used)
 
     def write_keys(self, _: Table) -> int:
-        keys = Keyring(self._job.tools.store).listed()
+        keys = Keyring(self._job.store).listed()
         self.write({"type": "key", "id": key.id, "seq": key.seq, "record": key.record} for key in keys)
         return len(keys)
 

@@ -6,15 +6,23 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from cluster.keys import Keyring
+from cluster.maintenance.reconciler import UNREADABLE, by_log, life_of, survivors_in
 from cluster.store import Store
 from cluster.store.tombstones import tombstones_in
-from cluster.tombstones import UNREADABLE, by_log, life_of, survivors_in
+from cluster.tables.keys import Keyring
 from jobs.archive.reading import Export
-from jobs.job import Job
-from jobs.scratch import scratch_database
+from jobs.runtime.job import Job
+from jobs.runtime.scratch import scratch_database
 from schemas.errors import ScopefuseError
-from schemas.tombstones import WHOLE_SCOPE, Life, Revocation, Tombstone, by_scope, essential, pseudonym
+from schemas.storage.tombstones import (
+    WHOLE_SCOPE,
+    Life,
+    Revocation,
+    Tombstone,
+    by_scope,
+    essential,
+    pseudonym,
+)
 
 
 class Erasures(NamedTuple):

@@ -9,12 +9,12 @@ from pydantic import Base64Bytes, BaseModel, Field, TypeAdapter
 
 from cluster.store import scope_hash, scope_row
 from cluster.writes.rows import Row, artifact_columns
-from schemas import tables
+from schemas.api.keys import KeyRecord
 from schemas.families import FamilyName
 from schemas.fields import ArtifactId, RevisionNumber, ScopeId
-from schemas.keys import KeyRecord
-from schemas.records import Artifact, ScopeRecord
-from schemas.tombstones import WHOLE_SCOPE, Revocation, Tombstone
+from schemas.storage import tables
+from schemas.storage.records import Artifact, ScopeRecord
+from schemas.storage.tombstones import WHOLE_SCOPE, Revocation, Tombstone
 
 FORMAT, VERSION = "scopefuse-export", 2
 

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from cluster.keys import Key
 from cluster.store import scope_hash
+from cluster.tables.keys import Key
 from jobs.archive import lines
 from jobs.archive.lines import LINE, End, EntryLine, Header, Line
 from jobs.ingest.pieces import Place
-from jobs.job import Job
+from jobs.runtime.job import Job
 from schemas.errors import invalid, invalid_from
-from schemas.tombstones import Life, Revocation, Tombstone
+from schemas.storage.tombstones import Life, Revocation, Tombstone
 
 MAX_LINE_BYTES = 128 * 2**20  # above an analyzer with the largest dictionary
 

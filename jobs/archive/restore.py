@@ -9,27 +9,27 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cluster.analyzers import publish_definition
-from cluster.huge_scopes import remove_tables, vector_tables_of
-from cluster.keys import Key, Keyring
-from cluster.purge import purge
+from cluster.maintenance.purge import purge
+from cluster.maintenance.reconciler import drop_unreadable_copies, life_of, reconcile
+from cluster.maintenance.vector_indexing import remove_tables, vector_tables_of
 from cluster.store import Shard, Snapshot, Store, scope_hash
-from cluster.store.cohort import Cohort, last_of_each
 from cluster.store.moving import finish_moves
+from cluster.store.scope_group import ScopeGroup, last_of_each
 from cluster.store.tombstones import COPY, copy_rows, tombstones_in
-from cluster.tombstones import drop_unreadable_copies, life_of, reconcile
+from cluster.tables.analyzers import publish_definition
+from cluster.tables.keys import Key, Keyring
 from jobs.archive.learning import adoptable, erasures_from, renumbered
 from jobs.archive.lines import LINE, EntryLine
 from jobs.archive.reading import Export
 from jobs.archive.undoing import bring_back
-from jobs.job import Job
-from jobs.packing import packed
-from jobs.scopes import COHORT_SCOPES
-from jobs.scratch import scratch_database
+from jobs.runtime.job import Job
+from jobs.runtime.packing import packed
+from jobs.runtime.scopes import COHORT_SCOPES
+from jobs.runtime.scratch import scratch_database
 from retrieval.analysis import Definition
-from schemas import tables
 from schemas.errors import ScopefuseError, invalid
-from schemas.tombstones import Revocation, Tombstone, by_scope, essential, pseudonym
+from schemas.storage import tables
+from schemas.storage.tombstones import Revocation, Tombstone, by_scope, essential, pseudonym
 
 BATCH_ROWS, BATCH_BYTES = 2048, 8 * 2**20
 TALLIES = (
@@ -233,6 +233,6 @@ class _Restorer:
         return key if key.scopes is None else key.within(Revocation(pseudonym(key.id), None, kept))
 
 
-def _cohorts(log: Shard, scope_ids: list[str]) -> Iterator[Cohort]:
+def _cohorts(log: Shard, scope_ids: list[str]) -> Iterator[ScopeGroup]:
     for start in range(0, len(scope_ids), COHORT_SCOPES):
-        yield Cohort(log, scope_ids[start : start + COHORT_SCOPES])
+        yield ScopeGroup(log, scope_ids[start : start + COHORT_SCOPES])

@@ -9,9 +9,9 @@ from cluster.engine import Engine
 from cluster.writes.draft import Draft
 from jobs.archive.lines import LINE, ArtifactLine
 from jobs.archive.reading import Export
-from jobs.job import Job
-from jobs.packing import packed
-from schemas.records import Artifact
+from jobs.runtime.job import Job
+from jobs.runtime.packing import packed
+from schemas.storage.records import Artifact
 
 ARTIFACTS_AT_ONCE = 100
 
@@ -22,9 +22,9 @@ def bring_back(job: Job, export: Export, scope_id: str, subjects: Collection[tup
     for subject, raw in export.entries(scope_id):
         if subject in subjects and isinstance(line := LINE.validate_json(raw), ArtifactLine):
             histories[subject][line.record.revision] = line.record
-    store = job.tools.store
+    store = job.store
     embed = store.following(scope_id, lambda log: log.scope_records()[scope_id].model is not None)
-    engine = job.tools.kept(("engine", embed), lambda: Engine.in_process(job.settings, store, embed))
+    engine = job.driver.kept(("engine", embed), lambda: Engine.in_process(job.settings, store, embed))
 
     async def write(revisions: list[Artifact]) -> bool:
         for previous, revision in zip([None, *revisions], revisions, strict=False):
@@ -36,7 +36,7 @@ def bring_back(job: Job, export: Export, scope_id: str, subjects: Collection[tup
         return sum(await asyncio.gather(*map(write, share)))
 
     shares = packed(((list(own.values()), 1, 0) for own in histories.values()), ARTIFACTS_AT_ONCE, 0)
-    return sum(job.tools.wait_for(write_all(share)) for share in shares)
+    return sum(job.driver.wait_for(write_all(share)) for share in shares)
 
 
 def _put(previous: Artifact | None, revision: Artifact, draft: Draft) -> bool:

@@ -9,12 +9,12 @@ import orjson
 from cluster.store import scope_hash
 from jobs.ingest.files import pieces_of
 from jobs.ingest.pieces import Piece, Place
+from jobs.ingest.rows import RowFormat, column_name, parse_row
 from jobs.ingest.sources import Source
 from jobs.ingest.spool import Spool, SpooledRow
-from jobs.job import Job
-from jobs.toolbox import Toolbox
+from jobs.runtime.job import Job
+from jobs.runtime.worker import Worker
 from schemas.errors import ScopefuseError
-from schemas.rows import RowFormat, column_name, parse_row
 
 FEW_BYTES = 8 * 2**20  # up to here the work takes less time than starting Ray
 MAX_REPORTED_KEYS = 20
@@ -40,7 +40,7 @@ def check_files(
     Items are kept as a server takes them, or else as they are stored.
     """
 
-    def tasks() -> Iterator[tuple[Place, Callable[[Toolbox], _Checked]]]:
+    def tasks() -> Iterator[tuple[Place, Callable[[Worker], _Checked]]]:
         on_disk, read = sum(file.size for file in files), 0
         for file in files:
             for piece in pieces_of(file, row_format, job.display.remark):
@@ -67,7 +67,7 @@ def check_files(
     return list(other_keys)[:MAX_REPORTED_KEYS]
 
 
-def _check(piece: Piece, row_format: RowFormat, for_sending: bool, _: Toolbox) -> _Checked:
+def _check(piece: Piece, row_format: RowFormat, for_sending: bool, _: Worker) -> _Checked:
     checked = _Checked([], {}, set())
     for number, value in piece.values():
         try:

@@ -11,10 +11,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from jobs.ingest.pieces import PIECE_BYTES, Piece, Place, Values
+from jobs.ingest.rows import ID_FIELDS, RowFormat, column_name, listed_texts
 from jobs.ingest.sources import MAX_LINE_CHARACTERS, check_length
-from jobs.packing import packed
+from jobs.runtime.packing import packed
 from schemas.errors import ScopefuseError, invalid
-from schemas.rows import ID_FIELDS, RowFormat, column_name, listed_texts
 
 DELIMITERS = ",;\t|"
 NO_DELIMITER = "\x1f"  # for one column, whose cells a spreadsheet need not quote for a comma

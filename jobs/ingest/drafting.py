@@ -6,17 +6,17 @@ from typing import NamedTuple
 import orjson
 import pyarrow as pa
 
-from cluster.analyzers import learn_analyzer
-from cluster.channels import Embedders
-from cluster.erased import NO_FLOOR, Floor
-from cluster.models import Models
+from cluster.catalog.floors import NO_FLOOR, Floor
+from cluster.models.embedding import Embedders
+from cluster.models.registry import Models
+from cluster.tables.analyzers import learn_analyzer
 from cluster.writes.batch import put_batch
 from cluster.writes.draft import Draft
 from cluster.writes.rows import RowMaker, VectorsNeeded, supply_vectors
-from jobs.toolbox import Toolbox
-from schemas import tables
-from schemas.artifacts import CheckedItem
-from schemas.records import Artifact, ScopeRecord
+from jobs.runtime.worker import Worker
+from schemas.api.artifacts import CheckedItem
+from schemas.storage import tables
+from schemas.storage.records import Artifact, ScopeRecord
 
 
 class Part(NamedTuple):
@@ -55,20 +55,20 @@ class Drafted(NamedTuple):
     """The one that each scope's rows were made for."""
 
 
-def draft_rows(parts: list[Part], default_analyzer: str, embed: bool, tools: Toolbox) -> Drafted:
+def draft_rows(parts: list[Part], default_analyzer: str, embed: bool, worker: Worker) -> Drafted:
     drafts, rows = [], []
     unfinished: list[tuple[Draft, RowMaker, VectorsNeeded]] = []
     for part in parts:
         drafts.append(draft := Draft(part.scope_id, part, default_analyzer, None))
         put_batch(part.items(), draft)
-        learn_analyzer(tools.store, draft.require_scope().analyzer)
+        learn_analyzer(worker.store, draft.require_scope().analyzer)
         try:
             rows += (maker := RowMaker(embed)).rows(draft)
         except VectorsNeeded as need:
             unfinished.append((draft, maker, need))
     if unfinished:
-        models = Models(Embedders(tools.listed_embedders()))
-        tools.wait_for(supply_vectors(models, [(maker, need) for _, maker, need in unfinished]))
+        models = Models(Embedders(worker.listed_embedders()))
+        worker.wait_for(supply_vectors(models, [(maker, need) for _, maker, need in unfinished]))
         rows += [row for draft, maker, _ in unfinished for row in maker.rows(draft)]
     artifacts = [row for row in rows if row["entry"] == tables.ARTIFACT_ENTRY]
     records = {draft.scope_id: draft.require_scope() for draft in drafts}

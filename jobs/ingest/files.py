@@ -8,9 +8,9 @@ from jobs.ingest.delimited import table_pieces
 from jobs.ingest.json_files import array_pieces, line_pieces
 from jobs.ingest.parquet import parquet_pieces
 from jobs.ingest.pieces import Piece
+from jobs.ingest.rows import RowFormat
 from jobs.ingest.sources import Source, sources_at
 from schemas.errors import invalid
-from schemas.rows import RowFormat
 
 JSON_LINES = ".jsonl", ".ndjson"
 DELIMITERS = {".csv": ",", ".tsv": "\t"}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from jobs.ingest.pieces import PIECE_BYTES, Piece, Place, Values
 from jobs.ingest.sources import check_length
-from jobs.packing import packed
+from jobs.runtime.packing import packed
 from schemas.errors import ScopefuseError, invalid
 
 MAX_ARRAY_CHARACTERS = 512 * 2**20  # it is parsed whole

@@ -7,19 +7,19 @@ from typing import Any
 
 import orjson
 
-from cluster.analyzers import load_default_dictionary
-from cluster.embedders import can_use_a_gpu
+from cluster.models.embedders import can_use_a_gpu
 from cluster.store import Store
+from cluster.tables.analyzers import load_default_dictionary
 from jobs.ingest.checking import check_files
 from jobs.ingest.files import files_in
+from jobs.ingest.rows import RowFormat
 from jobs.ingest.sending import Send, send_rows
 from jobs.ingest.spool import Spool
 from jobs.ingest.writing import write_rows
-from jobs.job import Job
-from jobs.scratch import scratch_database
-from jobs.toolbox import Toolbox
+from jobs.runtime.job import Job
+from jobs.runtime.scratch import scratch_database
+from jobs.runtime.worker import Worker
 from schemas.families import FAMILIES
-from schemas.rows import RowFormat
 
 FEW_ROWS_TO_EMBED = 10_000
 ROWS_SHOWN = 20
@@ -48,11 +48,11 @@ def ingest(
         rows, scopes = spool.counts()
         if rows and send:
             job.begin("Writing rows", rows)
-            job.tools.wait_for(send_rows(job, spool, send, embed))
+            job.driver.wait_for(send_rows(job, spool, send, embed))
         elif rows:
             Store(settings.data, create_with_shards=settings.shards)
             if models:
-                job.tools.listed_embedders()  # any download happens here, where its progress can be seen
+                job.driver.listed_embedders()  # any download happens here, where its progress can be seen
                 scale_out(rows > FEW_ROWS_TO_EMBED)
             job.begin("Writing rows", rows)
             job.report_to_store()
@@ -71,7 +71,7 @@ def try_reading(job: Job, paths: Iterable[Path | str], row_format: RowFormat) ->
     return {"rows": rows, "scopes": scopes, "keys_kept_as_metadata": other_keys, "first_rows": shown}
 
 
-def _prepare(embeds: bool, tools: Toolbox) -> None:
-    load_default_dictionary(tools.settings)
+def _prepare(embeds: bool, worker: Worker) -> None:
+    load_default_dictionary(worker.settings)
     if embeds:
-        tools.listed_embedders()
+        worker.listed_embedders()

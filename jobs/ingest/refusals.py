@@ -5,10 +5,10 @@ from typing import NamedTuple
 import orjson
 import pyarrow as pa
 
-from cluster.model_failures import is_bad_text
+from cluster.models.failures import is_bad_text
 from jobs.ingest.drafting import Drafted, Part, draft_rows
-from jobs.job import Job
-from jobs.toolbox import Toolbox
+from jobs.runtime.job import Job
+from jobs.runtime.worker import Worker
 from schemas.errors import ScopefuseError
 
 
@@ -22,10 +22,10 @@ class Refusal(NamedTuple):
 
 
 def draft_around_refusals(
-    parts: list[Part], default_analyzer: str, embed: bool, tools: Toolbox
+    parts: list[Part], default_analyzer: str, embed: bool, worker: Worker
 ) -> tuple[Drafted, list[Refusal]]:
     try:
-        return draft_rows(parts, default_analyzer, embed, tools), []
+        return draft_rows(parts, default_analyzer, embed, worker), []
     except ScopefuseError as error:
         if not is_bad_text(error):
             raise
@@ -37,9 +37,9 @@ def draft_around_refusals(
         halves = [[parts[0]._replace(encoded_items=orjson.dumps(share).decode())] for share in shares]
     else:
         refusal = Refusal(parts[0].scope_id, items[0]["artifact_id"], reason)
-        return draft_rows(parts, default_analyzer, False, tools), [refusal]
+        return draft_rows(parts, default_analyzer, False, worker), [refusal]
     (first, refused), (second, more) = (
-        draft_around_refusals(half, default_analyzer, embed, tools) for half in halves
+        draft_around_refusals(half, default_analyzer, embed, worker) for half in halves
     )
     # A scope in both halves has got its model in one of them at least, if it has got vectors.
     records = first.records | second.records | {id_: r for id_, r in first.records.items() if r.width}

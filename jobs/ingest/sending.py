@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import orjson
 
-from cluster.model_failures import Pause, is_bad_text, is_busy
+from cluster.models.failures import Pause, is_bad_text, is_busy
 from jobs.ingest.refusals import Refusal
 from jobs.ingest.spool import Spool
-from jobs.job import Job
-from jobs.packing import packed
-from schemas.artifacts import MAX_BATCH
+from jobs.runtime.job import Job
+from jobs.runtime.packing import packed
+from schemas.api.artifacts import MAX_BATCH
 from schemas.errors import ScopefuseError
 from schemas.fields import MAX_BODY_BYTES
 

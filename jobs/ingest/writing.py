@@ -13,26 +13,26 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cluster.analyzers import publish_analyzer
+from cluster.catalog.floors import Floors
 from cluster.engine import Engine
-from cluster.erased import Erased
-from cluster.huge_scopes import index_vectors
+from cluster.maintenance.vector_indexing import index_vectors
 from cluster.store import Moved, Shard
-from cluster.store.cohort import Changes, Cohort, heads_among
 from cluster.store.erasures import erasures_among
 from cluster.store.moving import move_out
+from cluster.store.scope_group import Changes, ScopeGroup, heads_among
 from cluster.store.tombstones import tombstones_among
+from cluster.tables.analyzers import publish_analyzer
 from cluster.writes.batch import put_batch
 from cluster.writes.draft import Draft
 from jobs.ingest.drafting import Drafted, Part
 from jobs.ingest.refusals import Refusal, draft_around_refusals
 from jobs.ingest.spool import Spool
-from jobs.job import Job
-from jobs.packing import packed
-from jobs.toolbox import Toolbox
+from jobs.runtime.job import Job
+from jobs.runtime.packing import packed
+from jobs.runtime.worker import Worker
 from schemas.errors import ScopefuseError
 from schemas.families import SKILL
-from schemas.records import ScopeRecord
+from schemas.storage.records import ScopeRecord
 
 TASK_CHARACTERS = 4 * 2**20
 # The fewest and the most rows that are worth a commit.
@@ -48,10 +48,10 @@ class _Destination:
 
     def __init__(self, shard: Shard, scope_ids: frozenset[str], family: str) -> None:
         self.shard = shard
-        self.cohort = Cohort(shard, scope_ids)
+        self.cohort = ScopeGroup(shard, scope_ids)
         self._family = family
         self._heads = self._of_the_family(keys := self.cohort.take_news())
-        self._erased: defaultdict[str, Erased] = defaultdict(Erased)
+        self._erased: defaultdict[str, Floors] = defaultdict(Floors)
         erasures = erasures_among(keys)
         for scope_id, tombstone in zip(
             erasures["scope_id"].to_pylist(), tombstones_among(erasures), strict=True
@@ -116,7 +116,7 @@ class _Sent(NamedTuple):
 
 
 def write_rows(job: Job, spool: Spool, family: str, embed: bool, total: int) -> None:
-    store, huge_rows = job.tools.store, job.settings.huge_scope_rows
+    store, huge_rows = job.store, job.settings.huge_scope_rows
     analyzer = publish_analyzer(store, job.settings)
     task_size = job.task_size(total, *(EMBEDDING_TASK_SIZES if embed else TEXT_TASK_SIZES))
     # Before their rows are there to be copied.
@@ -125,7 +125,7 @@ def write_rows(job: Job, spool: Spool, family: str, embed: bool, total: int) -> 
 
     def tasks(
         rows: Iterable[Row],
-    ) -> Iterator[tuple[_Sent, Callable[[Toolbox], tuple[Drafted, list[Refusal]]]]]:
+    ) -> Iterator[tuple[_Sent, Callable[[Worker], tuple[Drafted, list[Refusal]]]]]:
         nonlocal destination
         for shard, rows_of_shard in itertools.groupby(rows, lambda row: store.shard_of(row[0])):
             for share in packed(((row, 1, len(row[2])) for row in rows_of_shard), task_size, TASK_CHARACTERS):
@@ -149,7 +149,7 @@ def write_rows(job: Job, spool: Spool, family: str, embed: bool, total: int) -> 
 
     for sent, (drafted, refusals) in job.map(tasks(spool.items(store.shard_count))):
         if outdated := sent.destination.commit(sent.rows, drafted):
-            job.tools.wait_for(
+            job.driver.wait_for(
                 _write_in_turn(job, [part for part in sent.parts if part.scope_id in outdated], embed)
             )
         for refusal in refusals:
@@ -177,7 +177,7 @@ def _without_retired(job: Job, part: Part, analyzer: str) -> Part:
 
 async def _write_in_turn(job: Job, parts: list[Part], embed: bool) -> None:
     """As a server would: slower, but no other writer can come between."""
-    engine = job.tools.kept("engine", lambda: Engine.in_process(job.settings, job.tools.store, embed))
+    engine = job.driver.kept("engine", lambda: Engine.in_process(job.settings, job.store, embed))
     edits = ((part.scope_id, functools.partial(put_batch, part.items())) for part in parts)
     await asyncio.gather(*(engine.writer.write(scope_id, edit, embed=embed) for scope_id, edit in edits))
 

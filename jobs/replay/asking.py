@@ -6,26 +6,27 @@ import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cluster.analyzers import load_dictionary
-from cluster.answers import Answer, Pin
-from cluster.catalogs import Catalogs, records_by_seq
-from cluster.channels import Embedders, EmbeddingChannels, LexicalChannels
-from cluster.embedders import can_use_a_gpu
-from cluster.models import Models
-from cluster.rerankers import load_reranker
-from cluster.searcher import Searcher
-from jobs.job import Job
-from jobs.packing import packed
+from cluster.catalog.catalogs import Catalogs, records_by_seq
+from cluster.channels.channels import EmbeddingChannels, LexicalChannels
+from cluster.models.embedders import can_use_a_gpu
+from cluster.models.embedding import Embedders
+from cluster.models.registry import Models
+from cluster.models.rerankers import load_reranker
+from cluster.search.answers import Answer, Pin
+from cluster.search.searcher import Searcher
+from cluster.tables.analyzers import load_dictionary
 from jobs.replay.cases import Case, Cases, Ranked
 from jobs.replay.remembering import RememberingChannels, RememberingEmbedder
-from jobs.toolbox import Toolbox
+from jobs.runtime.job import Job
+from jobs.runtime.packing import packed
+from jobs.runtime.worker import Worker
 from retrieval.analysis import CURRENT_VERSIONS
 from retrieval.fusion import METHODS
+from schemas.api.search import SearchRequest
 from schemas.errors import ScopefuseError, invalid
 from schemas.families import FAMILIES, TYPES_BY_MODE, Mode
-from schemas.profiles import Profile
-from schemas.records import ScopeRecord
-from schemas.search import SearchRequest
+from schemas.settings.profiles import Profile
+from schemas.storage.records import ScopeRecord
 
 CASES_AT_ONCE = 32  # they share calls to the channels, as served searches do
 CACHE_BYTES = 256 * 2**20  # cases come scope by scope
@@ -68,7 +69,7 @@ def ask_all(job: Job, cases: Cases, trial: Trial) -> Iterator[tuple[Case, Outcom
     """A case that fails is named, and left out."""
     models = {} if trial.mode == "text" else job.settings.embedding_models()
     models |= dict(job.settings.embedding_named(run.embedding) for run in trial.runs if run.embedding)
-    _asker(trial, job.tools)  # any download happens here, where its progress can be seen
+    _asker(trial, job.driver)  # any download happens here, where its progress can be seen
     job.begin("Replaying queries", cases.total)
     job.report_to_store()
     is_large = cases.total * len(trial.runs) > FEW_SEARCHES or bool(
@@ -86,29 +87,29 @@ def ask_all(job: Job, cases: Cases, trial: Trial) -> Iterator[tuple[Case, Outcom
         job.advance(len(share))
 
 
-def _asker(trial: Trial, tools: Toolbox) -> "_Asker":
-    return tools.kept("asker", lambda: _Asker(trial, tools))
+def _asker(trial: Trial, worker: Worker) -> "_Asker":
+    return worker.kept("asker", lambda: _Asker(trial, worker))
 
 
-def _prepare(trial: Trial, tools: Toolbox) -> None:
-    _asker(trial, tools)
+def _prepare(trial: Trial, worker: Worker) -> None:
+    _asker(trial, worker)
     load_dictionary(CURRENT_VERSIONS["standard"])
 
 
-def _ask(cases: list[Case], trial: Trial, tools: Toolbox) -> _Outcomes:
-    asker = _asker(trial, tools)
+def _ask(cases: list[Case], trial: Trial, worker: Worker) -> _Outcomes:
+    asker = _asker(trial, worker)
     groups = (cases[start : start + CASES_AT_ONCE] for start in range(0, len(cases), CASES_AT_ONCE))
-    return _Outcomes([outcome for group in groups for outcome in tools.wait_for(asker.ask(group))])
+    return _Outcomes([outcome for group in groups for outcome in worker.wait_for(asker.ask(group))])
 
 
 class _Asker:
-    def __init__(self, trial: Trial, tools: Toolbox) -> None:
+    def __init__(self, trial: Trial, worker: Worker) -> None:
         self._trial = trial
-        store = tools.store
-        settings = tools.settings.model_copy(update={"profiles": tools.settings.profiles | trial.profiles})
-        tried = {run.embedding: tools.embedder(run.embedding) for run in trial.runs if run.embedding}
+        store = worker.store
+        settings = worker.settings.model_copy(update={"profiles": worker.settings.profiles | trial.profiles})
+        tried = {run.embedding: worker.embedder(run.embedding) for run in trial.runs if run.embedding}
         self._tried = {name: embedder.info for name, embedder in tried.items()}
-        listed = [] if trial.mode == "text" else tools.listed_embedders()
+        listed = [] if trial.mode == "text" else worker.listed_embedders()
         self._embedders = list(map(RememberingEmbedder, [*listed, *tried.values()]))
         profiles = [settings.profiles[run.profile] for run in trial.runs if run.profile]
         with_spread = any(METHODS[profile.fusion.method].needs_spread for profile in profiles)

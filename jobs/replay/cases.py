@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from schemas.search import SearchRequest
+from schemas.api.search import SearchRequest
 
 Ranked = list[tuple[str, int, float]]
 """Ids, revisions and scores, best first."""

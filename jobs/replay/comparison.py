@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jobs.replay.cases import Case, Ranked
-from retrieval.metrics import ndcg_at, overlap, recall_at, reciprocal_rank_at
-from retrieval.significance import paired_gain
+from retrieval.evaluation.metrics import ndcg_at, overlap, recall_at, reciprocal_rank_at
+from retrieval.evaluation.significance import paired_gain
 
 METRICS = {"recall": recall_at, "ndcg": ndcg_at, "mrr": reciprocal_rank_at}
 EXAMPLES = 10

@@ -12,9 +12,9 @@ from jobs.ingest.json_files import line_pieces
 from jobs.ingest.pieces import Place
 from jobs.ingest.sources import Source
 from jobs.replay.cases import Case, Cases
+from schemas.api.search import Query, SearchRequest
 from schemas.errors import ScopefuseError, invalid, invalid_from
 from schemas.fields import Label, ScopeId, Time, format_time
-from schemas.search import Query, SearchRequest
 
 
 class _Row(BaseModel, coerce_numbers_to_str=True):

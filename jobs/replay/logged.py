@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterator
 
 import orjson
 
-from cluster.query_log import unexpired
 from cluster.store import Snapshot, Store, scan
+from cluster.tables.query_log import unexpired
 from jobs.replay.cases import Case, Cases, Past
-from jobs.scratch import scratch_database
+from jobs.runtime.scratch import scratch_database
+from schemas.api.search import SearchRequest
 from schemas.errors import invalid
-from schemas.query_log import LoggedSearch
-from schemas.search import SearchRequest
+from schemas.storage.query_log import LoggedSearch
 
 
 def logged_cases(store: Store, family: str | None, only: Collection[str]) -> Cases:

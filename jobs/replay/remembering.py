@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cluster.channels import Channels, Question, Vectors
-from cluster.embedders.base import Embedder, Purpose
-from cluster.warm import Need
-from retrieval.ranking import Findings
+from cluster.channels.channels import ChannelQuery, Channels
+from cluster.channels.warm import IndexVersion
+from cluster.models.embedders.base import Embedder, Purpose
+from cluster.models.embedding import Vectors
+from retrieval.ranking import ChannelResult
 
 
 class RememberingChannels:
@@ -15,9 +16,9 @@ class RememberingChannels:
         """Other methods ignore the spread that `z_sum` needs, so with it one answer serves all."""
         self._channels = channels
         self._with_spread = with_spread
-        self.known: dict[Question, Findings | Exception] = {}
+        self.known: dict[ChannelQuery, ChannelResult | Exception] = {}
 
-    async def search(self, questions: list[Question]) -> list[Findings | Exception]:
+    async def search(self, questions: list[ChannelQuery]) -> list[ChannelResult | Exception]:
         if self._with_spread:
             questions = [
                 asked._replace(lookup=asked.lookup._replace(wants_spread=True)) for asked in questions
@@ -26,7 +27,7 @@ class RememberingChannels:
             self.known.update(zip(new, await self._channels.search(new), strict=True))
         return [self.known[question] for question in questions]
 
-    async def load(self, need: Need) -> None:
+    async def load(self, need: IndexVersion) -> None:
         await self._channels.load(need)
 
 

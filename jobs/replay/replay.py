@@ -8,15 +8,15 @@ from typing import Any
 
 import orjson
 
-from jobs.job import Job
 from jobs.replay.asking import Run, Trial, ask_all
 from jobs.replay.cases import Cases
 from jobs.replay.comparison import Comparison
 from jobs.replay.report import report_html
 from jobs.replay.trec import trec_lines
+from jobs.runtime.job import Job
+from schemas.api.search import DEFAULT_LIMIT
 from schemas.errors import ScopefuseError
 from schemas.families import Mode
-from schemas.search import DEFAULT_LIMIT
 
 # No profile's name holds an @.
 SERVED = "@served"
@@ -73,7 +73,7 @@ def replay(
             "labels_without_record": labels_without_record,
         }
         Path(unfinished, "metrics.json").write_bytes(orjson.dumps(figures, option=orjson.OPT_INDENT_2))
-        Path(unfinished, "report.html").write_text(report_html(job.tools.store, comparison, figures), "utf-8")
+        Path(unfinished, "report.html").write_text(report_html(job.store, comparison, figures), "utf-8")
         opened.close()
         for finished in Path(unfinished).iterdir():
             finished.replace(out / finished.name)

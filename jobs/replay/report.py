@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import jinja2
 import numpy as np
 
-from cluster.history import history
+from cluster.catalog.history import history
 from cluster.store import Store
 from jobs.replay.cases import Ranked
 from jobs.replay.comparison import METRICS, Comparison, Example
-from retrieval.passages import passages_of
+from retrieval.passages.projection import passages_of
 
 SHOWN_SCOPES = 50
 SHOWN_RESULTS = 10

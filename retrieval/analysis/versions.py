@@ -13,7 +13,7 @@ from retrieval.analysis.scripts import HAN, HAN_SUPPLEMENT
 from retrieval.analysis.segmenter import STOCK_SEGMENTER, Segmenter
 from retrieval.analysis.standard import StandardAnalyzer
 from retrieval.analysis.stop_words import STOP_WORDS
-from schemas.analyzer_settings import AnalyzerSettings
+from schemas.settings.analyzers import AnalyzerSettings
 
 CURRENT_VERSIONS: dict[str, str] = {"standard": "standard-1", "plain": "plain-1"}
 

@@ -8,14 +8,14 @@ from urllib.parse import quote
 from fastapi import APIRouter, Path, Query, Response
 from pydantic import ValidationError
 
-from cluster import listing
+from cluster.catalog import listing
+from cluster.catalog.history import revisions_up_to
+from cluster.concurrency.threads import COMPUTING
 from cluster.engine import Engine
-from cluster.fairness.threads import COMPUTING
-from cluster.history import revisions_up_to
 from cluster.writes import artifacts
 from cluster.writes.draft import new_id
 from retrieval.plan import to_filter
-from schemas.artifacts import (
+from schemas.api.artifacts import (
     ArtifactListing,
     BatchRequest,
     BatchResponse,
@@ -28,18 +28,18 @@ from schemas.artifacts import (
     Revision,
     WrittenFamily,
 )
+from schemas.api.pages import Page, PageInUrl
+from schemas.api.search import Filters
 from schemas.errors import invalid, invalid_from
 from schemas.families import ATOMIC, FAMILIES, TOPIC
 from schemas.fields import MAX_BODY_BYTES, MAX_DOCUMENT_BYTES, ScopeId
-from schemas.pages import Page, PageInUrl
-from schemas.records import Artifact
-from schemas.search import Filters
-from serve_app.bodies import json_response
-from serve_app.etags import CONDITIONAL_READ, IfMatch, IfNoneMatch, expected_etags, unless_known
-from serve_app.openapi import ETAG, LOCATION, refuses, sends
-from serve_app.paging import page_response
-from serve_app.routing import ARTIFACT, SCOPE, Route, TheCaller, TheEngine, needs
-from serve_app.views import View, created_view, item_view, revision_view
+from schemas.storage.records import Artifact
+from serve_app.http.bodies import json_response
+from serve_app.http.etags import CONDITIONAL_READ, IfMatch, IfNoneMatch, expected_etags, unless_known
+from serve_app.http.openapi import ETAG, LOCATION, refuses, sends
+from serve_app.http.paging import page_response
+from serve_app.routes.dependencies import ARTIFACT, SCOPE, Route, TheCaller, TheEngine, needs
+from serve_app.routes.views import View, created_view, item_view, revision_view
 
 router = APIRouter(route_class=Route, tags=["artifacts"])
 

@@ -2,9 +2,8 @@
 
 from fastapi import APIRouter, Response
 
-from cluster import erasing
-from schemas.artifacts import WrittenFamily
-from serve_app.routing import ARTIFACT, SCOPE, Route, TheEngine, needs
+from schemas.api.artifacts import WrittenFamily
+from serve_app.routes.dependencies import ARTIFACT, SCOPE, Route, TheEngine, needs
 
 router = APIRouter(route_class=Route)
 
@@ -14,12 +13,12 @@ async def erase_artifact(
     scope_id: str, family: WrittenFamily, artifact_id: str, engine: TheEngine
 ) -> Response:
     """With its history. It is invisible at once, and its bytes go within ten minutes."""
-    await erasing.erase_artifact(engine, scope_id, family, artifact_id)
+    await engine.erase_artifact(scope_id, family, artifact_id)
     return Response(status_code=204)
 
 
 @router.delete(SCOPE, status_code=204, tags=["scopes"], openapi_extra=needs("admin"))
 async def erase_scope(scope_id: str, engine: TheEngine) -> Response:
     """With all it holds, and its place in keys. It is invisible at once, and its bytes go within ten minutes."""
-    await erasing.erase_scope(engine, scope_id)
+    await engine.erase_scope(scope_id)
     return Response(status_code=204)

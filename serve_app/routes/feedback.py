@@ -3,8 +3,8 @@
 from fastapi import APIRouter, Response
 
 from schemas.errors import ScopefuseError
-from schemas.query_log import Feedback
-from serve_app.routing import SCOPE, Route, TheEngine, needs
+from schemas.storage.query_log import Feedback
+from serve_app.routes.dependencies import SCOPE, Route, TheEngine, needs
 
 router = APIRouter(route_class=Route, tags=["search"])
 

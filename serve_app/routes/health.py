@@ -8,11 +8,11 @@ from fastapi import APIRouter, Request, Response
 
 from cluster.engine import Engine
 from cluster.store.refusals import Refusal
+from schemas.api.service import Capabilities, Liveness, Profiles, Readiness
 from schemas.families import FAMILIES
-from schemas.service import Capabilities, Liveness, Profiles, Readiness
-from serve_app.bodies import json_response
-from serve_app.front import Front
-from serve_app.routing import Route, TheEngine, needs
+from serve_app.http.bodies import json_response
+from serve_app.http.front import Front
+from serve_app.routes.dependencies import Route, TheEngine, needs
 
 CHECK_SECONDS = 3
 

@@ -5,12 +5,12 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
+from schemas.api.keys import CreateKey, KeyDescription, NewKey
+from schemas.api.pages import Page, PageInUrl
 from schemas.fields import MAX_DOCUMENT_BYTES
-from schemas.keys import CreateKey, KeyDescription, NewKey
-from schemas.pages import Page, PageInUrl
-from serve_app.paging import page_response
-from serve_app.routing import Route, TheCaller, TheKeyring, needs
-from serve_app.views import View
+from serve_app.http.paging import page_response
+from serve_app.routes.dependencies import Route, TheCaller, TheKeyring, needs
+from serve_app.routes.views import View
 
 router = APIRouter(route_class=Route, tags=["keys"])
 

@@ -5,14 +5,12 @@ from collections.abc import Iterator
 
 from fastapi import APIRouter, Response
 
-from cluster import listing
+from cluster.catalog import listing
 from cluster.writes import artifacts, lifecycle
 from cluster.writes.draft import new_id
 from retrieval.plan import to_filter
-from schemas.content import AtomicContent
-from schemas.errors import ScopefuseError
-from schemas.families import ATOMIC
-from schemas.memories import (
+from schemas.api.content import AtomicContent
+from schemas.api.memories import (
     Forget,
     MemoryChange,
     MemoryListing,
@@ -22,13 +20,15 @@ from schemas.memories import (
     Restoration,
     Restore,
 )
-from schemas.pages import Page
-from serve_app.bodies import json_response
-from serve_app.etags import CONDITIONAL_READ, IfNoneMatch, unless_known
-from serve_app.openapi import refuses
-from serve_app.paging import page_response
-from serve_app.routing import SCOPE, Route, TheCaller, TheEngine, needs
-from serve_app.views import View, memory_state_view, memory_view
+from schemas.api.pages import Page
+from schemas.errors import ScopefuseError
+from schemas.families import ATOMIC
+from serve_app.http.bodies import json_response
+from serve_app.http.etags import CONDITIONAL_READ, IfNoneMatch, unless_known
+from serve_app.http.openapi import refuses
+from serve_app.http.paging import page_response
+from serve_app.routes.dependencies import SCOPE, Route, TheCaller, TheEngine, needs
+from serve_app.routes.views import View, memory_state_view, memory_view
 
 router = APIRouter(route_class=Route, tags=["atomic memories"])
 

@@ -2,16 +2,16 @@
 
 from fastapi import APIRouter, Response
 
-from cluster.answers import Answer
-from cluster.fairness.threads import COMPUTING
+from cluster.concurrency.threads import COMPUTING
+from cluster.search.answers import Answer
+from schemas.api.memories import AtomicSearch, MemoryHits, MemorySearch
+from schemas.api.search import Filters, SearchRequest
 from schemas.families import ATOMIC
-from schemas.memories import AtomicSearch, MemoryHits, MemorySearch
-from schemas.profiles import CLASSIC
-from schemas.search import Filters, SearchRequest
-from serve_app.bodies import json_response
-from serve_app.openapi import SEARCH_HEADERS, sends
-from serve_app.routing import Route, TheEngine, needs
-from serve_app.views import memory_view, search_headers
+from schemas.settings.profiles import CLASSIC
+from serve_app.http.bodies import json_response
+from serve_app.http.openapi import SEARCH_HEADERS, sends
+from serve_app.routes.dependencies import Route, TheEngine, needs
+from serve_app.routes.views import memory_view, search_headers
 
 router = APIRouter(route_class=Route, tags=["search"], responses=sends(SEARCH_HEADERS))
 

@@ -3,8 +3,8 @@
 from fastapi import APIRouter, Request
 from fastapi.responses import PlainTextResponse
 
-from serve_app.front import Front
-from serve_app.routing import Route, needs
+from serve_app.http.front import Front
+from serve_app.routes.dependencies import Route, needs
 
 router = APIRouter(route_class=Route, tags=["service"])
 

@@ -7,16 +7,16 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from cluster.writes import scopes
+from schemas.api.pages import Page
+from schemas.api.scopes import CreateScope, Scope, ScopeListing, ScopeSettings
 from schemas.errors import invalid
 from schemas.fields import MAX_DOCUMENT_BYTES
-from schemas.pages import Page
-from schemas.profiles import no_such_profile
-from schemas.scopes import CreateScope, Scope, ScopeListing, ScopeSettings
-from serve_app.bodies import json_response
-from serve_app.openapi import refuses
-from serve_app.paging import page_response
-from serve_app.routing import SCOPE, TAKES_LONG, Route, TheCaller, TheEngine, needs
-from serve_app.views import View, scope_view
+from schemas.settings.profiles import no_such_profile
+from serve_app.http.bodies import json_response
+from serve_app.http.openapi import refuses
+from serve_app.http.paging import page_response
+from serve_app.routes.dependencies import SCOPE, TAKES_LONG, Route, TheCaller, TheEngine, needs
+from serve_app.routes.views import View, scope_view
 
 router = APIRouter(route_class=Route, tags=["scopes"])
 

@@ -8,17 +8,17 @@ from pydantic import ValidationError
 from starlette.routing import compile_path
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from cluster.fairness.threads import COMPUTING
-from cluster.results import unified_response
+from cluster.concurrency.threads import COMPUTING
+from cluster.search.results import unified_response
+from schemas.api.search import FAMILY_FIELDS, SearchRequest, SearchResponse
 from schemas.errors import invalid_from
 from schemas.families import FAMILIES, searchable_family
 from schemas.fields import MAX_QUERY_BYTES
-from schemas.search import FAMILY_FIELDS, SearchRequest, SearchResponse
-from serve_app.front import Front
-from serve_app.intake import Terms, take_in
-from serve_app.openapi import SEARCH_HEADERS, sends
-from serve_app.routing import SCOPE, Route, TheEngine, needs
-from serve_app.views import search_headers
+from serve_app.http.front import Front
+from serve_app.http.intake import Terms, take_in
+from serve_app.http.openapi import SEARCH_HEADERS, sends
+from serve_app.routes.dependencies import SCOPE, Route, TheEngine, needs
+from serve_app.routes.views import search_headers
 
 PATH = SCOPE + "/artifacts/{family}/search"
 # Listed but not validated here, since an unknown family is a 404.

@@ -6,19 +6,19 @@ from itertools import chain, islice
 
 from fastapi import APIRouter, Response
 
-from cluster import listing
-from cluster.catalog import Catalog
-from cluster.fairness.threads import COMPUTING
+from cluster.catalog import listing
+from cluster.catalog.catalog import Catalog
+from cluster.concurrency.threads import COMPUTING
 from cluster.writes import lifecycle
+from schemas.api.search import SearchRequest
+from schemas.api.skills import Governance, Library, LibraryQuery, SkillLifecycleChange
 from schemas.families import SKILL
-from schemas.profiles import CLASSIC
-from schemas.records import ACTIVE, DEPRECATED, Artifact
-from schemas.search import SearchRequest
-from schemas.skills import Governance, Library, LibraryQuery, SkillLifecycleChange
-from serve_app.bodies import json_response, list_response
-from serve_app.openapi import refuses
-from serve_app.routing import Route, TheEngine, needs
-from serve_app.views import View, named_sources
+from schemas.settings.profiles import CLASSIC
+from schemas.storage.records import ACTIVE, DEPRECATED, Artifact
+from serve_app.http.bodies import json_response, list_response
+from serve_app.http.openapi import refuses
+from serve_app.routes.dependencies import Route, TheEngine, needs
+from serve_app.routes.views import View, named_sources
 
 router = APIRouter(route_class=Route, tags=["skills"])
 

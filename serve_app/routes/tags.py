@@ -5,21 +5,21 @@ from collections.abc import Iterator
 
 from fastapi import APIRouter, Response
 
-from cluster import listing
+from cluster.catalog import listing
 from cluster.writes import artifacts
 from retrieval.plan import to_filter
-from schemas.artifacts import ReadFamily, WrittenFamily
+from schemas.api.artifacts import ReadFamily, WrittenFamily
+from schemas.api.pages import Page
+from schemas.api.search import Filters
+from schemas.api.tags import NewTags, TaggedArtifact, TagQuery, TagSet
 from schemas.families import FAMILIES
-from schemas.pages import Page
-from schemas.records import ACTIVE, Artifact
-from schemas.search import Filters
-from schemas.tags import NewTags, TaggedArtifact, TagQuery, TagSet
-from serve_app.bodies import json_response
-from serve_app.etags import CONDITIONAL_READ, IfMatch, IfNoneMatch, expected_etags, unless_known
-from serve_app.openapi import ETAG, refuses, sends
-from serve_app.paging import page_response
-from serve_app.routing import ARTIFACT, SCOPE, Route, TheCaller, TheEngine, needs
-from serve_app.views import View, digest
+from schemas.storage.records import ACTIVE, Artifact
+from serve_app.http.bodies import json_response
+from serve_app.http.etags import CONDITIONAL_READ, IfMatch, IfNoneMatch, expected_etags, unless_known
+from serve_app.http.openapi import ETAG, refuses, sends
+from serve_app.http.paging import page_response
+from serve_app.routes.dependencies import ARTIFACT, SCOPE, Route, TheCaller, TheEngine, needs
+from serve_app.routes.views import View, digest
 
 router = APIRouter(route_class=Route, tags=["tags"])
 

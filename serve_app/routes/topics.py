@@ -2,21 +2,21 @@
 
 from fastapi import APIRouter, Response
 
-from cluster.answers import Answer, Hit
-from cluster.fairness.threads import COMPUTING
+from cluster.concurrency.threads import COMPUTING
+from cluster.search.answers import Answer, Hit
 from retrieval.analysis import load_analyzer
-from retrieval.passages import passages_of
-from retrieval.snippets import snippet_of
+from retrieval.passages.projection import passages_of
+from retrieval.passages.snippets import snippet_of
+from schemas.api.search import SearchRequest
+from schemas.api.topics import GetTopic, Topic, TopicHits, TopicSearch
 from schemas.errors import ScopefuseError
 from schemas.families import TOPIC
-from schemas.profiles import CLASSIC
-from schemas.records import Artifact
-from schemas.search import SearchRequest
-from schemas.topics import GetTopic, Topic, TopicHits, TopicSearch
-from serve_app.bodies import json_response
-from serve_app.openapi import SEARCH_HEADERS, sends
-from serve_app.routing import Route, TheEngine, needs
-from serve_app.views import View, named_sources, search_headers
+from schemas.settings.profiles import CLASSIC
+from schemas.storage.records import Artifact
+from serve_app.http.bodies import json_response
+from serve_app.http.openapi import SEARCH_HEADERS, sends
+from serve_app.routes.dependencies import Route, TheEngine, needs
+from serve_app.routes.views import View, named_sources, search_headers
 
 router = APIRouter(route_class=Route)
 

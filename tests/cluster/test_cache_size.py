@@ -15,16 +15,16 @@ import pyarrow as pa
 import pytest
 
 from benchmarks.odd_scopes import KINDS, odd_records
-from cluster import pieces
-from cluster.allocator import RECLAIMER
-from cluster.cache import Cache
-from cluster.catalog import Catalog
-from cluster.catalogs import Catalogs
-from cluster.channels import LexicalChannels, Question
-from cluster.loading import Source
-from cluster.warm import Need
+from cluster.catalog.catalog import Catalog
+from cluster.catalog.catalogs import Catalogs
+from cluster.channels.channels import ChannelQuery, LexicalChannels
+from cluster.channels.loading import IndexKey
+from cluster.channels.warm import IndexVersion
+from cluster.concurrency.allocator import RECLAIMER
+from cluster.concurrency.cache import Cache
+from cluster.store import pieces
 from retrieval.analysis.standard import StandardAnalyzer
-from retrieval.lexical import LexicalIndex
+from retrieval.index.lexical import LexicalIndex
 from retrieval.ranking import Filter, Lookup
 from schemas.families import ATOMIC
 from tests.support import memory, ok, refusal
@@ -34,7 +34,7 @@ REACHES = [((-1, weight), (-2, 0.25), (1, 0.25), (2, 0.125)) for weight in (0.3,
 
 def question(seq, reach=(), scope="s"):
     lookup = Lookup(ATOMIC.name, "text", Filter(), 999, 0, 1, 0)._replace(lexical_neighbours=reach)
-    return Question(Need(Source(scope, "", ATOMIC.name, "standard-1"), seq), lookup)
+    return ChannelQuery(IndexVersion(IndexKey(scope, "", ATOMIC.name, "standard-1"), seq), lookup)
 
 
 @contextmanager

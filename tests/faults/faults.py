@@ -14,8 +14,8 @@ from typing import NamedTuple
 import httpx
 import psutil
 
-from cluster.job_records import read_jobs
 from cluster.store import Store
+from cluster.tables.job_records import read_jobs
 from tests.faults import sandbox
 from tests.faults.model import Moment
 from tests.faults.site import wait_until

@@ -7,7 +7,7 @@ import signal
 import sys
 from pathlib import Path
 
-from cluster.launcher import environment, private_node
+from cluster.ray_runtime import environment, private_node
 
 folder, ip, *head = Path(sys.argv[1]), *sys.argv[2:]
 with environment.applied({**environment.DRIVER, **environment.private_cluster(folder, None)}):

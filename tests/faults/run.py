@@ -12,9 +12,9 @@ from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
-from cluster.keys import Keyring
 from cluster.store import Store
-from schemas.keys import CreateKey
+from cluster.tables.keys import Keyring
+from schemas.api.keys import CreateKey
 from tests.faults import sandbox
 from tests.faults.clients import Choices
 from tests.faults.faults import Faults
@@ -88,14 +88,14 @@ def inflict(faults, kinds, site, model, mock):
 
 
 def recover(site, model):
-    goal = {name: model.counts[name] + more for name, more in BETWEEN_FAULTS.items()}
+    reindexing = {name: model.counts[name] + more for name, more in BETWEEN_FAULTS.items()}
 
     def has_gone_on():
         # On a busy machine, Ray may give up a node over a short fault too.
         if not site.workers("raylet/raylet", ["worker"]):
             site.kill("worker")
             site.start_worker()
-        return all(model.counts[name] >= count for name, count in goal.items())
+        return all(model.counts[name] >= count for name, count in reindexing.items())
 
     wait_until(has_gone_on, "writes and searches went on", pause=0.2)
 

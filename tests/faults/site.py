@@ -12,7 +12,7 @@ import httpx
 import psutil
 import yaml
 
-from cluster.launcher import environment, private_node
+from cluster.ray_runtime import environment, private_node
 from tests.faults import sandbox
 from tests.support import COMMAND, Api, free_port
 

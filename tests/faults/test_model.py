@@ -6,9 +6,9 @@ import httpx
 import pytest
 from click.testing import CliRunner
 
-from cluster.keys import Keyring
 from cluster.store import Store, table
-from schemas.keys import CreateKey
+from cluster.tables.keys import Keyring
+from schemas.api.keys import CreateKey
 from scopefuse.cli import main
 from tests.faults.clients import Choices
 from tests.faults.model import Model

@@ -12,10 +12,10 @@ import click
 import pytest
 import yaml
 
-from schemas.settings import Settings
+from schemas.settings.root import Settings
 from scopefuse.cli import main
-from serve_app.metrics import METRICS, PREFIX
 from serve_app.routes import SUBJECTS
+from serve_app.telemetry.metrics import METRICS, PREFIX
 
 ROOT = Path(__file__).parents[2]
 SUFFIXES = {"counter": ["_total"], "histogram": ["_bucket", "_count", "_sum"], "gauge": [""]}

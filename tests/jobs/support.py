@@ -6,21 +6,17 @@ import lance
 import yaml
 from click.testing import CliRunner
 
-from cluster.embedders import load_embedders
+from cluster.maintenance.upkeep import Upkeep
+from cluster.models.embedders import load_embedders
 from cluster.store import Store
 from cluster.store.store import place_at
 from cluster.store.table import versions_in
-from cluster.upkeep import Upkeep
-from jobs.job import Job
-from schemas.settings import Settings
+from jobs.runtime.job import Job
+from schemas.settings.root import Settings
 from scopefuse.cli import main
 from tests.support import memory
 
 WORDS = ["apples", "pears", "deployed", "running", "ledger", "invoices", "数据库", "迁移", "puppy", "garden"]
-
-
-class Killed(BaseException):
-    pass
 
 
 class Watcher:

@@ -5,9 +5,9 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from cluster import purge
+from cluster.maintenance import purge
 from scopefuse.cli import main
-from tests.jobs.test_tombstones import delete, export
+from tests.cluster.maintenance.test_tombstones import delete, export
 from tests.support import artifact_path, memory, ok, on_a_port, skill
 
 

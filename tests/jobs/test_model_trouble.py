@@ -18,10 +18,10 @@ TEXTS = {f"m{number}": f"note{number}" for number in range(9)}
 
 @pytest.fixture
 def short_pauses(monkeypatch):
-    monkeypatch.setattr("cluster.model_failures.FIRST_PAUSE_SECONDS", 0.01)
-    monkeypatch.setattr("cluster.model_failures.LONGEST_GUESS_SECONDS", 0.01)
-    monkeypatch.setattr("cluster.endpoint.FIRST_BACKOFF_SECONDS", 0.001)
-    monkeypatch.setattr("scopefuse.backends.remote.RETRIES", 0)
+    monkeypatch.setattr("cluster.models.failures.FIRST_PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr("cluster.models.failures.LONGEST_GUESS_SECONDS", 0.01)
+    monkeypatch.setattr("cluster.models.endpoint.FIRST_BACKOFF_SECONDS", 0.001)
+    monkeypatch.setattr("scopefuse.cli.backends.remote.RETRIES", 0)
 
 
 @pytest.fixture(params=["ingest", "ingest --url", "backfill"])
@@ -85,7 +85,7 @@ def test_a_job_waits_for_longer_than_a_writes_timeout(bench, mock):
 
 
 def test_a_job_gives_up_on_an_endpoint_that_stays_busy(mock, embed_all, short_pauses, monkeypatch):
-    monkeypatch.setattr("cluster.model_failures.PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr("cluster.models.failures.PATIENCE_SECONDS", 0.1)
     mock.faults.status = 429
     result = embed_all(TEXTS)
     assert (result.exit_code, "run the command again" in result.stderr) == (1, True)

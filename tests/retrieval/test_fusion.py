@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from retrieval.fusion import fuse
 from retrieval.ranking import Ranking, Spread
-from schemas.search import FusionParams
+from schemas.api.search import FusionParams
 
 IDS = "ABCDEFGH"
 METHODS = ["rrf", "score_max", "score_sum", "z_sum"]  # bm25_scored is score_max, given its extra channel

@@ -3,9 +3,9 @@ import pytest
 from retrieval.pipeline import Selection
 from retrieval.plan import Setting, plan_search
 from retrieval.ranking import Ranking
+from schemas.api.search import SearchRequest
 from schemas.families import ATOMIC
-from schemas.profiles import BUILT_IN, Weights
-from schemas.search import SearchRequest
+from schemas.settings.profiles import BUILT_IN, Weights
 
 CLASSIC = BUILT_IN["classic"]
 THREE_TO_ONE = Weights(lexical=3, vector=1)

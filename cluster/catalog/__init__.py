@@ -1,0 +1,1 @@
+"""Scopes' records and artifacts, cached in memory for reads and for checking writes."""

@@ -1,0 +1,124 @@
+"""A warm copy of one scope's record and heads, which searches fetch from and writes are checked against."""
+
+import asyncio
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+import pyarrow as pa
+
+from cluster.catalog.floors import Floor, Floors
+from cluster.catalog.heads import Head, Heads, ResidentHeads, StoredHeads
+from cluster.concurrency.threads import READING
+from cluster.store import START, Shard, Snapshot
+from cluster.store.erasures import last_wipe
+from cluster.store.tombstones import tombstones_among
+from schemas.errors import ScopefuseError, artifact_not_found
+from schemas.storage.records import Artifact, ScopeRecord
+from schemas.storage.tables import ARTIFACT_ENTRY, ERASURE_ENTRY, PASSAGES_ENTRY, SCOPE_ENTRY
+
+ROWS_AT_ONCE = 16_384
+
+Order = Callable[["Catalog", str], list[str]]
+"""Gives the sorted places of a family's heads."""
+
+
+class Catalog:
+    """It is advanced under `lock` and can be read without."""
+
+    def __init__(self) -> None:
+        self.shard: Shard | None = None
+        self.position = START
+        self.heads: Heads[Any] = ResidentHeads()
+        self.lock = threading.Lock()
+        self.refreshing = asyncio.Lock()
+        self.erased = Floors()
+        self._newest: tuple[int, ScopeRecord | None] = 0, None
+        self._orders: dict[tuple[str, Order], tuple[int, list[str]]] = {}
+
+    @property
+    def seq(self) -> int:
+        return self._newest[0]
+
+    @property
+    def record(self) -> ScopeRecord | None:
+        return self._newest[1]
+
+    @property
+    def incarnation(self) -> str:
+        return self.pin()[1].incarnation
+
+    def has_reached(self, shard: Shard, snapshot: Snapshot) -> bool:
+        return self.shard is shard and self.position.version >= snapshot.version
+
+    def head(self, family: str, artifact_id: str) -> Artifact | None:
+        """Blocks, in a huge scope."""
+        head = self.heads.fetch(family, [artifact_id]).get(artifact_id)
+        return None if head is None else head.artifact()
+
+    def expect(self, family: str, ids: Iterable[str]) -> None:
+        self.heads.fetch(family, ids)
+
+    async def fetch(self, family: str, ids: Collection[str]) -> dict[str, Head]:
+        if isinstance(heads := self.heads, StoredHeads):
+            return await READING.run(heads.scope_id, heads.fetch, family, ids)
+        return heads.fetch(family, ids)
+
+    async def require_head(self, family: str, artifact_id: str) -> Artifact:
+        if (head := (await self.fetch(family, [artifact_id])).get(artifact_id)) is None:
+            raise artifact_not_found(family, artifact_id)
+        return head.artifact()
+
+    def ordered(self, family: str, order: Order) -> list[str]:
+        """Kept until the next write, for a listing's next page."""
+        seq = self.seq
+        known = self._orders.get((family, order))
+        if known is None or known[0] != seq:
+            known = self._orders[family, order] = seq, order(self, family)
+        return known[1]
+
+    def pin(self) -> tuple[int, ScopeRecord]:
+        """An existing scope's newest sequence number, and its record as of that number."""
+        seq, record = self._newest
+        if record is None:
+            raise ScopefuseError("scope_not_found", "the scope has just been erased")
+        return seq, record
+
+    def head_count(self) -> int:
+        return len(self.heads)
+
+    def floor(self, family: str, artifact_id: str) -> Floor:
+        record = self.record
+        return self.erased.floor(family, artifact_id, record.incarnation if record else "")
+
+    def advance(self, rows: pa.Table, records: Iterable[bytes], heads: Heads[Any]) -> None:
+        """Lay rows over these heads, which are its own or new ones. `records` are the scope entries' bodies.
+
+        An erasure of the scope must be the first row, and come with new heads.
+        """
+        record, records = self.record, iter(records)
+        erased = Floors() if last_wipe(rows) else self.erased
+        for start in range(0, len(rows), ROWS_AT_ONCE):
+            piece = rows.slice(start, ROWS_AT_ONCE)
+            changed: defaultdict[str, dict[str, object]] = defaultdict(dict)
+            names = (piece[column].to_pylist() for column in ("entry", "family", "artifact_id"))
+            for entry, family, artifact_id, head in zip(*names, heads.entries(piece), strict=True):
+                if entry == ARTIFACT_ENTRY:
+                    changed[family][artifact_id] = head
+                elif entry == SCOPE_ENTRY:
+                    record = ScopeRecord.decode(next(records))
+                elif entry == ERASURE_ENTRY and family:
+                    changed[family][artifact_id] = None
+                elif entry == ERASURE_ENTRY:
+                    record = None
+                elif entry != PASSAGES_ENTRY:
+                    raise ScopefuseError(
+                        "internal_error", f"the scope holds a {entry!r} entry; upgrade scopefuse"
+                    )
+            for family, newer in changed.items():
+                heads.change(family, newer)
+            erased.note(tombstones_among(piece))
+        self.heads, self.erased, self._orders = heads, erased, {}
+        # The number last: whoever pins it finds everything up to it.
+        self._newest = rows["seq"][-1].as_py(), record

@@ -1,0 +1,169 @@
+"""A scope's newest revisions: in memory and encoded, which is compact and quick to load, or left in the table."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable
+from typing import Generic, NamedTuple, TypeVar
+
+import orjson
+import pyarrow as pa
+
+from cluster.concurrency.cache import Cache
+from cluster.store import ADDRESS, Shard, Store
+from cluster.store.pieces import sliced
+from schemas.families import TOPIC
+from schemas.storage.records import ACTIVE, Artifact
+
+Entry = TypeVar("Entry")
+
+ADDRESS_BITS = 64
+RECENT_BYTES = 32 * 2**20
+BYTES_PER_ID = 110  # its header, a dictionary slot, and its place in a listing's order
+BYTES_PER_RECENCY = 80  # topics are also listed by a text of their age and id
+COPIED_BYTES = 2**20  # at once, with the GIL
+
+
+class Listing(NamedTuple):
+    """What a search needs of an artifact."""
+
+    revision: int
+    eligible: bool
+    result: bytes
+    """A `SearchResult` without scores, as JSON."""
+
+
+class Head:
+    __slots__ = ("_listing", "body")
+
+    def __init__(self, body: bytes) -> None:
+        self.body = body
+        self._listing: Listing | None = None
+
+    @property
+    def nbytes(self) -> int:
+        """With room for the listing. The constant is Python's share."""
+        return 2 * len(self.body) + 200
+
+    def artifact(self) -> Artifact:
+        return Artifact.decode(self.body)
+
+    def listing(self) -> Listing:
+        if self._listing is None:
+            artifact = self.artifact()
+            lineage = artifact.lineage() | {"publication_source": None, "publication_digest": None}
+            lineage |= {"tags": artifact.tags, "context": artifact.context, "metadata": artifact.metadata}
+            result = orjson.dumps(artifact.ref() | {"content": artifact.content, "lineage": lineage})
+            # Copied, because orjson's bytes keep the whole of their growth buffer.
+            self._listing = Listing(artifact.revision, artifact.state == ACTIVE, bytes(memoryview(result)))
+        return self._listing
+
+
+class Heads(ABC, Generic[Entry]):
+    """Changed by one thread at a time, and read by any."""
+
+    columns: tuple[str, ...]
+    """What `entries` needs of a row."""
+
+    def __init__(self) -> None:
+        self.nbytes = 0
+        self._by_family: dict[str, dict[str, Entry]] = {}
+
+    def __len__(self) -> int:
+        return sum(map(len, self._by_family.values()))
+
+    def ids(self, family: str) -> Collection[str]:
+        return self._by_family.get(family, {})
+
+    def change(self, family: str, newer: dict[str, Entry | None]) -> None:
+        """None erases."""
+        entries = self._by_family.setdefault(family, {})
+        replaced = [id_ for id_ in newer if id_ in entries]
+        self.nbytes -= self._size([entries[id_] for id_ in replaced]) + _size_of_ids(family, replaced)
+        entries.update(written := {id_: entry for id_, entry in newer.items() if entry is not None})
+        self.nbytes += self._size(written.values()) + _size_of_ids(family, written)
+        for artifact_id in newer.keys() - written.keys():
+            entries.pop(artifact_id, None)
+
+    def _entries_of(self, family: str, ids: Iterable[str]) -> dict[str, Entry]:
+        entries = self._by_family.get(family, {})
+        return {id_: entry for id_ in ids if (entry := entries.get(id_)) is not None}
+
+    @abstractmethod
+    def entries(self, rows: pa.Table) -> Iterable[Entry]: ...
+
+    @abstractmethod
+    def fetch(self, family: str, ids: Iterable[str]) -> dict[str, Head]:
+        """Of those that exist."""
+
+    @abstractmethod
+    def _size(self, entries: Collection[Entry]) -> int: ...
+
+
+class ResidentHeads(Heads[Head]):
+    columns = ("family", "artifact_id", "state", "body")
+
+    def entries(self, rows: pa.Table) -> Iterable[Head]:
+        return (Head(body) for piece in sliced(rows.select(["body"]), COPIED_BYTES) for body in bodies(piece))
+
+    def fetch(self, family: str, ids: Iterable[str]) -> dict[str, Head]:
+        return self._entries_of(family, ids)
+
+    def _size(self, entries: Collection[Head]) -> int:
+        return sum(head.nbytes for head in entries)
+
+
+class StoredHeads(Heads[int]):
+    """Each is its row's sequence number and address, in one number. Fetching blocks."""
+
+    columns = ("family", "artifact_id", "state", ADDRESS)
+    PYTHON_BYTES_PER_HEAD = 48  # its number
+
+    def __init__(self, store: Store, shard: Shard, scope_id: str) -> None:
+        super().__init__()
+        self.nbytes = RECENT_BYTES
+        self._store, self._shard, self.scope_id = store, shard, scope_id
+        self._recent: Cache[Head] = Cache(RECENT_BYTES)
+
+    def entries(self, rows: pa.Table) -> Iterable[int]:
+        places = zip(rows["seq"].to_numpy().tolist(), rows[ADDRESS].to_numpy().tolist(), strict=True)
+        return (seq << ADDRESS_BITS | address for seq, address in places)
+
+    def follow_merges(self, rows: pa.Table) -> None:
+        """Note where old rows are now, to spare fetches a search for them."""
+        names = zip(rows["family"].to_pylist(), rows["artifact_id"].to_pylist(), strict=True)
+        for (family, artifact_id), entry in zip(names, self.entries(rows), strict=True):
+            entries = self._by_family.get(family, {})
+            if entries.get(artifact_id, 0) >> ADDRESS_BITS == entry >> ADDRESS_BITS:
+                entries[artifact_id] = entry
+
+    def fetch(self, family: str, ids: Iterable[str]) -> dict[str, Head]:
+        entries = self._entries_of(family, ids)
+        heads = {id_: self._recent.peek(entry) for id_, entry in entries.items()}
+        if missing := {id_: entries[id_] for id_, head in heads.items() if head is None}:
+            for (id_, entry), body in zip(missing.items(), self._read(family, missing), strict=True):
+                if body is not None:  # unless it has just been erased
+                    heads[id_] = head = Head(body)
+                    self._recent.put(entry, head, head.nbytes)
+        return {id_: head for id_, head in heads.items() if head is not None}
+
+    def _read(self, family: str, entries: dict[str, int]) -> list[bytes]:
+        seqs, addresses = zip(*(divmod(entry, 1 << ADDRESS_BITS) for entry in entries.values()), strict=True)
+        names = {"scope_id": [self.scope_id] * len(seqs), "family": [family] * len(seqs)}
+        keys = pa.table(names | {"seq": seqs, "artifact_id": list(entries)})
+        located = keys.append_column(ADDRESS, pa.array(addresses, pa.uint64()))
+        return self._store.following(
+            self.scope_id,
+            lambda shard: bodies(shard.fill(located if shard is self._shard else keys, ["body"])),
+        )
+
+    def _size(self, entries: Collection[int]) -> int:
+        return len(entries) * self.PYTHON_BYTES_PER_HEAD
+
+
+def _size_of_ids(family: str, ids: Collection[str]) -> int:
+    characters = sum(map(len, ids))
+    recencies = characters + BYTES_PER_RECENCY * len(ids) if family == TOPIC.name else 0
+    return characters + BYTES_PER_ID * len(ids) + recencies
+
+
+def bodies(rows: pa.Table) -> list[bytes]:
+    return list(rows["body"].cast(pa.large_binary()).to_pylist())

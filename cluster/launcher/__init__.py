@@ -1,7 +1,0 @@
-"""Starting and stopping Ray and Serve. Ray reads its flags when imported, so this package imports it late."""
-
-from cluster.launcher.connection import ray_cluster
-from cluster.launcher.ports import require_free_port
-from cluster.launcher.serve_run import serving, wait_while_serving
-
-__all__ = ["ray_cluster", "require_free_port", "serving", "wait_while_serving"]

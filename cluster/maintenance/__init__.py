@@ -1,0 +1,1 @@
+"""Background work on a store: merging, purging erased bytes, and indexing huge scopes."""

@@ -1,0 +1,206 @@
+"""Removing the bytes of what has been erased."""
+
+import functools
+import time
+from collections.abc import Callable, Iterable
+
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cluster.failpoints import failpoint
+from cluster.maintenance.vector_indexing import remove_tables, renew_vector_table, spent_vector_tables
+from cluster.store import Shard, Snapshot, Store, Table, has_hash, scan, scope_hash
+from cluster.store.cleaning import data_files, remove_history, remove_strays
+from cluster.store.erasures import COLUMNS, Erasures, marked
+from cluster.store.merging import SMALL_BYTES, Merge, fragments_where, plan_merges, run_merge, tidy_shard
+from cluster.store.moving import drop_leftovers, finish_moves
+from cluster.store.scope_group import last_of_each
+from cluster.store.tombstones import tombstone_of
+from cluster.tables.query_log import FLUSH_SECONDS, search_id_bound
+from retrieval.context.contexts import microseconds
+from schemas.fields import seconds_since
+from schemas.settings.root import Settings
+from schemas.storage import tables
+from schemas.storage.tombstones import pseudonym
+
+DEADLINE_SECONDS = 600
+"""What the API promises. `status` marks an erasure that is older."""
+# Searches that were under way may still reach the log.
+LOG_DELAY_SECONDS = 2 * FLUSH_SECONDS
+DEAD_UPLOAD_SECONDS = 60  # without a new part
+LOG_COLUMNS = ["scope_hash", "search_id", "search", "labels"]
+
+Selector = Callable[[pa.Table], pa.Array]
+
+
+def pending_erasures(shard: Shard, after_fragment: int = -1) -> pa.Table:
+    """Those that still name what they erased."""
+    columns = [*COLUMNS, "entry", "body"]
+
+    def read(kept: Snapshot) -> list[pa.Table]:
+        wanted = f"entry = '{tables.ERASURE_ENTRY}' AND body IS NOT NULL AND {shard.without_leftovers(kept)}"
+        return list(scan(kept, columns, wanted, after_fragment))
+
+    pieces = shard.reading(shard.latest(), read)
+    return pa.concat_tables([tables.SHARD.empty_table().select(columns), *pieces])
+
+
+def times_of(erasures: pa.Table) -> list[str]:
+    return [orjson.loads(body)["erased_at"] for body in erasures["body"].to_pylist()]
+
+
+def purge(store: Store, shards: Iterable[Shard], settings: Settings) -> int:
+    """Returns, with their number, once the shards' erasures have left no byte. Can be run again, or twice at once."""
+    if not (found := [own for shard in shards if len(own := pending_erasures(shard))]):
+        return 0
+    everything, done = pa.concat_tables(found), set[Shard]()
+    # A scope that moves meanwhile takes its erasures along.
+    while logs := _logs_of(store, everything) - done:
+        _purge(store, logs, everything, settings)
+        done |= logs
+    return len(everything)
+
+
+def _logs_of(store: Store, erasures: pa.Table) -> set[Shard]:
+    scope_ids = erasures["scope_id"].unique().to_pylist()
+    for home in {store.home_of(scope_hash(scope_id)) for scope_id in scope_ids}:
+        finish_moves(store, home)
+    return set(map(store.shard_of, scope_ids))
+
+
+def _purge(store: Store, pending: set[Shard], everything: pa.Table, settings: Settings) -> None:
+    grace = settings.jobs.cleanup_grace
+    (erasures := Erasures()).note(everything)
+    age = min(map(seconds_since, times_of(everything)))
+    time.sleep(min(LOG_DELAY_SECONDS, max(0, LOG_DELAY_SECONDS - age)))
+
+    def is_void(rows: pa.Table) -> pa.Array:
+        return pa.array(erasures.void(rows))
+
+    is_logged = functools.partial(_logged_about, _subjects_by_hash(store.queries, everything))
+    owners = [shard.owner for shard in pending if shard.owner is not None]
+    for home in (homes := set(map(store.home_of, owners))):
+        drop_leftovers(home)
+    for own in map(store.own_table, owners):
+        _renew_vector_tables(store, own, erasures, settings.huge_scope_rows)
+    for shard in pending:
+        _rewrite(shard, COLUMNS, is_void, lambda rows: tidy_shard({}, rows.filter(~erasures.void(rows))))
+    failpoint("purge.after_rewrite")
+    log = store.queries
+    _clear_log(log, is_logged)
+    newest_keys = _keep_newest_keys(store.keys)
+    spent = [name for owner in owners for name in spent_vector_tables(store, owner)]
+    remove_history([*pending, *homes, log, store.keys], grace)
+    failpoint("purge.after_history")
+    remove_tables(store, spent)
+    for shard in pending | homes:
+        remove_strays(shard, data_files(shard), [*COLUMNS, "entry"], erasures.doom, grace)
+    is_superseded = functools.partial(_holds_superseded_key, newest_keys)
+    remove_strays(store.keys, data_files(store.keys), ["key_id", "seq"], is_superseded, grace)
+    files = data_files(log)
+    _clear_log(log, is_logged)  # again, for a flush that was held up
+    remove_strays(log, files, LOG_COLUMNS, lambda rows: pc.any(is_logged(rows)).as_py(), grace)
+    store.abort_dead_uploads(DEAD_UPLOAD_SECONDS)
+
+    # Only now, since a purge that is killed finds its work by these names.
+    is_done = functools.partial(_are_among, erasures)
+    for shard in pending:
+        _rewrite(shard, [*COLUMNS, "entry"], is_done, functools.partial(_without_names, is_done))
+    failpoint("purge.after_pseudonyms")
+    remove_history([*pending, log], grace)
+    for shard in pending:
+        remove_strays(
+            shard, data_files(shard), [*COLUMNS, "entry"], lambda rows: pc.any(is_done(rows)).as_py(), grace
+        )
+
+
+def _renew_vector_tables(store: Store, own: Shard, erasures: Erasures, huge_rows: int) -> None:
+    for scope_id, record in own.scope_records().items():
+        erased_at = max((seq for (id_, *_), seq in erasures.seqs.items() if id_ == scope_id), default=0)
+        if erased_at > (record.table["seq"] if record.table else 0):
+            renew_vector_table(store, own, scope_id, huge_rows)
+
+
+def _rewrite(
+    table: Table, columns: list[str], selects: Selector, tidy: Callable[[pa.Table], pa.Table]
+) -> None:
+    """Until no row is selected: another merge may move some away meanwhile."""
+    while holding := fragments_where(table, columns, selects):
+        for merge in plan_merges(table, holding, SMALL_BYTES):
+            run_merge(table, merge, tidy)
+
+
+def _clear_log(log: Table, is_logged: Selector) -> None:
+    # An empty commit, after which no file that was written before can be committed.
+    log.committing(lambda: log.append(tables.QUERIES.empty_table(), log.latest()))
+    _rewrite(log, LOG_COLUMNS, is_logged, lambda rows: rows.filter(pc.invert(is_logged(rows))))
+
+
+def _keep_newest_keys(keys: Table) -> dict[str, int]:
+    """Their earlier entries may name an erased scope. Returns each key's number."""
+
+    def newest(rows: pa.Table) -> pa.Table:
+        return last_of_each(rows.sort_by("seq"), ["key_id"])
+
+    while len(newest(rows := keys.reading(snapshot := keys.latest(), Snapshot.to_table))) < len(rows):
+        run_merge(keys, Merge(list(snapshot.fragment_ids()), 0), newest)
+    return dict(zip(rows["key_id"].to_pylist(), rows["seq"].to_pylist(), strict=True))
+
+
+def _holds_superseded_key(newest: dict[str, int], rows: pa.Table) -> bool:
+    return any(row["seq"] < newest.get(row["key_id"], 0) for row in rows.to_pylist())
+
+
+def _subjects_by_hash(log: Table, erasures: pa.Table) -> dict[int, list[tuple[str, str]]]:
+    """What marks a row of the log: a search id up to the erasure's time, and an artifact's id as JSON."""
+    newest = log.reading(log.latest(), functools.partial(_newest_searches, erasures))
+    subjects: dict[int, list[tuple[str, str]]] = {}
+    for row, erased_at in zip(erasures.to_pylist(), times_of(erasures), strict=True):
+        hash_ = scope_hash(row["scope_id"])
+        by_clock = search_id_bound(microseconds(erased_at) + int(LOG_DELAY_SECONDS * 1e6))
+        # The replica that logged a search may have had a faster clock than the one that erased.
+        last_id = max([by_clock, *(id_ for seq, id_ in newest.get(hash_, {}).items() if seq < row["seq"])])
+        mark = orjson.dumps(row["artifact_id"]).decode() if row["family"] else ""
+        subjects.setdefault(hash_, []).append((last_id, mark))
+    return subjects
+
+
+def _newest_searches(erasures: pa.Table, snapshot: Snapshot) -> dict[int, dict[int, str]]:
+    """Of those dated after the first erasure, the last id for each scope's hash and pinned sequence number."""
+    hashes = set(map(scope_hash, erasures["scope_id"].to_pylist()))
+    first_id = search_id_bound(min(map(microseconds, times_of(erasures))))
+    wanted = f"{has_hash(hashes)} AND search IS NOT NULL AND search_id > '{first_id}'"
+    newest: dict[int, dict[int, str]] = {}
+    for rows in scan(snapshot, ["scope_hash", "search_id", "search"], wanted):
+        for hash_, search_id, search in zip(*rows.to_pydict().values(), strict=True):
+            own, seq = newest.setdefault(hash_, {}), orjson.loads(search)["seq"]
+            own[seq] = max(search_id, own.get(seq, ""))
+    return newest
+
+
+def _logged_about(subjects: dict[int, list[tuple[str, str]]], rows: pa.Table) -> pa.Array:
+    suspects = pc.is_in(rows["scope_hash"], pa.array(list(subjects), pa.int64()))
+
+    def is_about(hash_: int, search_id: str, search: str | None, labels: str) -> bool:
+        return any(search_id <= last_id and mark in (search or labels) for last_id, mark in subjects[hash_])
+
+    return pa.array(marked(rows.select(LOG_COLUMNS), suspects, is_about))
+
+
+def _are_among(erasures: Erasures, rows: pa.Table) -> pa.Array:
+    suspects = pc.equal(rows["entry"], tables.ERASURE_ENTRY)
+    return pa.array(marked(rows.select(COLUMNS), suspects, lambda *key: erasures.seqs.get(key[:3]) == key[3]))
+
+
+def _without_names(selects: Selector, rows: pa.Table) -> pa.Table:
+    chosen = selects(rows)
+    nameless = [
+        row
+        | {"artifact_id": "", "body": None, "state": tombstone_of(row).encode()}
+        | ({} if row["family"] else {"scope_id": pseudonym(row["scope_id"])})
+        for row in rows.filter(chosen).to_pylist()
+    ]
+    return tidy_shard(
+        {}, pa.concat_tables([rows.filter(pc.invert(chosen)), pa.Table.from_pylist(nameless, rows.schema)])
+    )

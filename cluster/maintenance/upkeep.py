@@ -1,0 +1,242 @@
+"""What a serving cluster does by itself to keep its store small: a little of `compact`, every few seconds."""
+
+import functools
+import itertools
+import logging
+import math
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from cluster.maintenance.purge_scheduler import Purges, Start
+from cluster.maintenance.reconciler import Reconciler
+from cluster.maintenance.vector_indexing import (
+    index_vectors,
+    move_huge_scopes,
+    rebuild_damaged,
+    remove_tables,
+    spent_vector_tables,
+)
+from cluster.store import START, Position, Shard, Store, Table
+from cluster.store.cleaning import INDEXED_ROWS, old_versions, refresh_index, remove_versions
+from cluster.store.merging import SMALL_BYTES, plan_merges, run_merge, tidy_shard, unchanged
+from cluster.store.refusals import Refusal
+from cluster.store.vector_tables import files_below
+from cluster.tables.query_log import fragments_with_expired, without_expired
+from schemas.settings.root import Settings
+
+logger = logging.getLogger("scopefuse")
+
+# A table that is being written to is merged once it has this many fragments of a size.
+FRAGMENTS_WORTH_MERGING = 16
+SECONDS_BETWEEN_EXPIRIES = 600
+PATIENCE_WHILE_WRITTEN = 4  # a bulk load would otherwise be indexed again and again
+SECONDS_BETWEEN_S3_LISTINGS = 60  # of a vector table's files
+SECONDS_BETWEEN_READINGS = 86_400  # of a vector table whose files seem unchanged
+
+
+@dataclass
+class _Notes:
+    seen: Position = START
+    fragments: int = 0
+    is_settled: bool = False
+    old_versions: list[int] = field(default_factory=list)
+    old_since: float = 0
+
+
+@dataclass
+class _GrowthNotes:
+    version: int = 0
+    was_idle: bool = False
+    """Whether the round before had seen that version too."""
+    vector_tables: list[str] = field(default_factory=list)
+    sound_files: list[dict[str, float]] = field(default_factory=list)
+    listed_at: float = -math.inf
+    read_at: float = -math.inf
+    spent_since: dict[str, float] = field(default_factory=dict)
+
+
+def _in_a_thread(work: Callable[[], None]) -> None:
+    threading.Thread(target=work, daemon=True).start()
+
+
+class Upkeep:
+    """Any number of these can work on one store. Its three kinds of round can run side by side."""
+
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._store = store
+        self._settings = settings
+        self._grace = settings.jobs.cleanup_grace
+        self._notes: defaultdict[Table, _Notes] = defaultdict(_Notes)
+        self._growth: defaultdict[Shard, _GrowthNotes] = defaultdict(_GrowthNotes)
+        self._expired_at = -math.inf
+        self._purges = Purges(store, settings)
+        self._reconciler = Reconciler(store)
+        self._refusal: Refusal | None = None
+        self._failing: set[tuple[str, str]] = set()
+        """The tables that their last round could not look after, each with that kind of round."""
+        self._stopped = threading.Event()
+
+    def start(self) -> list[threading.Thread]:
+        """Run every kind of round until `stop`, or until the process ends."""
+
+        def repeat(run: Callable[[], None]) -> None:
+            while not self._stopped.is_set():
+                run()
+                self._stopped.wait(self._settings.upkeep_interval)
+
+        rounds = (
+            self._merging_round,
+            functools.partial(self._erasing_round, _in_a_thread),
+            self.run_slow_round,
+        )
+        threads = [threading.Thread(target=repeat, args=[run], daemon=True) for run in rounds]
+        for thread in threads:
+            thread.start()
+        return threads
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def run_round(self) -> None:
+        """Merges and then purges, all in this thread."""
+        self._merging_round()
+        self._erasing_round(lambda work: work())
+
+    def _merging_round(self) -> None:
+        was_refusing, self._refusal = self._refusal, self._store.keys.place.write_probe.refusal()
+        if self._refusal and self._refusal != was_refusing:
+            logger.error("the store takes no writes: %s", self._refusal.reason)
+        self._try("reconciling", self._store.keys, self._reconciler.run_round)
+        for table in itertools.chain(self._store.logs(), [self._store.keys, self._store.queries]):
+            self._try("merging", table, functools.partial(self._tend, table))
+
+    def _erasing_round(self, start: Start) -> None:
+        for shard in self._store.logs():
+            self._try("erasing", shard, functools.partial(self._purges.look_at, shard))
+        self._purges.start_due(start)
+
+    def run_slow_round(self) -> None:
+        """The work on huge scopes, which can take minutes."""
+        for shard in filter(self._is_well, self._store.logs()):
+            self._try("growing", shard, functools.partial(self._size_up, shard))
+
+    def _is_well(self, table: Table) -> bool:
+        return (table.name, "merging") not in self._failing
+
+    def _try(self, kind: str, table: Table, work: Callable[[], None]) -> None:
+        task, was_failing = (table.name, kind), any(name == table.name for name, _ in self._failing.copy())
+        try:
+            work()
+        except Exception:
+            self._failing.add(task)
+            if not was_failing:
+                logger.exception("upkeep of the table %s failed", table.name)
+            return
+        if not table.damaged_versions:
+            self._failing.discard(task)
+            return
+        self._failing.add(task)
+        if not was_failing:
+            logger.error(
+                "the table %s is damaged, and read-only until `scopefuse compact` repairs it", table.name
+            )
+
+    def _size_up(self, shard: Shard) -> None:
+        notes, version, huge_rows = (
+            self._growth[shard],
+            shard.latest().version,
+            self._settings.huge_scope_rows,
+        )
+        is_idle = version == notes.version
+        # A huge scope's purge builds its vector table, and removes the others.
+        if shard.damaged_versions or (shard.owner is not None and self._purges.is_pending(shard)):
+            return
+        if not (is_idle and notes.was_idle and not notes.spent_since):
+            if shard.owner is None:
+                move_huge_scopes(self._store, shard, huge_rows)
+            else:
+                index_vectors(self._store, shard, huge_rows, 1 if is_idle else PATIENCE_WHILE_WRITTEN)
+                notes.vector_tables = [
+                    own.table["name"] for own in shard.scope_records().values() if own.table
+                ]
+                self._remove_spent(shard.owner, notes)
+        notes.version, notes.was_idle = version, is_idle
+        if notes.vector_tables:
+            self._rebuild_if_damaged(shard, notes)
+
+    def _remove_spent(self, owner: int, notes: _GrowthNotes) -> None:
+        now, spent = time.monotonic(), spent_vector_tables(self._store, owner)
+        notes.spent_since = {name: notes.spent_since.get(name, now) for name in spent}
+        remove_tables(
+            self._store, [name for name, since in notes.spent_since.items() if now >= since + self._grace]
+        )
+
+    def _rebuild_if_damaged(self, own: Shard, notes: _GrowthNotes) -> None:
+        now = time.monotonic()
+        if not own.place.is_local and now < notes.listed_at + SECONDS_BETWEEN_S3_LISTINGS:
+            return
+        with own.failing_clearly():
+            files = [files_below(self._store.place_of(name)) for name in notes.vector_tables]
+        if files != notes.sound_files or now >= notes.read_at + SECONDS_BETWEEN_READINGS:
+            for name in rebuild_damaged(self._store, own, self._settings.huge_scope_rows):
+                logger.warning("rebuilt the damaged vector table %s", name)
+            notes.sound_files, notes.read_at = files, now
+        notes.listed_at = now
+
+    def figures(self) -> dict[str, float]:
+        """As of the last round. Safe to ask from another thread."""
+        return {
+            "fragments": sum(notes.fragments for notes in list(self._notes.values())),
+            "failing_tables": len({name for name, _ in self._failing.copy()}),
+            "store_unwritable": int(self._refusal is not None),
+            "erasure_backlog_seconds": max(self._purges.ages().values(), default=0),
+        }
+
+    def _tend(self, table: Table) -> None:
+        notes, position = self._notes[table], Position.of(table.latest())
+        if table.damaged_versions:
+            return
+        stale = self._expired_fragments() if table is self._store.queries else set()
+        is_idle = position.version == notes.seen.version
+        if is_idle and notes.is_settled and not stale:
+            return
+        notes.is_settled = False
+        notes.seen, notes.fragments = position, len(table.latest().fragment_ids())
+
+        try:
+            self._merge(table, is_idle, stale)
+        finally:  # on a full disk, this is what makes room
+            if is_due := time.monotonic() >= notes.old_since + self._grace:
+                remove_versions(table, notes.old_versions)
+                notes.old_versions, notes.old_since = old_versions(table), time.monotonic()
+        notes.is_settled = is_due and is_idle and not notes.old_versions
+
+    def _merge(self, table: Table, is_idle: bool, stale: set[int]) -> None:
+        least = 2 if is_idle else FRAGMENTS_WORTH_MERGING
+        merges = [merge for merge in plan_merges(table) if len(merge.fragment_ids) >= FRAGMENTS_WORTH_MERGING]
+        if small := [
+            merge
+            for merge in plan_merges(table, stale, SMALL_BYTES)
+            if len(merge.fragment_ids) >= least or stale
+        ]:
+            merges = small
+        for merge in merges:
+            run_merge(table, merge, self._tidier(table))
+        if isinstance(table, Shard) and table.owner is None:
+            refresh_index(table, INDEXED_ROWS)
+
+    def _tidier(self, table: Table) -> Callable[[pa.Table], pa.Table]:
+        if isinstance(table, Shard):
+            return functools.partial(tidy_shard, {})
+        return without_expired if table is self._store.queries else unchanged
+
+    def _expired_fragments(self) -> set[int]:
+        if time.monotonic() < self._expired_at + SECONDS_BETWEEN_EXPIRIES:
+            return set()
+        self._expired_at = time.monotonic()
+        return fragments_with_expired(self._store.queries)

@@ -1,0 +1,44 @@
+"""The words that some models expect before a query and before a passage."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cluster.models.embedders.base import Embedder, Purpose
+from schemas.settings.models import EmbeddingSettings
+
+E5_PREFIXES = {"query": "query: ", "passage": "passage: "}
+
+
+class PrefixedEmbedder:
+    def __init__(self, bare: Embedder, query: str, passage: str) -> None:
+        self._bare = bare
+        self.batch_size, self.concurrency = bare.batch_size, bare.concurrency
+        self._prefixes = {"query": query, "passage": passage}
+        digest = hashlib.sha256(json.dumps([query, passage]).encode()).hexdigest()[:8]
+        self.info = bare.info._replace(id=f"{bare.info.id}+{digest}")
+
+    async def embed(self, texts: Sequence[str], purpose: Purpose) -> NDArray[np.float32]:
+        return await self._bare.embed([self._prefixes[purpose] + text for text in texts], purpose)
+
+
+def with_prefixes(bare: Embedder, settings: EmbeddingSettings, prompts: Mapping[str, str]) -> Embedder:
+    """The settings' prefixes, else those that the model's files name, else e5's for an e5 model."""
+    own = {
+        "query": prompts.get("query") or "",
+        "passage": prompts.get("document") or prompts.get("passage") or "",
+    }
+    usual = E5_PREFIXES if _is_e5(settings.model) and not any(own.values()) else own
+    query = usual.get("query", "") if settings.query_prefix is None else settings.query_prefix
+    passage = usual.get("passage", "") if settings.passage_prefix is None else settings.passage_prefix
+    return PrefixedEmbedder(bare, query, passage) if query or passage else bare
+
+
+def _is_e5(model: str) -> bool:
+    words = re.split(r"[^a-z0-9]", PurePath(model).name.lower())
+    return "e5" in words and "instruct" not in words  # those take a task's description instead

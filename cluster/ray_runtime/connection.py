@@ -1,0 +1,153 @@
+"""Connecting this process to Ray: to a private cluster that it starts, or to an existing one."""
+
+import atexit
+import logging
+import os
+import shutil
+import socket
+import sys
+import textwrap
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+from urllib.parse import urlsplit
+
+from cluster.ray_runtime import environment, private_node
+from cluster.ray_runtime.liveness import ClusterLost, watching
+from cluster.ray_runtime.signals import sigterm_ends_in_time, sigterm_unwinds, uninterrupted
+from schemas.errors import SetupError
+
+# Ray puts the current folder first on its workers' path, where a user's `schemas.py` would hide ours.
+INSTALL_FOLDER = Path(__file__).resolve().parents[2]
+CONNECT_TIMEOUT_SECONDS = 3
+SERVING_WORKER_HOOK = "cluster.ray_runtime.direct_ingress.prepare_worker"
+
+direct_ingress_port: ContextVar[int | None] = ContextVar("direct_ingress_port", default=None)
+"""The port that the current private cluster keeps for its ingress replica."""
+
+
+class StartupError(SetupError):
+    """A failure that Ray's logs may explain, so a private cluster keeps them."""
+
+
+@contextmanager
+def ray_cluster(address: str | None, *, http_port: int | None = None) -> Iterator[None]:
+    """Enter this before anything imports Ray. With `http_port`, a private cluster serves without a proxy."""
+    cluster = _private_cluster(http_port) if address is None else _existing_cluster(address)
+    with environment.applied(environment.DRIVER), sigterm_unwinds(), sigterm_ends_in_time(), cluster:
+        yield
+
+
+@contextmanager
+def _private_cluster(http_port: int | None) -> Iterator[None]:
+    if "ray" in sys.modules:
+        raise RuntimeError("Ray reads its flags on import: enter ray_cluster() first, once in a process")
+    folder = private_node.make_folder()
+    keep_logs = False
+    port_token = direct_ingress_port.set(http_port)
+    with environment.applied(environment.private_cluster(folder, http_port)):
+        try:
+            try:
+                with chdir(INSTALL_FOLDER):
+                    address = private_node.start(
+                        folder,
+                    )
+                runtime_env = {"worker_process_setup_hook": SERVING_WORKER_HOOK} if http_port else None
+                _connect(address, runtime_env=runtime_env)
+            except Exception as error:
+                raise StartupError(f"Ray did not start ({_summary(error)})") from error
+            with watching(address):
+                yield
+        except (StartupError, ClusterLost) as error:
+            keep_logs = True
+            raise type(error)(f"{error}; logs are in {folder}") from error
+        finally:
+            with uninterrupted():
+                try:
+                    _disconnect()
+                finally:
+                    private_node.stop(folder)
+                direct_ingress_port.reset(port_token)
+                if not keep_logs:
+                    shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _existing_cluster(address: str) -> Iterator[None]:
+    try:
+        try:
+            _probe(os.environ.get("RAY_ADDRESS", address) if address == "auto" else address)
+            with environment.applied(environment.FEW_CONNECTION_ATTEMPTS):
+                _connect(address)
+        except Exception as error:
+            raise SetupError(
+                f"cannot connect to Ray at {address} ({_summary(error)}); "
+                "check --address, or leave it out to start a private cluster"
+            ) from error
+        with watching(None):
+            yield
+    finally:
+        with uninterrupted():
+            _disconnect()
+
+
+def _probe(address: str) -> None:
+    """Fail at once, and without Ray's warnings, where nothing listens."""
+    if address == "auto":
+        return
+    url = urlsplit(address if "://" in address else f"//{address}")
+    if not (url.hostname and url.port):
+        raise ValueError("expected HOST:PORT or auto")
+    socket.create_connection((url.hostname, url.port), CONNECT_TIMEOUT_SECONDS).close()
+    if os.environ.get("RAY_USE_TLS", "").lower() not in ("1", "true"):
+        _require_grpc(url.netloc)
+
+
+def _require_grpc(target: str) -> None:
+    """Catch the port of something else, such as Ray's dashboard, which Ray would try for 40 seconds."""
+    import grpc  # type: ignore[import-untyped]
+
+    with grpc.insecure_channel(target, [("grpc.enable_http_proxy", 0)]) as channel:
+        try:
+            grpc.channel_ready_future(channel).result(CONNECT_TIMEOUT_SECONDS)
+        except grpc.FutureTimeoutError:
+            raise ConnectionError("what listens there is not Ray's head") from None
+
+
+def _connect(address: str, **options: Any) -> None:
+    import ray
+
+    # Serve sets its logger's level itself when it is imported, but leaves filters alone.
+    logging.getLogger("ray.serve").addFilter(lambda record: record.levelno >= logging.ERROR)
+    with (
+        chdir(INSTALL_FOLDER),
+        # `ray.init` would replace the caller's SIGTERM handler, and print cluster events among its output.
+        patch("ray._private.utils.set_sigterm_handler"),
+        patch("ray._private.worker.listen_error_messages"),
+    ):
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+
+
+def _disconnect() -> None:
+    # An interrupted start may have left Ray unimported.
+    if ray := sys.modules.get("ray"):
+        if isinstance(sys.exception(), ClusterLost):
+            atexit.register(_fail_at_once)  # it runs before Ray's own
+        else:
+            ray.shutdown()
+
+
+def _fail_at_once() -> None:
+    """Without its cluster, Ray hangs in its shutdown, and without that shutdown it crashes in Python's."""
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(1)
+
+
+def _summary(error: Exception) -> str:
+    return textwrap.shorten(str(error), 400) or type(error).__name__

@@ -1,0 +1,226 @@
+"""A row of a file to ingest, and the batch item that it stands for."""
+
+import ast
+import functools
+import hashlib
+import json
+import re
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import orjson
+from pydantic import ValidationError
+
+from jobs.ingest.times import iso_time
+from schemas.api.artifacts import BatchItem, Context
+from schemas.errors import invalid, invalid_from
+from schemas.families import ATOMIC, FAMILIES, Family
+from schemas.fields import ScopeId, Shape, tag_key
+
+DEFAULT_KIND = "note"
+ID_FIELDS = ("id", "_id", "scope", "thread")
+CONTEXT_FIELDS = tuple(Context.model_fields)
+OPTIONAL_FIELDS = frozenset({*ID_FIELDS, *CONTEXT_FIELDS, "title", "kind", "tags", "layers", "metadata"})
+# How databases, R and data frames write a gap. Any of them could be an author or an id, but no time or position.
+GAPS = frozenset({"null", "\\n", "na", "n/a", "nan", "nat", "none"})
+WHOLE_NUMBER = re.compile(r"(\d{1,18})(?:[.,]0{0,2})?")  # 1.000 could be a thousand
+TAG_SEPARATORS = re.compile(r"[,;|，；、\n]")
+QUOTED = re.compile(r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')""")
+BRACKETED = re.compile(r"[\[{]([^\[\]{}]*)[\]}]")
+
+Fields = dict[str, Any]
+
+
+def column_name(name: str) -> str:
+    """What a table's header is compared by."""
+    return "_".join(name.replace("\ufeff", "").casefold().split())
+
+
+class RowFormat(NamedTuple):
+    """How a load's files are to be read."""
+
+    family: str = ATOMIC.name
+    scope_id: str | None = None
+    """In place of the rows' own."""
+    columns: tuple[tuple[str, str], ...] = ()
+    """Fields, each with the column that holds it."""
+    date_format: str | None = None
+    encoding: str = "utf-8"
+
+    @property
+    def fields(self) -> list[str]:
+        family = FAMILIES[self.family]
+        content = ("text", "title", "kind", "layers") if family is ATOMIC else family.content.model_fields
+        return list(dict.fromkeys([*content, "id", "_id", "scope", "tags", "metadata", *CONTEXT_FIELDS]))
+
+    @property
+    def needed_field(self) -> str:
+        return self.fields[0]
+
+    def table_columns(self) -> dict[str, str]:
+        """By field."""
+        mapped = {field: column_name(column) for field, column in self.columns}
+        return {field: field for field in self.fields if field not in mapped.values()} | mapped
+
+
+class Row(NamedTuple):
+    scope_id: str
+    item: Fields
+    """A valid `BatchItem`, as it would be sent."""
+    valid: BatchItem
+    other_keys: list[str]
+    """The keys that are no field of a row. Their values are kept in the item's metadata."""
+    has_derived_id: bool
+
+
+class _ScopedItem(Shape):
+    scope: ScopeId
+    item: BatchItem
+
+
+def _take(fields: Fields, *names: str) -> Fields:
+    return {name: fields.pop(name) for name in names if name in fields}
+
+
+def _take_atomic_content(fields: Fields) -> Fields:
+    content = {"kind": DEFAULT_KIND} | _take(fields, "kind", "text")
+    title = fields.pop("title", "")
+    if not isinstance(title, str):
+        raise invalid(["title"], "must be a string")
+    if title.strip() and isinstance(content.get("text"), str):
+        content["text"] = f"{title}\n{content['text']}"
+    return content
+
+
+def _take_content(family: Family, fields: Fields) -> Fields:
+    """A skill's content has a `metadata` of its own, which a row's then is."""
+    return _take_atomic_content(fields) if family is ATOMIC else _take(fields, *family.content.model_fields)
+
+
+def _mapped(fields: Fields, columns: tuple[tuple[str, str], ...]) -> Fields:
+    """A column that has the name of a mapped field is kept, as `other_NAME`."""
+    keys = {column_name(key): key for key in fields}
+    sources = {
+        field: column if column in fields else keys.get(column_name(column)) for field, column in columns
+    }
+    rest = {
+        f"other_{key}" if key in sources else key: own
+        for key, own in fields.items()
+        if key not in sources.values()
+    }
+    return rest | {field: fields[key] for field, key in sources.items() if key is not None}
+
+
+@functools.lru_cache(256)
+def _respellings(keys: tuple[str, ...], row_format: RowFormat) -> dict[str, str]:
+    """Keys such as `Text`, with their fields."""
+    absent = set(row_format.fields).difference(keys)
+    by_field = {column_name(key): key for key in keys}
+    return {key: field for field, key in by_field.items() if field in absent}
+
+
+def listed_texts(cell: str) -> list[str] | None:
+    """A list as JSON, Python or NumPy writes it. The last has no commas, so `literal_eval` would join its texts."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(listed := json.loads(cell, parse_int=str, parse_float=str), list):
+            return listed
+    with suppress(ValueError, SyntaxError):
+        if re.fullmatch(r"[\[{][\s,]*[\]}]", QUOTED.sub("", cell)):
+            return [ast.literal_eval(text) for text in QUOTED.findall(cell)]
+    return None
+
+
+def _tags_in(cell: str) -> list[str]:
+    if (listed := listed_texts(cell)) is not None:
+        return listed
+    if bracketed := BRACKETED.fullmatch(cell):  # as PostgreSQL and Spark write a list
+        cell = bracketed[1].replace('"', "")
+    tags: dict[str, str] = {}
+    for tag in filter(None, map(str.strip, TAG_SEPARATORS.split(cell))):
+        tags.setdefault(tag_key(tag), tag)
+    return list(tags.values())
+
+
+def _read_cells(fields: Fields, date_format: str | None) -> None:
+    """In any format, since JSON and Parquet are often made from a table and keep its texts and gaps."""
+    for name, cell in list(fields.items()):
+        is_blank = (not cell or cell.isspace()) if type(cell) is str else cell != cell  # NaN
+        if is_blank and name in OPTIONAL_FIELDS:
+            del fields[name]
+    for name in ("time", "position"):
+        if type(cell := fields.get(name)) is str and cell.strip().lower() in GAPS:
+            del fields[name]
+    if type(time := fields.get("time")) in (str, int, float):
+        try:
+            fields["time"] = iso_time(str(time), date_format)
+        except ValueError as error:
+            raise invalid(["time"], str(error)) from None
+    if isinstance(tags := fields.get("tags"), str):
+        fields["tags"] = _tags_in(tags.strip())
+    # Data frames write a column of integers that has gaps with a point.
+    if isinstance(position := fields.get("position"), str | float):
+        if not (number := WHOLE_NUMBER.fullmatch(str(position).strip())):
+            raise invalid(["position"], f"{position!r:.40} is no whole number in plain digits, such as 1200")
+        fields["position"] = int(number[1])
+
+
+def _derived_id(item: BatchItem) -> str:
+    """From all that the row says, so that no two different rows become one."""
+    said = {name: value for name, value in item.checked().items() if name != "artifact_id" and value}
+    return "row_" + hashlib.sha256(orjson.dumps(said, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
+
+
+def parse_row(value: object, row_format: RowFormat) -> Row:
+    """A refusal names the field as the row spells it."""
+    if not isinstance(value, dict):
+        raise invalid([], "a row must be a JSON object")
+    family, scope_id = FAMILIES[row_format.family], row_format.scope_id
+    fields = {key: field for key, field in value.items() if field is not None}
+    if respellings := _respellings(tuple(fields), row_format):
+        fields = {respellings.get(key, key): field for key, field in fields.items()}
+    if row_format.columns:
+        fields = _mapped(fields, row_format.columns)
+    _read_cells(fields, row_format.date_format)
+    if row_format.needed_field not in fields:
+        needed = row_format.needed_field
+        raise invalid([needed], f"is missing or empty; if it has another name, give --column {needed}=NAME")
+    for name in ID_FIELDS:
+        if type(fields.get(name)) is int:
+            fields[name] = str(fields[name])
+    if scope_id is not None:
+        fields["scope"] = scope_id
+    id_field = "id" if "id" in fields else "_id"
+    if has_derived_id := id_field not in fields:
+        fields[id_field] = "derived"
+    if "scope" not in fields:
+        raise invalid(["scope"], "is missing; give it in every row, or with --scope")
+
+    scope = fields.pop("scope")
+    item = {"family": family.name, "artifact_id": fields.pop(id_field)}
+    item |= {"content": _take_content(family, fields), **_take(fields, "tags", "layers", "metadata")}
+    if context := _take(fields, *CONTEXT_FIELDS):
+        item["context"] = context
+    if fields and isinstance(metadata := item.get("metadata", {}), dict):
+        if clashing := sorted(fields.keys() & metadata.keys()):
+            raise invalid(
+                clashing[:1], "is no field of a row, and cannot join `metadata`, which has that key"
+            )
+        item["metadata"] = metadata | fields
+
+    try:
+        scoped = _ScopedItem.model_validate({"scope": scope, "item": item})
+    except ValidationError as error:
+        problems = ({**problem, "loc": _path_in_row(problem["loc"], id_field)} for problem in error.errors())
+        raise invalid_from(problems) from None
+    if has_derived_id:
+        item["artifact_id"] = scoped.item.artifact_id = _derived_id(scoped.item)
+    return Row(scope, item, scoped.item, list(fields), has_derived_id)
+
+
+def _path_in_row(path: tuple[str | int, ...], id_field: str) -> list[str | int]:
+    match path:
+        case ("item", "artifact_id"):
+            return [id_field]
+        case ("item", "content" | "context", *inner) | ("item", *inner):
+            return list(inner)
+    return list(path)

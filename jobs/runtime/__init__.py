@@ -1,0 +1,1 @@
+"""What all jobs share: workers, progress, and choosing their scopes."""

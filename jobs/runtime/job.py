@@ -1,0 +1,161 @@
+"""One run of a job: where its tasks run, and how far it is."""
+
+import dataclasses
+import itertools
+import logging
+import os
+import threading
+import time
+import uuid
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
+
+from cluster.ray_runtime import ray_cluster
+from cluster.store import Store
+from cluster.tables.job_records import write_job
+from jobs.runtime.worker import Worker
+from schemas.fields import format_time
+from schemas.settings.root import Settings
+from schemas.storage.jobs import HEARTBEAT_SECONDS, JobRecord
+
+if TYPE_CHECKING:
+    from jobs.runtime.actors import ActorPool
+
+logger = logging.getLogger(__name__)
+
+Tag = TypeVar("Tag")
+Result = TypeVar("Result")
+
+MAX_LISTED_FAILURES = 100
+# A kill loses the three tasks at most that are under way for each worker, which is then under a tenth.
+TASKS_PER_WORKER = 32
+SUBMITTED = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # set by `ray job submit`
+
+
+class Display(Protocol):
+    def show(self, stage: str, done: int, total: int | None) -> None: ...
+
+    def remark(self, text: str) -> None: ...
+
+
+class Job:
+    """Tasks run in this process until `scale_out`, since Ray takes longer to start than a small job to finish."""
+
+    def __init__(self, name: str, settings: Settings, display: Display, writes: bool = True) -> None:
+        self.settings = settings
+        self.display = display
+        self.driver = Worker(settings, writes=writes)
+        self.progress = JobRecord(name=name, started_at=_now(), updated_at=_now())
+        self.failures: list[dict[str, str]] = []
+        """The first few."""
+        self._id = uuid.uuid4().hex
+        self._started = time.monotonic()
+        self._startup_seconds = 0.0
+        self._pool: ActorPool | None = None
+        self._heart: threading.Thread | None = None
+        self._ended = threading.Event()
+        self._exits = ExitStack()
+
+    @property
+    def store(self) -> Store:
+        return self.driver.store
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._seconds = time.monotonic() - self._started
+        if kind is None or issubclass(kind, Exception):
+            self.progress.state = "failed" if kind or self.progress.failures else "done"
+        else:
+            self.progress.state = "interrupted"
+        with self._exits:
+            self._ended.set()
+            if self._heart:
+                self._heart.join()
+            self.driver.close()
+
+    def summary(self) -> dict[str, Any]:
+        """Once it has ended."""
+        return {
+            "failed": self.progress.failures,
+            "failures": self.failures,
+            "workers": len(self._pool or ()),
+            "gpus": self._pool.gpus if self._pool else 0,
+            "seconds": round(self._seconds, 2),
+            "startup_seconds": round(self._startup_seconds, 2),
+        }
+
+    def scale_out(self, is_large: bool, prepare: Callable[[Worker], None], wants_gpus: bool = False) -> None:
+        """Move to Ray if the work is large or the settings name a cluster. Each worker runs `prepare` first."""
+        if self._pool is not None or not (is_large or self.settings.address):
+            return
+        started = time.monotonic()
+        warnings.filterwarnings("ignore", "lance is not fork-safe")  # Ray forks only to start other programs
+        self.display.show("Starting Ray's workers", 0, None)
+        address = self.settings.address or ("auto" if SUBMITTED in os.environ else None)
+        self._exits.enter_context(ray_cluster(address))
+        from jobs.runtime.actors import ActorPool  # only now: Ray reads its flags when imported
+
+        self._pool = ActorPool(self.settings, prepare, wants_gpus, self.display.remark)
+        self._pool.await_start()
+        self._startup_seconds = time.monotonic() - started
+        self._show()
+
+    def map(self, tasks: Iterable[tuple[Tag, Callable[[Worker], Result]]]) -> Iterator[tuple[Tag, Result]]:
+        """Results in the order of their tasks, of which only a few are drawn ahead. Tags stay in this process."""
+        tasks = iter(tasks)
+        for tag, task in tasks:
+            if self._pool is not None and self._pool.is_ready():
+                yield from self._pool.map(itertools.chain([(tag, task)], tasks))
+            else:
+                yield tag, task(self.driver)
+
+    def task_size(self, total: int, fewest: int, most: int) -> int:
+        return max(fewest, min(most, total // (TASKS_PER_WORKER * (len(self._pool or ()) or 1))))
+
+    def begin(self, stage: str, total: int | None, done: int = 0) -> None:
+        self.progress.stage, self.progress.done, self.progress.total = stage, done, total
+        self._show()
+
+    def advance(self, count: int) -> None:
+        self.progress.done += count
+        if self.progress.total is not None:
+            self.progress.total = max(self.progress.total, self.progress.done)
+        self._show()
+
+    def fail(self, reason: str, **names: str) -> None:
+        """Name something that could not be processed. The job goes on, and ends as failed."""
+        self.progress.failures += 1
+        if len(self.failures) < MAX_LISTED_FAILURES:
+            self.failures.append(names | {"reason": reason})
+        self.display.remark(
+            f"failed: {', '.join(f'{kind} {name!r}' for kind, name in names.items())}: {reason}"
+        )
+
+    def report_to_store(self) -> None:
+        """From now on. A job with nothing to do leaves the store as it was."""
+        if self._heart is None:
+            self._heart = threading.Thread(target=self._beat, args=[self.store], daemon=True)
+            self._heart.start()
+
+    def _show(self) -> None:
+        self.display.show(self.progress.stage, self.progress.done, self.progress.total)
+
+    def _beat(self, store: Store) -> None:
+        while True:
+            is_last = self._ended.is_set()
+            try:
+                write_job(store, self._id, dataclasses.replace(self.progress, updated_at=_now()))
+            except Exception as error:  # the work itself does not depend on it
+                logger.warning("note: cannot record the job's progress: %s", error)
+            if is_last:
+                return
+            self._ended.wait(HEARTBEAT_SECONDS)
+
+
+def _now() -> str:
+    return format_time(datetime.now(UTC))

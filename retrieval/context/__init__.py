@@ -1,0 +1,1 @@
+"""Ranking signals from a record's thread, time and author."""

@@ -1,0 +1,1 @@
+"""The in-memory indexes of one scope: BM25 postings and vectors."""

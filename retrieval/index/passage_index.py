@@ -1,0 +1,136 @@
+"""What the lexical and the vector index share: passages, and which of them a search sees."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from retrieval.context.neighbours import Links, runs
+from retrieval.index.growable import Growable
+from retrieval.index.sizes import deep_bytes
+from retrieval.index.timeline import NO_DOCUMENT, Events, Timeline
+from retrieval.ranking import NO_FILTER, Filter, Reach
+from schemas.families import Channel
+
+Passages = TypeVar("Passages")
+Derived = TypeVar("Derived")
+MANY_PASSAGES = 20_000
+
+
+class View:
+    """What one channel sees of the eligible documents."""
+
+    def __init__(
+        self, index: "PassageIndex[Any]", channel: Channel, eligible: NDArray[np.bool_], seq: int
+    ) -> None:
+        self.eligible = eligible
+        self.arrived: NDArray[np.bool_] = index.arrivals.values <= seq
+        self.live: NDArray[np.bool_] = eligible.take(index.documents.values) & self.arrived
+        is_main = index.parts.values == 0
+        self.complete = bool(np.count_nonzero(self.live & is_main) == np.count_nonzero(eligible))
+        """False if some eligible head has no passages in the index."""
+        if channel.sees in ("heading", "detail"):
+            self.live &= is_main == (channel.sees == "heading")
+        self.counted = self.live & is_main if channel.sees == "layers" else self.live
+        """The passages that make the statistics. Layers only restate the main one."""
+        self.size = int(np.count_nonzero(self.counted))
+        self.sees_all_passages = bool(self.live.all())
+        self.has_layers = self.size < np.count_nonzero(self.live)
+        self._derived: dict[Hashable, Any] = {}
+        self._on_growth = index.timeline.on_growth
+        self.nbytes = eligible.nbytes + 3 * self.live.nbytes
+
+    def derived(self, name: Hashable, compute: Callable[[], Derived]) -> Derived:
+        """Computed once for all searches of this view."""
+        if name not in self._derived:
+            self._derived[name] = compute()
+            self.nbytes += deep_bytes(self._derived[name])
+            self._on_growth()
+        value: Derived = self._derived[name]
+        return value
+
+
+class PassageIndex(ABC, Generic[Passages]):
+    """One family of one scope, as one type of channel searches it."""
+
+    def __init__(self) -> None:
+        self.timeline = Timeline()
+        self.documents = Growable(np.int32)
+        """Of each passage."""
+        self.parts = Growable(np.int16)
+        """Each passage's place among its document's."""
+        self.arrivals = Growable(np.int64)
+        """The sequence number that brought each passage, which a job's may do long after the revision."""
+        self.is_in_a_thread: Callable[[], bool] = lambda: False
+        """Whether it is being changed or searched there."""
+        self._views: dict[tuple[Channel, bool], tuple[tuple[int, Filter], View]] = {}
+
+    @property
+    def nbytes(self) -> int:
+        arrays = self.documents.nbytes + self.parts.nbytes + self.arrivals.nbytes
+        return self.timeline.nbytes + arrays + sum(view.nbytes for _, view in list(self._views.values()))
+
+    @property
+    def is_large(self) -> bool:
+        """It stays so."""
+        return len(self.parts) >= MANY_PASSAGES
+
+    @property
+    def is_slow(self) -> bool:
+        """Then a search would hold up others, or has to wait for its turn."""
+        return self.is_large or self.is_in_a_thread()
+
+    def passages_of(self, documents: NDArray[np.intp]) -> NDArray[np.intp]:
+        wanted = np.zeros(len(self.timeline.artifact_ids), np.bool_)
+        wanted[documents] = True
+        return wanted.take(self.documents.values).nonzero()[0]
+
+    def extend(self, events: Events, passage_counts: NDArray[np.integer], passages: Passages) -> None:
+        """Add events, of which each brings its count of the passages, in order. A document keeps its first."""
+        documents = np.array(self.timeline.record(events), np.int32)
+        taken = self._first_to_bring_passages(documents, passage_counts)
+        counts = passage_counts * taken
+        self.documents.extend(np.repeat(documents, counts))
+        self.parts.extend(runs(np.zeros_like(counts), counts))
+        self.arrivals.extend(np.repeat(events.seqs, counts))
+        if not np.array_equal(counts, passage_counts):
+            passages = self._select(passages, np.repeat(taken, passage_counts))
+        self._add(passages)
+        self._views.clear()
+
+    def _first_to_bring_passages(
+        self, documents: NDArray[np.int32], counts: NDArray[np.integer]
+    ) -> NDArray[np.bool_]:
+        served = np.zeros(len(self.timeline.artifact_ids) + 1, np.bool_)
+        served[self.documents.values] = served[NO_DOCUMENT] = True
+        offers = ((counts > 0) & ~served[documents]).nonzero()[0]
+        taken = np.zeros(len(documents), np.bool_)
+        taken[offers[np.unique(documents[offers], return_index=True)[1]]] = True
+        return taken
+
+    @abstractmethod
+    def _select(self, passages: Passages, wanted: NDArray[np.bool_]) -> Passages: ...
+
+    @abstractmethod
+    def _add(self, passages: Passages) -> None: ...
+
+    def view(self, channel: Channel, seq: int, wanted: Filter = NO_FILTER) -> View:
+        """The last one with a filter is kept too, since a search asks for it more than once."""
+        slot, subject = (channel, wanted == NO_FILTER), (seq, wanted)
+        if (known := self._views.get(slot)) is None or known[0] != subject:
+            known = self._views[slot] = subject, View(self, channel, self.timeline.eligible(seq, wanted), seq)
+            self.timeline.on_growth()
+        return known[1]
+
+    def links(self, view: View, reach: Reach) -> Links | None:
+        """None if no record has a neighbour."""
+
+        def linked() -> Links | None:
+            return (
+                Links(self.timeline.contexts(), reach, view.eligible, self.documents.values, view.arrived)
+                or None
+            )
+
+        return view.derived(("links", reach), linked) if reach else None

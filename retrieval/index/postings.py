@@ -1,0 +1,144 @@
+"""An inverted index that takes small additions cheaply."""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from retrieval.index.growable import Growable
+
+PASSAGE_BITS = 32
+PASSAGE_MASK = (1 << PASSAGE_BITS) - 1
+TOKENS_AT_ONCE = 4096  # a millisecond with the GIL
+
+
+def _hashes(tokens: Sequence[str]) -> NDArray[np.int64]:
+    """They stand for the tokens, which are not kept.
+
+    Python's hash is SipHash with a random key for each process, so no text can be made to collide. Among a
+    million tokens, a query's token meets another's 64 bits once in 10**13 times.
+    """
+    return np.fromiter(map(hash, tokens), np.int64, len(tokens))
+
+
+class Segment(NamedTuple):
+    """Mostly five bytes for each pair of a token and a passage that holds it, and twelve for each token."""
+
+    tokens: NDArray[np.int64]
+    """Their hashes, sorted."""
+    starts: NDArray[Any]
+    """Of each token's pairs, and then their end."""
+    passages: NDArray[np.int32]
+    counts: NDArray[Any]
+
+    @classmethod
+    def of(cls, tokens: NDArray[np.int64], keys: NDArray[np.int64]) -> "Segment":
+        """A key for each occurrence: the token's place in the high bits, and the passage's number in the low."""
+        keys, counts = np.unique(keys, return_counts=True)
+        return cls(
+            tokens,
+            _starts(np.bincount(keys >> PASSAGE_BITS), len(keys)),
+            (keys & PASSAGE_MASK).astype(np.int32),
+            counts.astype(np.min_scalar_type(counts.max(initial=0))),
+        )
+
+    def followed_by(self, later: "Segment") -> "Segment":
+        """Its passages all come after these."""
+        if not len(self.tokens):
+            return later
+        at, after = self.tokens.searchsorted(later.tokens), self.tokens.searchsorted(later.tokens, "right")
+        is_new, added = at == after, np.diff(later.starts)
+        sizes = np.insert(np.diff(self.starts), at[is_new], 0)
+        sizes[at + is_new.cumsum() - is_new] += added
+        places = self.starts[after].astype(np.intp).repeat(added)
+        counts = self.counts.astype(np.result_type(self.counts, later.counts), copy=False)
+        return Segment(
+            np.insert(self.tokens, at[is_new], later.tokens[is_new]),
+            _starts(sizes, len(self.passages) + len(later.passages)),
+            np.insert(self.passages, places, later.passages),
+            np.insert(counts, places, later.counts),
+        )
+
+
+def _starts(sizes: NDArray[Any], total: int) -> NDArray[Any]:
+    starts = np.zeros(len(sizes) + 1, np.int32 if total < 2**31 else np.int64)
+    np.cumsum(sizes, dtype=starts.dtype, out=starts[1:])
+    return starts
+
+
+class Occurrences(NamedTuple):
+    """One element for each pair of an asked token and a passage that holds it, in the order asked."""
+
+    tokens: NDArray[np.intp]
+    """Positions in the list of asked tokens."""
+    passages: NDArray[np.int64]
+    counts: NDArray[Any]
+
+    def only(self, wanted: NDArray[np.bool_]) -> "Occurrences":
+        """In the wanted passages."""
+        kept = wanted.take(self.passages).nonzero()[0]
+        return Occurrences(self.tokens[kept], self.passages[kept], self.counts[kept])
+
+
+_ITSELF_AND_NEXT = np.arange(2)
+EMPTY = Segment.of(np.empty(0, np.int64), np.empty(0, np.int64))
+
+
+class Postings:
+    """Additions go to a small segment, which joins the large one when it has grown to a sixteenth of it."""
+
+    def __init__(self) -> None:
+        self.lengths = Growable(np.int32)
+        self._settled = self._recent = EMPTY
+
+    @property
+    def nbytes(self) -> int:
+        arrays = (*self._settled, *self._recent, self.lengths)
+        return sum(array.nbytes for array in arrays)
+
+    def add(self, passages: pa.Array) -> None:
+        """Each passage is its tokens, joined by spaces."""
+        split = pc.split_pattern(passages, " ")
+        tokens = split.flatten()
+        real = pc.not_equal(tokens, "")  # a passage without tokens splits into one empty string
+        owners = pc.list_parent_indices(split).filter(real).to_numpy()
+        encoded = tokens.filter(real).dictionary_encode()
+        hashes = np.empty(len(distinct := encoded.dictionary), np.int64)
+        for start in range(0, len(distinct), TOKENS_AT_ONCE):
+            hashes[start : start + TOKENS_AT_ONCE] = _hashes(
+                distinct.slice(start, TOKENS_AT_ONCE).to_pylist()
+            )
+        hashes, places = np.unique(hashes, return_inverse=True)
+        self._add(hashes, places[encoded.indices.to_numpy()], owners + len(self.lengths))
+        self.lengths.extend(np.bincount(owners, minlength=len(passages)))
+
+    def add_lists(self, passages: Sequence[Sequence[str]], first: int) -> None:
+        """In place of `add`, for tokens that may hold spaces. They are numbered from `first`, and get no lengths."""
+        hashes, places = np.unique(_hashes(list(chain.from_iterable(passages))), return_inverse=True)
+        self._add(hashes, places, np.arange(first, first + len(passages)).repeat(list(map(len, passages))))
+
+    def _add(self, hashes: NDArray[np.int64], places: NDArray[np.intp], owners: NDArray[np.int64]) -> None:
+        self._recent = self._recent.followed_by(Segment.of(hashes, places << PASSAGE_BITS | owners))
+        if len(self._recent.passages) * 16 > len(self._settled.passages):
+            self._settled, self._recent = self._settled.followed_by(self._recent), EMPTY
+
+    def find(self, tokens: Sequence[str]) -> Occurrences:
+        bounds = (_hashes(tokens)[:, None] + _ITSELF_AND_NEXT).ravel()
+        segments = [self._settled, self._recent] if len(self._recent.tokens) else [self._settled]
+        edges = [segment.starts[segment.tokens.searchsorted(bounds)].tolist() for segment in segments]
+        passages, counts, sizes = [EMPTY.passages], [EMPTY.counts], [0] * len(tokens)
+        for position in range(len(tokens)):
+            for segment, places in zip(segments, edges, strict=True):
+                start, end = places[2 * position], places[2 * position + 1]
+                passages.append(segment.passages[start:end])
+                counts.append(segment.counts[start:end])
+                sizes[position] += end - start
+        return Occurrences(
+            np.arange(len(tokens)).repeat(sizes),
+            np.concatenate(passages, dtype=np.int64),
+            np.concatenate(counts, dtype=np.float64),
+        )

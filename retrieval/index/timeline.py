@@ -1,0 +1,198 @@
+"""Which revisions of a scope's artifacts were eligible for search at each sequence number."""
+
+import sys
+from array import array
+from collections.abc import Callable, Sequence
+from itertools import compress, repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from retrieval.context.contexts import Contexts
+from retrieval.index.growable import Growable
+from retrieval.index.postings import Postings
+from retrieval.index.sizes import entry_bytes
+from retrieval.ranking import Filter
+
+FOREVER = np.iinfo(np.int64).max
+NO_DOCUMENT = NO_SPAN = -1
+ERASED = 0  # as a document of its own, it parts an artifact from a later one with the same id
+NO_CONTEXT = '{"time": "1970-01-01T00:00:00Z"}'
+BYTES_PER_DOCUMENT = 160  # measured: its id's header, its number, a dictionary slot and list entries
+MOST_UNREAD_BYTES = 2**17  # of contexts, which a search reads in a millisecond or two
+
+
+class Events(NamedTuple):
+    """In columns. Each is a write to one artifact, or the arrival of passages for one of its revisions."""
+
+    seqs: Sequence[int]
+    artifact_ids: Sequence[str]
+    revisions: Sequence[int]
+    """ERASED for an erasure."""
+    eligible: Sequence[bool | None]
+    """None where only passages arrive."""
+    kinds: Sequence[str | None]
+    tag_keys: Sequence[Sequence[str]]
+    contexts: Sequence[str]
+    """As JSON."""
+
+
+class Timeline:
+    """Numbers each revision as a *document*, and keeps the *spans* of sequence numbers in which it was eligible.
+
+    Nothing is overwritten, so a search that is pinned to an earlier number gets that number's answer.
+    """
+
+    def __init__(self) -> None:
+        self.artifact_ids: list[str] = []
+        self.revisions: list[int] = []
+        self.closed_spans = 0
+        self.on_growth: Callable[[], None] = lambda: None
+        """Called when a search has left something in the timeline or its index that changes their `nbytes`."""
+        self._births = array("q")
+        self._open_span = array("i")
+        self._newest_document: dict[str, int] = {}
+        self._previous_document: dict[int, int] = {}
+        self._contexts = Contexts()
+        self._unread_contexts: list[str] = []
+        self._spans = Growable(np.int64, 3)  # document, first sequence number, first one no longer
+        self._kind_of_span = Growable(np.int32)
+        self._kind_numbers: dict[str | None, int] = {}
+        self._spans_by_tag = Postings()  # as small objects, evicted tags would leave holes in Python's heap
+        self._other_bytes = self._unread_bytes = 0
+
+    @property
+    def nbytes(self) -> int:
+        entries = len(self.artifact_ids) + len(self._previous_document)
+        parts = (
+            self._spans.nbytes + self._kind_of_span.nbytes + self._contexts.nbytes + self._spans_by_tag.nbytes
+        )
+        return parts + entries * BYTES_PER_DOCUMENT + self._other_bytes + self._unread_bytes
+
+    @property
+    def open_spans(self) -> int:
+        return len(self._spans) - self.closed_spans
+
+    def record(self, events: Events) -> Sequence[int]:
+        """Take events in the order of their sequence numbers, and return the document of each.
+
+        Passages of a revision that the timeline never held get NO_DOCUMENT.
+        """
+        ids, first_span, first_document = events.artifact_ids, len(self._spans), len(self.artifact_ids)
+        closed_at: dict[int, int] = {}
+        are_new = (
+            all(events.eligible)
+            and len(set(ids)) == len(ids)
+            and self._newest_document.keys().isdisjoint(ids)
+        )
+        documents, contexts = self._add_artifacts(events) if are_new else self._follow(events, closed_at)
+        self._other_bytes += sum(map(len, self.artifact_ids[first_document:]))
+        if contexts:
+            self._unread_contexts.append(encoded := f"[{','.join(contexts)}]")
+            self._unread_bytes += sys.getsizeof(encoded)
+            if self._unread_bytes > MOST_UNREAD_BYTES:
+                self._read_contexts()
+
+        columns: tuple[Sequence[Any], ...] = documents, events.seqs, events.kinds, events.tag_keys
+        owners, starts, kinds, tag_keys = (list(compress(column, events.eligible)) for column in columns)
+        self._spans.extend(np.transpose([owners, starts, [FOREVER] * len(owners)]))
+        self._spans.values[list(closed_at), 2] = list(closed_at.values())
+        self.closed_spans += len(closed_at)
+        for kind in set(kinds).difference(self._kind_numbers):
+            self._kind_numbers[kind] = len(self._kind_numbers)
+            self._other_bytes += entry_bytes(kind)
+        self._kind_of_span.extend(list(map(self._kind_numbers.__getitem__, kinds)))
+        if any(tag_keys):
+            self._spans_by_tag.add_lists(tag_keys, first_span)
+        return documents
+
+    def _add_artifacts(self, events: Events) -> tuple[Sequence[int], Sequence[str]]:
+        """What `_follow` would do with the first writes of eligible artifacts, of which most loads consist."""
+        first, count = len(self.artifact_ids), len(events.seqs)
+        documents = range(first, first + count)
+        self._newest_document.update(zip(events.artifact_ids, documents, strict=True))
+        self.artifact_ids += events.artifact_ids
+        self.revisions += events.revisions
+        self._births.extend(events.seqs)
+        self._open_span.extend(range(len(self._spans), len(self._spans) + count))
+        return documents, events.contexts
+
+    def _follow(self, events: Events, closed_at: dict[int, int]) -> tuple[Sequence[int], Sequence[str]]:
+        """Each event's document, and the contexts of the new ones."""
+        documents, contexts, next_span = [], [], len(self._spans)
+        for seq, artifact_id, revision, eligible, _, _, context in zip(*events, strict=True):
+            if eligible is None:
+                documents.append(self._known_document(artifact_id, revision))
+                continue
+            document = newest = self._newest_document.get(artifact_id, NO_DOCUMENT)
+            if newest != NO_DOCUMENT and (span := self._open_span[newest]) != NO_SPAN:
+                closed_at[span], self._open_span[newest] = seq, NO_SPAN
+            if newest == NO_DOCUMENT or self.revisions[newest] != revision:
+                document = self._newest_document[artifact_id] = len(self.artifact_ids)
+                if newest != NO_DOCUMENT:
+                    self._previous_document[document] = newest
+                self.artifact_ids.append(artifact_id)
+                self.revisions.append(revision)
+                self._births.append(seq)
+                self._open_span.append(NO_SPAN)
+                contexts.append(context)
+            if eligible:
+                self._open_span[document], next_span = next_span, next_span + 1
+            documents.append(document)
+        return documents, contexts
+
+    def _known_document(self, artifact_id: str, revision: int, seq: int = FOREVER) -> int:
+        document = self._newest_document.get(artifact_id, NO_DOCUMENT)
+        while document != NO_DOCUMENT and (
+            self.revisions[document] != revision or self._births[document] > seq
+        ):
+            is_erasure = self.revisions[document] == ERASED and self._births[document] <= seq
+            document = NO_DOCUMENT if is_erasure else self._previous_document.get(document, NO_DOCUMENT)
+        return document
+
+    def documents_at(self, seq: int, artifact_ids: Sequence[str], revisions: Sequence[int]) -> list[int]:
+        """Of revisions that existed at that number. Those that it does not hold get one that is never eligible."""
+        (nobody,) = self.record(Events([seq], [""], [ERASED], [False], [None], [[]], [NO_CONTEXT]))
+        known = map(self._known_document, artifact_ids, revisions, repeat(seq))
+        return [nobody if document == NO_DOCUMENT else document for document in known]
+
+    def contexts(self) -> Contexts:
+        """A few are read only when a search needs them, so that a small scope's load stays quick."""
+        if self._unread_contexts:
+            self._read_contexts()
+            self.on_growth()
+        return self._contexts
+
+    def _read_contexts(self) -> None:
+        self._contexts.add(self._unread_contexts)
+        self._unread_contexts, self._unread_bytes = [], 0
+
+    def head_of(self, artifact_id: str, eligible: NDArray[np.bool_]) -> int | None:
+        """The artifact's document among the eligible ones."""
+        document = self._newest_document.get(artifact_id)
+        while document is not None and not eligible[document]:
+            document = self._previous_document.get(document)
+        return document
+
+    def heads_of(self, artifact_ids: Sequence[str], eligible: NDArray[np.bool_]) -> NDArray[np.intp]:
+        """Of those that have one."""
+        heads = (self.head_of(artifact_id, eligible) for artifact_id in artifact_ids)
+        return np.array([head for head in heads if head is not None], np.intp)
+
+    def eligible(self, seq: int, wanted: Filter) -> NDArray[np.bool_]:
+        """For each document, whether it was an eligible head that passed the filter at `seq`."""
+        documents, starts, ends = self._spans.values.T
+        held = (starts <= seq) & (seq < ends)
+        if wanted.kind is not None:
+            held &= self._kind_of_span.values == self._kind_numbers.get(wanted.kind, -1)
+        if wanted.tag_keys:
+            matches = np.bincount(
+                self._spans_by_tag.find(list(wanted.tag_keys)).passages, minlength=len(held)
+            )
+            held &= matches >= (len(wanted.tag_keys) if wanted.all_tags else 1)
+        eligible = np.zeros(len(self.artifact_ids), np.bool_)
+        eligible[documents[held]] = True
+        if (of_context := (wanted.thread, wanted.since, wanted.until)) != (None, None, None):
+            eligible &= self.contexts().passing(*of_context)
+        return eligible

@@ -1,0 +1,1 @@
+"""Cutting an artifact into the passages that are indexed, and into snippets."""

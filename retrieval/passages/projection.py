@@ -1,0 +1,65 @@
+"""The texts that an artifact is found by. Stored tokens and vectors follow this order."""
+
+from collections.abc import Callable
+from itertools import chain
+from typing import Any, NamedTuple, Protocol
+
+from retrieval.passages.chunks import chunks_of
+from schemas.families import ATOMIC, EXPERIENCE, SKILL, TOPIC
+
+
+class Passage(NamedTuple):
+    name: str
+    lexical: str
+    embedded: str
+
+
+class HasTexts(Protocol):
+    """What passages are made of: these fields of an `Artifact`."""
+
+    family: str
+    content: dict[str, Any]
+    layers: dict[str, str]
+
+
+def passages_of(artifact: HasTexts) -> list[Passage]:
+    return PROJECTIONS[artifact.family](artifact)
+
+
+def _joined(name: str, *texts: str | None) -> Passage:
+    text = "\n".join(filter(None, texts))
+    return Passage(name, text, text)
+
+
+def _atomic(memory: HasTexts) -> list[Passage]:
+    texts = [("text", memory.content["text"]), *sorted(memory.layers.items())]
+    # The kind is left out of the vector: it would pull all memories of one kind together.
+    return [Passage(name, f"{memory.content['kind']}\n{text}", text) for name, text in texts]
+
+
+def _topic(topic: HasTexts) -> list[Passage]:
+    chunks = enumerate(chunks_of(topic.content["detail"]), 1)
+    heading = _joined("heading", topic.content["title"], topic.content["summary"])
+    return [heading, *(_joined(f"detail {number}", chunk) for number, chunk in chunks)]
+
+
+def _experience(experience: HasTexts) -> list[Passage]:
+    content = experience.content
+    story = (content[key] for key in ("situation", "action", "outcome", "lesson"))
+    signature = content["failure"]["signature"].values() if content["failure"] else ()
+    return [_joined("text", *story, *signature)]
+
+
+def _skill(skill: HasTexts) -> list[Passage]:
+    content = skill.content
+    keys = "name", "description", "instructions", "license", "compatibility", "allowed_tools"
+    metadata = chain.from_iterable(content["metadata"].items())
+    return [_joined("text", *(content[key] for key in keys), *content["validation"], *metadata)]
+
+
+PROJECTIONS: dict[str, Callable[[HasTexts], list[Passage]]] = {
+    ATOMIC.name: _atomic,
+    TOPIC.name: _topic,
+    EXPERIENCE.name: _experience,
+    SKILL.name: _skill,
+}

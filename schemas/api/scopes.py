@@ -1,0 +1,63 @@
+"""Creating and describing a scope."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field
+
+from schemas.api.pages import PageInUrl
+from schemas.fields import ALREADY_TRIMMED, TRIMMED, Kind, Label, Omittable, ScopeId, Shape, length
+
+
+def _distinct(references: list[Any]) -> list[Any]:
+    if any(reference in references[:place] for place, reference in enumerate(references)):
+        raise ValueError("must be distinct")
+    return references
+
+
+DISTINCT = AfterValidator(_distinct)
+Name = Annotated[str, length(256), ALREADY_TRIMMED]
+Paragraph = Annotated[str, length(2000), ALREADY_TRIMMED]
+
+
+class ExternalReference(Shape):
+    kind: Annotated[str, length(128), ALREADY_TRIMMED]
+    value: Paragraph
+
+
+class ScopeDescription(Shape):
+    title: Label
+    summary: Paragraph
+    parent_scope_id: ScopeId | None = None
+    context_references: Annotated[list[ScopeId], Field(max_length=256), DISTINCT, AfterValidator(sorted)] = (
+        Field([])
+    )
+    external_references: Annotated[list[ExternalReference], Field(max_length=256), DISTINCT] = Field([])
+
+
+class CreateScope(ScopeDescription):
+    title: Name
+    idempotency_key: Name
+
+
+class Scope(ScopeDescription):
+    scope_id: str
+    version: int
+
+
+QueryField = Literal["scope_id", "title", "summary", "external_reference_value", "binding_external_id"]
+NO_BINDINGS = "Matches nothing, since scopes have no bindings here."
+
+
+class ScopeListing(PageInUrl):
+    query: Annotated[str, length(256, shortest=0), TRIMMED] = Field(
+        "", description="Text that `query_field` must hold, in the same letter case."
+    )
+    query_field: Omittable[QueryField] = Field(None, description="Given exactly when `query` is.")
+    parent_scope_id: Omittable[ScopeId] = None
+    external_reference_kind: Omittable[Kind] = None
+    binding_integration: Omittable[Kind] = Field(None, description=NO_BINDINGS)
+    binding_kind: Omittable[Kind] = Field(None, description=NO_BINDINGS)
+
+
+class ScopeSettings(Shape):
+    profile: Label | None = Field(description="The scope's ranking profile; `null` for the server's.")

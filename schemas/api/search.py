@@ -1,0 +1,138 @@
+"""The unified search request and its response."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, ValidationInfo, field_validator
+
+from schemas.api.artifacts import Context, Ref, Source
+from schemas.api.explanations import ResultExplanation, SearchExplanation
+from schemas.errors import invalid
+from schemas.families import Mode
+from schemas.fields import (
+    FEW_KEYS,
+    TRIMMED,
+    ArtifactId,
+    Kind,
+    Label,
+    Omittable,
+    Shape,
+    TagMatch,
+    Time,
+    WantedTags,
+    length,
+    refused_key,
+)
+
+Query = Annotated[str, length(8192), TRIMMED]
+Share = Annotated[float, Field(ge=0, le=1)]
+Weight = Annotated[float, Field(ge=0)]
+MethodName = Literal["rrf", "score_max", "score_sum", "bm25_scored", "z_sum"]
+
+FURTHER_PARAMS = {"rrf": ("rank_constant",), "bm25_scored": ("k1", "b", "lexical_weight")}
+DEFAULT_LIMIT, MAX_LIMIT = 10, 200
+K1, B = 1.2, 0.75  # BM25's
+
+
+class Filters(Shape):
+    kind: Omittable[Kind] = None
+    tags: Omittable[WantedTags] = None
+    tag_match: TagMatch = "all"
+    thread: Omittable[Label] = None
+    since: Omittable[Time] = Field(None, description="The earliest time of a result's context.")
+    until: Omittable[Time] = Field(None, description="Results lie before this time.")
+
+    @classmethod
+    def of(cls, **fields: object) -> Self:
+        """From a route on which null, or no tags, means that the field was not given."""
+        filters = cls.model_validate({name: value for name, value in fields.items() if value})
+        if fields.get("tag_match") and filters.tags is None:
+            raise invalid(["tag_match"], "needs tags")
+        return filters
+
+
+class Admission(Shape):
+    lexical_coverage: Share = 0.25
+    lexical_min_matched_terms: int = Field(2, ge=1)
+    min_semantic_similarity: float = Field(0.3, ge=-1, le=1)
+
+
+class FusionParams(Shape):
+    weights: Annotated[dict[Annotated[str, length(128)], Weight], FEW_KEYS] = Field({})
+    rank_constant: int = Field(60, ge=1, description="For `rrf`.")
+    k1: float = Field(K1, ge=0, le=1000, description="For `bm25_scored`.")
+    b: Share = Field(B, description="For `bm25_scored`.")
+    lexical_weight: Weight = Field(1, description="For `bm25_scored`: the weight of its extra channel.")
+
+
+class Fusion(Shape):
+    method: MethodName
+    params: FusionParams = FusionParams()
+
+    @field_validator("params", mode="before")
+    @classmethod
+    def _params_of_the_method(cls, params: object, info: ValidationInfo) -> object:
+        if isinstance(params, dict) and (method := info.data.get("method")):
+            valid = "weights", *FURTHER_PARAMS.get(method, ())
+            for key in (key for key in params if cls._as_compared(key) not in valid):
+                raise refused_key(key, f"is not a parameter of {method}; there are: {', '.join(valid)}")
+        return params
+
+    @staticmethod
+    def _as_compared(key: str) -> str:
+        return key
+
+
+class SearchRequest(Shape):
+    query: Query
+    limit: int = Field(DEFAULT_LIMIT, ge=1, le=MAX_LIMIT, description="Each family has a ceiling of its own.")
+    mode: Omittable[Mode] = None
+    min_score: Share = 0
+    include_scores: bool = False
+    filters: Omittable[Filters] = None
+    admission: Omittable[Admission] = None
+    fusion: Omittable[Fusion] = None
+    profile: Omittable[Label] = Field(None, description="By default the scope's, or else the server's.")
+    now: Omittable[Time] = Field(None, description="The clock and zone that dates in the query are read by.")
+    explain: bool = False
+    why: Omittable[ArtifactId] = Field(None, description="Also explain what became of this artifact.")
+
+    @property
+    def wants_explanation(self) -> bool:
+        return self.explain or self.why is not None
+
+
+FAMILY_FIELDS = frozenset({"mode", "filters", "admission", "fusion"})
+"""A fault in one of these is reported only once the family and the scope are known to exist."""
+
+
+class ChannelScore(Shape):
+    raw: float
+    metric: Literal["bm25", "l2_distance"]
+    higher_is_better: bool
+
+
+class Scores(Shape):
+    retrieval: Share
+    channels: dict[str, ChannelScore]
+
+
+class Lineage(Shape):
+    sources: list[Source]
+    artifacts: list[Ref]
+    publication_source: None
+    publication_digest: None
+    tags: list[str]
+    context: Context
+    metadata: dict[str, Any]
+
+
+class SearchResult(Ref):
+    content: dict[str, Any]
+    lineage: Lineage
+    scores: Omittable[Scores] = None
+    explain: Omittable[ResultExplanation] = None
+
+
+class SearchResponse(Shape):
+    results: list[SearchResult]
+    explain: Omittable[SearchExplanation] = None

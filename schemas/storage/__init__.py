@@ -1,0 +1,1 @@
+"""What a store holds: its tables, and the records in their rows."""

@@ -1,0 +1,42 @@
+"""What the query log keeps of a search, and the feedback that labels it."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, StringConstraints
+
+from schemas.fields import ArtifactId, Shape
+from schemas.storage.records import Record
+
+SEARCH_ID_HEADER = "X-Scopefuse-Search-ID"
+MAX_LABELS = 1000
+MAX_GRADE = 100
+
+
+@dataclass(slots=True, kw_only=True)
+class LoggedSearch(Record):
+    scope_id: str
+    incarnation: str
+    seq: int
+    family: str
+    request: str
+    """A `SearchRequest` as JSON, with the mode, profile and clock that it was served with."""
+    results: list[tuple[str, int, float]]
+    """Each one's id, revision and score: the reranker's if it ran."""
+
+
+def _few_labels(labels: Any) -> Any:
+    if isinstance(labels, dict) and len(labels) > MAX_LABELS:
+        raise ValueError(f"must have at most {MAX_LABELS} keys")
+    return labels
+
+
+class Feedback(Shape):
+    search_id: Annotated[str, StringConstraints(pattern="^[0-9a-f]{32}$")] = Field(
+        description=f"From the search's `{SEARCH_ID_HEADER}` header."
+    )
+    labels: Annotated[
+        dict[ArtifactId, Annotated[int, Field(ge=0, le=MAX_GRADE)]],
+        Field(min_length=1, max_length=MAX_LABELS),
+        BeforeValidator(_few_labels),
+    ] = Field(description="A grade by artifact id, returned or not: 0 is useless, and higher is better.")

@@ -1,0 +1,68 @@
+"""Working through a running server."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+import httpx
+
+from schemas.api.search import SearchRequest
+from schemas.errors import ScopefuseError, SetupError
+from schemas.families import Family
+from scopefuse.cli.backends.base import Found
+from scopefuse.client import Error
+from scopefuse.client.clients import RETRIES
+from scopefuse.client.exchange import Call, Operation, http_options, path_of, run_async, single
+
+Result = TypeVar("Result")
+
+DEGRADED_HEADER = "X-Scopefuse-Degraded"
+REQUESTS_IN_FLIGHT = 32
+TIMEOUT_SECONDS = 600  # a full batch of long texts takes minutes to embed
+
+
+@contextmanager
+def _as_our_errors() -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        if error.code is None:
+            raise SetupError(str(error)) from None
+        raise ScopefuseError(error.code, str(error), error.details, error.status) from None
+
+
+class RemoteBackend:
+    def __init__(
+        self,
+        url: str,
+        token: str | None,
+        transport: httpx.AsyncBaseTransport | None = None,
+        url_flag: str = "--url",
+    ) -> None:
+        with _as_our_errors():
+            options = http_options(url, token, TIMEOUT_SECONDS, (url_flag, "--token"))
+        self._http = httpx.AsyncClient(**options, transport=transport)
+        self._slots = asyncio.Semaphore(REQUESTS_IN_FLIGHT)
+
+    async def run(self, operation: Operation[Result]) -> Result:
+        async with self._slots:
+            with _as_our_errors():
+                return await run_async(self._http, RETRIES, operation)
+
+    async def batch(self, scope_id: str, body: bytes) -> None:
+        await self.run(single(Call("POST", path_of("scopes", ("scope", scope_id), "batch"), body)))
+
+    async def search(self, scope_id: str, family: Family, request: SearchRequest) -> Found:
+        path = path_of("scopes", ("scope", scope_id), "artifacts", family.name, "search")
+        reply = await self.run(
+            single(Call("POST", path, request.model_dump_json(exclude_unset=True).encode()))
+        )
+        return Found(reply.body, reply.headers.get_list(DEGRADED_HEADER, split_commas=True))
+
+    async def may_have_vectors(self, scope_id: str) -> bool:
+        """Only a search can tell."""
+        return True
+
+    async def aclose(self) -> None:
+        await self._http.aclose()

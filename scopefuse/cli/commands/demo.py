@@ -1,0 +1,98 @@
+"""`scopefuse demo`."""
+
+import shlex
+import signal
+import socket
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from scopefuse.cli.options import common_options
+from scopefuse.cli.output import print_json, tell
+
+if TYPE_CHECKING:
+    from schemas.settings.root import Settings
+
+LOOPBACK = "127.0.0.1"
+
+
+@click.command()
+@common_options(default_store="a temporary folder")
+def demo(data: str | None, embedding: str | None, config: Path | None, as_json: bool) -> None:
+    """Load a small sample, start the cluster, show some searches, and stop.
+
+    \b
+      scopefuse demo --embedding none
+    """
+    import asyncio
+
+    from schemas.settings.root import load_settings
+    from serve_app.deploy.launch import running
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the temporary store is removed
+    with TemporaryDirectory(prefix="scopefuse-demo-") as scratch:
+        settings = load_settings(config, data=scratch if data is None else data, embedding=embedding)
+        private = {"host": LOOPBACK, "port": _free_port(), "address": None, "auth": False}
+        settings = settings.model_copy(update=private)
+        _load_sample(settings)
+        tell("Starting the cluster...")
+        with running(settings) as url:
+            tell(f"Searching over HTTP at {url}")
+            searches = asyncio.run(_run_searches(settings, url, show=not as_json))
+    if as_json:
+        print_json({"searches": searches})
+    else:
+        _suggest_next_steps(data, embedding)
+
+
+def _free_port() -> int:
+    with socket.create_server((LOOPBACK, 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def _load_sample(settings: "Settings") -> None:
+    from importlib.resources import as_file
+
+    from jobs.ingest.rows import RowFormat
+    from scopefuse.cli.loading import load_files
+    from scopefuse.cli.tour import SAMPLE
+
+    with as_file(SAMPLE) as sample:
+        loaded = load_files([sample], settings, RowFormat())
+    tell(f"Loaded {loaded['rows']} English and Chinese memories into {loaded['scopes']} scopes.")
+
+
+async def _run_searches(settings: "Settings", url: str, show: bool) -> list[dict[str, Any]]:
+    from schemas.families import ATOMIC
+    from schemas.settings.root import NO_EMBEDDING
+    from scopefuse.cli.backends import open_backend
+    from scopefuse.cli.searching import print_results, tell_what_was_missing
+    from scopefuse.cli.tour import steps
+
+    searches = []
+    async with open_backend(settings, url) as server:
+        for step in steps(with_vectors=settings.embedding != NO_EMBEDDING):
+            found = await server.search(step.scope_id, ATOMIC, step.request())
+            searches.append(step._asdict() | found.response)
+            if show:
+                click.secho(f"\n{step.point}", bold=True)
+                tag = f", tag {step.tag}" if step.tag else ""
+                click.echo(f'"{step.query}" in {step.scope_id}, mode {step.mode}{tag}')
+                print_results(found.response["results"])
+            tell_what_was_missing(found)
+    return searches
+
+
+def _suggest_next_steps(data: str | None, embedding: str | None) -> None:
+    from scopefuse.cli.tour import CODING, SAMPLE
+
+    given = {"--data": data, "--embedding": embedding}
+    flags = [word for flag, value in given.items() if value for word in (flag, value)]
+    commands = [["search", CODING, "can we deploy on Friday?"], ["serve"]]
+    if data is None:
+        commands.insert(0, ["ingest", str(SAMPLE)])
+    click.secho("\nThe cluster has stopped. To try next:", bold=True)
+    for command in commands:
+        click.echo(f"  {shlex.join(['scopefuse', *command, *flags])}")

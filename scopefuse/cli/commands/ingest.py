@@ -1,0 +1,138 @@
+"""`scopefuse ingest`."""
+
+import io
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+
+import click
+
+from scopefuse.cli.options import (
+    check_destination,
+    common_options,
+    family_option,
+    job_options,
+    job_settings,
+    scope_option,
+    server_options,
+)
+from scopefuse.cli.output import counted, tell
+
+
+def _pairs(_context: object, _option: object, mappings: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
+    pairs = [(field.strip().lower(), column) for field, _, column in (own.partition("=") for own in mappings)]
+    if not all(column.strip() for _, column in pairs) or len(dict(pairs)) < len(pairs):
+        raise click.BadParameter("must look like text=body, and name each field once.")
+    return tuple(pairs)
+
+
+def _a_date_format(_context: object, _option: object, given: str | None) -> str | None:
+    if given is None or given in ("epoch", "spreadsheet"):
+        return given
+    try:
+        if datetime.strptime(datetime(2025, 3, 4, tzinfo=UTC).strftime(given), given).year != 2025:
+            raise ValueError("it has no year")
+    except (ValueError, re.error) as error:
+        raise click.BadParameter(f"must be epoch, spreadsheet, or like %d/%m/%Y ({error}).") from None
+    return given
+
+
+def _an_encoding(_context: object, _option: object, name: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name)
+    except LookupError:
+        raise click.BadParameter(f"{name!r} is no encoding; try cp1252, gb18030 or utf-16.") from None
+    return name
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True))
+@scope_option("The scope of all rows, whatever they say.")
+@family_option
+@click.option(
+    "--column",
+    "columns",
+    metavar="FIELD=NAME",
+    multiple=True,
+    callback=_pairs,
+    help="Take a field from this column. Repeatable.",
+)
+@click.option(
+    "--date-format",
+    metavar="FORMAT",
+    callback=_a_date_format,
+    help="Of times, such as %d/%m/%Y; or epoch, or spreadsheet.",
+)
+@click.option(
+    "--encoding",
+    metavar="NAME",
+    default="utf-8",
+    show_default=True,
+    callback=_an_encoding,
+    help="Of text files.",
+)
+@click.option(
+    "--dry-run", is_flag=True, help="Check every row, show how the first were read, and write nothing."
+)
+@click.option(
+    "--no-embed", is_flag=True, help="Make no vectors: rows are searchable as text until a backfill."
+)
+@common_options()
+@job_options()
+@server_options()
+def ingest(
+    files: tuple[str, ...],
+    scope: str | None,
+    family: str,
+    columns: tuple[tuple[str, str], ...],
+    date_format: str | None,
+    encoding: str,
+    dry_run: bool,
+    no_embed: bool,
+    config: Path | None,
+    as_json: bool,
+    url: str | None,
+    token: str | None,
+    address: str | None,
+    cpus: int | None,
+    **flags: str | None,
+) -> None:
+    """Load memories from CSV, TSV, JSON, JSON Lines or Parquet.
+
+    FILES may be gzipped, folders, s3://BUCKET/PATH, or - for standard input.
+
+    A row has text and scope, and may have id, title, kind, tags, thread, position, time, author and
+    metadata. Other columns are kept in metadata. Nothing is written unless every row is good, and loading
+    a file again changes nothing. With --family, the fields of that family's content stand in place of text,
+    title and kind.
+
+    \b
+      scopefuse ingest memories.jsonl
+      scopefuse ingest notes.csv --scope team --column text=body --dry-run
+    """
+    from jobs.ingest.load import try_reading
+    from jobs.ingest.rows import RowFormat
+    from schemas.errors import invalid
+    from schemas.families import searchable_family
+    from scopefuse.cli.loading import load_files, print_rows
+    from scopefuse.cli.running import conclude, run_job
+
+    check_destination(url, **flags)
+    row_format = RowFormat(searchable_family(family).name, scope, columns, date_format, encoding)
+    for unknown in dict(columns).keys() - row_format.fields:
+        raise invalid(["--column"], f"{unknown!r} is no field; there are: {', '.join(row_format.fields)}")
+    settings = job_settings(config, cpus, address=address, **flags)
+    if dry_run:
+        loaded = run_job("ingest", settings, lambda job: try_reading(job, files, row_format))
+        if not as_json:
+            print_rows(loaded["first_rows"])
+    else:
+        loaded = load_files(files, settings, row_format, embed=not no_embed, url=url, token=token)
+    if keys := loaded["keys_kept_as_metadata"]:
+        tell(f"note: kept in metadata, which is not searched: {', '.join(map(repr, keys))}")
+    rows, scopes = counted(loaded["rows"], "row"), counted(loaded["scopes"], "scope")
+    conclude(
+        loaded,
+        as_json,
+        f"Wrote nothing, and checked {rows} for {scopes}" if dry_run else f"Loaded {rows} into {scopes}",
+    )

@@ -1,0 +1,39 @@
+"""`scopefuse mcp`."""
+
+from pathlib import Path
+
+import click
+
+from scopefuse.cli.options import check_destination, common_options, scope_option, server_options
+
+
+@click.command()
+@scope_option("The only scope that the tools can reach.", required=True)
+@common_options()
+@server_options()
+def mcp(
+    scope: str, config: Path | None, as_json: bool, url: str | None, token: str | None, **flags: str | None
+) -> None:
+    """Give an agent the tools search, remember and forget, over MCP on standard input and output.
+
+    \b
+      scopefuse mcp --scope assistant --data ~/memories
+      scopefuse mcp --scope assistant --url http://127.0.0.1:8000
+    """
+    import asyncio
+    from contextlib import aclosing
+
+    from schemas.settings.root import load_settings
+    from scopefuse.cli.backends.remote import RemoteBackend
+    from scopefuse.mcp_server import embedded_server, memory_server
+
+    check_destination(url, **flags)
+    settings = load_settings(config, **flags)
+
+    async def serve() -> None:
+        async with (
+            embedded_server(settings) if url is None else aclosing(RemoteBackend(url, token)) as server
+        ):
+            await memory_server(server, scope).run_stdio_async()
+
+    asyncio.run(serve())

@@ -1,0 +1,84 @@
+"""`scopefuse search`."""
+
+from pathlib import Path
+
+import click
+
+from scopefuse.cli.options import check_destination, common_options, completing, family_option, server_options
+from scopefuse.cli.output import print_json
+
+
+@click.command()
+@click.argument("scope")
+@click.argument("query")
+@family_option
+@click.option(
+    "--mode",
+    metavar="MODE",
+    shell_complete=completing("text", "vector", "hybrid"),
+    help="text, vector or hybrid.  [default: hybrid if there are vectors]",
+)
+@click.option("--limit", metavar="N", type=int, help="The most results to show.  [default: 10]")
+@click.option("--profile", metavar="NAME", help="The ranking profile.  [default: the scope's]")
+@click.option("--explain", is_flag=True, help="Show how each score came about.")
+@click.option("--why", metavar="ID", help="Say at which stage this record was lost.")
+@common_options()
+@server_options()
+def search(
+    scope: str,
+    query: str,
+    family: str,
+    mode: str | None,
+    limit: int | None,
+    profile: str | None,
+    explain: bool,
+    why: str | None,
+    config: Path | None,
+    as_json: bool,
+    url: str | None,
+    token: str | None,
+    **flags: str | None,
+) -> None:
+    """Search one scope.
+
+    Prints a table, or with --json the HTTP API's response, scores included.
+
+    \b
+      scopefuse search team "when can we deploy?"
+      scopefuse search team "what did Ada say last week?" --profile contextual --why note-17
+    """
+    import asyncio
+
+    from schemas.families import searchable_family
+    from schemas.settings.root import load_settings
+    from scopefuse.cli.backends import open_backend
+    from scopefuse.cli.backends.base import Found, check_scope_id
+    from scopefuse.cli.explaining import print_explanation, print_why
+    from scopefuse.cli.searching import (
+        print_results,
+        search_in_best_mode,
+        search_request,
+        tell_what_was_missing,
+    )
+
+    check_destination(url, **flags)
+    check_scope_id(scope)
+    searched_family = searchable_family(family)
+    request = search_request(
+        query=query, mode=mode, limit=limit, profile=profile, explain=explain or None, why=why
+    )
+
+    async def run() -> Found:
+        async with open_backend(load_settings(config, **flags), url, token) as backend:
+            return await search_in_best_mode(backend, scope, searched_family, request)
+
+    found = asyncio.run(run())
+    tell_what_was_missing(found)
+    if as_json:
+        print_json(found.response)
+        return
+    print_results(found.response["results"])
+    if explain:
+        print_explanation(found.response)
+    if why is not None:
+        print_why(found.response["explain"]["why"])

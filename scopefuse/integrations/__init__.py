@@ -1,0 +1,1 @@
+"""Other systems that scopefuse works with."""

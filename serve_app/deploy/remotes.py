@@ -1,0 +1,106 @@
+"""Stand-ins for the parts of the engine that live in other deployments."""
+
+import asyncio
+from collections import Counter
+from typing import Any, TypeAlias
+
+from ray.exceptions import RayActorError, RayTaskError
+from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError
+from ray.serve.handle import DeploymentHandle
+
+from cluster.channels.channels import ChannelQuery
+from cluster.channels.warm import IndexVersion
+from cluster.models.embedders.base import ModelInfo
+from cluster.models.embedding import Vectors
+from retrieval.ranking import ChannelResult
+from schemas.errors import ScopefuseError
+from schemas.settings.operations import Limits
+from serve_app.deploy.placement import REPLICAS, place, preferences
+from serve_app.telemetry.metrics import Receipt, Report
+
+Handle: TypeAlias = DeploymentHandle[Any]
+
+ATTEMPTS = 2  # no call changes anything, so one that met a dying replica can go to another
+# Shorter than a request's, so that one which may do without vectors still has time to.
+SHARE_OF_THE_TIMEOUT = 0.8
+
+
+class _Deployed:
+    def __init__(self, handle: Handle, limits: Limits) -> None:
+        # Serve's default, cloudpickle, runs Python code for every tuple.
+        self._handle = handle.options(request_serialization="pickle", response_serialization="pickle")
+        self._limits = limits
+
+    async def _call(
+        self, method: str, *arguments: object, replica: str | None = None, writes: bool = False
+    ) -> Any:
+        handle = self._handle.options(session_id=replica) if replica else self._handle
+        seconds = SHARE_OF_THE_TIMEOUT * (self._limits.write_timeout if writes else self._limits.read_timeout)
+        for _ in range(ATTEMPTS):
+            try:
+                async with asyncio.timeout(seconds):
+                    outcome = await getattr(handle, method).remote(*arguments)
+            except RayTaskError as error:
+                raise error.cause from None
+            except RayActorError:
+                continue
+            except (BackPressureError, DeploymentUnavailableError, TimeoutError):
+                break
+            if isinstance(outcome, Exception):
+                raise outcome
+            return outcome
+        message = f"the {self._handle.deployment_name} deployment is not available; try again"
+        raise ScopefuseError("server_overloaded", message)
+
+
+class DeployedChannels(_Deployed):
+    def __init__(self, handle: Handle, limits: Limits) -> None:
+        super().__init__(handle, limits)
+        self._busy: Counter[str] = Counter()
+
+    async def search(self, questions: list[ChannelQuery]) -> list[ChannelResult | Exception]:
+        replicas = REPLICAS.get(self._handle.deployment_name, ())
+        if len(replicas) < 2 or not questions:
+            return list(await self._call("search", questions))
+        outcomes: dict[int, ChannelResult | Exception] = {}
+
+        async def ask(replica: str, positions: list[int]) -> None:
+            try:
+                found = await self._call("search", [questions[n] for n in positions], replica=replica)
+                outcomes.update(zip(positions, found, strict=True))
+            except ScopefuseError as error:
+                outcomes.update(dict.fromkeys(positions, error))
+            finally:
+                self._busy -= Counter({replica: len(positions)})
+
+        placed = place([question.need.key.scope_id for question in questions], replicas, self._busy)
+        self._busy.update({replica: len(positions) for replica, positions in placed.items()})
+        await asyncio.gather(*map(ask, placed, placed.values()))
+        return [outcomes[position] for position in range(len(questions))]
+
+    async def load(self, need: IndexVersion) -> None:
+        """In the replica that its searches go to first."""
+        replicas = REPLICAS.get(self._handle.deployment_name, ())
+        replica = preferences(need.key.scope_id, replicas)[0] if len(replicas) > 1 else None
+        await self._call("load", need, replica=replica, writes=True)
+
+    async def models(self) -> list[ModelInfo]:
+        return list(await self._call("models"))
+
+    async def embed_passages(self, model_id: str, texts: list[str], scope_id: str = "") -> Vectors:
+        vectors: Vectors = await self._call("embed_passages", model_id, texts, scope_id, writes=True)
+        return vectors
+
+
+class DeployedReranker(_Deployed):
+    async def score(self, query: str, texts: list[str], scope_id: str = "") -> list[float | None]:
+        return list(await self._call("score", query, texts, scope_id))
+
+
+class DeployedMonitor(_Deployed):
+    async def report(self, report: Report) -> None:
+        await self._call("report", report)
+
+    async def exchange(self, report: Report, previous: Receipt | None) -> Receipt:
+        receipt: Receipt = await self._call("exchange", report, previous)
+        return receipt

@@ -1,0 +1,58 @@
+"""Who is calling, and what that caller may do."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from cluster.tables.keys import Keyring
+from schemas.api.keys import Role
+from schemas.errors import ScopefuseError, SetupError
+from schemas.fields import MAX_SCOPE_ID_LENGTH
+
+Permission = Literal["public", "key", "read", "write", "admin"]
+"""`key` is any valid key; `read` and `write` also need the request's scope to be one of the key's."""
+
+GRANTED: dict[Role | None, set[Permission]] = {
+    None: {"public"},
+    "read": {"public", "key", "read"},
+    "write": {"public", "key", "read", "write"},
+    "admin": {"public", "key", "read", "write", "admin"},
+}
+
+
+@dataclass(frozen=True)
+class Caller:
+    key_id: str | None = None
+    """None on a server that asks for no keys."""
+    role: Role | None = "admin"
+    scopes: frozenset[str] | None = None
+    """None is every scope."""
+
+    def require(self, permission: Permission, scope_id: str | None = None) -> None:
+        if permission not in GRANTED[self.role]:
+            raise ScopefuseError("forbidden", f"this needs a key with {permission} permission")
+        if scope_id is not None and self.scopes is not None and scope_id not in self.scopes:
+            raise ScopefuseError("forbidden", f"the key does not open the scope {scope_id!r}")
+
+    def tenant(self, scope_id: str | None = None) -> str:
+        """Whose share of the server a request uses: its scope's or, without one, its key's."""
+        is_an_id = scope_id and len(scope_id) <= MAX_SCOPE_ID_LENGTH and "/" not in scope_id
+        return scope_id if scope_id and is_an_id else f"/{self.key_id}"
+
+
+NOBODY = Caller(role=None, scopes=frozenset())
+"""The caller of a public path, whose token is not looked at."""
+
+
+async def authenticate(keyring: Keyring, authorization: str) -> Caller:
+    scheme, _, token = authorization.partition(" ")
+    if scheme.lower() != "bearer" or not (token := token.strip()):
+        raise ScopefuseError("unauthorized", "this server needs a key, as `Authorization: Bearer TOKEN`")
+    try:
+        key = await keyring.find(token)
+    except SetupError as error:  # its message names paths, which are not for strangers
+        raise ScopefuseError("internal_error", "the server cannot read its keys; see its log") from error
+    if key is None:
+        raise ScopefuseError("unauthorized", "no key has this token")
+    if (state := key.state) != "active":
+        raise ScopefuseError("unauthorized", f"the key {key.id} is {state}")
+    return Caller(key.id, key.record.role, key.scopes)

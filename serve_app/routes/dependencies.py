@@ -1,0 +1,91 @@
+"""What the routes share."""
+
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any, cast
+
+from fastapi import Depends, Request, Response
+from fastapi.routing import APIRoute
+from pydantic import BaseModel
+from starlette.types import Scope
+
+from cluster.engine import Engine
+from cluster.tables.keys import Keyring
+from schemas.fields import MAX_QUERY_BYTES
+from serve_app.http.access import Caller, Permission
+from serve_app.http.gate import ALWAYS_ANSWERED
+from serve_app.http.intake import Terms, take_in
+
+Handler = Callable[[Request], Coroutine[Any, Any, Response]]
+
+SCOPE = "/v1/scopes/{scope_id}"
+ARTIFACT = SCOPE + "/artifacts/{family}/{artifact_id}"
+TAKES_LONG = {"x-takes-long": True}
+"""For `openapi_extra`: it only reads, but has as much time as a write."""
+
+
+async def _engine(request: Request) -> Engine:
+    engine: Engine = request.app.state.front.engine
+    return engine
+
+
+async def _keyring(request: Request) -> Keyring:
+    keyring: Keyring = request.app.state.front.engine.keyring
+    return keyring
+
+
+async def _caller(request: Request) -> Caller:
+    caller: Caller = request.scope["caller"]
+    return caller
+
+
+TheEngine = Annotated[Engine, Depends(_engine)]
+TheKeyring = Annotated[Keyring, Depends(_keyring)]
+TheCaller = Annotated[Caller, Depends(_caller)]
+
+
+def needs(permission: Permission, most_bytes: int | None = None) -> dict[str, Any]:
+    """A route's `openapi_extra`, so that what is documented is what is enforced."""
+    return {
+        "x-permission": permission,
+        **({"security": []} if permission == "public" else {}),
+        **({"x-max-body-bytes": most_bytes} if most_bytes else {}),
+    }
+
+
+class Route(APIRoute):
+    """Authorises before anything is validated or read. A route that names no permission cannot be built."""
+
+    def get_route_handler(self) -> Handler:
+        answer, extra = super().get_route_handler(), self.openapi_extra or {}
+        permission = extra["x-permission"]
+        terms = Terms(
+            permission,
+            permission in ("write", "admin") or TAKES_LONG.keys() <= extra.keys(),
+            cast(type[BaseModel], self.body_field.field_info.annotation) if self.body_field else None,
+            extra.get("x-max-body-bytes", MAX_QUERY_BYTES),
+        )
+
+        async def handle(request: Request) -> Response:
+            scope = request.scope
+            scope["operation"] = self.name
+            if self.path in ALWAYS_ANSWERED:
+                scope["caller"].require(permission)
+                return await answer(request)
+            return await take_in(
+                request.app.state.front,
+                scope,
+                request.receive,
+                terms,
+                request.path_params.get("scope_id"),
+                lambda body: answer(_ReadRequest(scope, body)),
+            )
+
+        return handle
+
+
+class _ReadRequest(Request):
+    """Hands FastAPI a body that has been read. Its own reading would turn our errors into a 400."""
+
+    def __init__(self, scope: Scope, value: Any) -> None:
+        super().__init__(scope)
+        self._body, self._json = b"read", value
