@@ -15,6 +15,7 @@ from cluster.channels.loading import Index, IndexKey, IndexType, VectorTableRef
 from cluster.channels.warm import IndexVersion, WarmIndexes
 from cluster.concurrency.fair_semaphore import Contention
 from cluster.concurrency.threads import COMPUTING
+from cluster.failpoints import failpoint
 from cluster.models.embedders.base import Embedder
 from cluster.models.embedding import Embedders, Embedding, Vectors, check_width, well_formed
 from cluster.models.fair_model import FairModel
@@ -76,6 +77,7 @@ def _rely_on(
     store: Store, most_bytes: int, index: VectorIndex, key: IndexKey, vector_table: VectorTableRef
 ) -> None:
     assert vector_table.name and key.width
+    failpoint("vector_table.before_open")
     table = IndexedVectors(store.table(vector_table.name), key.width, vector_table.rows, most_bytes)
     documents, parts = [], []
     for keys in table.key_columns():
@@ -107,6 +109,7 @@ class LexicalChannels:
 
     def _answer(self, question: ChannelQuery, index: LexicalIndex) -> ChannelResult:
         (key, seq, _), lookup = question.need, question.lookup
+        failpoint("lexical.before_search", lookup.query)
         query = load_analyzer(key.maker).query(lookup.query)
         family = FAMILIES[key.family]
         if lookup.pool:

@@ -5,6 +5,7 @@ from typing import Any
 
 import orjson
 
+from cluster.failpoints import failpoint
 from cluster.search.answers import Answer, Hit
 from retrieval.explaining import Explainer
 from retrieval.index.vectors import l2_distance
@@ -19,6 +20,7 @@ def unified_response(family: Family, request: SearchRequest, answer: Answer) -> 
     if not request.wants_explanation:
         return _object(results)
 
+    failpoint("search.before_explain", answer.pin.scope_id)
     explainer = Explainer(answer.retrieval, answer.selection)
     explanation = explainer.search()
     if request.why is not None:

@@ -13,6 +13,7 @@ from cluster.catalog.history import history
 from cluster.channels.channels import UNCOVERED_SCRIPT, ChannelQuery, Channels, TakesLonger
 from cluster.concurrency.coalescer import Coalescer
 from cluster.concurrency.threads import COMPUTING, READING
+from cluster.failpoints import failpoint
 from cluster.models.registry import Models
 from cluster.models.rerankers.base import Reranker
 from cluster.search.answers import Answer, Hit, Pin, are_large
@@ -103,6 +104,7 @@ class Searcher:
         return await self._at_the_newest(scope_id, read)
 
     async def search_at(self, pin: Pin, family: Family, request: SearchRequest, auto: bool = False) -> Answer:
+        failpoint("search.before_plan", pin.scope_id, request)
         await learn_analyzer_in_thread(self._store, pin.record.analyzer)
         setting, went_without = self._setting(request, pin.record)
         search = _Search(pin, family, request, setting)

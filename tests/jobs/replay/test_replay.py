@@ -3,7 +3,6 @@ import re
 
 import pytest
 
-from cluster.channels.channels import LexicalChannels
 from tests.jobs.support import WORDS, notes
 from tests.support import memory, ok, skill, topic
 
@@ -155,12 +154,11 @@ def test_a_labelled_set_ranks_as_the_server_does_and_scores_as_ranx_does(bench, 
     assert gain["low"] < gain["mean"] == pytest.approx(difference) and gain["mean"] < gain["high"]
 
 
-def test_profiles_that_differ_only_in_fusion_share_one_retrieval(bench, labelled, out, mock, monkeypatch):
+def test_profiles_that_differ_only_in_fusion_share_one_retrieval(bench, labelled, out, mock, failpoints):
     profiles = {method: {"fusion": method} for method in ("rrf", "score_max", "z_sum")}
     for name in profiles:
         bench.command("replay", *labelled, "--profile", name, "--out", bench.folder / name, profiles=profiles)
-    asked, answer = [], LexicalChannels._answer
-    monkeypatch.setattr(LexicalChannels, "_answer", lambda *given: asked.append(given[1]) or answer(*given))
+    asked = failpoints.record("lexical.before_search")
     mock.requests.clear()
     bench.command(
         "replay", *labelled, *(f"--profile={name}" for name in profiles), "--out", out, profiles=profiles
