@@ -11,6 +11,7 @@ import onnxruntime
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
+from cluster.failpoints import failpoint
 from cluster.models.embedders import onnx_files
 from cluster.models.embedders.base import ModelInfo, Purpose, is_latin_only, readable
 from cluster.models.embedders.model_files import MINILM_FINGERPRINT, ModelFiles, fingerprint, model_error
@@ -78,6 +79,7 @@ class OnnxEmbedder:
         return np.stack([self._embed_text(text) for text in texts])
 
     def _embed_text(self, text: str) -> Floats:
+        failpoint("embed.before_text", text)
         output = self._run(text, self._output)
         if output.ndim == 1:  # the graph has pooled it
             return _unit(output)
