@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from retrieval.analysis import load_analyzer
 from retrieval.context.dates import Period
@@ -13,9 +13,9 @@ from retrieval.pipeline import Candidate, Selection, Step
 from retrieval.plan import Plan
 from retrieval.ranking import Ranking
 from schemas.api.search import FURTHER_PARAMS
+from schemas.json import Json
 from schemas.storage.records import ACTIVE, Artifact
 
-Json = dict[str, Any]
 LOSSES_BY_NEARNESS = ("below_depth", "not_admitted", "no_vector", "filtered")
 
 

@@ -17,7 +17,8 @@ from serve_app.http.bodies import error_response
 from serve_app.http.front import Front
 from serve_app.http.gate import Gate
 from serve_app.http.openapi import completed
-from serve_app.routes import ROUTERS, search
+from serve_app.routes import ROUTERS
+from serve_app.routes.powercontext import search
 
 
 def create_api(front: Front) -> ASGIApp:
@@ -51,7 +52,7 @@ def create_api(front: Front) -> ASGIApp:
     add_console(api)
     generate = api.openapi
     api.openapi = functools.cache(lambda: completed(generate(), engine.settings.auth))  # type: ignore[method-assign]
-    return Gate(search.SearchShortcut(api, front), front)
+    return Gate(search.SearchFastPath(api, front), front)
 
 
 async def _leave_to_the_gate(request: Request, error: Exception) -> Response:

@@ -1,13 +1,11 @@
 """Showing a search's explanation in a terminal."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import click
 
+from schemas.json import Json
 from scopefuse.cli.output import printable
-
-Json = dict[str, Any]
 
 LOST = {
     "absent": "not found",

@@ -5,9 +5,9 @@ from typing import Annotated
 from fastapi import Header, Response
 
 from schemas.errors import ScopefuseError
+from schemas.json import Json
 from serve_app.http.bodies import json_response
 from serve_app.http.openapi import ETAG, sends
-from serve_app.routes.views import View
 
 CONDITIONAL_READ = sends(ETAG) | {304: {"description": "The ETag still matches.", "headers": ETAG}}
 
@@ -26,7 +26,7 @@ def expected_etags(if_match: str | None) -> list[str]:
     return _listed(if_match)
 
 
-def unless_known(view: View, etag: str, if_none_match: str) -> Response:
+def unless_known(view: Json, etag: str, if_none_match: str) -> Response:
     if etag in (tag.removeprefix("W/") for tag in _listed(if_none_match)):
         return Response(status_code=304, headers={"ETag": etag})
     return json_response(view, headers={"ETag": etag})

@@ -12,14 +12,14 @@ from fastapi import Response
 from cluster.concurrency.threads import COMPUTING
 from schemas.api.pages import PageRequest
 from schemas.errors import ScopefuseError
+from schemas.json import Json
 from serve_app.http.access import Caller
 from serve_app.http.bodies import list_response
-from serve_app.routes.views import View
 
 CURSOR_SECONDS = 3600
 SEAL_BYTES = 12
 
-Entries = Callable[[str], Iterable[tuple[str, View]]]
+Entries = Callable[[str], Iterable[tuple[str, Json]]]
 """Given a place, or "" for the start, the items after it, each with its own place. Runs in a thread."""
 
 

@@ -1,14 +1,11 @@
 """The HTTP routes, one module per subject."""
 
-from serve_app.routes import (
+from serve_app.routes.native import batch, erasure, feedback, keys, scope_settings, service
+from serve_app.routes.powercontext import (
     artifacts,
-    erasure,
-    feedback,
     health,
-    keys,
     memories,
     memory_search,
-    metrics,
     scopes,
     search,
     skills,
@@ -16,19 +13,7 @@ from serve_app.routes import (
     topics,
 )
 
-SUBJECTS = (
-    search,
-    memory_search,
-    topics,
-    feedback,
-    scopes,
-    artifacts,
-    tags,
-    memories,
-    skills,
-    erasure,
-    keys,
-    health,
-    metrics,
-)
-ROUTERS = [module.router for module in SUBJECTS]
+# In the order of the OpenAPI document.
+_SEARCH = search, memory_search, topics, feedback
+_RECORDS = scopes, scope_settings, batch, artifacts, tags, memories, skills, erasure
+ROUTERS = [module.router for module in (*_SEARCH, *_RECORDS, keys, health, service)]

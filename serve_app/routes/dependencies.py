@@ -9,28 +9,20 @@ from pydantic import BaseModel
 from starlette.types import Scope
 
 from cluster.engine import Engine
-from cluster.tables.keys import Keyring
 from schemas.fields import MAX_QUERY_BYTES
 from serve_app.http.access import Caller, Permission
 from serve_app.http.gate import ALWAYS_ANSWERED
 from serve_app.http.intake import Terms, take_in
 
-Handler = Callable[[Request], Coroutine[Any, Any, Response]]
-
 SCOPE = "/v1/scopes/{scope_id}"
 ARTIFACT = SCOPE + "/artifacts/{family}/{artifact_id}"
 TAKES_LONG = {"x-takes-long": True}
-"""For `openapi_extra`: it only reads, but has as much time as a write."""
+"""For the `openapi_extra` of a route that only reads, but gets a write's timeout."""
 
 
 async def _engine(request: Request) -> Engine:
     engine: Engine = request.app.state.front.engine
     return engine
-
-
-async def _keyring(request: Request) -> Keyring:
-    keyring: Keyring = request.app.state.front.engine.keyring
-    return keyring
 
 
 async def _caller(request: Request) -> Caller:
@@ -39,7 +31,6 @@ async def _caller(request: Request) -> Caller:
 
 
 TheEngine = Annotated[Engine, Depends(_engine)]
-TheKeyring = Annotated[Keyring, Depends(_keyring)]
 TheCaller = Annotated[Caller, Depends(_caller)]
 
 
@@ -55,7 +46,7 @@ def needs(permission: Permission, most_bytes: int | None = None) -> dict[str, An
 class Route(APIRoute):
     """Authorises before anything is validated or read. A route that names no permission cannot be built."""
 
-    def get_route_handler(self) -> Handler:
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         answer, extra = super().get_route_handler(), self.openapi_extra or {}
         permission = extra["x-permission"]
         terms = Terms(

@@ -14,7 +14,7 @@ import yaml
 
 from schemas.settings.root import Settings
 from scopefuse.cli import main
-from serve_app.routes import SUBJECTS
+from serve_app.routes import ROUTERS
 from serve_app.telemetry.metrics import METRICS, PREFIX
 
 ROOT = Path(__file__).parents[2]
@@ -120,6 +120,6 @@ def test_the_bucket_step_is_python():
 def test_queries_name_only_real_metrics_and_operations(queries):
     series = {PREFIX + name + suffix for name, (kind, _) in METRICS.items() for suffix in SUFFIXES[kind]}
     assert set() < set(re.findall(rf"{PREFIX}\w+", queries)) <= series
-    operations = {route.name for subject in SUBJECTS for route in subject.router.routes}
+    operations = {route.name for router in ROUTERS for route in router.routes}
     named = {name for names in re.findall(r'operation[=!~]+"(.*?)"', queries) for name in names.split("|")}
     assert set() < named <= operations

@@ -4,7 +4,7 @@ import orjson
 
 from cluster.engine import Engine
 from cluster.models.rerankers import load_reranker
-from cluster.search.results import unified_response
+from cluster.search.response import unified_response
 from cluster.store import Store
 from schemas.api.search import SearchRequest
 from schemas.families import Family

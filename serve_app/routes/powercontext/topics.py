@@ -4,6 +4,7 @@ from fastapi import APIRouter, Response
 
 from cluster.concurrency.threads import COMPUTING
 from cluster.search.answers import Answer, Hit
+from cluster.search.response import search_headers
 from retrieval.analysis import load_analyzer
 from retrieval.passages.projection import passages_of
 from retrieval.passages.snippets import snippet_of
@@ -11,12 +12,13 @@ from schemas.api.search import SearchRequest
 from schemas.api.topics import GetTopic, Topic, TopicHits, TopicSearch
 from schemas.errors import ScopefuseError
 from schemas.families import TOPIC
+from schemas.json import Json
 from schemas.settings.profiles import CLASSIC
 from schemas.storage.records import Artifact
 from serve_app.http.bodies import json_response
 from serve_app.http.openapi import SEARCH_HEADERS, sends
 from serve_app.routes.dependencies import Route, TheEngine, needs
-from serve_app.routes.views import View, named_sources, search_headers
+from serve_app.routes.powercontext.views import named_sources
 
 router = APIRouter(route_class=Route)
 
@@ -51,15 +53,15 @@ async def get_topic_memory(request: GetTopic, engine: TheEngine) -> Response:
     )
 
 
-def _heading(topic: Artifact) -> View:
+def _heading(topic: Artifact) -> Json:
     return {"artifact": topic.ref(), "title": topic.content["title"], "summary": topic.content["summary"]}
 
 
-def _hits(answer: Answer) -> list[View]:
+def _hits(answer: Answer) -> list[Json]:
     analyzer = load_analyzer(answer.retrieval.plan.setting.analyzer)
     weights = analyzer.query(answer.retrieval.plan.lookup.query).weights
 
-    def view(hit: Hit) -> View:
+    def view(hit: Hit) -> Json:
         topic = hit.head.artifact()
         parts = answer.deciding_parts(TOPIC, hit)
         snippet = None

@@ -17,8 +17,6 @@ from cluster.writes.draft import new_id
 from retrieval.plan import to_filter
 from schemas.api.artifacts import (
     ArtifactListing,
-    BatchRequest,
-    BatchResponse,
     Created,
     Details,
     FamilyContent,
@@ -32,25 +30,17 @@ from schemas.api.pages import Page, PageInUrl
 from schemas.api.search import Filters
 from schemas.errors import invalid, invalid_from
 from schemas.families import ATOMIC, FAMILIES, TOPIC
-from schemas.fields import MAX_BODY_BYTES, MAX_DOCUMENT_BYTES, ScopeId
+from schemas.fields import MAX_DOCUMENT_BYTES
+from schemas.json import Json
 from schemas.storage.records import Artifact
 from serve_app.http.bodies import json_response
 from serve_app.http.etags import CONDITIONAL_READ, IfMatch, IfNoneMatch, expected_etags, unless_known
 from serve_app.http.openapi import ETAG, LOCATION, refuses, sends
 from serve_app.http.paging import page_response
 from serve_app.routes.dependencies import ARTIFACT, SCOPE, Route, TheCaller, TheEngine, needs
-from serve_app.routes.views import View, created_view, item_view, revision_view
+from serve_app.routes.powercontext.views import created_view, item_view, revision_view
 
 router = APIRouter(route_class=Route, tags=["artifacts"])
-
-
-@router.post(SCOPE + "/batch", response_model=BatchResponse, openapi_extra=needs("write", MAX_BODY_BYTES))
-async def put_batch(
-    scope_id: ScopeId, request: BatchRequest, engine: TheEngine, caller: TheCaller
-) -> Response:
-    """Write artifacts under your own ids, all or none. Creates the scope if it is new, and is safe to repeat."""
-    written = await engine.batch(scope_id, request, caller.key_id)
-    return json_response({"artifacts": [artifact.ref() for artifact in written]})
 
 
 @router.post(
@@ -85,10 +75,10 @@ async def list_artifacts(
     catalog = await engine.catalogs.existing(scope_id)
     walk = listing.newest_first if family == TOPIC.name else listing.by_id
 
-    def entries(after: str) -> Iterator[tuple[str, View]]:
-        for place, head in walk(catalog, family, after):
+    def entries(after: str) -> Iterator[tuple[str, Json]]:
+        for sort_key, head in walk(catalog, family, after):
             if wanted.passes(None, head.tags):
-                yield place, item_view(scope_id, head)
+                yield sort_key, item_view(scope_id, head)
 
     return await page_response(request, caller, scope_id, [catalog.incarnation, family], entries)
 
@@ -183,7 +173,7 @@ async def list_artifact_revisions(
     catalog = await engine.catalogs.existing(scope_id)
     head = await catalog.require_head(family, artifact_id)
 
-    def entries(after: str) -> Iterator[tuple[str, View]]:
+    def entries(after: str) -> Iterator[tuple[str, Json]]:
         newest = int(after) - 1 if after.isdecimal() else head.revision
         found = revisions_up_to(engine.store, scope_id, family, artifact_id, newest, request.limit + 1)
         for number, revision in found:

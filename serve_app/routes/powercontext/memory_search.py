@@ -4,6 +4,7 @@ from fastapi import APIRouter, Response
 
 from cluster.concurrency.threads import COMPUTING
 from cluster.search.answers import Answer
+from cluster.search.response import search_headers
 from schemas.api.memories import AtomicSearch, MemoryHits, MemorySearch
 from schemas.api.search import Filters, SearchRequest
 from schemas.families import ATOMIC
@@ -11,7 +12,7 @@ from schemas.settings.profiles import CLASSIC
 from serve_app.http.bodies import json_response
 from serve_app.http.openapi import SEARCH_HEADERS, sends
 from serve_app.routes.dependencies import Route, TheEngine, needs
-from serve_app.routes.views import memory_view, search_headers
+from serve_app.routes.powercontext.views import memory_view
 
 router = APIRouter(route_class=Route, tags=["search"], responses=sends(SEARCH_HEADERS))
 

@@ -9,7 +9,7 @@ from starlette.routing import compile_path
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from cluster.concurrency.threads import COMPUTING
-from cluster.search.results import unified_response
+from cluster.search.response import search_headers, unified_response
 from schemas.api.search import FAMILY_FIELDS, SearchRequest, SearchResponse
 from schemas.errors import invalid_from
 from schemas.families import FAMILIES, searchable_family
@@ -18,7 +18,6 @@ from serve_app.http.front import Front
 from serve_app.http.intake import Terms, take_in
 from serve_app.http.openapi import SEARCH_HEADERS, sends
 from serve_app.routes.dependencies import SCOPE, Route, TheEngine, needs
-from serve_app.routes.views import search_headers
 
 PATH = SCOPE + "/artifacts/{family}/search"
 # Listed but not validated here, since an unknown family is a 404.
@@ -41,8 +40,8 @@ async def search_artifacts(
     return Response(body, 200, search_headers(answer), "application/json")
 
 
-class SearchShortcut:
-    """Calls that endpoint ahead of FastAPI, whose layers take longer than the search."""
+class SearchFastPath:
+    """Calls `search_artifacts` ahead of FastAPI, whose layers take longer than the search."""
 
     TERMS = Terms("read", False, SearchRequest, MAX_QUERY_BYTES)
 

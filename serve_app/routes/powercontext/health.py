@@ -7,8 +7,9 @@ from collections.abc import Awaitable
 from fastapi import APIRouter, Request, Response
 
 from cluster.engine import Engine
+from cluster.failpoints import failpoint
 from cluster.store.refusals import Refusal
-from schemas.api.service import Capabilities, Liveness, Profiles, Readiness
+from schemas.api.service import Capabilities, Liveness, Readiness
 from schemas.families import FAMILIES
 from serve_app.http.bodies import json_response
 from serve_app.http.front import Front
@@ -58,13 +59,8 @@ async def get_capabilities(engine: TheEngine) -> Response:
     )
 
 
-@router.get("/v1/profiles", response_model=Profiles, openapi_extra=needs("key"))
-async def list_profiles(engine: TheEngine) -> Response:
-    """The names of the ranking profiles."""
-    return json_response({"default": engine.settings.profile, "profiles": list(engine.settings.profiles)})
-
-
 async def _checks(engine: Engine) -> dict[str, str]:
+    failpoint("health.before_probes")
     probes: dict[str, Awaitable[object]] = {
         "store": asyncio.to_thread(engine.store.check),
         "writes": asyncio.to_thread(engine.store.keys.place.write_probe.refusal),

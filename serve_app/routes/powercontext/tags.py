@@ -13,13 +13,14 @@ from schemas.api.pages import Page
 from schemas.api.search import Filters
 from schemas.api.tags import NewTags, TaggedArtifact, TagQuery, TagSet
 from schemas.families import FAMILIES
+from schemas.json import Json
 from schemas.storage.records import ACTIVE, Artifact
 from serve_app.http.bodies import json_response
 from serve_app.http.etags import CONDITIONAL_READ, IfMatch, IfNoneMatch, expected_etags, unless_known
 from serve_app.http.openapi import ETAG, refuses, sends
 from serve_app.http.paging import page_response
 from serve_app.routes.dependencies import ARTIFACT, SCOPE, Route, TheCaller, TheEngine, needs
-from serve_app.routes.views import View, digest
+from serve_app.routes.powercontext.views import digest
 
 router = APIRouter(route_class=Route, tags=["tags"])
 
@@ -67,17 +68,17 @@ async def query_artifact_tags(
     wanted = to_filter(Filters.of(tags=request.tags, tag_match=request.match))
     families = sorted(FAMILIES.keys() & (request.families or FAMILIES))
 
-    def entries(after: str) -> Iterator[tuple[str, View]]:
+    def entries(after: str) -> Iterator[tuple[str, Json]]:
         last_family, _, last_id = after.partition(" ")
         for family in (family for family in families if family >= last_family):
-            for place, head in listing.by_id(catalog, family, last_id if family == last_family else ""):
+            for sort_key, head in listing.by_id(catalog, family, last_id if family == last_family else ""):
                 if (request.include_inactive or head.state == ACTIVE) and wanted.passes(None, head.tags):
-                    yield f"{family} {place}", _tag_set(scope_id, head) | {"reference": head.ref()}
+                    yield f"{family} {sort_key}", _tag_set(scope_id, head) | {"reference": head.ref()}
 
     return await page_response(request, caller, scope_id, [catalog.incarnation], entries)
 
 
-def _tag_set(scope_id: str, artifact: Artifact) -> View:
+def _tag_set(scope_id: str, artifact: Artifact) -> Json:
     return {
         "scope_id": scope_id,
         "target": {"type": "artifact", "family": artifact.family, "artifact_id": artifact.artifact_id},

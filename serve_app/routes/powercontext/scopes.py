@@ -8,15 +8,15 @@ from fastapi import APIRouter, Query, Response
 
 from cluster.writes import scopes
 from schemas.api.pages import Page
-from schemas.api.scopes import CreateScope, Scope, ScopeListing, ScopeSettings
+from schemas.api.scopes import CreateScope, Scope, ScopeListing
 from schemas.errors import invalid
 from schemas.fields import MAX_DOCUMENT_BYTES
-from schemas.settings.profiles import no_such_profile
+from schemas.json import Json
 from serve_app.http.bodies import json_response
 from serve_app.http.openapi import refuses
 from serve_app.http.paging import page_response
-from serve_app.routes.dependencies import SCOPE, TAKES_LONG, Route, TheCaller, TheEngine, needs
-from serve_app.routes.views import View, scope_view
+from serve_app.routes.dependencies import SCOPE, Route, TheCaller, TheEngine, needs
+from serve_app.routes.powercontext.views import scope_view
 
 router = APIRouter(route_class=Route, tags=["scopes"])
 
@@ -43,28 +43,6 @@ async def get_scope(scope_id: str, engine: TheEngine) -> Response:
     return json_response(scope_view(scope_id, record))
 
 
-@router.get(SCOPE + "/settings", response_model=ScopeSettings, openapi_extra=needs("read"))
-async def get_scope_settings(scope_id: str, engine: TheEngine) -> Response:
-    _, record = (await engine.catalogs.existing(scope_id)).pin()
-    return json_response({"profile": record.profile})
-
-
-@router.put(SCOPE + "/settings", response_model=ScopeSettings, openapi_extra=needs("admin"))
-async def replace_scope_settings(scope_id: str, request: ScopeSettings, engine: TheEngine) -> Response:
-    """They hold from the next search on, in every replica."""
-    if request.profile is not None and request.profile not in engine.settings.profiles:
-        raise invalid(["profile"], no_such_profile(request.profile, engine.settings.profiles))
-    await engine.writer.write(scope_id, functools.partial(scopes.set_profile, request.profile))
-    return json_response(request.model_dump())
-
-
-@router.post(SCOPE + "/warm", status_code=204, openapi_extra=needs("read") | TAKES_LONG)
-async def warm_scope(scope_id: str, engine: TheEngine) -> Response:
-    """Load the scope ahead of its first search. It answers when that is done."""
-    await engine.searcher.warm(scope_id)
-    return Response(status_code=204)
-
-
 @router.get("/v1/scopes", response_model=Page[Scope], openapi_extra=needs("key"))
 async def list_scopes(
     request: Annotated[ScopeListing, Query()], engine: TheEngine, caller: TheCaller
@@ -73,7 +51,7 @@ async def list_scopes(
     if bool(request.query) != bool(request.query_field):
         raise invalid(["query"], "must be given together with query_field")
 
-    def entries(after: str) -> Iterator[tuple[str, View]]:
+    def entries(after: str) -> Iterator[tuple[str, Json]]:
         for scope_id, record in engine.directory.scopes(after, caller.scopes):
             if _is_asked_for(scope := scope_view(scope_id, record), request):
                 yield scope_id, scope
@@ -81,7 +59,7 @@ async def list_scopes(
     return await page_response(request, caller, None, [], entries)
 
 
-def _is_asked_for(scope: View, request: ScopeListing) -> bool:
+def _is_asked_for(scope: Json, request: ScopeListing) -> bool:
     references = [
         reference
         for reference in scope["external_references"]

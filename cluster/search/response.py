@@ -11,6 +11,7 @@ from retrieval.explaining import Explainer
 from retrieval.index.vectors import l2_distance
 from schemas.api.search import SearchRequest
 from schemas.families import Family
+from schemas.storage.query_log import SEARCH_ID_HEADER
 
 
 def unified_response(family: Family, request: SearchRequest, answer: Answer) -> bytes:
@@ -31,6 +32,11 @@ def unified_response(family: Family, request: SearchRequest, answer: Answer) -> 
     results = _each_with("explain", results, explained)
     # Not orjson, which refuses a rank constant of more than 64 bits.
     return _object(results, b',"explain":', json.dumps(explanation).encode())
+
+
+def search_headers(answer: Answer) -> dict[str, str]:
+    headers = {"X-Scopefuse-Degraded": ", ".join(answer.went_without), SEARCH_ID_HEADER: answer.search_id}
+    return {name: value for name, value in headers.items() if value}
 
 
 def _object(results: list[bytes], *more: bytes) -> bytes:

@@ -23,12 +23,13 @@ from schemas.api.memories import (
 from schemas.api.pages import Page
 from schemas.errors import ScopefuseError
 from schemas.families import ATOMIC
+from schemas.json import Json
 from serve_app.http.bodies import json_response
 from serve_app.http.etags import CONDITIONAL_READ, IfNoneMatch, unless_known
 from serve_app.http.openapi import refuses
 from serve_app.http.paging import page_response
 from serve_app.routes.dependencies import SCOPE, Route, TheCaller, TheEngine, needs
-from serve_app.routes.views import View, memory_state_view, memory_view
+from serve_app.routes.powercontext.views import memory_state_view, memory_view
 
 router = APIRouter(route_class=Route, tags=["atomic memories"])
 
@@ -65,15 +66,13 @@ async def get_atomic_memory_state(
 @router.post("/v1/atomic-memory/list", response_model=Page[MemoryRecord], openapi_extra=needs("read"))
 async def list_atomic_memories(request: MemoryListing, engine: TheEngine, caller: TheCaller) -> Response:
     """By id."""
-    wanted = to_filter(request.filters())
+    wanted, states = to_filter(request.filters()), request.states or ["active"]
     catalog = await engine.catalogs.existing(request.scope_id)
 
-    def entries(after: str) -> Iterator[tuple[str, View]]:
-        for place, head in listing.by_id(catalog, ATOMIC.name, after):
-            if head.state in (request.states or ["active"]) and wanted.passes(
-                head.content["kind"], head.tags
-            ):
-                yield place, memory_view(head)
+    def entries(after: str) -> Iterator[tuple[str, Json]]:
+        for sort_key, head in listing.by_id(catalog, ATOMIC.name, after):
+            if head.state in states and wanted.passes(head.content["kind"], head.tags):
+                yield sort_key, memory_view(head)
 
     return await page_response(request, caller, request.scope_id, [catalog.incarnation], entries)
 

@@ -13,12 +13,13 @@ from cluster.writes import lifecycle
 from schemas.api.search import SearchRequest
 from schemas.api.skills import Governance, Library, LibraryQuery, SkillLifecycleChange
 from schemas.families import SKILL
+from schemas.json import Json
 from schemas.settings.profiles import CLASSIC
 from schemas.storage.records import ACTIVE, DEPRECATED, Artifact
 from serve_app.http.bodies import json_response, list_response
 from serve_app.http.openapi import refuses
 from serve_app.routes.dependencies import Route, TheEngine, needs
-from serve_app.routes.views import View, named_sources
+from serve_app.routes.powercontext.views import named_sources
 
 router = APIRouter(route_class=Route, tags=["skills"])
 
@@ -63,7 +64,7 @@ def _holds(skill: Artifact, phrase: str) -> bool:
     return any(phrase in text.casefold() for text in (*texts, *skill.content["metadata"].values()))
 
 
-def _governance(skill: Artifact) -> View:
+def _governance(skill: Artifact) -> Json:
     return {
         "artifact": skill.ref(),
         "lifecycle_state": skill.state,
@@ -72,7 +73,7 @@ def _governance(skill: Artifact) -> View:
     }
 
 
-def _entry(skill: Artifact) -> View:
+def _entry(skill: Artifact) -> Json:
     return {
         "artifact": skill.ref(),
         "content": skill.content,

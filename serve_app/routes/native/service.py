@@ -1,12 +1,20 @@
-"""Prometheus's route."""
+"""The deployment's ranking profiles and metrics."""
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 
+from schemas.api.service import Profiles
+from serve_app.http.bodies import json_response
 from serve_app.http.front import Front
-from serve_app.routes.dependencies import Route, needs
+from serve_app.routes.dependencies import Route, TheEngine, needs
 
 router = APIRouter(route_class=Route, tags=["service"])
+
+
+@router.get("/v1/profiles", response_model=Profiles, openapi_extra=needs("key"))
+async def list_profiles(engine: TheEngine) -> Response:
+    """The names of the ranking profiles."""
+    return json_response({"default": engine.settings.profile, "profiles": list(engine.settings.profiles)})
 
 
 @router.get("/metrics", response_class=PlainTextResponse, openapi_extra=needs("admin"))

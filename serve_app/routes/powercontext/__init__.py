@@ -1,0 +1,1 @@
+"""The routes of PowerContext's API, which programs written for it rely on."""
