@@ -23,6 +23,11 @@ from serve_app.api import create_api
 from serve_app.http.front import Front
 
 COMMAND = str(Path(sys.executable).with_name("scopefuse"))
+FAILURE = {
+    "signature": {"recall_cue": "cue"},
+    "repair_surface": "working_state",
+    "verification": {"condition": "condition", "check_subject": "subject"},
+}
 
 
 def memory(artifact_id, text, kind="note", **extras):

@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from tests.serve_app.routes.test_families import FAILURE
-from tests.support import artifact_path, experience, memory, skill, topic
+from tests.support import FAILURE, artifact_path, experience, memory, skill, topic
 
 REF = {"family": "atomic-memory", "artifact_id": "a", "revision": 1}
 ARTIFACTS = [

@@ -65,8 +65,8 @@ def test_every_route_logs_the_request_the_clock_and_the_results(api):
     assert [case.family for case in rest] == ["atomic-memory", "topic-memory"]
 
 
-def test_a_log_that_cannot_be_written_fails_no_search(api, monkeypatch, caplog):
-    monkeypatch.setattr(api.engine.store.queries, "append", lambda *_: 1 / 0)
+def test_a_log_that_cannot_be_written_fails_no_search(api, failpoints):
+    failpoints.on("commit.after_upload", lambda _: 1 / 0)
     assert api.ids("s", "apples") == ["a"]
     with pytest.raises(ScopefuseError, match="holds no such search"):
         logged(api)

@@ -3,14 +3,9 @@
 import pytest
 from pytest import approx
 
-from tests.support import experience, memory, ok, refusal, skill, topic
+from tests.support import FAILURE, experience, memory, ok, refusal, skill, topic
 
 TOPICS = {"family": "topic-memory"}
-FAILURE = {
-    "signature": {"recall_cue": "cue"},
-    "repair_surface": "working_state",
-    "verification": {"condition": "condition", "check_subject": "subject"},
-}
 PACKAGE = {"tree_digest": "0" * 64, "archive_digest": "f" * 64}
 PACKAGE |= {"file_count": 1, "uncompressed_size": 1, "archive_size": 1}
 
