@@ -18,7 +18,7 @@ NAMES = {"on S3": "scopefuse on S3", "a million": "scopefuse, a million"}
 
 
 def plot(report: Report, file: Path) -> None:
-    figure = Figure(figsize=(10, 5), index_type="constrained")
+    figure = Figure(figsize=(10, 5), layout="constrained")
     for axes, (title, (measure, systems)) in zip(figure.subplots(2, 2).flat, PANELS.items(), strict=True):
         spreads = {
             NAMES.get(own, own): spread
