@@ -138,13 +138,13 @@ async def embedded_server(settings: Settings) -> AsyncIterator[RemoteBackend]:
     from cluster.models.rerankers import load_reranker
     from cluster.store import Store
     from serve_app.api import create_api
-    from serve_app.http.front import Front
+    from serve_app.http.state import ServerState
 
     settings = settings.model_copy(update={"auth": False})  # whoever starts this can read the store anyway
     store = Store(settings.data, create_with_shards=settings.shards)
     engine = Engine.in_process(settings, store, reranker=load_reranker(settings))
     Upkeep(store, settings).start()
-    transport = httpx.ASGITransport(create_api(Front(engine)))
+    transport = httpx.ASGITransport(create_api(ServerState(engine)))
     async with aclosing(RemoteBackend("http://localhost", None, transport)) as server:
         yield server
     if engine.query_log:

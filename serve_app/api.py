@@ -13,16 +13,16 @@ from starlette.types import ASGIApp
 
 from schemas.errors import ScopefuseError, invalid_from
 from serve_app.console import add_console
-from serve_app.http.bodies import error_response
-from serve_app.http.front import Front
-from serve_app.http.gate import Gate
+from serve_app.http.middleware import RequestMiddleware
 from serve_app.http.openapi import completed
+from serve_app.http.responses import error_response
+from serve_app.http.state import ServerState
 from serve_app.routes import ROUTERS
 from serve_app.routes.powercontext import search
 
 
-def create_api(front: Front) -> ASGIApp:
-    engine = front.engine
+def create_api(server: ServerState) -> ASGIApp:
+    engine = server.engine
 
     @asynccontextmanager
     async def lifespan(_: object) -> AsyncIterator[None]:
@@ -43,19 +43,18 @@ def create_api(front: Front) -> ASGIApp:
         exception_handlers={
             RequestValidationError: _refuse_input,
             HTTPException: _refuse_route,
-            Exception: _leave_to_the_gate,
+            Exception: _leave_to_the_middleware,
         },
     )
-    api.state.front = front
     for router in ROUTERS:
         api.include_router(router)
     add_console(api)
     generate = api.openapi
     api.openapi = functools.cache(lambda: completed(generate(), engine.settings.auth))  # type: ignore[method-assign]
-    return Gate(search.SearchFastPath(api, front), front)
+    return RequestMiddleware(search.SearchFastPath(api, server), server)
 
 
-async def _leave_to_the_gate(request: Request, error: Exception) -> Response:
+async def _leave_to_the_middleware(request: Request, error: Exception) -> Response:
     raise error
 
 

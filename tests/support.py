@@ -20,7 +20,7 @@ from cluster.models.rerankers import load_reranker
 from cluster.store import Store
 from schemas.settings.root import Settings
 from serve_app.api import create_api
-from serve_app.http.front import Front
+from serve_app.http.state import ServerState
 
 COMMAND = str(Path(sys.executable).with_name("scopefuse"))
 FAILURE = {
@@ -138,7 +138,7 @@ def new_engine(data, embedders=(), **settings):
 @contextmanager
 def api_without_ray(data, embedders=(), **settings):
     engine = new_engine(data, embedders, **settings)
-    with TestClient(create_api(Front(engine)), base_url="http://localhost") as http:
+    with TestClient(create_api(ServerState(engine)), base_url="http://localhost") as http:
         yield Api(http, engine)
 
 
@@ -176,7 +176,7 @@ def _is_ready(http):
 def on_a_port(data, embedders=(), wrap=lambda app: app, **settings):
     """The application on loopback, without Ray. Yields an Api."""
     engine = new_engine(data, embedders, **settings)
-    config = uvicorn.Config(wrap(create_api(Front(engine))), port=free_port(), log_level="critical")
+    config = uvicorn.Config(wrap(create_api(ServerState(engine))), port=free_port(), log_level="critical")
     (thread := threading.Thread(target=(server := uvicorn.Server(config)).run)).start()
     try:
         while not server.started:

@@ -65,7 +65,7 @@ def private_cluster(folder: Path, http_port: int | None) -> Variables:
     return variables
 
 
-def own_home(folder: Path) -> Variables:
+def private_home(folder: Path) -> Variables:
     """Move the home folder for Ray's sake. Links keep the user's caches, logins and credential helpers in reach."""
     home = Path.home()
     with suppress(OSError):  # a container's user may have no home

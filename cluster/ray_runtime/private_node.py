@@ -59,7 +59,7 @@ def start(folder: Path, **overrides: Any) -> str:
     parameters.update(**overrides)
     is_head = parameters.gcs_address is None
     with (
-        environment.applied(environment.own_home(folder)),
+        environment.applied(environment.private_home(folder)),
         # In a group of their own, they miss the signals meant for us, and outlast the requests in flight.
         patch("ray._private.services.ConsolePopen", partial(Popen, process_group=_start_watchdog(folder))),
         patch.object(Node, "start_api_server"),

@@ -28,9 +28,16 @@ from schemas.settings.root import Settings
 from serve_app.api import create_api
 from serve_app.deploy.remotes import DeployedChannels, DeployedMonitor, DeployedReranker, Handle
 from serve_app.http.exposure import require_safe_exposure
-from serve_app.http.front import Front
+from serve_app.http.state import ServerState
 from serve_app.telemetry.logs import log_as_json, portable
-from serve_app.telemetry.metrics import REPORT_SECONDS, Report, Series, Sums, gauge, replica_gauges
+from serve_app.telemetry.metrics import (
+    REPORT_SECONDS,
+    MetricsAggregator,
+    Report,
+    Series,
+    gauge,
+    replica_gauges,
+)
 from serve_app.telemetry.metrics_mirror import MetricsMirror
 
 # At Python's 700, the collector keeps walking over requests that are only waiting for a channel.
@@ -105,7 +112,7 @@ def _keep_reporting_cache(name: str, settings: Settings, keeper: Handle, nbytes:
     return _keep_reporting(monitor, lambda: Report(replica, {}, replica_gauges(name, nbytes())))
 
 
-class Keeper(Sums, _OnTheStore):
+class Keeper(MetricsAggregator, _OnTheStore):
     """The one replica that does the upkeep and adds up the metrics. Requests do not depend on it."""
 
     def __init__(self, settings: Settings) -> None:
@@ -174,9 +181,9 @@ class Fusion(_OnTheStore):
             settings, store, DeployedChannels(lexical, limits), DeployedChannels(vector, limits), reranker
         )
         mirror = MetricsMirror(DeployedMonitor(keeper, limits).exchange, is_alone)
-        self._front = Front(engine, mirror)
-        self._reporting = _keep_reporting(mirror, self._front.report)
+        self._server = ServerState(engine, mirror)
+        self._reporting = _keep_reporting(mirror, self._server.report)
         load_default_dictionary(settings)
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
-        return create_api(self._front)
+        return create_api(self._server)

@@ -16,7 +16,7 @@ from retrieval.ranking import ChannelResult
 from schemas.errors import ScopefuseError
 from schemas.settings.operations import Limits
 from serve_app.deploy.placement import REPLICAS, place, preferences
-from serve_app.telemetry.metrics import Receipt, Report
+from serve_app.telemetry.metrics import ClusterMetrics, Report
 
 Handle: TypeAlias = DeploymentHandle[Any]
 
@@ -101,6 +101,6 @@ class DeployedMonitor(_Deployed):
     async def report(self, report: Report) -> None:
         await self._call("report", report)
 
-    async def exchange(self, report: Report, previous: Receipt | None) -> Receipt:
-        receipt: Receipt = await self._call("exchange", report, previous)
+    async def exchange(self, report: Report, previous: ClusterMetrics | None) -> ClusterMetrics:
+        receipt: ClusterMetrics = await self._call("exchange", report, previous)
         return receipt

@@ -1,1 +1,1 @@
-"""What happens to a request before and after its route: keys, limits, bodies and paging."""
+"""What happens to a request before and after its route. It passes `middleware`, and then `dispatch`."""

@@ -22,7 +22,6 @@ GRANTED: dict[Role | None, set[Permission]] = {
 @dataclass(frozen=True)
 class Caller:
     key_id: str | None = None
-    """None on a server that asks for no keys."""
     role: Role | None = "admin"
     scopes: frozenset[str] | None = None
     """None is every scope."""
@@ -34,11 +33,13 @@ class Caller:
             raise ScopefuseError("forbidden", f"the key does not open the scope {scope_id!r}")
 
     def tenant(self, scope_id: str | None = None) -> str:
-        """Whose share of the server a request uses: its scope's or, without one, its key's."""
+        """The name under which a request is rate-limited: its scope's id or, without one, its key's."""
         is_an_id = scope_id and len(scope_id) <= MAX_SCOPE_ID_LENGTH and "/" not in scope_id
         return scope_id if scope_id and is_an_id else f"/{self.key_id}"
 
 
+ANYBODY = Caller()
+"""The caller of a server that asks for no keys."""
 NOBODY = Caller(role=None, scopes=frozenset())
 """The caller of a public path, whose token is not looked at."""
 

@@ -6,8 +6,8 @@ from fastapi import Header, Response
 
 from schemas.errors import ScopefuseError
 from schemas.json import Json
-from serve_app.http.bodies import json_response
 from serve_app.http.openapi import ETAG, sends
+from serve_app.http.responses import json_response
 
 CONDITIONAL_READ = sends(ETAG) | {304: {"description": "The ETag still matches.", "headers": ETAG}}
 

@@ -133,6 +133,9 @@ def _per_family(schema: Json, contents: dict[str, type[Any]]) -> Json:
     """One variant of the schema for each family, with that family's content."""
     variants = []
     for family, content in contents.items():
-        own = {"family": {"type": "string", "const": family}, "content": {"$ref": SCHEMAS + content.__name__}}
-        variants.append(schema | {"title": family, "properties": schema["properties"] | own})
+        narrowed = {
+            "family": {"type": "string", "const": family},
+            "content": {"$ref": SCHEMAS + content.__name__},
+        }
+        variants.append(schema | {"title": family, "properties": schema["properties"] | narrowed})
     return {"title": schema["title"], "oneOf": variants}

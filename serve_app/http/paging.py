@@ -4,6 +4,7 @@ import base64
 import hashlib
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from itertools import islice
 
 import orjson
@@ -14,13 +15,13 @@ from schemas.api.pages import PageRequest
 from schemas.errors import ScopefuseError
 from schemas.json import Json
 from serve_app.http.access import Caller
-from serve_app.http.bodies import list_response
+from serve_app.http.responses import list_response
 
 CURSOR_SECONDS = 3600
-SEAL_BYTES = 12
+CHECKSUM_BYTES = 12
 
 Entries = Callable[[str], Iterable[tuple[str, Json]]]
-"""Given a place, or "" for the start, the items after it, each with its own place. Runs in a thread."""
+"""Given a position, or "" for the start, yields the later items with their positions. Runs in a thread."""
 
 
 async def page_response(
@@ -29,7 +30,7 @@ async def page_response(
     """`subject` names what is listed, as far as the request's fields do not."""
     asked = request.model_dump(exclude=set(PageRequest.model_fields))
     listing = orjson.dumps([type(request).__name__, caller.key_id, subject, asked])
-    after = "" if request.cursor is None else _place_in(request.cursor, listing)
+    after = "" if request.cursor is None else _position_in(request.cursor, listing)
 
     def answer() -> Response:
         found = list(islice(entries(after), request.limit + 1))
@@ -40,27 +41,24 @@ async def page_response(
     return await COMPUTING.run(caller.tenant(scope_id), answer)
 
 
-def _seal(payload: bytes, listing: bytes) -> bytes:
-    return hashlib.sha256(listing + payload).digest()[:SEAL_BYTES]
+def _checksum(payload: bytes, listing: bytes) -> bytes:
+    return hashlib.sha256(listing + payload).digest()[:CHECKSUM_BYTES]
 
 
-def _cursor(place: str, listing: bytes) -> str:
-    payload = orjson.dumps([int(time.time()), place])
-    return base64.urlsafe_b64encode(_seal(payload, listing) + payload).decode().rstrip("=")
+def _cursor(position: str, listing: bytes) -> str:
+    payload = orjson.dumps([int(time.time()), position])
+    return base64.urlsafe_b64encode(_checksum(payload, listing) + payload).decode().rstrip("=")
 
 
-def _place_in(cursor: str, listing: bytes) -> str:
-    try:
-        sealed = base64.b64decode(cursor + "=" * (-len(cursor) % 4), b"-_", validate=True)
-        payload = sealed[SEAL_BYTES:]
-        contents = orjson.loads(payload) if sealed[:SEAL_BYTES] == _seal(payload, listing) else None
-    except ValueError:
-        contents = None
-    match contents:
-        case [int(issued_at), str(place)]:
-            if time.time() - issued_at > CURSOR_SECONDS:
+def _position_in(cursor: str, listing: bytes) -> str:
+    with suppress(ValueError):
+        decoded = base64.b64decode(cursor + "=" * (-len(cursor) % 4), b"-_", validate=True)
+        checksum, payload = decoded[:CHECKSUM_BYTES], decoded[CHECKSUM_BYTES:]
+        match checksum == _checksum(payload, listing) and orjson.loads(payload):
+            case [int(issued_at), str(position)] if time.time() - issued_at <= CURSOR_SECONDS:
+                return position
+            case [int(), str()]:
                 raise ScopefuseError(
                     "cursor_expired", "the cursor is over an hour old; start again without it"
                 )
-            return place
     raise ScopefuseError("invalid_cursor", "the cursor is malformed, or comes from another query or caller")

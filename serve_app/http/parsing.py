@@ -17,8 +17,8 @@ class Body(NamedTuple):
     value: Any = None
     """The JSON, or the request that it was validated into."""
     scope_id: str | None = None
-    """That it names, valid or not."""
-    refusal: ScopefuseError | None = None
+    """The scope that the body names, valid or not."""
+    error: ScopefuseError | None = None
     """To be raised once the caller is known to be allowed."""
 
 
@@ -27,25 +27,25 @@ def parsed(chunks: list[bytes]) -> Body:
         # Not orjson: this parser lets NaN and lone surrogates through, to be refused by name.
         value = json.loads(b"".join(chunks))
     except ValueError as error:
-        return Body(refusal=invalid([], f"the body is not JSON: {error}"))
+        return Body(error=invalid([], f"the body is not JSON: {error}"))
     except RecursionError:
         reason = f"the body is nested too deeply; metadata may go {MAX_METADATA_DEPTH} deep"
-        return Body(refusal=invalid([], reason))
+        return Body(error=invalid([], reason))
     scope_id = value.get("scope_id") if isinstance(value, dict) else None
     # Anything else names no scope, and is refused when the request is validated.
     return Body(value, scope_id[: MAX_SCOPE_ID_LENGTH + 1] if isinstance(scope_id, str) else None)
 
 
-def validated(chunks: list[bytes], shape: type[BaseModel], problems_left_to_the_route: int) -> Body:
-    """With no more problems than that, it stays JSON: the route reports them in order with those of the path."""
-    if (body := parsed(chunks)).refusal:
+def validated(chunks: list[bytes], model: type[BaseModel], max_deferred_errors: int) -> Body:
+    """A body with at most `max_deferred_errors` stays JSON, for the route to report them with the path's."""
+    if (body := parsed(chunks)).error:
         return body
     try:
-        return body._replace(value=shape.model_validate(body.value, context=KEEP_METADATA_ENCODED))
-    except ValidationError as error:
-        if error.error_count() <= problems_left_to_the_route:
+        return body._replace(value=model.model_validate(body.value, context=KEEP_METADATA_ENCODED))
+    except ValidationError as failure:
+        if failure.error_count() <= max_deferred_errors:
             return body
-        refusal = invalid_from(error.errors(include_url=False, include_context=False, include_input=False))
+        problems = failure.errors(include_url=False, include_context=False, include_input=False)
+        return Body(None, body.scope_id, invalid_from(problems))
     except ScopefuseError as error:
-        refusal = error
-    return Body(None, body.scope_id, refusal)
+        return Body(None, body.scope_id, error)

@@ -11,8 +11,9 @@ from starlette.types import Scope
 from cluster.engine import Engine
 from schemas.fields import MAX_QUERY_BYTES
 from serve_app.http.access import Caller, Permission
-from serve_app.http.gate import ALWAYS_ANSWERED
-from serve_app.http.intake import Terms, take_in
+from serve_app.http.dispatch import RoutePolicy, dispatch
+from serve_app.http.middleware import ALWAYS_ANSWERED
+from serve_app.http.state import context_of
 
 SCOPE = "/v1/scopes/{scope_id}"
 ARTIFACT = SCOPE + "/artifacts/{family}/{artifact_id}"
@@ -21,13 +22,11 @@ TAKES_LONG = {"x-takes-long": True}
 
 
 async def _engine(request: Request) -> Engine:
-    engine: Engine = request.app.state.front.engine
-    return engine
+    return context_of(request.scope).server.engine
 
 
 async def _caller(request: Request) -> Caller:
-    caller: Caller = request.scope["caller"]
-    return caller
+    return context_of(request.scope).caller
 
 
 TheEngine = Annotated[Engine, Depends(_engine)]
@@ -49,26 +48,19 @@ class Route(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         answer, extra = super().get_route_handler(), self.openapi_extra or {}
         permission = extra["x-permission"]
-        terms = Terms(
+        policy = RoutePolicy(
+            self.name,
             permission,
             permission in ("write", "admin") or TAKES_LONG.keys() <= extra.keys(),
             cast(type[BaseModel], self.body_field.field_info.annotation) if self.body_field else None,
             extra.get("x-max-body-bytes", MAX_QUERY_BYTES),
+            self.path in ALWAYS_ANSWERED,
         )
 
         async def handle(request: Request) -> Response:
-            scope = request.scope
-            scope["operation"] = self.name
-            if self.path in ALWAYS_ANSWERED:
-                scope["caller"].require(permission)
-                return await answer(request)
-            return await take_in(
-                request.app.state.front,
-                scope,
-                request.receive,
-                terms,
-                request.path_params.get("scope_id"),
-                lambda body: answer(_ReadRequest(scope, body)),
+            scope, scope_id = request.scope, request.path_params.get("scope_id")
+            return await dispatch(
+                scope, request.receive, policy, scope_id, lambda body: answer(_ReadRequest(scope, body))
             )
 
         return handle

@@ -42,7 +42,7 @@ class Report(NamedTuple):
     gauges: dict[Series, float]
 
 
-class Receipt(NamedTuple):
+class ClusterMetrics(NamedTuple):
     """The keeper's answer to a report, from which its successor can go on counting."""
 
     keeper: str
@@ -98,7 +98,7 @@ class Monitor(Protocol):
     async def exposition(self) -> bytes: ...
 
 
-class Sums:
+class MetricsAggregator:
     """A replica that has gone keeps its part of the totals, which must never fall. So does an earlier keeper."""
 
     def __init__(self, own_gauges: Callable[[], dict[Series, float]] = dict) -> None:
@@ -119,12 +119,12 @@ class Sums:
                 self._of_the_forgotten.update(self._reports.pop(replica)[1].totals)
         self._reports[report.replica] = now, report
 
-    async def exchange(self, report: Report, previous: Receipt | None) -> Receipt:
+    async def exchange(self, report: Report, previous: ClusterMetrics | None) -> ClusterMetrics:
         if previous and previous.keeper != self._id and report.replica not in self._reports:
             self._inherited = highest(self._inherited, previous.totals)
             self._counted_twice.update(previous.reported)
         await self.report(report)
-        return Receipt(self._id, time.monotonic() - self._started, report.totals, *self._sums())
+        return ClusterMetrics(self._id, time.monotonic() - self._started, report.totals, *self._sums())
 
     async def exposition(self) -> bytes:
         totals, gauges = self._sums()

@@ -8,7 +8,7 @@ from schemas.errors import ScopefuseError
 from serve_app.telemetry.metrics import (
     GONE_AFTER_SECONDS,
     REPORT_SECONDS,
-    Receipt,
+    ClusterMetrics,
     Report,
     Series,
     exposition,
@@ -24,14 +24,14 @@ class MetricsMirror:
     """Counters that might be lower than another replica showed them are left out: a gap is no restart."""
 
     def __init__(
-        self, exchange: Callable[[Report, Receipt | None], Awaitable[Receipt]], is_alone: bool
+        self, exchange: Callable[[Report, ClusterMetrics | None], Awaitable[ClusterMetrics]], is_alone: bool
     ) -> None:
         """`is_alone`: there is never a second fusion replica."""
         self._exchange = exchange
         self._is_alone = is_alone
         self._turn = asyncio.Lock()
         self._own = Report("", {}, {})
-        self._receipt: Receipt | None = None
+        self._receipt: ClusterMetrics | None = None
         self._answered_at = 0.0
         self._is_keeper_up = False
         self._shown: dict[Series, float] = {}

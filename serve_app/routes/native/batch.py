@@ -4,7 +4,7 @@ from fastapi import APIRouter, Response
 
 from schemas.api.artifacts import BatchRequest, BatchResponse
 from schemas.fields import MAX_BODY_BYTES, ScopeId
-from serve_app.http.bodies import json_response
+from serve_app.http.responses import json_response
 from serve_app.routes.dependencies import SCOPE, Route, TheCaller, TheEngine, needs
 
 router = APIRouter(route_class=Route, tags=["artifacts"])

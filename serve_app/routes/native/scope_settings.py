@@ -8,7 +8,7 @@ from cluster.writes import scopes
 from schemas.api.scopes import ScopeSettings
 from schemas.errors import invalid
 from schemas.settings.profiles import no_such_profile
-from serve_app.http.bodies import json_response
+from serve_app.http.responses import json_response
 from serve_app.routes.dependencies import SCOPE, TAKES_LONG, Route, TheEngine, needs
 
 router = APIRouter(route_class=Route, tags=["scopes"])

@@ -4,8 +4,8 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 
 from schemas.api.service import Profiles
-from serve_app.http.bodies import json_response
-from serve_app.http.front import Front
+from serve_app.http.responses import json_response
+from serve_app.http.state import context_of
 from serve_app.routes.dependencies import Route, TheEngine, needs
 
 router = APIRouter(route_class=Route, tags=["service"])
@@ -20,6 +20,6 @@ async def list_profiles(engine: TheEngine) -> Response:
 @router.get("/metrics", response_class=PlainTextResponse, openapi_extra=needs("admin"))
 async def get_metrics(request: Request) -> PlainTextResponse:
     """Summed over all replicas, whichever one answers."""
-    front: Front = request.app.state.front
-    await front.monitor.report(front.report())
-    return PlainTextResponse(await front.monitor.exposition(), media_type="text/plain; version=0.0.4")
+    server = context_of(request.scope).server
+    await server.monitor.report(server.report())
+    return PlainTextResponse(await server.monitor.exposition(), media_type="text/plain; version=0.0.4")

@@ -33,10 +33,10 @@ from schemas.families import ATOMIC, FAMILIES, TOPIC
 from schemas.fields import MAX_DOCUMENT_BYTES
 from schemas.json import Json
 from schemas.storage.records import Artifact
-from serve_app.http.bodies import json_response
 from serve_app.http.etags import CONDITIONAL_READ, IfMatch, IfNoneMatch, expected_etags, unless_known
 from serve_app.http.openapi import ETAG, LOCATION, refuses, sends
 from serve_app.http.paging import page_response
+from serve_app.http.responses import json_response
 from serve_app.routes.dependencies import ARTIFACT, SCOPE, Route, TheCaller, TheEngine, needs
 from serve_app.routes.powercontext.views import created_view, item_view, revision_view
 

@@ -11,8 +11,8 @@ from cluster.failpoints import failpoint
 from cluster.store.refusals import Refusal
 from schemas.api.service import Capabilities, Liveness, Readiness
 from schemas.families import FAMILIES
-from serve_app.http.bodies import json_response
-from serve_app.http.front import Front
+from serve_app.http.responses import json_response
+from serve_app.http.state import context_of
 from serve_app.routes.dependencies import Route, TheEngine, needs
 
 CHECK_SECONDS = 3
@@ -33,11 +33,11 @@ async def get_liveness() -> Response:
 )
 async def get_readiness(request: Request) -> Response:
     """Ready while text can be searched. Without writes, vectors or the reranker: `degraded`, and still 200."""
-    front: Front = request.app.state.front
+    server = context_of(request.scope).server
     # One at a time, since it needs no key and no admission, and its probes take shared threads.
-    if front.readiness_check is None or front.readiness_check.done():
-        front.readiness_check = asyncio.create_task(_checks(front.engine), context=contextvars.Context())
-    checks = await asyncio.shield(front.readiness_check)
+    if server.readiness_check is None or server.readiness_check.done():
+        server.readiness_check = asyncio.create_task(_checks(server.engine), context=contextvars.Context())
+    checks = await asyncio.shield(server.readiness_check)
     failed = {name for name, outcome in checks.items() if outcome != "ready"}
     if failed - {"writes", "vector", "reranker"}:
         return json_response({"status": "not_ready", "checks": checks}, 503)

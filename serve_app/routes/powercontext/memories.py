@@ -24,10 +24,10 @@ from schemas.api.pages import Page
 from schemas.errors import ScopefuseError
 from schemas.families import ATOMIC
 from schemas.json import Json
-from serve_app.http.bodies import json_response
 from serve_app.http.etags import CONDITIONAL_READ, IfNoneMatch, unless_known
 from serve_app.http.openapi import refuses
 from serve_app.http.paging import page_response
+from serve_app.http.responses import json_response
 from serve_app.routes.dependencies import SCOPE, Route, TheCaller, TheEngine, needs
 from serve_app.routes.powercontext.views import memory_state_view, memory_view
 

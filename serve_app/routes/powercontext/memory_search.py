@@ -9,8 +9,8 @@ from schemas.api.memories import AtomicSearch, MemoryHits, MemorySearch
 from schemas.api.search import Filters, SearchRequest
 from schemas.families import ATOMIC
 from schemas.settings.profiles import CLASSIC
-from serve_app.http.bodies import json_response
 from serve_app.http.openapi import SEARCH_HEADERS, sends
+from serve_app.http.responses import json_response
 from serve_app.routes.dependencies import Route, TheEngine, needs
 from serve_app.routes.powercontext.views import memory_view
 

@@ -12,9 +12,9 @@ from schemas.api.scopes import CreateScope, Scope, ScopeListing
 from schemas.errors import invalid
 from schemas.fields import MAX_DOCUMENT_BYTES
 from schemas.json import Json
-from serve_app.http.bodies import json_response
 from serve_app.http.openapi import refuses
 from serve_app.http.paging import page_response
+from serve_app.http.responses import json_response
 from serve_app.routes.dependencies import SCOPE, Route, TheCaller, TheEngine, needs
 from serve_app.routes.powercontext.views import scope_view
 

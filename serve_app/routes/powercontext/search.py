@@ -14,9 +14,9 @@ from schemas.api.search import FAMILY_FIELDS, SearchRequest, SearchResponse
 from schemas.errors import invalid_from
 from schemas.families import FAMILIES, searchable_family
 from schemas.fields import MAX_QUERY_BYTES
-from serve_app.http.front import Front
-from serve_app.http.intake import Terms, take_in
+from serve_app.http.dispatch import RoutePolicy, dispatch
 from serve_app.http.openapi import SEARCH_HEADERS, sends
+from serve_app.http.state import ServerState
 from serve_app.routes.dependencies import SCOPE, Route, TheEngine, needs
 
 PATH = SCOPE + "/artifacts/{family}/search"
@@ -43,11 +43,11 @@ async def search_artifacts(
 class SearchFastPath:
     """Calls `search_artifacts` ahead of FastAPI, whose layers take longer than the search."""
 
-    TERMS = Terms("read", False, SearchRequest, MAX_QUERY_BYTES)
+    POLICY = RoutePolicy(search_artifacts.__name__, "read", False, SearchRequest, MAX_QUERY_BYTES)
 
-    def __init__(self, app: ASGIApp, front: Front) -> None:
+    def __init__(self, app: ASGIApp, server: ServerState) -> None:
         self._app = app
-        self._front = front
+        self._server = server
         self._pattern = compile_path(PATH)[0]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -55,13 +55,12 @@ class SearchFastPath:
             await self._app(scope, receive, send)
             return
         scope_id, family = match.groups()
-        scope["operation"] = search_artifacts.__name__
         answer = functools.partial(self._answer, scope_id, family)
-        response = await take_in(self._front, scope, receive, self.TERMS, scope_id, answer)
+        response = await dispatch(scope, receive, self.POLICY, scope_id, answer)
         await response(scope, receive, send)
 
     async def _answer(self, scope_id: str, family: str, body: object) -> Response:
-        engine = self._front.engine
+        engine = self._server.engine
         try:
             request = SearchRequest.model_validate(body)
         except ValidationError as error:

@@ -16,8 +16,8 @@ from schemas.families import SKILL
 from schemas.json import Json
 from schemas.settings.profiles import CLASSIC
 from schemas.storage.records import ACTIVE, DEPRECATED, Artifact
-from serve_app.http.bodies import json_response, list_response
 from serve_app.http.openapi import refuses
+from serve_app.http.responses import json_response, list_response
 from serve_app.routes.dependencies import Route, TheEngine, needs
 from serve_app.routes.powercontext.views import named_sources
 

@@ -15,10 +15,10 @@ from schemas.api.tags import NewTags, TaggedArtifact, TagQuery, TagSet
 from schemas.families import FAMILIES
 from schemas.json import Json
 from schemas.storage.records import ACTIVE, Artifact
-from serve_app.http.bodies import json_response
 from serve_app.http.etags import CONDITIONAL_READ, IfMatch, IfNoneMatch, expected_etags, unless_known
 from serve_app.http.openapi import ETAG, refuses, sends
 from serve_app.http.paging import page_response
+from serve_app.http.responses import json_response
 from serve_app.routes.dependencies import ARTIFACT, SCOPE, Route, TheCaller, TheEngine, needs
 from serve_app.routes.powercontext.views import digest
 

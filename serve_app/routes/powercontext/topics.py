@@ -15,8 +15,8 @@ from schemas.families import TOPIC
 from schemas.json import Json
 from schemas.settings.profiles import CLASSIC
 from schemas.storage.records import Artifact
-from serve_app.http.bodies import json_response
 from serve_app.http.openapi import SEARCH_HEADERS, sends
+from serve_app.http.responses import json_response
 from serve_app.routes.dependencies import Route, TheEngine, needs
 from serve_app.routes.powercontext.views import named_sources
 

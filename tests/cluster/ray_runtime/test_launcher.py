@@ -86,7 +86,7 @@ def test_a_private_cluster_ignores_the_users_cluster_and_keeps_its_token_on(monk
 
 def test_a_new_home_leaves_the_model_cache_where_it_was(monkeypatch, tmp_path):
     monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
-    assert environment.own_home(tmp_path)["XDG_CACHE_HOME"] == str(Path.home() / ".cache")
+    assert environment.private_home(tmp_path)["XDG_CACHE_HOME"] == str(Path.home() / ".cache")
 
 
 def test_the_node_folder_is_private_and_leaves_room_for_socket_paths(node_folder):

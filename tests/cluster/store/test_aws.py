@@ -219,7 +219,7 @@ def test_a_private_clusters_home_keeps_the_sso_login(tmp_path, monkeypatch):
     (node := tmp_path / "node").mkdir()
     program = "import botocore.session; print(botocore.session.get_session().get_credentials().access_key)"
     with stand_in(portal) as url:
-        variables = environment.own_home(node) | {
+        variables = environment.private_home(node) | {
             "AWS_ENDPOINT_URL": url,
             "AWS_EC2_METADATA_DISABLED": "true",
         }

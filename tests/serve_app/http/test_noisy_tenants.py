@@ -264,19 +264,18 @@ def test_each_route_has_a_limit_that_fits_it(api):
     assert api.http.post(f"/v1/scopes/{scope}/artifacts", content=escaped, headers=JSON).status_code == 201
 
 
-def test_beside_others_a_scope_waits_for_the_processor_time_that_it_used(api, monkeypatch):
+def test_beside_others_a_scope_waits_for_the_processor_time_that_it_used(api, monkeypatch, failpoints):
     for scope in ("quiet", "noisy"):
         api.batch(scope, memory("a", "apples"))
-    search, order = api.engine.search, []
+    order = []
 
-    async def costly(scope_id, family, request):
+    def costly(scope_id, request):
         order.append(scope_id)
         end = time.thread_time() + (request.query == "costly")
         while time.thread_time() < end:
             pass
-        return await search(scope_id, family, request)
 
-    monkeypatch.setattr(api.engine, "search", costly)
+    failpoints.on("search.before_plan", costly)
     monkeypatch.setattr("serve_app.http.admission.SHARE_OF_THE_LOOP", 0.25)
     api.search("noisy", "costly")
     with ThreadPoolExecutor(1) as client:

@@ -7,13 +7,13 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from schemas.errors import ScopefuseError
 from serve_app.telemetry import metrics_mirror
-from serve_app.telemetry.metrics import Report, RequestCounts, Sums, replica_gauges
+from serve_app.telemetry.metrics import MetricsAggregator, Report, RequestCounts, replica_gauges
 from serve_app.telemetry.metrics_mirror import MetricsMirror
 
 
 class Keepers:
     def __init__(self):
-        self.current = Sums()
+        self.current = MetricsAggregator()
 
     async def exchange(self, *arguments):
         if self.current == "dead":
@@ -49,7 +49,7 @@ def test_a_sole_replica_counts_on_without_the_keeper_and_hands_over_what_others_
     for total in (107, 110):
         keepers.current = failure
         assert replica.scrape(2) == (total, 0)
-        keepers.current = Sums()
+        keepers.current = MetricsAggregator()
         assert [replica.scrape(1), replica.scrape()] == [(total + 1, 1)] * 2
     assert Replica("successor", keepers, True).scrape(1) == (112, 1)
 
@@ -71,7 +71,7 @@ def test_several_replicas_show_no_count_until_all_have_reported_to_the_new_keepe
         assert [gone.scrape(100), a.scrape(10), b.scrape(20)] == [(100, 1), (110, 1), (130, 1)]
         keepers.current = "dead"
         assert a.scrape(1) == (None, 0)
-    keepers.current = Sums()
+    keepers.current = MetricsAggregator()
     assert [a.scrape(), b.scrape(2)] == [(None, 1)] * 2
     monkeypatch.setattr(metrics_mirror, "SETTLE_SECONDS", 0)
     assert [a.scrape(), b.scrape()] == [(133, 1)] * 2

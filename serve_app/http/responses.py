@@ -1,6 +1,7 @@
 """Writing JSON responses."""
 
 import json
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -8,7 +9,7 @@ import orjson
 from fastapi import Response
 
 from schemas.errors import ScopefuseError
-from serve_app.http.admission import Refusal
+from serve_app.http.admission import Throttled
 
 RETRY_AFTER_SECONDS = 1
 
@@ -33,9 +34,8 @@ def error_response(error: ScopefuseError, headers: Mapping[str, str] | None = No
     if error.status == 408:
         headers["Connection"] = "close"
     if error.status in (429, 503):
-        seconds = (
-            error.retry_after if isinstance(error, Refusal) else (error.details or {}).get("retry_after")
-        )
+        asked = (error.details or {}).get("retry_after")
+        seconds = math.ceil(error.backlog) if isinstance(error, Throttled) else asked
         headers["Retry-After"] = str(seconds or RETRY_AFTER_SECONDS)
     # Escaped to ASCII, since a message may quote a lone surrogate.
     return Response(json.dumps(error.envelope()), error.status, headers, "application/json")
