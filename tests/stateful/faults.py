@@ -23,25 +23,31 @@ class Crash(Exception):
     """Unwinds a crashed process, so that it gives back its threads. What it does on the way is undone."""
 
 
+def is_no_crash(record):
+    """A filter for the log."""
+    return not (record.exc_info and isinstance(record.exc_info[1], Crash))
+
+
 def at(name, skipping=0):
     """A trigger for one failpoint, to repeat a finding."""
     passes = iter(range(skipping))
     return lambda reached: reached == name and next(passes, None) is None
 
 
-class Dice:
+class Dice(random.Random):
     """Makes triggers that favour the failpoints which have seldom been passed."""
 
-    def __init__(self):
+    def __init__(self, seed):
+        super().__init__(seed)
         self._passes = Counter()
 
-    def trigger(self, seed, group):
+    def trigger(self, group):
         """The passes of each group are counted apart."""
-        generator = random.Random(seed)
+        generator = random.Random(self.random())  # so that one more pass changes no later trigger's luck
 
         def fires(name):
             self._passes[group, name] += 1
-            return generator.random() < 3 / (6 + self._passes[group, name])
+            return generator.random() < 5 / (12 + self._passes[group, name])
 
         return fires
 

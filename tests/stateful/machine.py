@@ -1,9 +1,9 @@
 """The rules: steps on either node, with crashes and races, and the checks that follow them."""
 
 import dataclasses
+from typing import NamedTuple
 
-from hypothesis import HealthCheck, Phase, settings
-from hypothesis import seed as with_seed
+import hypothesis
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
@@ -14,85 +14,82 @@ from tests.stateful.model import TOPIC
 from tests.stateful.steps import SCOPES
 from tests.stateful.world import World
 
-MOST_RERUNS = 4
-any_search = draw.searches(st.none())
-"""Its scope is filled in later."""
+
+class Cast(NamedTuple):
+    """Which node takes a step, and how it is checked afterwards. A node that is left out falls behind."""
+
+    on: int
+    checked_on: int
+    search: reads.Search
+
+
+casts = st.builds(Cast, draw.nodes, draw.nodes, draw.searches(st.none()))
+traffic = st.lists(st.tuples(draw.any_request, casts), min_size=1, max_size=3)
+"""Every rule has some, since Hypothesis turns a random set of the rules off for each store."""
 
 
 class StoreMachine(RuleBasedStateMachine):
-    """Only a drawn node is checked after a step, so the other's caches fall behind."""
-
     def __init__(self, lab):
         super().__init__()
-        self.lab, self.world, self.dice = lab, None, Dice()
+        self.lab, self.world = lab, None
 
     @initialize(
         huge_scope_rows=st.sampled_from([3, 12, 2, 20]),
         cache_sizes=st.sampled_from([(2**30, 2**30), (2**30, 1), (2**30, 50_000)]),
         batches=draw.first_batches(),
+        seed=st.integers(0, 2**32),
     )
-    def start(self, huge_scope_rows, cache_sizes, batches):
-        self.world = World(self.lab, huge_scope_rows, cache_sizes)
+    def start(self, huge_scope_rows, cache_sizes, batches, seed):
+        self.world, self.dice = World(self.lab, huge_scope_rows, cache_sizes), Dice(seed)
         for batch in batches:
             self.world.run(batch)
 
-    @rule(
-        step=draw.any_write(draw.scope_ids),
-        on=draw.nodes,
-        seed=draw.seeds,
-        reader=draw.nodes,
-        search=any_search,
-    )
-    def write(self, step, on, seed, reader, search):
-        if self.world.run(step, on, self.dice.trigger(seed, "write")).crashed_at:
-            self.check([step], reader, search)
+    @rule(requests=traffic)
+    def serve(self, requests):
+        for step, cast in requests:
+            if self.world.run(step, cast.on, self.dice.trigger("request")).crashed_at:
+                self.check([step], cast)
 
-    @rule(
-        step=draw.any_job(draw.scope_ids),
-        on=draw.nodes,
-        seed=draw.seeds,
-        reader=draw.nodes,
-        search=any_search,
-    )
-    def job(self, step, on, seed, reader, search):
+    @rule(requests=traffic, step=draw.any_job(draw.scope_ids), cast=casts, runs=st.sampled_from([6, 1, 3]))
+    def run_a_job(self, requests, step, cast, runs):
         """A job that crashed is mostly run again, and may crash again."""
-        crash = self.dice.trigger(seed, "job")
-        for _ in range(1 + seed % MOST_RERUNS):
-            has_crashed = self.world.run(step, on, crash).crashed_at
-            self.check([step], reader, search)
+        self.serve(requests)
+        for _ in range(runs):
+            has_crashed = self.world.run(step, cast.on, self.dice.trigger("job")).crashed_at
+            self.check([step], cast)
             if not has_crashed:
                 self.check_bytes(step)
                 break
 
-    @rule(step=draw.any_read(draw.scope_ids), on=draw.nodes, seed=draw.seeds)
-    def read(self, step, on, seed):
-        if self.world.run(step, on, self.dice.trigger(seed, "read")).crashed_at:
-            self.world.run(step, on)
-
-    @rule(race=draw.races, on=draw.nodes, seed=draw.seeds, reader=draw.nodes, search=any_search)
-    def race(self, race, on, seed, reader, search):
+    @rule(requests=traffic, race=draw.races, cast=casts)
+    def race(self, requests, race, cast):
+        self.serve(requests)
         step, meanwhile = race
-        pause = self.dice.trigger(seed, ("pause", step.is_job))
-        crash = self.dice.trigger(seed + 1, "race") if seed % 2 else None
-        faults = self.world.run(step, on, crash, pause, meanwhile)
-        self.check([step, *meanwhile] if faults.paused_at else [step], reader, search)
+        pause, crash = self.dice.trigger(type(step)), self.dice.trigger("race")
+        faults = self.world.run(step, cast.on, crash, pause, meanwhile)
+        self.check([step, *meanwhile] if faults.paused_at else [step], cast)
 
-    @rule(seed=draw.seeds, meanwhile=draw.cleanups, search=any_search)
-    def export_and_restore(self, seed, meanwhile, search):
-        if seed % 8 == 7:  # it takes long, and leaves all caches cold
-            pause, crash = self.dice.trigger(seed, "export"), self.dice.trigger(seed, "restore")
-            self.world.move_to_a_new_store(crash, pause, [meanwhile])
-            self.check([meanwhile], 0, search)
+    @rule(requests=traffic, meanwhile=draw.cleanups, cast=casts)
+    def export_and_restore(self, requests, meanwhile, cast):
+        self.serve(requests)
+        if self.dice.random() < 1 / 8:  # it takes long, and leaves all caches cold
+            self.world.move_to_a_new_store(
+                self.dice.trigger("restore"), self.dice.trigger("export"), [meanwhile]
+            )
+            self.check([meanwhile], cast)
             self.world.run(reads.ReadBytes())
 
-    def check(self, steps, on, search):
+    def check(self, steps, cast):
         """The heads of each scope that the steps may have changed, and a search of it."""
         for scope_id in SCOPES:
             if any(step.scope_id in (None, scope_id) for step in steps):
-                self.world.run(reads.ListMemories(scope_id), on)
-                self.world.run(reads.ListArtifacts(scope_id, TOPIC), on)
-                self.world.run(reads.ListTagged(scope_id, draw.TAGS), on)
-                self.world.run(dataclasses.replace(search, scope_id=scope_id), on)
+                for read in (
+                    reads.ListMemories(scope_id),
+                    reads.ListArtifacts(scope_id, TOPIC),
+                    reads.ListTagged(scope_id, draw.TAGS),
+                    dataclasses.replace(cast.search, scope_id=scope_id),
+                ):
+                    self.world.run(read, cast.checked_on)
 
     def check_bytes(self, step):
         """Upkeep takes a few rounds over the last traces of a scope's id, if another process began the purge."""
@@ -104,24 +101,16 @@ class StoreMachine(RuleBasedStateMachine):
             self.world.close()
 
 
-def run_machine(lab, seed, stores, steps):
-    """A failure comes with the steps that led to it. It is not shrunk, which would take hours."""
-    machines = []
-
-    def new_machine():
-        machines[:] = [StoreMachine(lab)]
-        return machines[0]
-
-    options = settings(
+def run_machine(lab, seed, stores, rules):
+    """That many rules on each store. A failure is not shrunk, which would take hours."""
+    settings = hypothesis.settings(
         max_examples=stores,
-        stateful_step_count=steps,
-        phases=[Phase.generate],
-        suppress_health_check=list(HealthCheck),
+        stateful_step_count=rules,
+        phases=[hypothesis.Phase.generate],
+        suppress_health_check=list(hypothesis.HealthCheck),
+        report_multiple_bugs=False,
+        verbosity=hypothesis.Verbosity.quiet,  # the world's history says more
         deadline=None,
         database=None,
     )
-    try:
-        run_state_machine_as_test(with_seed(seed)(new_machine), settings=options)
-    except Exception as error:
-        error.add_note("\n".join(["The last store's history:", *machines[0].world.history]))
-        raise
+    run_state_machine_as_test(hypothesis.seed(seed)(lambda: StoreMachine(lab)), settings=settings)

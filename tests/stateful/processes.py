@@ -13,7 +13,7 @@ from cluster.store import Store
 from jobs.runtime.job import Job
 from schemas.settings.root import Settings
 from serve_app.api import create_api
-from serve_app.http.front import Front
+from serve_app.http.state import ServerState
 from tests.jobs.support import Watcher
 from tests.stateful.model import WIDTHS, unit_vector
 from tests.support import new_engine
@@ -57,7 +57,7 @@ class Node:
             "jobs": {"cleanup_grace": 0},
         }
         self._loop = asyncio.new_event_loop()
-        self._front = self._app = None
+        self._state = self._app = None
 
     def start(self, **settings):
         self.settings = self._defaults | settings
@@ -66,10 +66,10 @@ class Node:
 
     def restart_server(self):
         engine = new_engine(embedders=self._embedders, **self.settings)
-        if self._front is None:
-            self._front = Front(engine)
-            self._app = create_api(self._front)
-        self._front.__init__(engine)  # the routes stay, since they take long to build and hold no state
+        if self._state is None:
+            self._state = ServerState(engine)
+            self._app = create_api(self._state)
+        self._state.__init__(engine)  # the routes stay, since they take long to build and hold no state
 
     def restart_keeper(self):
         vars(self).pop("keeper", None)

@@ -17,7 +17,6 @@ def weighted(*choices):
     return st.sampled_from(range(len(strategies))).flatmap(lambda index: strategies[index])
 
 
-seeds = st.integers(0, 2**32)
 nodes = st.sampled_from([0, 1])
 scope_ids = st.sampled_from(SCOPES)
 keys, memory_keys = st.sampled_from(KEYS), st.sampled_from(MEMORY_KEYS)
@@ -100,6 +99,9 @@ def any_read(scope_ids, limits=limits):
         (1, st.builds(reads.ListMemories, scope_ids, states, listing_filters, limits)),
         (1, st.builds(reads.ListScopes, limit=limits)),
     )
+
+
+any_request = weighted((3, any_write(scope_ids)), (1, any_read(scope_ids)))
 
 
 def _race_in(scope_id):

@@ -1,12 +1,16 @@
 """A store with two nodes on it, and the states of the model that agree with all their answers so far."""
 
+import functools
 import itertools
+import logging
 import shutil
+import ssl
 import tempfile
 from collections import Counter
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from unittest.mock import patch
 
 from cluster.store import Store
 from jobs.archive.export import export
@@ -14,7 +18,7 @@ from jobs.archive.restore import restore
 from schemas.errors import ScopefuseError
 from tests.mock_models import mock_models
 from tests.stateful.bulk import JobStep
-from tests.stateful.faults import Faults, link_folder, tuned
+from tests.stateful.faults import Faults, is_no_crash, link_folder, tuned
 from tests.stateful.model import Scope
 from tests.stateful.processes import Node, Unavailable
 from tests.stateful.reads import ListArtifacts
@@ -24,6 +28,7 @@ TUNING = {
     "TURN_SECONDS": 0,  # a paused writer holds up nobody, so only the fence keeps commits apart
     "LOG_DELAY_SECONDS": 0,
     "MAX_BACKOFF_SECONDS": 0,
+    "SWITCH_SECONDS": 0.005,  # Python's default; switching sooner only costs time here
 }
 UNKNOWN = object()
 """The answer of a step that crashed or failed."""
@@ -37,6 +42,7 @@ class Lab:
     nodes: list[Node]
     crashes: Counter = field(default_factory=Counter)
     pauses: Counter = field(default_factory=Counter)
+    steps: int = 0
 
 
 @contextmanager
@@ -46,6 +52,10 @@ def open_lab():
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="scopefuse-", dir=in_memory)))
         mock = stack.enter_context(mock_models())
         stack.enter_context(tuned(**TUNING))
+        # Each job's client of the model would take longer to read the certificates than the job to run.
+        stack.enter_context(patch("ssl.create_default_context", functools.cache(ssl.create_default_context)))
+        (log := logging.getLogger("scopefuse")).addFilter(is_no_crash)
+        stack.callback(log.removeFilter, is_no_crash)
         Store(str(folder / "empty"), create_with_shards=2)
         yield Lab(folder, [stack.enter_context(closing(Node(mock))) for _ in range(2)])
 
@@ -56,7 +66,7 @@ class World:
         self.folder = Path(tempfile.mkdtemp(dir=lab.folder))
         self.possible = {scope_id: [Scope(scope_id)] for scope_id in SCOPES}
         """There are several until an answer shows whether a crashed step landed, or in which order two did."""
-        self.history = [f"World(huge_scope_rows={huge_scope_rows}, cache_sizes={cache_sizes})"]
+        self.settings, self.history = f"World({huge_scope_rows=}, {cache_sizes=})", []
         self._markers = itertools.product("bcdfghjklmnpqrtv", repeat=4)
         link_folder(lab.folder / "empty", data := self.folder / "store")
         for node, cache_size in zip(self.nodes, cache_sizes, strict=True):
@@ -83,8 +93,15 @@ class World:
 
         If `pause` fires, the other node takes the steps `meanwhile`, and only then can `crash` fire.
         """
-        node, other = self.nodes[on], self.nodes[1 - on]
-        self.history.append(f"{step}, on={on}")
+        self.history.append(f"run({step}, on={on}")
+        self.lab.steps += 1
+        try:
+            return self._run(step, self.nodes[on], self.nodes[1 - on], crash, pause, meanwhile)
+        except Exception as error:
+            error.add_note(f"The store's history:\n{self.settings}\n" + ")\n".join([*self.history, ""]))
+            raise
+
+    def _run(self, step, node, other, crash, pause, meanwhile):
         step.prepare(self, node)
         for later in meanwhile:
             later.prepare(self, other)
