@@ -15,9 +15,9 @@ from cluster.models.embedders.base import ModelInfo
 from cluster.models.embedding import check_width
 from cluster.models.failures import bad_text
 from cluster.writes.rows import stored_vectors
-from jobs.reindex.sweep import convert
+from jobs.reindex.sweep import reindex
 from jobs.runtime.job import Job
-from jobs.runtime.scopes import records_by_shard
+from jobs.runtime.scopes import records_by_table
 from jobs.runtime.worker import Worker
 from retrieval.passages.projection import Passage
 from schemas.errors import SetupError, invalid
@@ -39,18 +39,20 @@ def backfill(job: Job, name: str | None, switches: bool, only: Collection[str]) 
             raise invalid(
                 ["--embedding"], f"{reason}; add it under `embeddings`, or only prepare with --no-switch"
             )
-        return {"models": [name], **convert(job, _reindexing(job, name, "all scopes", switches), only)}
+        return {"models": [name], **reindex(job, _reindexing(job, name, "all scopes", switches), only)}
     if not listed:
         raise invalid(["embedding"], "no embedding model is set")
 
     tally = Counter(records=0, scopes=0)
     covers = itertools.chain[Covers](["those without a model too"], itertools.repeat("its own scopes"))
-    goals = [_reindexing(job, name, covered, switches) for name, covered in zip(listed, covers, strict=False)]
-    for reindexing in goals:
-        tally.update(convert(job, reindexing, only))
-    for _, records in records_by_shard(job, only):
+    reindexings = [
+        _reindexing(job, name, covered, switches) for name, covered in zip(listed, covers, strict=False)
+    ]
+    for reindexing in reindexings:
+        tally.update(reindex(job, reindexing, only))
+    for _, records in records_by_table(job, only):
         for scope_id, record in records.items():
-            if not any(reindexing.concerns(record) for reindexing in goals):
+            if not any(reindexing.concerns(record) for reindexing in reindexings):
                 reason = f"the settings do not list its model, {record.model_name!r}"
                 if record.model_name in listed:
                     reason = f"{record.model_name!r} has changed since it made the scope's vectors"
@@ -71,13 +73,13 @@ class Embedding:
     switches: bool
     wants_gpus: bool
 
-    maker_column: ClassVar = "model"
+    producer_column: ClassVar = "model"
     families: ClassVar = [name for name, family in FAMILIES.items() if family.has_vectors]
     few_records: ClassVar = 2_000
     task_sizes: ClassVar = 16, 2048
 
     @property
-    def maker(self) -> str:
+    def producer(self) -> str:
         return self.model.id
 
     @property
@@ -87,13 +89,13 @@ class Embedding:
     def concerns(self, record: ScopeRecord) -> bool:
         if record.model is None:
             return self.covers != "its own scopes"
-        return record.model == self.maker or self.covers == "all scopes"
+        return record.model == self.producer or self.covers == "all scopes"
 
     def prepare(self, worker: Worker) -> None:
         worker.embedder(self.model.name)
 
     def make(self, worker: Worker, records: list[list[Passage]]) -> list[list[bytes]]:
-        if (embedder := worker.embedder(self.model.name)).info.id != self.maker:
+        if (embedder := worker.embedder(self.model.name)).info.id != self.producer:
             raise SetupError(
                 f"the files of the model {self.model.name!r} differ between the cluster's machines"
             )
@@ -110,14 +112,14 @@ class Embedding:
         )
         for width in (narrowest, widest):
             check_width(width, self._width_in(record) or narrowest)
-        if record.model == self.maker:
+        if record.model == self.producer:
             return dataclasses.replace(record, width=widest)
         return self._set_aside(record, OtherModel(name=self.model.name, width=widest, state="preparing"))
 
     def when_ready(self, record: ScopeRecord) -> ScopeRecord:
         width = self._width_in(record)
-        others = {model: other for model, other in record.other_models.items() if model != self.maker}
-        if record.model == self.maker:  # a write may have given it the model meanwhile
+        others = {model: other for model, other in record.other_models.items() if model != self.producer}
+        if record.model == self.producer:  # a write may have given it the model meanwhile
             return dataclasses.replace(record, other_models=others)
         if not self.concerns(record) or (width is None and self.covers != "all scopes"):
             return record
@@ -128,12 +130,12 @@ class Embedding:
                 name=record.model_name or "", width=record.width, state="previous"
             )
         return dataclasses.replace(
-            record, model=self.maker, model_name=self.model.name, width=width, other_models=others
+            record, model=self.producer, model_name=self.model.name, width=width, other_models=others
         )
 
     def _width_in(self, record: ScopeRecord) -> int | None:
-        other = record.other_models.get(self.maker)
-        return record.width if record.model == self.maker else other["width"] if other else None
+        other = record.other_models.get(self.producer)
+        return record.width if record.model == self.producer else other["width"] if other else None
 
     def _set_aside(self, record: ScopeRecord, other: OtherModel) -> ScopeRecord:
-        return dataclasses.replace(record, other_models=record.other_models | {self.maker: other})
+        return dataclasses.replace(record, other_models=record.other_models | {self.producer: other})

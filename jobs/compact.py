@@ -11,12 +11,11 @@ from cluster.maintenance.purge import purge
 from cluster.maintenance.reconciler import reconcile, salvage_revocations
 from cluster.maintenance.vector_indexing import (
     index_vectors,
-    move_huge_scopes,
+    obsolete_vector_tables,
     rebuild_damaged,
     remove_tables,
-    spent_vector_tables,
 )
-from cluster.store import NO_ROWS, Shard, Table
+from cluster.store import NO_ROWS, LogTable, Table
 from cluster.store.cleaning import refresh_index, remove_history, repair
 from cluster.store.merging import (
     Dropped,
@@ -24,14 +23,15 @@ from cluster.store.merging import (
     fragments_with_dropped,
     plan_merges,
     run_merge,
-    tidy_shard,
+    tidy_log,
     unchanged,
 )
+from cluster.store.moving import dedicate_tables
 from cluster.store.refusals import DISK_FULL, OVER_QUOTA
-from cluster.store.scope_group import Changes, ScopeGroup
+from cluster.store.scope_group import Decision, ScopeGroup
 from cluster.tables.query_log import fragments_with_expired, without_expired
 from jobs.runtime.job import Job
-from jobs.runtime.scopes import in_cohorts, records_by_shard
+from jobs.runtime.scopes import in_groups, records_by_table
 from jobs.runtime.worker import Worker
 from schemas.storage.records import ScopeRecord
 
@@ -44,33 +44,34 @@ def compact(job: Job, drops: Collection[str], only: Collection[str]) -> dict[str
     """`drops` holds the states of the vectors to drop. Scopes stand for their shards, except in dropping."""
     store = job.store
     job.begin("Surveying shards", None)
-    merges: list[tuple[Table, Merge, Tidy]] = []
-    shards, scopes, repaired = [], 0, 0
-    for shard, records in records_by_shard(job, only):
-        shards.append(shard)
-        if versions := _repair(job, shard):
+    log_tables, scopes, repaired = [], 0, 0
+    for table, records in records_by_table(job, only):
+        log_tables.append(table)
+        if versions := _repair(job, table):
             reconcile(store, rebuild=True)  # at once, since what those versions erased is being served
             repaired += versions
-        scopes += _drop(shard, drops, [id_ for id_, own in records.items() if _without(drops, own, 0) != own])
+        scopes += _drop(table, drops, [id_ for id_, r in records.items() if _without(drops, r, 0) != r])
     others = [] if only else [store.keys, store.analyzers, store.jobs, store.queries]
     if others:
         salvage_revocations(store)
     repaired += sum(_repair(job, table) for table in others)
     if store.keys.place.write_probe.refusal() in (DISK_FULL, OVER_QUOTA):  # which may make room for the rest
-        remove_history([*shards, *others], job.settings.jobs.cleanup_grace)
+        remove_history([*log_tables, *others], job.settings.jobs.cleanup_grace)
     reconcile(store, rebuild=True)  # a repair may have given up an erasure or a revocation
-    # Each with the scopes that have left it, whose tables are surveyed, unreadable or not asked for.
-    homes = {shard: shard.fragment_map.moved for shard in shards if shard.owner is None}
-    erasures = purge(store, shards, job.settings)
-    huge_rows = job.settings.huge_scope_rows
-    moved = sum(move_huge_scopes(store, home, huge_rows) for home in homes)
-    shards += [store.own_table(hash_) for home, known in homes.items() for hash_ in home.moved() - known]
+    erasures = purge(store, log_tables, job.settings)
+    shards, huge_rows = (
+        [table for table in log_tables if not table.is_dedicated],
+        job.settings.huge_scope_rows,
+    )
+    new_tables = [table for shard in shards for table in dedicate_tables(store, shard, huge_rows)]
+    log_tables += new_tables
 
-    for shard in shards:
-        dropped: Dropped = {id_: own.dropped for id_, own in shard.scope_records().items() if own.dropped}
-        tidy = functools.partial(tidy_shard, dropped)
+    merges: list[tuple[Table, Merge, Tidy]] = []
+    for table in log_tables:
+        dropped: Dropped = {id_: r.dropped for id_, r in table.scope_records().items() if r.dropped}
+        tidy = functools.partial(tidy_log, dropped=dropped)
         merges += [
-            (shard, merge, tidy) for merge in plan_merges(shard, fragments_with_dropped(shard, dropped))
+            (table, merge, tidy) for merge in plan_merges(table, fragments_with_dropped(table, dropped))
         ]
     if not only:
         others.remove(store.jobs)  # it looks after itself, and this job writes to it
@@ -84,29 +85,27 @@ def compact(job: Job, drops: Collection[str], only: Collection[str]) -> dict[str
 
     fragments = _merge_all(job, merges) if merges else 0
     indexes = sum(
-        done for _, done in job.map((None, functools.partial(_index, shard.name)) for shard in homes)
+        done for _, done in job.map((None, functools.partial(_index, shard.name)) for shard in shards)
     )
     job.begin("Indexing the vectors of huge scopes", None)
-    owners = [shard.owner for shard in shards if shard.owner is not None]
-    indexes += sum(index_vectors(store, store.own_table(owner), huge_rows) for owner in owners)
-    for name in (
-        name for owner in owners for name in rebuild_damaged(store, store.own_table(owner), huge_rows)
-    ):
+    dedicated = [table for table in log_tables if table.is_dedicated]
+    indexes += sum(index_vectors(store, table, huge_rows) for table in dedicated)
+    for name in (name for table in dedicated for name in rebuild_damaged(store, table, huge_rows)):
         job.display.remark(f"note: rebuilt the damaged vector table {name}")
         indexes += 1
     if fragments or indexes:
         job.report_to_store()
     job.begin("Removing old versions", None)
-    spent = [name for owner in owners for name in spent_vector_tables(store, owner)]
-    versions, freed = remove_history([*shards, *others], job.settings.jobs.cleanup_grace)
-    remove_tables(store, spent)
+    obsolete = [name for table in dedicated for name in obsolete_vector_tables(store, table)]
+    versions, freed = remove_history([*log_tables, *others], job.settings.jobs.cleanup_grace)
+    remove_tables(store, obsolete)
     return {
         "fragments_merged": fragments,
         "indexes_refreshed": indexes,
         "versions_removed": versions,
         "bytes_removed": freed,
         "scopes_with_drops": scopes,
-        "scopes_moved": moved,
+        "scopes_moved": len(new_tables),
         "erasures_purged": erasures,
         "damaged_versions_removed": repaired,
     }
@@ -123,22 +122,22 @@ def _repair(job: Job, table: Table) -> int:
 def _without(drops: Collection[str], record: ScopeRecord, seq: int) -> ScopeRecord:
     models = {model: other for model, other in record.other_models.items() if other["state"] not in drops}
     analyzers = [] if "previous" in drops else record.previous_analyzers
-    makers = {*record.other_models, *record.previous_analyzers} - {*models, *analyzers}
-    dropped = record.dropped | dict.fromkeys(sorted(makers), seq)
+    producers = {*record.other_models, *record.previous_analyzers} - {*models, *analyzers}
+    dropped = record.dropped | dict.fromkeys(sorted(producers), seq)
     return dataclasses.replace(record, other_models=models, previous_analyzers=analyzers, dropped=dropped)
 
 
-def _drop(shard: Shard, drops: Collection[str], scope_ids: list[str]) -> int:
+def _drop(table: LogTable, drops: Collection[str], scope_ids: list[str]) -> int:
     """This only declares them void, in one step that no job can miss. Merges then leave them out."""
 
-    def decide(cohort: ScopeGroup, _: pa.Table) -> Changes:
+    def decide(group: ScopeGroup, _: pa.Table) -> Decision:
         return NO_ROWS, {
-            id_: _without(drops, own, cohort.seqs[id_] + 1) for id_, own in cohort.records.items()
+            id_: _without(drops, record, group.seqs[id_] + 1) for id_, record in group.records.items()
         }
 
-    for group in in_cohorts(shard, scope_ids):
-        cohort = ScopeGroup(shard, group)
-        cohort.commit(functools.partial(decide, cohort))
+    for some in in_groups(table, scope_ids):
+        group = ScopeGroup(table, some)
+        group.commit(functools.partial(decide, group))
     return len(scope_ids)
 
 

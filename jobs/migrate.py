@@ -85,9 +85,7 @@ class _Copier:
 
     async def copy_scope(self, scope_id: str, description: ScopeDescription) -> bool:
         """False if it has been erased."""
-        erased = self._engine.store.following(
-            scope_id, lambda log: self._engine.catalogs.at_least(scope_id, log, log.latest()).erased
-        )
+        erased = self._engine.catalogs.recent(scope_id).erased
 
         def create(draft: Draft) -> bool:
             if draft.record is None and (self._including_erased or not draft.floor(*WHOLE_SCOPE).wiped_at):

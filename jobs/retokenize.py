@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import pyarrow as pa
 
 from cluster.tables.analyzers import learn_analyzer, load_dictionary, publish_analyzer
-from jobs.reindex.sweep import convert
+from jobs.reindex.sweep import reindex
 from jobs.runtime.job import Job
 from jobs.runtime.worker import Worker
 from retrieval.analysis import load_analyzer
@@ -19,38 +19,38 @@ from schemas.storage.records import ScopeRecord
 def retokenize(job: Job, only: Collection[str]) -> dict[str, Any]:
     """To the settings' `analyzer`."""
     version = publish_analyzer(job.store, job.settings)
-    tally = convert(job, Analysis(version, f"Tokenizing with {job.settings.analyzer}"), only)
+    tally = reindex(job, Analysis(version, f"Tokenizing with {job.settings.analyzer}"), only)
     return {"analyzer": job.settings.analyzer, "version": version, **tally}
 
 
 @dataclasses.dataclass(frozen=True)
 class Analysis:
-    maker: str
+    producer: str
     stage: str
     wants_gpus: bool = False
 
-    maker_column: ClassVar = "analyzer"
+    producer_column: ClassVar = "analyzer"
     families: ClassVar = list(FAMILIES)
     few_records: ClassVar = 20_000
     task_sizes: ClassVar = 64, 8192
 
     def concerns(self, record: ScopeRecord) -> bool:
-        return record.analyzer != self.maker
+        return record.analyzer != self.producer
 
     def prepare(self, worker: Worker) -> None:
-        learn_analyzer(worker.store, self.maker)
-        load_dictionary(self.maker)
+        learn_analyzer(worker.store, self.producer)
+        load_dictionary(self.producer)
 
     def make(self, worker: Worker, records: list[list[Passage]]) -> list[list[str]]:
-        learn_analyzer(worker.store, self.maker)
-        tokens = load_analyzer(self.maker).tokens
+        learn_analyzer(worker.store, self.producer)
+        tokens = load_analyzer(self.producer).tokens
         return [[" ".join(tokens(passage.lexical)) for passage in passages] for passages in records]
 
     def while_preparing(self, record: ScopeRecord, made: pa.Array) -> ScopeRecord:
         """No longer among the previous ones, which `compact --drop-previous` may drop."""
-        previous = [version for version in record.previous_analyzers if version != self.maker]
+        previous = [version for version in record.previous_analyzers if version != self.producer]
         return dataclasses.replace(record, previous_analyzers=previous)
 
     def when_ready(self, record: ScopeRecord) -> ScopeRecord:
-        previous = sorted({*record.previous_analyzers, record.analyzer} - {self.maker})
-        return dataclasses.replace(record, analyzer=self.maker, previous_analyzers=previous)
+        previous = sorted({*record.previous_analyzers, record.analyzer} - {self.producer})
+        return dataclasses.replace(record, analyzer=self.producer, previous_analyzers=previous)

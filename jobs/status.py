@@ -8,7 +8,7 @@ from typing import Any
 from cluster.maintenance.purge import DEADLINE_SECONDS, pending_erasures, times_of
 from cluster.maintenance.reconciler import tombstone_problems
 from cluster.maintenance.vector_indexing import damage_of
-from cluster.store import Shard, Store, scan
+from cluster.store import LogTable, Store, scan
 from cluster.store.cleaning import old_versions
 from cluster.tables.analyzers import analyzer_names
 from cluster.tables.job_records import read_jobs
@@ -28,29 +28,33 @@ def status(store: Store) -> dict[str, Any]:
     problems, erased_at = tombstone_problems(store), []
     if refusal := store.keys.place.write_probe.refusal():
         problems["store"] = f"it takes no writes: {refusal.reason}"
-    for shard in store.logs():
+
+    def unreadable(table: LogTable, error: ScopefuseError) -> None:
+        problems[table.name] = f"unreadable: {error.__cause__ or error}"
+
+    for table, records in store.records_by_table(unreadable=unreadable):
         try:
-            records = shard.scope_records()
-            erased_at += times_of(pending_erasures(shard)) or _times_in_old_versions(shard)
-            fragments += len(shard.latest().fragment_ids())
+            erased_at += times_of(pending_erasures(table)) or _times_in_old_versions(table)
+            fragments += len(table.latest().fragment_ids())
             for record in records.values():
                 if record.table and (damage := damage_of(store, record, thorough=False)):
                     problems[record.table["name"]] = f"{damage}; upkeep or `scopefuse compact` makes another"
         except ScopefuseError as error:
-            problems[shard.name] = f"unreadable: {error.__cause__ or error}"
+            unreadable(table, error)
             continue
-        if shard.damaged_versions:
-            problems[shard.name] = "its newest version is damaged; it is read-only until `scopefuse compact`"
+        if table.damaged_versions:
+            problems[table.name] = "its newest version is damaged; it is read-only until `scopefuse compact`"
         for record in records.values():
             scopes += 1
-            huge += shard.owner is not None
+            huge += table.is_dedicated
             states = {record.analyzer: IN_USE} | dict.fromkeys(record.previous_analyzers, PREVIOUS)
             analyzers.update((names.get(version), version, state) for version, state in states.items())
             if record.model:
                 models[record.model_name, record.model, record.width, IN_USE] += 1
             without_model += record.model is None
             models.update(
-                (own["name"], id_, own["width"], own["state"]) for id_, own in record.other_models.items()
+                (other["name"], id_, other["width"], other["state"])
+                for id_, other in record.other_models.items()
             )
     return {
         "shards": store.shard_count,
@@ -68,10 +72,10 @@ def status(store: Store) -> dict[str, Any]:
     }
 
 
-def _times_in_old_versions(shard: Shard) -> list[str]:
+def _times_in_old_versions(table: LogTable) -> list[str]:
     """A purge's last step removes the versions in which the erasures still have names."""
-    with suppress(ScopefuseError), shard.failing_clearly():  # they are being removed
-        for oldest in map(shard.checkout, old_versions(shard)[:1]):
+    with suppress(ScopefuseError), table.failing_clearly():  # they are being removed
+        for oldest in map(table.checkout, old_versions(table)[:1]):
             named = f"entry = '{ERASURE_ENTRY}' AND body IS NOT NULL"
             pieces = () if oldest is None else scan(oldest, ["body"], named)
             return [time for rows in pieces for time in times_of(rows)]

@@ -1,4 +1,4 @@
-"""A warm copy of one scope's record and heads, which searches fetch from and writes are checked against."""
+"""One scope's record and newest revisions, which searches fetch from and writes are checked against."""
 
 import asyncio
 import threading
@@ -11,7 +11,8 @@ import pyarrow as pa
 from cluster.catalog.floors import Floor, Floors
 from cluster.catalog.heads import Head, Heads, ResidentHeads, StoredHeads
 from cluster.concurrency.threads import READING
-from cluster.store import START, Shard, Snapshot
+from cluster.store import BEGINNING, LogEnd, ScopeLog
+from cluster.store.entries import bodies, of_kind
 from cluster.store.erasures import last_wipe
 from cluster.store.tombstones import tombstones_among
 from schemas.errors import ScopefuseError, artifact_not_found
@@ -21,15 +22,16 @@ from schemas.storage.tables import ARTIFACT_ENTRY, ERASURE_ENTRY, PASSAGES_ENTRY
 ROWS_AT_ONCE = 16_384
 
 Order = Callable[["Catalog", str], list[str]]
-"""Gives the sorted places of a family's heads."""
+"""Gives the sorted keys of a family's heads."""
 
 
 class Catalog:
-    """It is advanced under `lock` and can be read without."""
+    """A fold over the scope's log. It is changed under `lock`, and can be read without."""
 
-    def __init__(self) -> None:
-        self.shard: Shard | None = None
-        self.position = START
+    def __init__(self, scope_id: str, log: ScopeLog) -> None:
+        self.scope_id = scope_id
+        self.log = log
+        self.cursor = BEGINNING
         self.heads: Heads[Any] = ResidentHeads()
         self.lock = threading.Lock()
         self.refreshing = asyncio.Lock()
@@ -49,20 +51,26 @@ class Catalog:
     def incarnation(self) -> str:
         return self.pin()[1].incarnation
 
-    def has_reached(self, shard: Shard, snapshot: Snapshot) -> bool:
-        return self.shard is shard and self.position.version >= snapshot.version
+    def skip_to(self, end: LogEnd) -> bool:
+        """Reach that end without reading, if only other scopes have been written to. Never blocks."""
+        if self.lock.acquire(blocking=False):
+            try:
+                self.cursor = self.log.skip(self.cursor, end)
+            finally:
+                self.lock.release()
+        return self.cursor.has_reached(*end)
 
     def head(self, family: str, artifact_id: str) -> Artifact | None:
         """Blocks, in a huge scope."""
         head = self.heads.fetch(family, [artifact_id]).get(artifact_id)
         return None if head is None else head.artifact()
 
-    def expect(self, family: str, ids: Iterable[str]) -> None:
+    def prefetch(self, family: str, ids: Iterable[str]) -> None:
         self.heads.fetch(family, ids)
 
     async def fetch(self, family: str, ids: Collection[str]) -> dict[str, Head]:
         if isinstance(heads := self.heads, StoredHeads):
-            return await READING.run(heads.scope_id, heads.fetch, family, ids)
+            return await READING.run(self.scope_id, heads.fetch, family, ids)
         return heads.fetch(family, ids)
 
     async def require_head(self, family: str, artifact_id: str) -> Artifact:
@@ -92,12 +100,9 @@ class Catalog:
         record = self.record
         return self.erased.floor(family, artifact_id, record.incarnation if record else "")
 
-    def advance(self, rows: pa.Table, records: Iterable[bytes], heads: Heads[Any]) -> None:
-        """Lay rows over these heads, which are its own or new ones. `records` are the scope entries' bodies.
-
-        An erasure of the scope must be the first row, and come with new heads.
-        """
-        record, records = self.record, iter(records)
+    def apply(self, rows: pa.Table, heads: Heads[Any]) -> None:
+        """Lay new rows over these heads. An erasure of the scope must be the first row, and come with empty heads."""
+        record = self._record_after(rows)
         erased = Floors() if last_wipe(rows) else self.erased
         for start in range(0, len(rows), ROWS_AT_ONCE):
             piece = rows.slice(start, ROWS_AT_ONCE)
@@ -106,13 +111,9 @@ class Catalog:
             for entry, family, artifact_id, head in zip(*names, heads.entries(piece), strict=True):
                 if entry == ARTIFACT_ENTRY:
                     changed[family][artifact_id] = head
-                elif entry == SCOPE_ENTRY:
-                    record = ScopeRecord.decode(next(records))
                 elif entry == ERASURE_ENTRY and family:
                     changed[family][artifact_id] = None
-                elif entry == ERASURE_ENTRY:
-                    record = None
-                elif entry != PASSAGES_ENTRY:
+                elif entry not in (SCOPE_ENTRY, ERASURE_ENTRY, PASSAGES_ENTRY):
                     raise ScopefuseError(
                         "internal_error", f"the scope holds a {entry!r} entry; upgrade scopefuse"
                     )
@@ -122,3 +123,10 @@ class Catalog:
         self.heads, self.erased, self._orders = heads, erased, {}
         # The number last: whoever pins it finds everything up to it.
         self._newest = rows["seq"][-1].as_py(), record
+
+    def _record_after(self, rows: pa.Table) -> ScopeRecord | None:
+        if not len(entries := of_kind(rows, SCOPE_ENTRY)):
+            return None if last_wipe(rows) else self.record
+        last = entries.slice(len(entries) - 1)
+        (body,) = bodies(last if "body" in last.column_names else next(self.log.pieces(last, ["body"])))
+        return ScopeRecord.decode(body)

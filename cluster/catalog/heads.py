@@ -8,10 +8,11 @@ import orjson
 import pyarrow as pa
 
 from cluster.concurrency.cache import Cache
-from cluster.store import ADDRESS, Shard, Store
-from cluster.store.pieces import sliced
+from cluster.store import ADDRESS, ScopeLog
+from cluster.store.entries import bodies, of_kind, sliced
 from schemas.families import TOPIC
 from schemas.storage.records import ACTIVE, Artifact
+from schemas.storage.tables import ARTIFACT_ENTRY
 
 Entry = TypeVar("Entry")
 
@@ -60,9 +61,6 @@ class Head:
 class Heads(ABC, Generic[Entry]):
     """Changed by one thread at a time, and read by any."""
 
-    columns: tuple[str, ...]
-    """What `entries` needs of a row."""
-
     def __init__(self) -> None:
         self.nbytes = 0
         self._by_family: dict[str, dict[str, Entry]] = {}
@@ -99,8 +97,6 @@ class Heads(ABC, Generic[Entry]):
 
 
 class ResidentHeads(Heads[Head]):
-    columns = ("family", "artifact_id", "state", "body")
-
     def entries(self, rows: pa.Table) -> Iterable[Head]:
         return (Head(body) for piece in sliced(rows.select(["body"]), COPIED_BYTES) for body in bodies(piece))
 
@@ -112,23 +108,24 @@ class ResidentHeads(Heads[Head]):
 
 
 class StoredHeads(Heads[int]):
-    """Each is its row's sequence number and address, in one number. Fetching blocks."""
+    """A huge scope's. Each is its row's sequence number and address, in one number. Fetching blocks."""
 
-    columns = ("family", "artifact_id", "state", ADDRESS)
     PYTHON_BYTES_PER_HEAD = 48  # its number
 
-    def __init__(self, store: Store, shard: Shard, scope_id: str) -> None:
+    def __init__(self, scope_id: str, log: ScopeLog) -> None:
         super().__init__()
         self.nbytes = RECENT_BYTES
-        self._store, self._shard, self.scope_id = store, shard, scope_id
+        self._scope_id, self._log = scope_id, log
         self._recent: Cache[Head] = Cache(RECENT_BYTES)
 
     def entries(self, rows: pa.Table) -> Iterable[int]:
-        places = zip(rows["seq"].to_numpy().tolist(), rows[ADDRESS].to_numpy().tolist(), strict=True)
-        return (seq << ADDRESS_BITS | address for seq, address in places)
+        pairs = zip(rows["seq"].to_numpy().tolist(), rows[ADDRESS].to_numpy().tolist(), strict=True)
+        return (seq << ADDRESS_BITS | address for seq, address in pairs)
 
-    def follow_merges(self, rows: pa.Table) -> None:
-        """Note where old rows are now, to spare fetches a search for them."""
+    def relocate(self, rows: pa.Table) -> None:
+        """Note old rows' new addresses, to spare fetches a search for them."""
+        if not len(rows := of_kind(rows, ARTIFACT_ENTRY)):
+            return
         names = zip(rows["family"].to_pylist(), rows["artifact_id"].to_pylist(), strict=True)
         for (family, artifact_id), entry in zip(names, self.entries(rows), strict=True):
             entries = self._by_family.get(family, {})
@@ -147,13 +144,9 @@ class StoredHeads(Heads[int]):
 
     def _read(self, family: str, entries: dict[str, int]) -> list[bytes]:
         seqs, addresses = zip(*(divmod(entry, 1 << ADDRESS_BITS) for entry in entries.values()), strict=True)
-        names = {"scope_id": [self.scope_id] * len(seqs), "family": [family] * len(seqs)}
-        keys = pa.table(names | {"seq": seqs, "artifact_id": list(entries)})
-        located = keys.append_column(ADDRESS, pa.array(addresses, pa.uint64()))
-        return self._store.following(
-            self.scope_id,
-            lambda shard: bodies(shard.fill(located if shard is self._shard else keys, ["body"])),
-        )
+        names = {"scope_id": [self._scope_id] * len(seqs), "family": [family] * len(seqs)}
+        keys = {"seq": seqs, "artifact_id": list(entries), ADDRESS: pa.array(addresses, pa.uint64())}
+        return bodies(self._log.fill(pa.table(names | keys), ["body"]))
 
     def _size(self, entries: Collection[int]) -> int:
         return len(entries) * self.PYTHON_BYTES_PER_HEAD
@@ -163,7 +156,3 @@ def _size_of_ids(family: str, ids: Collection[str]) -> int:
     characters = sum(map(len, ids))
     recencies = characters + BYTES_PER_RECENCY * len(ids) if family == TOPIC.name else 0
     return characters + BYTES_PER_ID * len(ids) + recencies
-
-
-def bodies(rows: pa.Table) -> list[bytes]:
-    return list(rows["body"].cast(pa.large_binary()).to_pylist())

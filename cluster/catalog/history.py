@@ -1,60 +1,65 @@
-"""Reading earlier revisions, which no catalog holds."""
+"""Reading a scope's earlier revisions and records, which no catalog holds. Everything here blocks."""
 
-import functools
+import dataclasses
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cluster.catalog.heads import Head, bodies
-from cluster.store import NO_ROWS, Shard, Store
+from cluster.catalog.heads import Head
+from cluster.store import BEGINNING, Cursor, Store
+from cluster.store.entries import bodies, of_kind
 from cluster.store.erasures import Erasures
-from schemas.storage.records import Artifact
-from schemas.storage.tables import ARTIFACT_ENTRY, MIGRATED
+from schemas.storage.records import Artifact, ScopeRecord
+from schemas.storage.tables import ARTIFACT_ENTRY, MIGRATED, SCOPE_ENTRY
 
 
 def history(
     store: Store, scope_id: str, family: str, wanted: list[tuple[str, int]]
 ) -> dict[tuple[str, int], Head]:
-    """Revisions by id and number, each as it last stood. Blocks."""
-    return store.following(scope_id, functools.partial(_history, scope_id, family, wanted)) if wanted else {}
+    """Revisions by id and number, each as it last stood."""
+    if not wanted:
+        return {}
+    ids, numbers = zip(*wanted, strict=True)
+    only = pc.field("artifact_id").isin(set(ids))
+    only &= (pc.field("revision") >= min(numbers)) & (pc.field("revision") <= max(numbers))
+    rows = _artifact_rows(store, scope_id, family, only, "body")
+    keys = zip(rows["artifact_id"].to_pylist(), rows["revision"].to_pylist(), strict=True)
+    return dict(zip(keys, map(Head, bodies(rows)), strict=True))
 
 
 def revisions_up_to(
     store: Store, scope_id: str, family: str, artifact_id: str, newest: int, count: int
 ) -> list[tuple[int, Head]]:
-    """The last few, newest first. Their numbers may have gaps. Blocks."""
-    only = (pc.field("family") == family) & (pc.field("artifact_id") == artifact_id)
-    only &= (pc.field("revision") <= newest) & (pc.field("entry") == ARTIFACT_ENTRY)
-    rows = store.following(scope_id, functools.partial(_entries, scope_id, (), only))
-    numbers = sorted(set(rows["revision"].to_pylist()))[-count:]
+    """The last few, newest first. Their numbers may have gaps."""
+    only = (pc.field("artifact_id") == artifact_id) & (pc.field("revision") <= newest)
+    numbers = sorted(set(_artifact_rows(store, scope_id, family, only)["revision"].to_pylist()))[-count:]
     found = history(store, scope_id, family, [(artifact_id, number) for number in numbers])
     return [(number, found[artifact_id, number]) for _, number in sorted(found, reverse=True)]
 
 
 def entries_of(store: Store, scope_id: str, family: str, artifact_id: str) -> list[tuple[Artifact, bool]]:
-    """All of an artifact's, oldest first, each with whether it is a change that `migrate` made. Blocks."""
-    only = (pc.field("family") == family) & (pc.field("artifact_id") == artifact_id)
-    only &= pc.field("entry") == ARTIFACT_ENTRY
-    rows = store.following(scope_id, functools.partial(_entries, scope_id, ("body", "analyzer"), only))
+    """All of an artifact's, oldest first, each with whether it is a change that `migrate` made."""
+    rows = _artifact_rows(store, scope_id, family, pc.field("artifact_id") == artifact_id, "body", "analyzer")
     are_migrated = (analyzer == MIGRATED for analyzer in rows["analyzer"].to_pylist())
     return list(zip(map(Artifact.decode, bodies(rows)), are_migrated, strict=True))
 
 
-def _entries(scope_id: str, columns: tuple[str, ...], only: pc.Expression, shard: Shard) -> pa.Table:
-    rows = shard.read(shard.latest(), scope_id, ("family", "artifact_id", "revision", *columns), only=only)
-    if rows is None:
-        return NO_ROWS
+def records_by_seq(store: Store, scope_id: str) -> dict[int, ScopeRecord]:
+    """Every record that the scope has had, without its description."""
+    log = store.log(scope_id)
+
+    def read(cursor: Cursor) -> dict[int, ScopeRecord]:
+        return {
+            seq: dataclasses.replace(ScopeRecord.decode(body), description={})
+            for rows in log.pieces(of_kind(log.changes(cursor).rows, SCOPE_ENTRY), ["body"])
+            for seq, body in zip(rows["seq"].to_pylist(), bodies(rows), strict=True)
+        }
+
+    return log.follow(BEGINNING, read)
+
+
+def _artifact_rows(store: Store, scope_id: str, family: str, only: pc.Expression, *columns: str) -> pa.Table:
+    only &= (pc.field("family") == family) & (pc.field("entry") == ARTIFACT_ENTRY)
+    rows = store.log(scope_id).changes(BEGINNING, ["revision", *columns], only=only).rows
     (erasures := Erasures()).note(rows)
-    return rows.filter(~erasures.void(rows)).filter(pc.field("entry") == ARTIFACT_ENTRY)
-
-
-def _history(
-    scope_id: str, family: str, wanted: list[tuple[str, int]], shard: Shard
-) -> dict[tuple[str, int], Head]:
-    ids, numbers = zip(*wanted, strict=True)
-    only = (pc.field("family") == family) & pc.field("artifact_id").isin(set(ids))
-    only &= (pc.field("revision") >= min(numbers)) & (pc.field("revision") <= max(numbers))
-    only &= pc.field("entry") == ARTIFACT_ENTRY
-    rows = _entries(scope_id, ("body",), only, shard)
-    keys = zip(rows["artifact_id"].to_pylist(), rows["revision"].to_pylist(), strict=True)
-    return dict(zip(keys, map(Head, bodies(rows)), strict=True))
+    return of_kind(erasures.without_void(rows), ARTIFACT_ENTRY)

@@ -1,4 +1,4 @@
-"""Walking through the heads of one family, from any place. It takes long enough to belong in a thread."""
+"""Walking through the heads of one family, from any point. It takes long enough to belong in a thread."""
 
 import heapq
 from bisect import bisect_right
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
 from cluster.catalog.catalog import Catalog
+from cluster.failpoints import failpoint
 from schemas.storage.records import Artifact
 
 END_OF_TIME = datetime.max.replace(tzinfo=UTC)
@@ -14,7 +15,7 @@ SORTED_AT_ONCE = 4096
 
 
 def by_id(catalog: Catalog, family: str, after: str = "") -> Iterator[tuple[str, Artifact]]:
-    """Each head with its place, which can be given as `after` to go on from there."""
+    """Each head with its sort key, which can be given as `after` to go on from there."""
     return _walk(catalog, family, catalog.ordered(family, _ids), after)
 
 
@@ -33,15 +34,16 @@ def _recencies(catalog: Catalog, family: str) -> list[str]:
     return _sorted_in_runs([f"{age // timedelta(microseconds=1):018} {id_}" for age, id_ in ages])
 
 
-def _sorted_in_runs(places: list[str]) -> list[str]:
+def _sorted_in_runs(keys: list[str]) -> list[str]:
     """One sort would hold the interpreter from start to end."""
-    runs = [sorted(places[start : start + SORTED_AT_ONCE]) for start in range(0, len(places), SORTED_AT_ONCE)]
+    failpoint("listing.before_sort")
+    runs = [sorted(keys[start : start + SORTED_AT_ONCE]) for start in range(0, len(keys), SORTED_AT_ONCE)]
     return list(heapq.merge(*runs))
 
 
-def _walk(catalog: Catalog, family: str, places: list[str], after: str) -> Iterator[tuple[str, Artifact]]:
-    for start in range(bisect_right(places, after), len(places), HEADS_AT_ONCE):
+def _walk(catalog: Catalog, family: str, keys: list[str], after: str) -> Iterator[tuple[str, Artifact]]:
+    for start in range(bisect_right(keys, after), len(keys), HEADS_AT_ONCE):
         # An id holds no space. Its artifact may have just been erased.
-        by_id = {place.rpartition(" ")[2]: place for place in places[start : start + HEADS_AT_ONCE]}
+        by_id = {key.rpartition(" ")[2]: key for key in keys[start : start + HEADS_AT_ONCE]}
         for artifact_id, head in catalog.heads.fetch(family, by_id).items():
             yield by_id[artifact_id], head.artifact()

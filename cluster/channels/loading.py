@@ -1,4 +1,4 @@
-"""Reading an index's rows from its scope's log."""
+"""Folding a scope's log into an index."""
 
 import itertools
 from collections.abc import Callable
@@ -10,9 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cluster.concurrency.cache import Reserve
-from cluster.store import ADDRESS, START, Position, Shard
-from cluster.store.erasures import has_nameless_erasure, last_wipe
-from cluster.store.pieces import WORKING_BYTES, fits_one_read, in_pieces, sliced
+from cluster.failpoints import failpoint
+from cluster.store import BEGINNING, Cursor, ScopeLog, StartAgain
+from cluster.store.entries import sliced
+from cluster.store.erasures import last_wipe
+from cluster.store.scope_log import WORKING_BYTES
 from retrieval.index.passage_index import PassageIndex
 from retrieval.index.timeline import ERASED, NO_CONTEXT, Events
 from schemas.errors import ScopefuseError, scope_not_found
@@ -22,8 +24,7 @@ from schemas.storage.tables import PASSAGES_ENTRY
 
 Index = TypeVar("Index", bound=PassageIndex[Any])
 
-KEY_COLUMNS = ("family", "artifact_id", "revision")
-FACT_COLUMNS = ("state", "kind", "tags", "context")
+FILTER_COLUMNS = ("state", "kind", "tags", "context")
 INDEXED_BYTES = 2**19  # at once: splitting tokens takes up to thirty times as much, and some of it the GIL
 
 
@@ -33,7 +34,7 @@ class IndexKey(NamedTuple):
     scope_id: str
     incarnation: str
     family: str
-    maker: str
+    producer: str
     """The analyzer version, or the model's id."""
     width: int | None = 0
     """Of the vectors. None for a scope that is not searched with any yet, whatever a job has prepared."""
@@ -42,7 +43,7 @@ class IndexKey(NamedTuple):
 
 
 class VectorTableRef(NamedTuple):
-    """A scope's newest vector table, as one index sees it."""
+    """A huge scope's newest vector table, as one index sees it."""
 
     seq: int = 0
     name: str | None = None
@@ -52,103 +53,84 @@ class VectorTableRef(NamedTuple):
 
 @dataclass(frozen=True)
 class IndexType(Generic[Index]):
-    """Where a type of index finds its passages in a shard."""
+    """Which columns of the log a lexical or a vector index is made from, and how."""
 
-    maker_column: str
+    producer_column: str
     passages_column: str
     new_index: Callable[[IndexKey], Index]
     decode: Callable[[pa.Array], Any]
-    rely_on: Callable[[Index, IndexKey, VectorTableRef], None] = lambda *_: None
+    attach_table: Callable[[Index, IndexKey, VectorTableRef], None] = lambda *_: None
 
 
-class News(NamedTuple):
-    shard: Shard
-    position: Position
-    last_seq: int
-    rows: pa.Table
-    """Of the family. If they are many or large, only their keys."""
-    voids_unknown_rows: bool
-
-    def without_rows(self) -> "News":
-        return self._replace(rows=None)
+def are_keys_only(rows: pa.Table) -> bool:
+    """Then the other columns were too large for one read, and `extend` blocks to get them."""
+    return "state" not in rows.column_names
 
 
-def read_news(
-    index_type: IndexType[Any], key: IndexKey, seq: int, since: News | None, keys_only: bool, shard: Shard
-) -> News:
-    snapshot = shard.latest()
-    after = since.position if since and since.shard is shard else START
-    columns = [*KEY_COLUMNS, *FACT_COLUMNS, index_type.maker_column, index_type.passages_column]
-    if keys_only or not fits_one_read(shard, snapshot, key.scope_id, after):
-        columns = [*KEY_COLUMNS, ADDRESS]
-    rows = shard.read(snapshot, key.scope_id, columns, after, since.last_seq if since else 0)
-    if rows is None or (last_seq := rows["seq"][-1].as_py()) < seq:
-        raise ScopefuseError("internal_error", f"the shard does not hold the scope's write number {seq}")
-    if (wiped_at := last_wipe(rows)) > seq:
-        raise scope_not_found(key.scope_id)
-    voids = bool(wiped_at) or has_nameless_erasure(rows)
-    wanted = pc.and_(pc.equal(rows["family"], key.family), pc.greater(rows["seq"], wiped_at))
-    # Only a scope's own entry comes first in most loads, and a slice copies nothing.
-    first = len(rows) - pc.sum(wanted).as_py()
-    rows = rows.slice(first) if pc.all(wanted.slice(first), min_count=0).as_py() else rows.filter(wanted)
-    return News(shard, Position.of(snapshot), last_seq, rows, voids)
+@dataclass(frozen=True)
+class IndexLoader(Generic[Index]):
+    """Its methods block."""
 
+    index_type: IndexType[Index]
+    key: IndexKey
+    log: ScopeLog
+    vector_table: VectorTableRef
+    """The passages that it holds are left out of the index."""
 
-def build(
-    index_type: IndexType[Index],
-    key: IndexKey,
-    seq: int,
-    vector_table: VectorTableRef,
-    reserve: Reserve,
-    shard: Shard,
-) -> tuple[Index, News]:
-    news = read_news(index_type, key, seq, None, bool(vector_table.name), shard)
-    index = index_type.new_index(key)
-    extend(
-        index_type, index, key, news._replace(rows=_without_history(news.rows, seq)), vector_table, reserve
-    )
-    if vector_table.name:
-        index_type.rely_on(index, key, vector_table)
-    return index, news
+    def read(self, cursor: Cursor, seq: int, keys_only: bool) -> tuple[pa.Table, Cursor]:
+        """The family's rows past the cursor, up to that sequence number at least."""
+        large_columns = [] if keys_only else [*FILTER_COLUMNS, *self._passage_columns]
+        rows, end, _ = changes = self.log.changes(cursor, ["revision"], large_columns)
+        if end.seqs[self.key.scope_id] < seq:
+            raise ScopefuseError("internal_error", f"the shard does not hold the scope's write number {seq}")
+        if (wiped_at := last_wipe(rows)) > seq:
+            raise scope_not_found(self.key.scope_id)
+        if cursor is not BEGINNING and changes.voids_earlier_rows:
+            raise StartAgain
+        wanted = pc.and_(pc.equal(rows["family"], self.key.family), pc.greater(rows["seq"], wiped_at))
+        # In most loads only the scope's own entry is unwanted. It comes first, and a slice copies nothing.
+        first = len(rows) - pc.sum(wanted).as_py()
+        is_suffix = pc.all(wanted.slice(first), min_count=0).as_py()
+        return rows.slice(first) if is_suffix else rows.filter(wanted), end
 
+    def build(self, seq: int, reserve: Reserve, cursor: Cursor) -> tuple[Index, Cursor]:
+        """An index that can answer for that sequence number and later ones."""
+        rows, end = self.read(cursor, seq, bool(self.vector_table.name))
+        index = self.index_type.new_index(self.key)
+        self.extend(index, _without_history(rows, seq), reserve)
+        if self.vector_table.name:
+            self.index_type.attach_table(index, self.key, self.vector_table)
+        return index, end
 
-def extend(
-    index_type: IndexType[Index],
-    index: Index,
-    key: IndexKey,
-    news: News,
-    vector_table: VectorTableRef,
-    reserve: Reserve,
-) -> None:
-    """Blocks if the news are only keys. The passages that the shortcut holds are left out."""
-    stored = (
-        int(news.rows["seq"].to_numpy().searchsorted(vector_table.seq, "right")) if vector_table.name else 0
-    )
-    before, are_keys = index.nbytes, ADDRESS in news.rows.column_names
-    reserve(working := WORKING_BYTES if are_keys else 0)
-    for part, more in (
-        (news.rows.slice(0, stored), []),
-        (news.rows.slice(stored), [index_type.maker_column, index_type.passages_column]),
-    ):
-        for piece in in_pieces(news.shard, part, [*FACT_COLUMNS, *more]) if are_keys else [part]:
-            for rows in sliced(piece, INDEXED_BYTES, _bytes_to_parse):
-                reserve(working + 2 * (index.nbytes - before))  # an array is copied to grow
-                _add(index_type, index, key, rows)
+    def extend(self, index: Index, rows: pa.Table, reserve: Reserve) -> None:
+        failpoint("index.before_extend")
+        table, bytes_before = self.vector_table, index.nbytes
+        in_table = int(rows["seq"].to_numpy().searchsorted(table.seq, "right")) if table.name else 0
+        reserve(working := WORKING_BYTES if are_keys_only(rows) else 0)
+        for part, more in ((rows.slice(0, in_table), ()), (rows.slice(in_table), self._passage_columns)):
+            for piece in self.log.pieces(part, [*FILTER_COLUMNS, *more]) if are_keys_only(rows) else [part]:
+                for some in sliced(piece, INDEXED_BYTES, _bytes_to_parse):
+                    reserve(working + 2 * (index.nbytes - bytes_before))  # an array is copied to grow
+                    self._add(index, some)
+
+    @property
+    def _passage_columns(self) -> tuple[str, str]:
+        return self.index_type.producer_column, self.index_type.passages_column
+
+    def _add(self, index: Index, rows: pa.Table) -> None:
+        producer_column, passages_column = self._passage_columns
+        counts, passages = np.zeros(len(rows), np.int64), pa.array([], pa.large_string())
+        if producer_column in rows.column_names and self.key.width is not None:
+            ours = pc.equal(rows[producer_column], self.key.producer).fill_null(False).to_numpy()
+            lists = rows[passages_column]
+            lists = (lists if ours.all() else lists.filter(ours)).combine_chunks()
+            counts[ours], passages = lists.value_lengths().to_numpy(), lists.flatten()
+        index.extend(_events(rows, self.key.in_hindsight), counts, self.index_type.decode(passages))
 
 
 def _bytes_to_parse(rows: pa.Table) -> int:
     """Vectors are only copied."""
     return sum(rows[name].nbytes for name in rows.column_names if name != "vectors")
-
-
-def _add(index_type: IndexType[Index], index: Index, key: IndexKey, rows: pa.Table) -> None:
-    counts, passages = np.zeros(len(rows), np.int64), pa.array([], pa.large_string())
-    if index_type.maker_column in rows.column_names and key.width is not None:
-        ours = pc.equal(rows[index_type.maker_column], key.maker).fill_null(False).to_numpy()
-        lists = rows[index_type.passages_column]
-        lists = (lists if ours.all() else lists.filter(ours)).combine_chunks()
-        counts[ours], passages = lists.value_lengths().to_numpy(), lists.flatten()
-    index.extend(_events(rows, key.in_hindsight), counts, index_type.decode(passages))
 
 
 def _events(rows: pa.Table, in_hindsight: bool) -> Events:

@@ -1,4 +1,4 @@
-"""Keeping per-scope indexes warm, and bringing them up to a search's sequence number."""
+"""Keeping per-scope indexes in memory, and bringing them up to a search's sequence number."""
 
 import asyncio
 import contextvars
@@ -8,56 +8,50 @@ from dataclasses import dataclass, field
 from typing import Generic, NamedTuple
 from weakref import WeakKeyDictionary
 
-from cluster.channels.loading import (
-    Index,
-    IndexKey,
-    IndexType,
-    News,
-    VectorTableRef,
-    build,
-    extend,
-    read_news,
-)
+import pyarrow as pa
+
+from cluster.channels.loading import Index, IndexKey, IndexLoader, IndexType, VectorTableRef, are_keys_only
 from cluster.concurrency.cache import Cache, Reserve
 from cluster.concurrency.threads import COMPUTING, LOADING, READING
-from cluster.store import ADDRESS, Moved, Shard, Store
+from cluster.store import BEGINNING, NO_ROWS, Cursor, StartAgain, Store
 from retrieval.index.timeline import Timeline
 
 LARGEST_EXTENSION = 2000  # rows; for more, a build that drops their history is worth its time
 # Within both, an extension takes a millisecond or two of the event loop. It may copy the whole index.
-QUICK_NEWS_BYTES = 2**14
+QUICK_ROWS_BYTES = 2**14
 QUICK_INDEX_BYTES = 2**21
 HISTORY_ALLOWANCE = 1000  # spans
 
 
 class IndexVersion(NamedTuple):
+    """An index as of one sequence number."""
+
     key: IndexKey
     seq: int
     vector_table: VectorTableRef = VectorTableRef()
 
 
 @dataclass
-class _Warm(Generic[Index]):
+class _CachedIndex(Generic[Index]):
     index: Index | None = None
     first_seq: int = 0
-    read_so_far: News | None = None
+    cursor: Cursor = BEGINNING
     vector_table: VectorTableRef = field(default_factory=VectorTableRef)
     closed_when_built: int = 0
     loading: asyncio.Lock = field(default_factory=asyncio.Lock)
 
-    def covering(self, need: IndexVersion) -> Index | None:
-        is_within = self.read_so_far and self.first_seq <= need.seq <= self.read_so_far.last_seq
-        return self.index if is_within and need.vector_table.seq <= self.vector_table.seq else None
+    def covering(self, version: IndexVersion) -> Index | None:
+        is_within = self.first_seq <= version.seq <= self.cursor.seqs.get(version.key.scope_id, 0)
+        return self.index if is_within and version.vector_table.seq <= self.vector_table.seq else None
 
     def is_mostly_history(self, timeline: Timeline) -> bool:
         """Counted from the last build, which cannot drop every closed span."""
         return timeline.closed_spans > 2 * self.closed_when_built + timeline.open_spans + HISTORY_ALLOWANCE
 
 
-def _is_quick_to_add(news: News, index: Index) -> bool:
-    is_read = ADDRESS not in news.rows.column_names
+def _is_quick_to_add(rows: pa.Table, index: Index) -> bool:
     is_small = not index.is_large and index.nbytes <= QUICK_INDEX_BYTES
-    return is_read and is_small and news.rows.nbytes <= QUICK_NEWS_BYTES
+    return is_small and not are_keys_only(rows) and rows.nbytes <= QUICK_ROWS_BYTES
 
 
 class WarmIndexes(Generic[Index]):
@@ -66,12 +60,12 @@ class WarmIndexes(Generic[Index]):
     def __init__(self, store: Store, index_type: IndexType[Index], max_bytes: int) -> None:
         self._store = store
         self._index_type = index_type
-        self.cache: Cache[_Warm[Index]] = Cache(max_bytes)
+        self.cache: Cache[_CachedIndex[Index]] = Cache(max_bytes)
         self._loads: dict[IndexVersion, asyncio.Task[Index]] = {}
         self._locks: WeakKeyDictionary[Index, asyncio.Lock] = WeakKeyDictionary()
 
-    def ready(self, need: IndexVersion) -> Index | None:
-        return self.cache.get(need.key, _Warm).covering(need)
+    def ready(self, version: IndexVersion) -> Index | None:
+        return self.cache.get(version.key, _CachedIndex).covering(version)
 
     def exclusive(self, index: Index) -> asyncio.Lock:
         """Held to change an index, or to search it in another thread."""
@@ -80,66 +74,67 @@ class WarmIndexes(Generic[Index]):
             index.is_in_a_thread = lock.locked
         return lock
 
-    def start_loading(self, need: IndexVersion) -> asyncio.Task[Index]:
+    def start_loading(self, version: IndexVersion) -> asyncio.Task[Index]:
         """It goes on whether or not anyone still waits."""
 
         def ended(load: asyncio.Task[Index]) -> None:
-            del self._loads[need]
+            del self._loads[version]
             if not load.cancelled():
                 load.exception()  # whoever asks again meets it again
 
-        if need not in self._loads:
-            self._loads[need] = asyncio.create_task(self.load(need), context=contextvars.Context())
-            self._loads[need].add_done_callback(ended)
-        return self._loads[need]
+        if version not in self._loads:
+            self._loads[version] = asyncio.create_task(self.load(version), context=contextvars.Context())
+            self._loads[version].add_done_callback(ended)
+        return self._loads[version]
 
-    async def load(self, need: IndexVersion) -> Index:
-        key, seq, vector_table = need
-        warm = self.cache.get(key, _Warm)
-        async with warm.loading:
-            if (index := warm.covering(need)) is not None:
+    async def load(self, version: IndexVersion) -> Index:
+        key = version.key
+        cached = self.cache.get(key, _CachedIndex)
+        async with cached.loading:
+            if (index := cached.covering(version)) is not None:
                 return index
-            with suppress(Moved):
-                index = await self._brought_up_to_date(warm, need)
+            with suppress(StartAgain):
+                index = await self._extended(cached, version)
             if index is None:
-                read = functools.partial(self._build, need)
-                built = await LOADING.run(key.scope_id, self._store.following, key.scope_id, read)
-                index, news = built
+                index, cached.cursor = await LOADING.run(key.scope_id, self._build, version)
                 index.timeline.on_growth = functools.partial(self._count_again, key)
-                warm.first_seq, warm.closed_when_built = seq, index.timeline.closed_spans
-                warm.read_so_far, warm.vector_table = news.without_rows(), vector_table
-            warm.index = index
-            self.cache.put(key, warm, index.nbytes)
+                cached.first_seq, cached.vector_table = version.seq, version.vector_table
+                cached.closed_when_built = index.timeline.closed_spans
+            cached.index = index
+            self.cache.put(key, cached, index.nbytes)
             return index
 
-    def _build(self, need: IndexVersion, shard: Shard) -> tuple[Index, News]:
+    def _loader(self, key: IndexKey, vector_table: VectorTableRef) -> IndexLoader[Index]:
+        return IndexLoader(self._index_type, key, self._store.log(key.scope_id), vector_table)
+
+    def _build(self, version: IndexVersion) -> tuple[Index, Cursor]:
+        loader = self._loader(version.key, version.vector_table)
         with self.cache.reserving() as reserve:
-            return build(self._index_type, *need, reserve, shard)
+            return loader.log.follow(BEGINNING, functools.partial(loader.build, version.seq, reserve))
 
     def _count_again(self, key: IndexKey) -> None:
-        if (warm := self.cache.peek(key)) and (index := warm.index):
-            self.cache.put(key, warm, index.nbytes)
+        if (cached := self.cache.peek(key)) and (index := cached.index):
+            self.cache.put(key, cached, index.nbytes)
 
-    async def _brought_up_to_date(self, warm: _Warm[Index], need: IndexVersion) -> Index | None:
+    async def _extended(self, cached: _CachedIndex[Index], version: IndexVersion) -> Index | None:
         """None where building it again is quicker, or the only way."""
-        (key, seq, vector_table), index, news = need, warm.index, warm.read_so_far
-        if index is None or news is None or seq < warm.first_seq or warm.is_mostly_history(index.timeline):
+        (key, seq, table), index, cursor = version, cached.index, cached.cursor
+        if index is None or seq < cached.first_seq or cached.is_mostly_history(index.timeline):
             return None
-        vector_table = vector_table if vector_table.seq > warm.vector_table.seq else warm.vector_table
-        takes_table = bool(vector_table.name) and vector_table != warm.vector_table
-        if (takes_table and not index.is_large) or (warm.vector_table.name and not vector_table.name):
+        table = table if table.seq > cached.vector_table.seq else cached.vector_table
+        takes_table = bool(table.name) and table != cached.vector_table
+        if (takes_table and not index.is_large) or (cached.vector_table.name and not table.name):
             return None
-        if has_news := seq > news.last_seq:
-            read = functools.partial(read_news, self._index_type, key, seq, news, takes_table)
-            news = await READING.run(key.scope_id, self._store.following, key.scope_id, read)
-            if news.voids_unknown_rows or (len(news.rows) > LARGEST_EXTENSION and not index.is_large):
+        loader, rows = self._loader(key, table), NO_ROWS
+        if is_behind := seq > cursor.seqs[key.scope_id]:
+            rows, cursor = await READING.run(key.scope_id, loader.read, cursor, seq, takes_table)
+            if len(rows) > LARGEST_EXTENSION and not index.is_large:
                 return None
 
         def change(reserve: Reserve) -> None:
-            if has_news:
-                extend(self._index_type, index, key, news, vector_table, reserve)
+            loader.extend(index, rows, reserve)
             if takes_table:
-                self._index_type.rely_on(index, key, vector_table)
+                self._index_type.attach_table(index, key, table)
 
         def change_at_length() -> None:
             with self.cache.reserving() as reserve:
@@ -147,13 +142,13 @@ class WarmIndexes(Generic[Index]):
 
         async with self.exclusive(index):
             try:
-                if has_news and not takes_table and _is_quick_to_add(news, index):
+                if is_behind and not takes_table and _is_quick_to_add(rows, index):
                     change(lambda _: None)
                 else:
                     await COMPUTING.run(key.scope_id, change_at_length)
             except BaseException:
-                warm.index = None  # it is half changed
+                cached.index = None  # it is half changed
                 raise
-        warm.first_seq = max(warm.first_seq, vector_table.seq if vector_table.name else 0)
-        warm.read_so_far, warm.vector_table = news.without_rows(), vector_table
+        cached.first_seq = max(cached.first_seq, table.seq if table.name else 0)
+        cached.cursor, cached.vector_table = cursor, table
         return index

@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cluster.failpoints import failpoint
-from cluster.maintenance.vector_indexing import remove_tables, renew_vector_table, spent_vector_tables
-from cluster.store import Shard, Snapshot, Store, Table, has_hash, scan, scope_hash
-from cluster.store.cleaning import data_files, remove_history, remove_strays
+from cluster.maintenance.vector_indexing import obsolete_vector_tables, remove_tables, renew_vector_table
+from cluster.store import START, LogTable, Position, Snapshot, Store, Table, has_hash, scan, scope_hash
+from cluster.store.cleaning import data_files, remove_history, remove_orphans
+from cluster.store.entries import last_of_each
 from cluster.store.erasures import COLUMNS, Erasures, marked
-from cluster.store.merging import SMALL_BYTES, Merge, fragments_where, plan_merges, run_merge, tidy_shard
-from cluster.store.moving import drop_leftovers, finish_moves
-from cluster.store.scope_group import last_of_each
+from cluster.store.merging import SMALL_BYTES, Merge, fragments_where, plan_merges, run_merge, tidy_log
+from cluster.store.moving import tables_with_traces
 from cluster.store.tombstones import tombstone_of
 from cluster.tables.query_log import FLUSH_SECONDS, search_id_bound
 from retrieval.context.contexts import microseconds
@@ -34,92 +34,74 @@ LOG_COLUMNS = ["scope_hash", "search_id", "search", "labels"]
 Selector = Callable[[pa.Table], pa.Array]
 
 
-def pending_erasures(shard: Shard, after_fragment: int = -1) -> pa.Table:
-    """Those that still name what they erased."""
-    columns = [*COLUMNS, "entry", "body"]
-
-    def read(kept: Snapshot) -> list[pa.Table]:
-        wanted = f"entry = '{tables.ERASURE_ENTRY}' AND body IS NOT NULL AND {shard.without_leftovers(kept)}"
-        return list(scan(kept, columns, wanted, after_fragment))
-
-    pieces = shard.reading(shard.latest(), read)
-    return pa.concat_tables([tables.SHARD.empty_table().select(columns), *pieces])
+def pending_erasures(table: LogTable, after: Position = START) -> pa.Table:
+    """Those that have not been purged yet, and so still name what they erased."""
+    is_pending = f"entry = '{tables.ERASURE_ENTRY}' AND body IS NOT NULL"
+    return table.entries([*COLUMNS, "entry", "body"], is_pending, after)[0]
 
 
 def times_of(erasures: pa.Table) -> list[str]:
     return [orjson.loads(body)["erased_at"] for body in erasures["body"].to_pylist()]
 
 
-def purge(store: Store, shards: Iterable[Shard], settings: Settings) -> int:
-    """Returns, with their number, once the shards' erasures have left no byte. Can be run again, or twice at once."""
-    if not (found := [own for shard in shards if len(own := pending_erasures(shard))]):
+def purge(store: Store, log_tables: Iterable[LogTable], settings: Settings) -> int:
+    """Returns, with their number, once the tables' erasures have left no byte. Can be run again, or twice at once."""
+    if not (found := list(filter(len, map(pending_erasures, log_tables)))):
         return 0
-    everything, done = pa.concat_tables(found), set[Shard]()
-    # A scope that moves meanwhile takes its erasures along.
-    while logs := _logs_of(store, everything) - done:
-        _purge(store, logs, everything, settings)
-        done |= logs
-    return len(everything)
+    pending, done = pa.concat_tables(found), set[LogTable]()
+    while (affected := tables_with_traces(store, pending["scope_id"].unique().to_pylist())) != done:
+        _purge(store, done := affected, pending, settings)
+    return len(pending)
 
 
-def _logs_of(store: Store, erasures: pa.Table) -> set[Shard]:
-    scope_ids = erasures["scope_id"].unique().to_pylist()
-    for home in {store.home_of(scope_hash(scope_id)) for scope_id in scope_ids}:
-        finish_moves(store, home)
-    return set(map(store.shard_of, scope_ids))
-
-
-def _purge(store: Store, pending: set[Shard], everything: pa.Table, settings: Settings) -> None:
-    grace = settings.jobs.cleanup_grace
-    (erasures := Erasures()).note(everything)
-    age = min(map(seconds_since, times_of(everything)))
+def _purge(store: Store, affected: set[LogTable], pending: pa.Table, settings: Settings) -> None:
+    grace, queries = settings.jobs.cleanup_grace, store.queries
+    (erasures := Erasures()).note(pending)
+    age = min(map(seconds_since, times_of(pending)))
     time.sleep(min(LOG_DELAY_SECONDS, max(0, LOG_DELAY_SECONDS - age)))
 
     def is_void(rows: pa.Table) -> pa.Array:
         return pa.array(erasures.void(rows))
 
-    is_logged = functools.partial(_logged_about, _subjects_by_hash(store.queries, everything))
-    owners = [shard.owner for shard in pending if shard.owner is not None]
-    for home in (homes := set(map(store.home_of, owners))):
-        drop_leftovers(home)
-    for own in map(store.own_table, owners):
-        _renew_vector_tables(store, own, erasures, settings.huge_scope_rows)
-    for shard in pending:
-        _rewrite(shard, COLUMNS, is_void, lambda rows: tidy_shard({}, rows.filter(~erasures.void(rows))))
+    is_logged = functools.partial(_logged_about, _subjects_by_hash(queries, pending))
+    dedicated = [table for table in affected if table.is_dedicated]
+    for table in dedicated:
+        _renew_vector_tables(store, table, erasures, settings.huge_scope_rows)
+    for table in affected:
+        _rewrite(table, COLUMNS, is_void, lambda rows: tidy_log(erasures.without_void(rows)))
     failpoint("purge.after_rewrite")
-    log = store.queries
-    _clear_log(log, is_logged)
+    _clear_query_log(queries, is_logged)
     newest_keys = _keep_newest_keys(store.keys)
-    spent = [name for owner in owners for name in spent_vector_tables(store, owner)]
-    remove_history([*pending, *homes, log, store.keys], grace)
+    obsolete = [name for table in dedicated for name in obsolete_vector_tables(store, table)]
+    remove_history([*affected, queries, store.keys], grace)
     failpoint("purge.after_history")
-    remove_tables(store, spent)
-    for shard in pending | homes:
-        remove_strays(shard, data_files(shard), [*COLUMNS, "entry"], erasures.doom, grace)
+    remove_tables(store, obsolete)
+    for table in affected:
+        remove_orphans(table, data_files(table), [*COLUMNS, "entry"], erasures.rule_out, grace)
     is_superseded = functools.partial(_holds_superseded_key, newest_keys)
-    remove_strays(store.keys, data_files(store.keys), ["key_id", "seq"], is_superseded, grace)
-    files = data_files(log)
-    _clear_log(log, is_logged)  # again, for a flush that was held up
-    remove_strays(log, files, LOG_COLUMNS, lambda rows: pc.any(is_logged(rows)).as_py(), grace)
+    remove_orphans(store.keys, data_files(store.keys), ["key_id", "seq"], is_superseded, grace)
+    files = data_files(queries)
+    _clear_query_log(queries, is_logged)  # again, for a flush that was held up
+    remove_orphans(queries, files, LOG_COLUMNS, lambda rows: pc.any(is_logged(rows)).as_py(), grace)
     store.abort_dead_uploads(DEAD_UPLOAD_SECONDS)
 
     # Only now, since a purge that is killed finds its work by these names.
     is_done = functools.partial(_are_among, erasures)
-    for shard in pending:
-        _rewrite(shard, [*COLUMNS, "entry"], is_done, functools.partial(_without_names, is_done))
+    for table in affected:
+        _rewrite(table, [*COLUMNS, "entry"], is_done, functools.partial(_without_names, is_done))
     failpoint("purge.after_pseudonyms")
-    remove_history([*pending, log], grace)
-    for shard in pending:
-        remove_strays(
-            shard, data_files(shard), [*COLUMNS, "entry"], lambda rows: pc.any(is_done(rows)).as_py(), grace
+    remove_history([*affected, queries], grace)
+    for table in affected:
+        remove_orphans(
+            table, data_files(table), [*COLUMNS, "entry"], lambda rows: pc.any(is_done(rows)).as_py(), grace
         )
 
 
-def _renew_vector_tables(store: Store, own: Shard, erasures: Erasures, huge_rows: int) -> None:
-    for scope_id, record in own.scope_records().items():
+def _renew_vector_tables(store: Store, table: LogTable, erasures: Erasures, huge_rows: int) -> None:
+    for scope_id, record in table.scope_records().items():
         erased_at = max((seq for (id_, *_), seq in erasures.seqs.items() if id_ == scope_id), default=0)
         if erased_at > (record.table["seq"] if record.table else 0):
-            renew_vector_table(store, own, scope_id, huge_rows)
+            renew_vector_table(store, scope_id, huge_rows)
 
 
 def _rewrite(
@@ -131,7 +113,7 @@ def _rewrite(
             run_merge(table, merge, tidy)
 
 
-def _clear_log(log: Table, is_logged: Selector) -> None:
+def _clear_query_log(log: Table, is_logged: Selector) -> None:
     # An empty commit, after which no file that was written before can be committed.
     log.committing(lambda: log.append(tables.QUERIES.empty_table(), log.latest()))
     _rewrite(log, LOG_COLUMNS, is_logged, lambda rows: rows.filter(pc.invert(is_logged(rows))))
@@ -174,8 +156,8 @@ def _newest_searches(erasures: pa.Table, snapshot: Snapshot) -> dict[int, dict[i
     newest: dict[int, dict[int, str]] = {}
     for rows in scan(snapshot, ["scope_hash", "search_id", "search"], wanted):
         for hash_, search_id, search in zip(*rows.to_pydict().values(), strict=True):
-            own, seq = newest.setdefault(hash_, {}), orjson.loads(search)["seq"]
-            own[seq] = max(search_id, own.get(seq, ""))
+            by_seq, seq = newest.setdefault(hash_, {}), orjson.loads(search)["seq"]
+            by_seq[seq] = max(search_id, by_seq.get(seq, ""))
     return newest
 
 
@@ -201,6 +183,6 @@ def _without_names(selects: Selector, rows: pa.Table) -> pa.Table:
         | ({} if row["family"] else {"scope_id": pseudonym(row["scope_id"])})
         for row in rows.filter(chosen).to_pylist()
     ]
-    return tidy_shard(
-        {}, pa.concat_tables([rows.filter(pc.invert(chosen)), pa.Table.from_pylist(nameless, rows.schema)])
+    return tidy_log(
+        pa.concat_tables([rows.filter(pc.invert(chosen)), pa.Table.from_pylist(nameless, rows.schema)])
     )

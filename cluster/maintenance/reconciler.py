@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -11,11 +10,11 @@ from typing import Any, NamedTuple
 import orjson
 import pyarrow as pa
 
-from cluster.store import START, Moved, Position, Shard, Snapshot, Store, has_hash, scan
+from cluster.store import START, LogTable, Position, Store
 from cluster.store.cleaning import repair
 from cluster.store.erasures import erasures_among
 from cluster.store.scope_group import ScopeGroup
-from cluster.store.tombstones import copy_rows, rows_of_every_file, tombstones_in
+from cluster.store.tombstones import copy_rows, last_seqs_by_hash, rows_of_every_file, tombstones_in
 from cluster.tables.keys import Key, Keyring
 from schemas.api.keys import KeyRecord
 from schemas.errors import ScopefuseError, SetupError
@@ -45,23 +44,12 @@ class Survivor(NamedTuple):
     tombstone: Tombstone
 
 
-def log_of(store: Store, hash_: int) -> Shard:
-    home = store.home_of(hash_)
-    return store.own_table(hash_) if hash_ in home.fragment_map.moved else home
-
-
-def by_log(store: Store, tombstones: Iterable[Tombstone]) -> dict[Shard, list[Tombstone]]:
-    """As far as this process knows of moves."""
-    grouped = defaultdict(list)
-    for tombstone in tombstones:
-        grouped[log_of(store, tombstone.scope_hash)].append(tombstone)
-    return grouped
-
-
-def lives_in(cohort: ScopeGroup) -> dict[str, Life]:
-    """Of a new cohort's scopes that exist."""
-    keys = cohort.take_news()
-    lives = {scope_id: Life(record.incarnation, {}) for scope_id, record in cohort.records.items()}
+def lives_in(group: ScopeGroup) -> dict[str, Life]:
+    """Of a new group's scopes that exist."""
+    if not group.scope_ids:
+        return {}
+    keys = group.take_changes()
+    lives = {scope_id: Life(record.incarnation, {}) for scope_id, record in group.records.items()}
     columns = ("scope_id", "family", "artifact_id", "seq", "entry")
     for scope_id, family, id_, seq, entry in zip(*keys.select(columns).to_pydict().values(), strict=True):
         if entry != tables.ERASURE_ENTRY and scope_id in lives:
@@ -70,29 +58,31 @@ def lives_in(cohort: ScopeGroup) -> dict[str, Life]:
 
 
 def life_of(store: Store, scope_id: str) -> Life | None:
-    return store.following(scope_id, lambda log: lives_in(ScopeGroup(log, [scope_id]))).get(scope_id)
+    return lives_in(ScopeGroup(store.shard_of(scope_id), [scope_id])).get(scope_id)
 
 
-def survivors_in(log: Shard, tombstones: Iterable[Tombstone]) -> tuple[list[Survivor], ScopeGroup]:
-    """With the cohort that has read their scopes."""
+def survivors_in(table: LogTable, tombstones: Iterable[Tombstone]) -> tuple[list[Survivor], ScopeGroup]:
+    """With the group that has read their scopes."""
     grouped = by_scope(tombstones)
-    cohort = ScopeGroup(log, [scope_id for scope_id in log.scope_records() if pseudonym(scope_id) in grouped])
+    group = ScopeGroup(
+        table, [scope_id for scope_id in table.scope_records() if pseudonym(scope_id) in grouped]
+    )
     survivors = [
         Survivor(scope_id, subject, tombstone)
-        for scope_id, life in lives_in(cohort).items()
+        for scope_id, life in lives_in(group).items()
         for subject, tombstone in life.covered_by(grouped[pseudonym(scope_id)]).items()
     ]
-    return survivors, cohort
+    return survivors, group
 
 
 class Reconciler:
-    """It passes over a log or a keys table that cannot be read or written, which others report."""
+    """It passes over a log table or a keys table that cannot be read or written, which others report."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._keyring = Keyring(store)
-        self._positions: dict[Shard, Position] = {}
-        self._damaged: set[Shard] = set()
+        self._positions: dict[LogTable, Position] = {}
+        self._damaged: set[LogTable] = set()
         """Their repair may give up an erasure."""
         self._keys_version = 0
         self._sizes = [0, 0]
@@ -107,20 +97,17 @@ class Reconciler:
         if has_shrunk or time.monotonic() >= self._next_full_round:
             self.run_full_round()
         self._sizes = sizes
-        news, positions = set(), {}
-        for log in store.logs():
+        new, positions = set(), {}
+        for table in store.log_tables():
             with suppress(*UNREADABLE):
-                seen, snapshot = self._positions.get(log, START), log.latest()
-                if log.damaged_versions:
-                    self._damaged.add(log)
-                elif log in self._damaged:
+                tombstones, positions[table] = tombstones_in(table, self._positions.get(table, START))
+                new.update(tombstones)
+                if table.damaged_versions:
+                    self._damaged.add(table)
+                elif table in self._damaged:
                     self.run_full_round()
-                    self._damaged.remove(log)
-                if snapshot.version > seen.version:
-                    log.moved(snapshot)
-                    news.update(tombstones_in(log, snapshot, seen))
-                    positions[log] = Position.of(snapshot)
-        copy_tombstones(store, news)
+                    self._damaged.remove(table)
+        copy_tombstones(store, new)
         self._positions |= positions
         with suppress(*UNREADABLE):
             if (version := store.keys.latest().version) > self._keys_version:
@@ -136,19 +123,15 @@ class Reconciler:
         # Before the logs, which get every erasure first.
         copies, revocations, _ = store.tombstones.read()
         self._reconcile_revocations(revocations)
-        for home in store.shards():
+        wanted, uncopied = store.by_table(copies, lambda tombstone: tombstone.scope_hash), set()
+        for table in store.log_tables():
             with suppress(*UNREADABLE):
-                home.moved()
-        wanted, uncopied = by_log(store, copies), set()
-        for log in store.logs():
-            with suppress(*UNREADABLE):
-                held = set(tombstones_in(log, snapshot := log.latest()))
-                everything = set(essential([*held, *wanted.get(log, ())]))
+                held, self._positions[table] = tombstones_in(table)
+                everything = set(essential([*held, *wanted.get(table, ())]))
                 uncopied |= everything
-                self._positions[log] = Position.of(snapshot)
-                lacking = list(by_scope(everything - held).values())
+                lacking = list(by_scope(everything.difference(held)).values())
                 for start in range(0, len(lacking), SCOPES_AT_ONCE):
-                    renewed = self._enter(log, lacking[start : start + SCOPES_AT_ONCE])
+                    renewed = self._enter(table, lacking[start : start + SCOPES_AT_ONCE])
                     uncopied.update(renewed)
                     erased += len(renewed)
         store.tombstones.add(uncopied.difference(copies))
@@ -164,46 +147,36 @@ class Reconciler:
             applied = self._keyring.revocations()
         unapplied = combined([*spare, *recorded]).items()
         with_keys = {revocation.key for revocation in applied}
-        self._store.tombstones.add({own for key, own in unapplied if key not in with_keys}.difference(spare))
+        self._store.tombstones.add(
+            {kept for key, kept in unapplied if key not in with_keys}.difference(spare)
+        )
 
-    def _enter(self, log: Shard, scopes: list[list[Tombstone]]) -> list[Tombstone]:
-        """Put each scope's tombstones in its log, and erase what they cover. Returns those erasures' own."""
+    def _enter(self, table: LogTable, scopes: list[list[Tombstone]]) -> list[Tombstone]:
+        """Put each scope's tombstones in its log, and erase what they cover. Returns those erasures' tombstones."""
         # Without an incarnation, it may be another scope's of that id.
-        survivors, cohort = survivors_in(log, (t for own in scopes for t in own if t.incarnation))
+        survivors, group = survivors_in(table, (t for of_scope in scopes for t in of_scope if t.incarnation))
         for survivor in survivors:
             if survivor.subject == WHOLE_SCOPE:
                 self._keyring.leave_out(survivor.scope_id)
 
         def attempt() -> list[Tombstone] | None:
-            seqs = _last_seqs(log, snapshot := log.latest(), [own[0].scope_hash for own in scopes])
-            if len(erasures_among(cohort.take_news())):  # a survivor's id may have been taken again
+            seqs = last_seqs_by_hash(end := table.end(), [of_scope[0].scope_hash for of_scope in scopes])
+            if survivors and len(erasures_among(group.take_changes())):  # an id may have been taken again
                 return None
-            rows = [row for own in scopes for row in copy_rows(own, seqs.get(own[0].scope_hash, 0))]
+            rows = [
+                row for of_scope in scopes for row in copy_rows(of_scope, seqs.get(of_scope[0].scope_hash, 0))
+            ]
             seqs |= {row["scope_hash"]: row["seq"] for row in rows}
             renewed = []
             for scope_id, subject, old in survivors:
                 seq = seqs[old.scope_hash] = seqs[old.scope_hash] + 1
                 renewed.append(tombstone := old.at(seq))
                 rows.append(_erasure_row(scope_id, subject, tombstone))
-            log.append(pa.Table.from_pylist(rows, tables.SHARD), snapshot)
+            table.append(pa.Table.from_pylist(rows, tables.SHARD), end.snapshot)
             return renewed
 
-        renewed = log.committing(attempt, insists=True)
-        return self._enter(log, scopes) if renewed is None else renewed
-
-
-def _last_seqs(log: Shard, snapshot: Snapshot, hashes: Collection[int]) -> dict[int, int]:
-    if not log.moved(snapshot).isdisjoint(hashes):
-        raise Moved
-
-    def read(kept: Snapshot) -> dict[int, int]:
-        seqs: dict[int, int] = {}
-        for rows in scan(kept, ["scope_hash", "seq"], has_hash(hashes)):
-            for last in rows.group_by("scope_hash").aggregate([("seq", "max")]).to_pylist():
-                seqs[last["scope_hash"]] = max(last["seq_max"], seqs.get(last["scope_hash"], 0))
-        return seqs
-
-    return log.reading(snapshot, read)
+        renewed = table.committing(attempt, insists=True)
+        return self._enter(table, scopes) if renewed is None else renewed
 
 
 def _erasure_row(scope_id: str, subject: tuple[str, str], tombstone: Tombstone) -> dict[str, Any]:
@@ -232,9 +205,8 @@ def drop_unreadable_copies(store: Store) -> None:
         if name == store.revocations.table.name:
             Keyring(store).listed()
         else:
-            for log in store.logs():
-                log.moved()
-                tombstones_in(log, log.latest())
+            for table in store.log_tables():
+                tombstones_in(table)
         with store.table(name).failing_clearly():
             store.place_of(name).delete_all()
 

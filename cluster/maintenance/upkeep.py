@@ -12,18 +12,18 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from cluster.maintenance.purge_scheduler import Purges, Start
+from cluster.maintenance.purge_scheduler import PurgeScheduler, Start
 from cluster.maintenance.reconciler import Reconciler
 from cluster.maintenance.vector_indexing import (
     index_vectors,
-    move_huge_scopes,
+    obsolete_vector_tables,
     rebuild_damaged,
     remove_tables,
-    spent_vector_tables,
 )
-from cluster.store import START, Position, Shard, Store, Table
+from cluster.store import START, LogTable, Position, Store, Table
 from cluster.store.cleaning import INDEXED_ROWS, old_versions, refresh_index, remove_versions
-from cluster.store.merging import SMALL_BYTES, plan_merges, run_merge, tidy_shard, unchanged
+from cluster.store.merging import SMALL_BYTES, plan_merges, run_merge, tidy_log, unchanged
+from cluster.store.moving import dedicate_tables
 from cluster.store.refusals import Refusal
 from cluster.store.vector_tables import files_below
 from cluster.tables.query_log import fragments_with_expired, without_expired
@@ -40,7 +40,7 @@ SECONDS_BETWEEN_READINGS = 86_400  # of a vector table whose files seem unchange
 
 
 @dataclass
-class _Notes:
+class _MergeState:
     seen: Position = START
     fragments: int = 0
     is_settled: bool = False
@@ -49,7 +49,7 @@ class _Notes:
 
 
 @dataclass
-class _GrowthNotes:
+class _GrowthState:
     version: int = 0
     was_idle: bool = False
     """Whether the round before had seen that version too."""
@@ -57,7 +57,7 @@ class _GrowthNotes:
     sound_files: list[dict[str, float]] = field(default_factory=list)
     listed_at: float = -math.inf
     read_at: float = -math.inf
-    spent_since: dict[str, float] = field(default_factory=dict)
+    obsolete_since: dict[str, float] = field(default_factory=dict)
 
 
 def _in_a_thread(work: Callable[[], None]) -> None:
@@ -71,10 +71,10 @@ class Upkeep:
         self._store = store
         self._settings = settings
         self._grace = settings.jobs.cleanup_grace
-        self._notes: defaultdict[Table, _Notes] = defaultdict(_Notes)
-        self._growth: defaultdict[Shard, _GrowthNotes] = defaultdict(_GrowthNotes)
+        self._merging: defaultdict[Table, _MergeState] = defaultdict(_MergeState)
+        self._growth: defaultdict[LogTable, _GrowthState] = defaultdict(_GrowthState)
         self._expired_at = -math.inf
-        self._purges = Purges(store, settings)
+        self._purges = PurgeScheduler(store, settings)
         self._reconciler = Reconciler(store)
         self._refusal: Refusal | None = None
         self._failing: set[tuple[str, str]] = set()
@@ -112,20 +112,20 @@ class Upkeep:
         if self._refusal and self._refusal != was_refusing:
             logger.error("the store takes no writes: %s", self._refusal.reason)
         self._try("reconciling", self._store.keys, self._reconciler.run_round)
-        for table in itertools.chain(self._store.logs(), [self._store.keys, self._store.queries]):
-            self._try("merging", table, functools.partial(self._tend, table))
+        for table in itertools.chain(self._store.log_tables(), [self._store.keys, self._store.queries]):
+            self._try("merging", table, functools.partial(self._compact, table))
 
     def _erasing_round(self, start: Start) -> None:
-        for shard in self._store.logs():
-            self._try("erasing", shard, functools.partial(self._purges.look_at, shard))
+        for table in self._store.log_tables():
+            self._try("erasing", table, functools.partial(self._purges.look_at, table))
         self._purges.start_due(start)
 
     def run_slow_round(self) -> None:
         """The work on huge scopes, which can take minutes."""
-        for shard in filter(self._is_well, self._store.logs()):
-            self._try("growing", shard, functools.partial(self._size_up, shard))
+        for table in filter(self._is_healthy, self._store.log_tables()):
+            self._try("growing", table, functools.partial(self._look_after_huge_scopes, table))
 
-    def _is_well(self, table: Table) -> bool:
+    def _is_healthy(self, table: Table) -> bool:
         return (table.name, "merging") not in self._failing
 
     def _try(self, kind: str, table: Table, work: Callable[[], None]) -> None:
@@ -146,75 +146,75 @@ class Upkeep:
                 "the table %s is damaged, and read-only until `scopefuse compact` repairs it", table.name
             )
 
-    def _size_up(self, shard: Shard) -> None:
-        notes, version, huge_rows = (
-            self._growth[shard],
-            shard.latest().version,
+    def _look_after_huge_scopes(self, table: LogTable) -> None:
+        state, version, huge_rows = (
+            self._growth[table],
+            table.latest().version,
             self._settings.huge_scope_rows,
         )
-        is_idle = version == notes.version
+        is_idle = version == state.version
         # A huge scope's purge builds its vector table, and removes the others.
-        if shard.damaged_versions or (shard.owner is not None and self._purges.is_pending(shard)):
+        if table.damaged_versions or (table.is_dedicated and self._purges.is_pending(table)):
             return
-        if not (is_idle and notes.was_idle and not notes.spent_since):
-            if shard.owner is None:
-                move_huge_scopes(self._store, shard, huge_rows)
+        if not (is_idle and state.was_idle and not state.obsolete_since):
+            if not table.is_dedicated:
+                dedicate_tables(self._store, table, huge_rows)
             else:
-                index_vectors(self._store, shard, huge_rows, 1 if is_idle else PATIENCE_WHILE_WRITTEN)
-                notes.vector_tables = [
-                    own.table["name"] for own in shard.scope_records().values() if own.table
+                index_vectors(self._store, table, huge_rows, 1 if is_idle else PATIENCE_WHILE_WRITTEN)
+                state.vector_tables = [
+                    record.table["name"] for record in table.scope_records().values() if record.table
                 ]
-                self._remove_spent(shard.owner, notes)
-        notes.version, notes.was_idle = version, is_idle
-        if notes.vector_tables:
-            self._rebuild_if_damaged(shard, notes)
+                self._remove_obsolete(table, state)
+        state.version, state.was_idle = version, is_idle
+        if state.vector_tables:
+            self._rebuild_if_damaged(table, state)
 
-    def _remove_spent(self, owner: int, notes: _GrowthNotes) -> None:
-        now, spent = time.monotonic(), spent_vector_tables(self._store, owner)
-        notes.spent_since = {name: notes.spent_since.get(name, now) for name in spent}
+    def _remove_obsolete(self, table: LogTable, state: _GrowthState) -> None:
+        now, obsolete = time.monotonic(), obsolete_vector_tables(self._store, table)
+        state.obsolete_since = {name: state.obsolete_since.get(name, now) for name in obsolete}
         remove_tables(
-            self._store, [name for name, since in notes.spent_since.items() if now >= since + self._grace]
+            self._store, [name for name, since in state.obsolete_since.items() if now >= since + self._grace]
         )
 
-    def _rebuild_if_damaged(self, own: Shard, notes: _GrowthNotes) -> None:
+    def _rebuild_if_damaged(self, table: LogTable, state: _GrowthState) -> None:
         now = time.monotonic()
-        if not own.place.is_local and now < notes.listed_at + SECONDS_BETWEEN_S3_LISTINGS:
+        if not table.place.is_local and now < state.listed_at + SECONDS_BETWEEN_S3_LISTINGS:
             return
-        with own.failing_clearly():
-            files = [files_below(self._store.place_of(name)) for name in notes.vector_tables]
-        if files != notes.sound_files or now >= notes.read_at + SECONDS_BETWEEN_READINGS:
-            for name in rebuild_damaged(self._store, own, self._settings.huge_scope_rows):
+        with table.failing_clearly():
+            files = [files_below(self._store.place_of(name)) for name in state.vector_tables]
+        if files != state.sound_files or now >= state.read_at + SECONDS_BETWEEN_READINGS:
+            for name in rebuild_damaged(self._store, table, self._settings.huge_scope_rows):
                 logger.warning("rebuilt the damaged vector table %s", name)
-            notes.sound_files, notes.read_at = files, now
-        notes.listed_at = now
+            state.sound_files, state.read_at = files, now
+        state.listed_at = now
 
     def figures(self) -> dict[str, float]:
         """As of the last round. Safe to ask from another thread."""
         return {
-            "fragments": sum(notes.fragments for notes in list(self._notes.values())),
+            "fragments": sum(state.fragments for state in list(self._merging.values())),
             "failing_tables": len({name for name, _ in self._failing.copy()}),
             "store_unwritable": int(self._refusal is not None),
             "erasure_backlog_seconds": max(self._purges.ages().values(), default=0),
         }
 
-    def _tend(self, table: Table) -> None:
-        notes, position = self._notes[table], Position.of(table.latest())
+    def _compact(self, table: Table) -> None:
+        state, position = self._merging[table], Position.of(table.latest())
         if table.damaged_versions:
             return
         stale = self._expired_fragments() if table is self._store.queries else set()
-        is_idle = position.version == notes.seen.version
-        if is_idle and notes.is_settled and not stale:
+        is_idle = position.version == state.seen.version
+        if is_idle and state.is_settled and not stale:
             return
-        notes.is_settled = False
-        notes.seen, notes.fragments = position, len(table.latest().fragment_ids())
+        state.is_settled = False
+        state.seen, state.fragments = position, len(table.latest().fragment_ids())
 
         try:
             self._merge(table, is_idle, stale)
         finally:  # on a full disk, this is what makes room
-            if is_due := time.monotonic() >= notes.old_since + self._grace:
-                remove_versions(table, notes.old_versions)
-                notes.old_versions, notes.old_since = old_versions(table), time.monotonic()
-        notes.is_settled = is_due and is_idle and not notes.old_versions
+            if is_due := time.monotonic() >= state.old_since + self._grace:
+                remove_versions(table, state.old_versions)
+                state.old_versions, state.old_since = old_versions(table), time.monotonic()
+        state.is_settled = is_due and is_idle and not state.old_versions
 
     def _merge(self, table: Table, is_idle: bool, stale: set[int]) -> None:
         least = 2 if is_idle else FRAGMENTS_WORTH_MERGING
@@ -227,12 +227,12 @@ class Upkeep:
             merges = small
         for merge in merges:
             run_merge(table, merge, self._tidier(table))
-        if isinstance(table, Shard) and table.owner is None:
+        if isinstance(table, LogTable) and not table.is_dedicated:
             refresh_index(table, INDEXED_ROWS)
 
     def _tidier(self, table: Table) -> Callable[[pa.Table], pa.Table]:
-        if isinstance(table, Shard):
-            return functools.partial(tidy_shard, {})
+        if isinstance(table, LogTable):
+            return tidy_log
         return without_expired if table is self._store.queries else unchanged
 
     def _expired_fragments(self) -> set[int]:

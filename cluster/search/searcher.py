@@ -126,7 +126,7 @@ class Searcher:
             selection.finish()
             heads = await self._fetch(search, retrieval, selection)
         hits = [Hit(heads[found.artifact_id], found) for found in selection.candidates]
-        if self._store.shard_of(pin.scope_id).damaged_versions:
+        if pin.catalog.log.table.damaged_versions:
             went_without += (DAMAGED_SHARD,)
         asked_about = request.why and (await pin.catalog.fetch(family.name, [request.why])).get(request.why)
         return Answer(

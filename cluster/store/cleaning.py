@@ -150,18 +150,18 @@ def data_files(table: Table) -> dict[str, float]:
         return table.place.listing("data")
 
 
-def remove_strays(
+def remove_orphans(
     table: Table,
     files: dict[str, float],
     columns: list[str],
-    is_doomed: Callable[[pa.Table], bool],
+    is_ruled_out: Callable[[pa.Table], bool],
     age: float,
 ) -> None:
-    """Of the data files that killed writers left: those with doomed rows, and those unfinished and idle for that long.
+    """Delete the data files that no version names, if their rows are ruled out or they stay unfinished that long.
 
     The caller vouches that a file with such rows can no longer be committed.
     """
-    place, doomed, unfinished = table.place, [], {}
+    place, dead, unfinished = table.place, [], {}
     with table.failing_clearly():
         snapshot = table.latest()
         for name in files.keys() - _files_of(snapshot, snapshot.fragment_ids()).keys():
@@ -170,12 +170,12 @@ def remove_strays(
                     unfinished[name] = files[name]
                     continue
                 reader = LanceFileReader(f"{place.uri}/data/{name}", place.options, columns)
-                if is_doomed(reader.read_all().to_table()):
-                    doomed.append(name)
+                if is_ruled_out(reader.read_all().to_table()):
+                    dead.append(name)
             except (OSError, ValueError):
                 if place.has(f"data/{name}"):  # or its writer lost a race, and removed it
                     raise
-        _remove(place, "data", doomed + _idle_among(place, unfinished, age))
+        _remove(place, "data", dead + _idle_among(place, unfinished, age))
 
 
 def _idle_among(place: Place, files: dict[str, float], seconds: float) -> list[str]:

@@ -1,12 +1,13 @@
 """Erasure entries. Each voids the earlier rows of its artifact or scope, and stays when those are gone."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from cluster.store.entries import of_kind
 from schemas.storage.tables import ERASURE_ENTRY
 from schemas.storage.tombstones import pseudonym
 
@@ -14,18 +15,19 @@ SUBJECT = ["scope_id", "family", "artifact_id"]
 COLUMNS = [*SUBJECT, "seq"]
 
 
-def of_scopes(rows: pa.Table, scope_ids: Collection[str]) -> pa.Table:
-    """Their rows, with their ids in place of pseudonyms."""
-    ids = list(scope_ids)
-    places = pc.index_in(rows["scope_id"], pa.array([*ids, *map(pseudonym, ids)], pa.string()))
-    rows = rows.filter(places.is_valid())
-    named = pa.array(ids * 2, pa.string()).take(places.drop_null())
-    return rows.set_column(rows.column_names.index("scope_id"), rows.field("scope_id"), named)
+def of_scopes(rows: pa.Table, scope_ids: list[str]) -> tuple[pa.Table, NDArray[np.intp]]:
+    """These scopes' rows, with ids in place of pseudonyms, and the index of each row's scope in the list."""
+    ids = pa.array(scope_ids, pa.string())
+    if (indexes := pc.index_in(rows["scope_id"], ids)).null_count:
+        pseudonyms = pa.array(list(map(pseudonym, scope_ids)), pa.string())
+        indexes = pc.coalesce(indexes, pc.index_in(rows["scope_id"], pseudonyms))
+        rows, indexes = rows.filter(indexes.is_valid()), indexes.drop_null()
+        rows = rows.set_column(rows.column_names.index("scope_id"), rows.field("scope_id"), ids.take(indexes))
+    return rows, indexes.to_numpy()
 
 
 def erasures_among(rows: pa.Table) -> pa.Table:
-    are_erasures = pc.equal(rows["entry"], ERASURE_ENTRY)
-    return rows.filter(are_erasures) if pc.any(are_erasures).as_py() else rows.slice(0, 0)
+    return of_kind(rows, ERASURE_ENTRY)
 
 
 def last_wipe(rows: pa.Table) -> int:
@@ -62,7 +64,10 @@ class Erasures:
         suspects = pc.or_(pc.is_in(rows["scope_id"], whole), pc.is_in(rows["artifact_id"], single))
         return marked(rows.select(COLUMNS), suspects, self._voids)
 
-    def doom(self, rows: pa.Table) -> bool:
+    def without_void(self, rows: pa.Table) -> pa.Table:
+        return rows.filter(~self.void(rows)) if self.seqs else rows
+
+    def rule_out(self, rows: pa.Table) -> bool:
         """Whether a file of these rows can never be committed: some are void, or an erasure took their number."""
         taken = {(scope_id, seq) for (scope_id, *_), seq in self.seqs.items()}
         writes = rows.filter(pc.not_equal(rows["entry"], ERASURE_ENTRY)).select(["scope_id", "seq"])

@@ -1,8 +1,8 @@
-"""Which rows of a shard's fragments belong to which scope, so that a scope is read without a scan."""
+"""For each fragment of a table, the row ranges of each scope, so that a scope is read without a scan."""
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from cluster.store.table import ADDRESS, FRAGMENT_BITS, Snapshot, scan_fragments
 from retrieval.context.neighbours import runs
 
-Runs = NDArray[np.int64]
-"""Three rows: the scope's hash, the first address and the length of each run of one scope's rows."""
+Ranges = NDArray[np.int64]
+"""Three rows: the scope's hash, the first address and the length of each range."""
 
-NO_RUNS: Runs = np.empty((3, 0), np.int64)
+NO_RANGES: Ranges = np.empty((3, 0), np.int64)
 
 
 class FragmentMap:
@@ -22,70 +22,78 @@ class FragmentMap:
 
     def __init__(self) -> None:
         self.moved: frozenset[int] = frozenset()
-        """The hashes of the scopes that have left for a table of their own, as far as it has read."""
-        self._runs: dict[int, Runs] = {}
+        """The hashes of the scopes that have left for a dedicated table, as far as it has read."""
+        self._ranges: dict[int, Ranges] = {}
         self._row_bytes: dict[int, float] = {}
         self._lock = threading.Lock()
         self._noting_moves = threading.Lock()  # a writer must not wait for the other
 
-    def note(self, fragment: int, hashes: NDArray[np.int64]) -> None:
+    def add(self, fragment: int, hashes: NDArray[np.int64]) -> None:
         """Spare a writer from reading its own fragment."""
-        self._keep(fragment, _runs_of(hashes, np.arange(len(hashes)) + (fragment << FRAGMENT_BITS)))
+        self._keep(fragment, _ranges_of(hashes, np.arange(len(hashes)) + (fragment << FRAGMENT_BITS)))
 
-    def known(self, fragments: Iterable[int]) -> Runs | None:
-        """None unless all have been read. Never blocks."""
-        try:
-            return np.concatenate([NO_RUNS, *map(self._runs.__getitem__, fragments)], axis=1)
-        except KeyError:
-            return None
+    def update(self, snapshot: Snapshot) -> None:
+        if not self._ranges.keys() >= set(snapshot.fragment_ids()):
+            self.ranges(snapshot)
 
-    def runs(self, snapshot: Snapshot, after_fragment: int = -1) -> Runs:
+    def known_hashes(self, snapshot: Snapshot, after_fragment: int) -> NDArray[np.int64] | None:
+        """The scopes in the later fragments, or None unless all of those have been read. Never blocks."""
+        ranges = self._known([number for number in snapshot.fragment_ids() if number > after_fragment])
+        return None if ranges is None else ranges[0]
+
+    def addresses(self, snapshot: Snapshot, hashes: Sequence[int], after_fragment: int) -> NDArray[np.intp]:
+        """These scopes' rows in the later fragments, but not the leftovers of one that has moved."""
+        ranges = self.ranges(snapshot, after_fragment)
+        _, starts, lengths = ranges[:, np.isin(ranges[0], [h for h in hashes if h not in self.moved])]
+        return runs(starts, lengths)
+
+    def ranges(self, snapshot: Snapshot, after_fragment: int = -1) -> Ranges:
         present = snapshot.fragment_ids()
         wanted = [number for number in present if number > after_fragment]
-        if (known := self.known(wanted)) is not None:
+        if (known := self._known(wanted)) is not None:
             return known
         with self._lock:
-            found: defaultdict[int, list[Runs]] = defaultdict(list)
-            unknown = [number for number in wanted if number not in self._runs]
+            found: defaultdict[int, list[Ranges]] = defaultdict(list)
+            unknown = [number for number in wanted if number not in self._ranges]
             for rows in scan_fragments(snapshot, unknown, ["scope_hash", ADDRESS]):
-                batch = _runs_of(rows["scope_hash"].to_numpy(), rows[ADDRESS].to_numpy().astype(np.int64))
+                batch = _ranges_of(rows["scope_hash"].to_numpy(), rows[ADDRESS].to_numpy().astype(np.int64))
                 for number in np.unique(numbers := batch[1] >> FRAGMENT_BITS).tolist():
                     found[number].append(batch[:, numbers == number])
             for number in unknown:
-                self._keep(number, np.concatenate([NO_RUNS, *found[number]], axis=1))
-            for merged in set(self._runs).difference(present):
+                self._keep(number, np.concatenate([NO_RANGES, *found[number]], axis=1))
+            for merged in set(self._ranges).difference(present):
                 if merged < max(present):
-                    del self._runs[merged]
+                    del self._ranges[merged]
                     self._row_bytes.pop(merged, None)
-            return np.concatenate([self._runs[number] for number in wanted], axis=1)
+            return np.concatenate([self._ranges[number] for number in wanted], axis=1)
 
     def stored_bytes(self, snapshot: Snapshot, addresses: NDArray[Any]) -> NDArray[np.float64]:
-        """Of each row, as the mean of its fragment. 0 if that is gone."""
-        numbers, places = np.unique(addresses >> FRAGMENT_BITS, return_inverse=True)
-        return np.array([self._mean_row_bytes(snapshot, number) for number in numbers.tolist()])[places]
+        """Each row's size, as the mean of its fragment, or 0 if that is gone."""
+        numbers, indexes = np.unique(addresses >> FRAGMENT_BITS, return_inverse=True)
+        return np.array([self._mean_row_bytes(snapshot, number) for number in numbers.tolist()])[indexes]
+
+    def _known(self, fragments: list[int]) -> Ranges | None:
+        try:
+            return np.concatenate([NO_RANGES, *map(self._ranges.__getitem__, fragments)], axis=1)
+        except KeyError:
+            return None
 
     def _mean_row_bytes(self, snapshot: Snapshot, number: int) -> float:
         if (mean := self._row_bytes.get(number)) is None:
             if (fragment := snapshot.get_fragment(number)) is None:
                 return 0.0
-            facts = fragment.metadata
-            size = sum(file.file_size_bytes or 0 for file in facts.files)
-            mean = self._row_bytes[number] = size / facts.physical_rows
+            size = sum(file.file_size_bytes or 0 for file in fragment.metadata.files)
+            mean = self._row_bytes[number] = size / fragment.metadata.physical_rows
         return mean
 
-    def _keep(self, fragment: int, own: Runs) -> None:
-        if len(markers := own[0, own[0] < 0]):
+    def _keep(self, fragment: int, ranges: Ranges) -> None:
+        if len(markers := ranges[0, ranges[0] < 0]):
             with self._noting_moves:
                 self.moved |= frozenset((~markers).tolist())
-        self._runs[fragment] = own
+        self._ranges[fragment] = ranges
 
 
-def addresses_in(among: Runs, hash_: int) -> NDArray[np.intp]:
-    _, starts, lengths = among[:, among[0] == hash_]
-    return runs(starts, lengths)
-
-
-def _runs_of(hashes: NDArray[np.int64], addresses: NDArray[np.int64]) -> Runs:
+def _ranges_of(hashes: NDArray[np.int64], addresses: NDArray[np.int64]) -> Ranges:
     begins = np.ones(len(hashes), np.bool_)
     begins[1:] = (hashes[1:] != hashes[:-1]) | (addresses[1:] != addresses[:-1] + 1)
     starts = begins.nonzero()[0]

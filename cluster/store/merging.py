@@ -9,7 +9,6 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cluster.store.shard import Shard
 from cluster.store.table import ADDRESS, FRAGMENT_BITS, FRAGMENT_BYTES, FRAGMENT_ROWS, Snapshot, Table, scan
 from schemas.storage import tables
 
@@ -55,7 +54,7 @@ def run_merge(table: Table, merge: Merge, tidy: Callable[[pa.Table], pa.Table]) 
 
     rows = table.reading(table.latest(), read)
     are_all_in = set(merge.fragment_ids).issubset
-    return rows is not None and table.add_if(
+    return rows is not None and table.append_if(
         tidy(rows), lambda now: are_all_in(now.fragment_ids()), merge.fragment_ids
     )
 
@@ -72,19 +71,21 @@ def fragments_where(table: Table, columns: list[str], holds: Callable[[pa.Table]
     return table.reading(table.latest(), lambda snapshot: set(find(snapshot)))
 
 
-def fragments_with_dropped(shard: Shard, dropped: Dropped) -> set[int]:
+def fragments_with_dropped(table: Table, dropped: Dropped) -> set[int]:
     def holds(rows: pa.Table) -> pa.Array:
-        return pc.or_(*(_is_dropped(rows, maker, dropped) for maker in tables.PASSAGES_BY_MAKER))
+        return pc.or_(*(_is_dropped(rows, producer, dropped) for producer in tables.PASSAGES_BY_PRODUCER))
 
-    return fragments_where(shard, ["scope_id", "seq", *tables.PASSAGES_BY_MAKER], holds) if dropped else set()
+    return (
+        fragments_where(table, ["scope_id", "seq", *tables.PASSAGES_BY_PRODUCER], holds) if dropped else set()
+    )
 
 
-def tidy_shard(dropped: Dropped, rows: pa.Table) -> pa.Table:
+def tidy_log(rows: pa.Table, dropped: Dropped | None = None) -> pa.Table:
     """Without the dropped tokens and vectors, and with each scope's rows together."""
     if dropped:
-        for maker, passages in tables.PASSAGES_BY_MAKER.items():
-            void = _is_dropped(rows, maker, dropped)
-            for column in (maker, passages):
+        for producer, passages in tables.PASSAGES_BY_PRODUCER.items():
+            void = _is_dropped(rows, producer, dropped)
+            for column in (producer, passages):
                 kept = pc.if_else(void, pa.scalar(None, rows[column].type), rows[column])
                 rows = rows.set_column(rows.column_names.index(column), rows.field(column), kept)
         has_passages = pc.field("tokens").is_valid() | pc.field("vectors").is_valid()
@@ -94,7 +95,9 @@ def tidy_shard(dropped: Dropped, rows: pa.Table) -> pa.Table:
     )  # stable, so a write keeps its order
 
 
-def _is_dropped(rows: pa.Table, maker_column: str, dropped: Dropped) -> pa.Array:
-    columns = (rows[name].to_pylist() for name in ("scope_id", maker_column, "seq"))
-    void = [seq <= dropped.get(scope, {}).get(maker, 0) for scope, maker, seq in zip(*columns, strict=True)]
+def _is_dropped(rows: pa.Table, producer_column: str, dropped: Dropped) -> pa.Array:
+    columns = (rows[name].to_pylist() for name in ("scope_id", producer_column, "seq"))
+    void = [
+        seq <= dropped.get(scope, {}).get(producer, 0) for scope, producer, seq in zip(*columns, strict=True)
+    ]
     return pa.array(void, pa.bool_())

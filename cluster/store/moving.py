@@ -1,20 +1,23 @@
-"""Moving a huge scope's log out of its shard, while others write to it.
+"""Moving a huge scope's log from its shard to a dedicated table, while others write to it.
 
-Its table follows the shard until one commit in the shard says that it has moved. Any process can take up a move.
+The table is a copy until one commit in the shard, the marker, says that the scope has moved.
+Any process can take up a move that another has begun.
 """
 
-import functools
+from collections.abc import Collection
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from cluster.failpoints import failpoint
 from cluster.store.cleaning import repair
-from cluster.store.merging import SMALL_BYTES, plan_merges, run_merge, tidy_shard
-from cluster.store.scope_group import by_scope
-from cluster.store.shard import Shard, has_hash
+from cluster.store.entries import has_hash, look_up, scope_hash
+from cluster.store.log_table import LogTable
+from cluster.store.merging import SMALL_BYTES, plan_merges, run_merge, tidy_log
 from cluster.store.store import Store
 from cluster.store.table import FRAGMENT_BITS, Snapshot, scan, scan_fragments
+from schemas.errors import ScopefuseError
 from schemas.storage import tables
 
 FEW_ROWS = 5000  # copied while the shard's writers wait
@@ -22,93 +25,102 @@ CATCH_UPS = 8
 ROWS_AT_ONCE = 1024
 
 
-def move_out(store: Store, hash_: int) -> Shard:
-    """By hash, so that it needs no id, which an erasure may have taken."""
-    home, own = store.home_of(hash_), store.own_table(hash_)
-    if hash_ not in home.moved():  # or a lost table would come back as an empty one
+def dedicate_table(store: Store, hash_: int) -> LogTable:
+    """Give a scope a table of its own. By hash, since an erasure may have taken its id."""
+    shard = store.shard_of_hash(hash_)
+    table = shard.dedicated(hash_)
+    if hash_ not in shard.moved():  # or a lost table would come back as an empty one
         # Before any row is read: a purge that does not see the table has then not been overtaken.
-        store.create_own_table(hash_)
-        repair(own)  # it is only a copy so far, which `compact` does not look at
+        store.create_dedicated(table)
+        repair(table)  # it is only a copy so far, which `compact` does not look at
     failpoint("move.before_copy")
     for _ in range(CATCH_UPS):
-        if hash_ in home.moved() or _copy_news(home, home.latest(), own, hash_) <= FEW_ROWS:
+        if hash_ in shard.moved() or _copy_new_rows(shard, shard.latest(), hash_) <= FEW_ROWS:
             break
 
     def attempt() -> None:
-        if hash_ not in home.moved(snapshot := home.latest()):
-            _copy_news(home, snapshot, own, hash_)
-            own.make_durable(own.latest())
+        if hash_ not in shard.moved(snapshot := shard.latest()):
+            _copy_new_rows(shard, snapshot, hash_)
+            table.make_durable(table.latest())
             failpoint("move.before_marker")
-            key = {"scope_id": f"/{own.name}", "seq": 0, "family": "", "artifact_id": ""}
+            key = {"scope_id": f"/{table.name}", "seq": 0, "family": "", "artifact_id": ""}
             marker = key | {"scope_hash": ~hash_, "entry": tables.MOVED_ENTRY}
-            home.append(pa.Table.from_pylist([marker], tables.SHARD), snapshot)
+            shard.append(pa.Table.from_pylist([marker], tables.SHARD), snapshot)
 
-    home.committing(attempt, insists=True)
+    shard.committing(attempt, insists=True)
     failpoint("move.after_marker")
-    drop_leftovers(home)
-    return own
+    _drop_leftovers(shard)
+    return table
 
 
-def finish_moves(store: Store, shard: Shard) -> None:
-    """Those out of this shard that have been begun."""
-    for hash_ in store.hashes_with_tables():
-        if store.home_of(hash_) is shard and hash_ not in shard.moved():
-            move_out(store, hash_)
+def dedicate_tables(store: Store, shard: LogTable, huge_rows: int) -> list[LogTable]:
+    """To the shard's scopes that have this many rows. Returns the tables that have come into use."""
+    before = shard.moved()
+    _finish_moves(store, shard)
+    for hash_, rows in shard.rows_by_scope_hash().items():
+        if rows >= huge_rows and hash_ >= 0 and hash_ not in shard.fragment_map.moved:
+            dedicate_table(store, hash_)
+    _drop_leftovers(shard)
+    return list(map(shard.dedicated, shard.fragment_map.moved - before))
 
 
-def drop_leftovers(home: Shard) -> None:
-    def tidy(moved: list[int], rows: pa.Table) -> pa.Table:
-        return tidy_shard({}, rows.filter(~pc.field("scope_hash").isin(moved)))
+def tables_with_traces(store: Store, scope_ids: Collection[str]) -> set[LogTable]:
+    """For a purge: every table whose files may hold rows of these scopes. It may have to ask again afterwards."""
+    hashes = set(map(scope_hash, scope_ids))
+    for shard in (shards := set(map(store.shard_of_hash, hashes))):
+        _finish_moves(store, shard)
+        _drop_leftovers(shard)
+    return shards.union(map(store.table_of_hash, hashes))
 
-    while moved := list(home.moved()):
-        hashes, starts, _ = home.reading(home.latest(), home.fragment_map.runs)
-        holding = {
-            start >> FRAGMENT_BITS
-            for h, start in zip(hashes.tolist(), starts.tolist(), strict=True)
-            if h in moved
-        }
-        if not holding:
+
+def adopt_dedicated_tables(store: Store) -> None:
+    """For a restore: a shard that has been made anew does not know of them."""
+    for shard in filter(store.dedicated_tables, store.shards()):
+        try:
+            shard.moved()
+        except ScopefuseError:  # it fails later if the export needs it
+            continue
+        _finish_moves(store, shard)
+
+
+def _finish_moves(store: Store, shard: LogTable) -> None:
+    for table in store.dedicated_tables(shard):
+        if table.owner is not None and table.owner not in shard.moved():
+            dedicate_table(store, table.owner)
+
+
+def _drop_leftovers(shard: LogTable) -> None:
+    while moved := list(shard.moved()):
+        hashes, starts, _ = shard.reading(shard.latest(), shard.fragment_map.ranges)
+        if not (holding := set((starts[np.isin(hashes, moved)] >> FRAGMENT_BITS).tolist())):
             return
-        for merge in plan_merges(home, holding, SMALL_BYTES):
-            run_merge(home, merge, functools.partial(tidy, moved))
+        for merge in plan_merges(shard, holding, SMALL_BYTES):
+            run_merge(shard, merge, lambda rows: tidy_log(rows.filter(~pc.field("scope_hash").isin(moved))))
 
 
-def _copy_news(home: Shard, snapshot: Snapshot, own: Shard, hash_: int) -> int:
+def _copy_new_rows(shard: LogTable, snapshot: Snapshot, hash_: int) -> int:
     """In one commit and from one snapshot, so that an erasure never arrives without the rows that it voids."""
+    table = shard.dedicated(hash_)
 
-    def copy(kept: Snapshot) -> int:
-        seqs = _last_seqs(own, own.latest())
+    def copy(readable: Snapshot) -> int:
+        seqs = table.last_seqs(table.latest(), "scope_id", [hash_])
 
         def newer(rows: pa.Table) -> pa.Table:
-            return rows.filter(pc.greater(rows["seq"], by_scope(rows, seqs).fill_null(0)))
+            return rows.filter(pc.greater(rows["seq"], look_up(rows["scope_id"], seqs).fill_null(0)))
 
-        keys = [rows for rows in map(newer, scan(kept, ["scope_id", "seq"], has_hash([hash_]))) if len(rows)]
+        keys = list(filter(len, map(newer, scan(readable, ["scope_id", "seq"], has_hash([hash_])))))
         if not keys:
             return 0
         wanted = f"{has_hash([hash_])} AND seq >= {min(pc.min(rows['seq']).as_py() for rows in keys):d}"
         # The newest fragments first: they are the small ones that upkeep will soon replace.
-        news = map(
-            newer,
-            scan_fragments(
-                kept, sorted(kept.fragment_ids(), reverse=True), tables.SHARD.names, wanted, ROWS_AT_ONCE
-            ),
-        )
-        reader = pa.RecordBatchReader.from_batches(
-            tables.SHARD, (batch for rows in news for batch in rows.to_batches())
-        )
-        if not own.add_if(reader, lambda now: _last_seqs(own, now) == seqs):
-            return copy(kept)  # another process copied some
+        fragments = sorted(readable.fragment_ids(), reverse=True)
+        pieces = map(newer, scan_fragments(readable, fragments, tables.SHARD.names, wanted, ROWS_AT_ONCE))
+        batches = (batch for rows in pieces for batch in rows.to_batches())
+        reader = pa.RecordBatchReader.from_batches(tables.SHARD, batches)
+        if not table.append_if(reader, lambda now: table.last_seqs(now, "scope_id", [hash_]) == seqs):
+            return copy(readable)  # another process copied some
         return sum(map(len, keys))
 
-    return home.reading(snapshot, copy)
-
-
-def _last_seqs(own: Shard, snapshot: Snapshot) -> dict[str, int]:
-    def read(kept: Snapshot) -> dict[str, int]:
-        seqs: dict[str, int] = {}
-        for rows in scan(kept, ["scope_id", "seq"]):
-            for last in rows.group_by("scope_id").aggregate([("seq", "max")]).to_pylist():
-                seqs[last["scope_id"]] = max(last["seq_max"], seqs.get(last["scope_id"], 0))
-        return seqs
-
-    return own.reading(snapshot, read)
+    copied = shard.reading(snapshot, copy)
+    failpoint("move.after_copy")
+    return copied

@@ -2,25 +2,28 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import TypeVar
 
 import pyarrow as pa
 
+from cluster.store.entries import scope_hash
 from cluster.store.files import Folder
+from cluster.store.log_table import LogTable
 from cluster.store.place import Place
-from cluster.store.shard import Moved, Shard, scope_hash
-from cluster.store.table import Snapshot, Table, create_table, is_stillborn, versions_in
+from cluster.store.scope_log import ScopeLog
+from cluster.store.table import Snapshot, Table, create_table, has_torn_first_version, versions_in
 from cluster.store.tombstones import TombstoneTable
 from schemas.errors import ScopefuseError, SetupError
 from schemas.storage import tables
+from schemas.storage.records import ScopeRecord
 
-Result = TypeVar("Result")
+Item = TypeVar("Item")
 
 MARKER = "store"
-OWN_TABLE = re.compile(r"scope-([0-9a-f]{16})")
-LOOKS = 4  # for a scope that moves once, and may lose rows to a purge
+DEDICATED = re.compile(r"scope-([0-9a-f]{16})")
 # A store that lacks one of these gets it on first use.
 OPTIONAL_TABLES = {"analyzers": tables.ANALYZERS, "jobs": tables.JOBS, "queries": tables.QUERIES}
 
@@ -51,58 +54,85 @@ class Store:
             cause = error.__cause__ or error
             reason = getattr(cause, "strerror", None) or str(cause).splitlines()[0]
             raise SetupError(f"cannot use {location} as a store: {reason}") from None
-        self._shards = [Shard(name, self.place_of(name)) for name in _shard_names(self.shard_count)]
-        self._own_tables: dict[int, Shard] = {}
+        self._shards = [LogTable(name, self.place_of) for name in _shard_names(self.shard_count)]
         create = functools.partial(self._create_if_missing, schema=tables.TOMBSTONES)
         self.tombstones = TombstoneTable(functools.partial(self.table, "tombstones"), create)
         self.revocations = TombstoneTable(functools.partial(self.table, "revocations"), create)
 
-    def shard(self, number: int) -> Shard:
-        return self._shards[number]
+    def log(self, scope_id: str) -> ScopeLog:
+        return ScopeLog(self.shard_of(scope_id), [scope_id])
 
-    def shard_of(self, scope_id: str) -> Shard:
-        """As far as this process knows. Reading there raises `Moved` if the scope has left since."""
-        home = self.home_of(hash_ := scope_hash(scope_id))
-        return self.own_table(hash_) if hash_ in home.fragment_map.moved else home
-
-    def following(self, scope_id: str, read: Callable[[Shard], Result]) -> Result:
-        """Read the scope's table, wherever that is."""
-        for _ in range(LOOKS - 1):
-            with suppress(Moved):
-                return read(self.shard_of(scope_id))
-        return read(self.shard_of(scope_id))
-
-    def home_of(self, hash_: int) -> Shard:
-        return self._shards[hash_ % self.shard_count]
-
-    def shards(self) -> list[Shard]:
+    def shards(self) -> list[LogTable]:
         return self._shards
 
-    def logs(self) -> Iterator[Shard]:
-        """Each shard, and then the tables of the scopes that it was known to have lost when it had been read."""
-        for shard in self._shards:
-            yield shard
-            yield from map(self.own_table, sorted(shard.fragment_map.moved))
+    def shard_of(self, scope_id: str) -> LogTable:
+        return self.shard_of_hash(scope_hash(scope_id))
 
-    def own_table(self, hash_: int) -> Shard:
-        name = f"scope-{hash_:016x}"
-        return self._own_tables.get(hash_) or self._own_tables.setdefault(
-            hash_, Shard(name, self.place_of(name), hash_, self.home_of(hash_))
-        )
+    def shard_of_hash(self, hash_: int) -> LogTable:
+        return self._shards[hash_ % self.shard_count]
 
-    def create_own_table(self, hash_: int) -> Shard:
-        own = self.own_table(hash_)
-        with own.failing_clearly():
-            if is_stillborn(own.place):
+    def table_of_hash(self, hash_: int) -> LogTable:
+        """Where that scope's log was last known to be."""
+        return self.shard_of_hash(hash_).holder(hash_)
+
+    def log_tables(self, only: Collection[str] = ()) -> Iterator[LogTable]:
+        """The tables with these scopes' logs, or with any. Read each before taking the next."""
+        for shard, hashes in self._hashes_by_shard(only).items():
+            yield from shard.holders(hashes)
+
+    def records_by_table(
+        self, only: Collection[str] = (), unreadable: Callable[[LogTable, ScopefuseError], None] | None = None
+    ) -> Iterator[tuple[LogTable, dict[str, ScopeRecord]]]:
+        """These scopes or all, each once. A table that fails raises, unless `unreadable` takes its error."""
+        wanted = set(only)
+        for shard, hashes in self._hashes_by_shard(only).items():
+            listed: set[str] = set()
+            for table in shard.holders(hashes):
+                try:
+                    records = table.scope_records()
+                except ScopefuseError as error:
+                    if unreadable is None:
+                        raise
+                    unreadable(table, error)
+                    continue
+                yield (
+                    table,
+                    {
+                        id_: record
+                        for id_, record in records.items()
+                        if id_ not in listed and (not wanted or id_ in wanted)
+                    },
+                )
+                listed.update(records)
+
+    def by_table(self, items: Iterable[Item], hash_of: Callable[[Item], int]) -> dict[LogTable, list[Item]]:
+        """Grouped by the table with their scope's log. A table that cannot be read fails only when it is used."""
+        hashed, grouped = [(hash_of(item), item) for item in items], defaultdict(list)
+        for shard in {self.shard_of_hash(hash_) for hash_, _ in hashed}:
+            with suppress(ScopefuseError, SetupError):
+                shard.moved()
+        for hash_, item in hashed:
+            grouped[self.table_of_hash(hash_)].append(item)
+        return grouped
+
+    def _hashes_by_shard(self, only: Collection[str]) -> Mapping[LogTable, list[int] | None]:
+        hashes = defaultdict(list)
+        for scope_id in only:
+            hashes[self.shard_of(scope_id)].append(scope_hash(scope_id))
+        return hashes or dict.fromkeys(self._shards)
+
+    def dedicated_tables(self, shard: LogTable) -> list[LogTable]:
+        """Those of the shard's scopes that are in storage, whether or not they are in use yet."""
+        hashes = (int(match[1], 16) for name in self.table_names() if (match := DEDICATED.fullmatch(name)))
+        return [shard.dedicated(hash_) for hash_ in hashes if self.shard_of_hash(hash_) is shard]
+
+    def create_dedicated(self, table: LogTable) -> None:
+        with table.failing_clearly():
+            if has_torn_first_version(table.place):
                 with self._place.locked():
-                    if is_stillborn(own.place):
-                        own.place.delete_all()
-        self._create_if_missing(own, tables.SHARD)
-        return own
-
-    def hashes_with_tables(self) -> list[int]:
-        """Of the scopes that have moved, or are moving."""
-        return [int(match[1], 16) for name in self.table_names() if (match := OWN_TABLE.fullmatch(name))]
+                    if has_torn_first_version(table.place):
+                        table.place.delete_all()
+        self._create_if_missing(table, tables.SHARD)
 
     def table_names(self) -> list[str]:
         with self.keys.failing_clearly():

@@ -63,8 +63,8 @@ def open_snapshot(place: Place, version: int | None = None, session: Any = SESSI
     return lance.LanceDataset(place.uri, version, session=session, **place.lasting_access)
 
 
-def is_stillborn(place: Place) -> bool:
-    """A power cut tore its first version, which holds no rows."""
+def has_torn_first_version(place: Place) -> bool:
+    """As after a power cut. Such a table holds no rows."""
     return versions_in(place) == [1] and not _is_whole(place.read(manifest(1)))
 
 
@@ -246,7 +246,7 @@ class Table:
 
     def append(self, rows: pa.Table, checked_against: Snapshot, replacing: Iterable[int] = ()) -> Snapshot:
         """Put all the rows on disk, or none of them if anyone has committed since that snapshot."""
-        fragments = self._write(rows, checked_against)
+        fragments = self._upload(rows, checked_against)
         try:
             with self._discarding_on_failure(fragments):
                 return self._commit(fragments, replacing, checked_against)
@@ -254,14 +254,14 @@ class Table:
             self._discard(fragments)
             raise
 
-    def add_if(
+    def append_if(
         self,
         rows: pa.Table | pa.RecordBatchReader,
         holds: Callable[[Snapshot], bool],
         replacing: Sequence[int] = (),
     ) -> bool:
         """For many rows: write them once, and commit them to whichever snapshot the condition holds for."""
-        fragments = self._write(rows, self.latest())
+        fragments = self._upload(rows, self.latest())
 
         def attempt() -> bool:
             if is_wanted := holds(snapshot := self.latest()):
@@ -279,10 +279,11 @@ class Table:
             self.place.sync([manifest(snapshot.version)])
             self._synced_version = snapshot.version
 
-    def _write(self, rows: pa.Table | pa.RecordBatchReader, snapshot: Snapshot) -> list[FragmentMetadata]:
+    def _upload(self, rows: pa.Table | pa.RecordBatchReader, snapshot: Snapshot) -> list[FragmentMetadata]:
         if self.damaged_versions:
             message = f"the store's table {self.name} is damaged, and read-only until `scopefuse compact` repairs it"
             raise ScopefuseError("store_unavailable", message)
+        failpoint("commit.before_upload", self, rows)
         with self.failing_clearly():
             fragments: list[FragmentMetadata] = lance.fragment.write_fragments(
                 rows,

@@ -3,15 +3,18 @@
 import threading
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 from lance.file import LanceFileReader
 
 from cluster.store.cleaning import data_files, old_versions, remove_versions, repair
+from cluster.store.cursor import BEGINNING, START, Cursor, Position
+from cluster.store.entries import has_hash, scope_hash
 from cluster.store.erasures import COLUMNS, erasures_among
+from cluster.store.log_table import LogEnd, LogTable
 from cluster.store.merging import SMALL_BYTES, plan_merges, run_merge, unchanged
-from cluster.store.shard import START, Position, Shard, has_hash, scope_hash
+from cluster.store.scope_log import StartAgain
 from cluster.store.table import MAGIC, Snapshot, Table, scan, versions_in
 from schemas.storage import tables
 from schemas.storage.tombstones import Revocation, Tombstone, pseudonym
@@ -37,13 +40,17 @@ def tombstone_of(row: dict[str, Any]) -> Tombstone:
     return Tombstone(scope, hash_, seq, None, family, artifact_id and pseudonym(artifact_id)).at(seq)
 
 
-def tombstones_in(log: Shard, snapshot: Snapshot, after: Position = START) -> list[Tombstone]:
-    def read(kept: Snapshot) -> list[Tombstone]:
-        columns = [*COLUMNS, "scope_hash", "entry", "state"]
-        pieces = scan(kept, columns, f"entry = '{tables.ERASURE_ENTRY}'", after.fragment)
-        return [tombstone for rows in pieces for tombstone in tombstones_among(rows)]
+def tombstones_in(table: LogTable, after: Position = START) -> tuple[list[Tombstone], Position]:
+    columns = [*COLUMNS, "scope_hash", "entry", "state"]
+    rows, position = table.entries(columns, f"entry = '{tables.ERASURE_ENTRY}'", after)
+    return tombstones_among(rows), position
 
-    return log.reading(snapshot, read)
+
+def last_seqs_by_hash(end: LogEnd, hashes: Collection[int]) -> dict[int, int]:
+    """For writing tombstones, whose scopes have no ids. It raises unless they are all in that table."""
+    if not end.table.moved(end.snapshot).isdisjoint(hashes):
+        raise StartAgain
+    return end.table.last_seqs(end.snapshot, "scope_hash", hashes)
 
 
 def copy_rows(tombstones: Collection[Tombstone], last_seq: int) -> list[dict[str, Any]]:
@@ -64,11 +71,6 @@ def rows_of_every_file(table: Table) -> Iterator[dict[str, Any]]:
             if name.endswith(".lance") and place.read(f"data/{name}").endswith(MAGIC):
                 reader = LanceFileReader(f"{place.uri}/data/{name}", place.options)
                 yield from reader.read_all().to_table().to_pylist()
-
-
-class Cursor(NamedTuple):
-    table: Table | None = None
-    position: Position = START
 
 
 class TombstoneTable:
@@ -93,13 +95,13 @@ class TombstoneTable:
             return self.table.latest() if versions_in(self.table.place) else None
 
     def read(
-        self, after: Cursor | None = None, hashes: Collection[int] | None = None
+        self, after: Cursor = BEGINNING, hashes: Collection[int] | None = None
     ) -> tuple[list[Tombstone], list[Revocation], Cursor]:
         """A merge brings old ones again. With hashes, only the tombstones of those scopes."""
         if (snapshot := self.latest()) is None:
-            return [], [], Cursor()
+            return [], [], BEGINNING
         table = self.table
-        position = after.position if after and after.table is table else START
+        position = after.position_in(table)
 
         def read(kept: Snapshot) -> tuple[list[Tombstone], list[Revocation], Cursor]:
             where = None if hashes is None else has_hash(hashes)
@@ -110,7 +112,7 @@ class TombstoneTable:
                         revocations.append(Revocation.decode(body))
                     else:
                         tombstones.append(Tombstone.decode(body))
-            return tombstones, revocations, Cursor(table, Position.of(kept))
+            return tombstones, revocations, BEGINNING.advanced_to(table, kept, {})
 
         return table.reading(snapshot, read)
 

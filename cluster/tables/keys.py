@@ -15,8 +15,7 @@ from datetime import UTC, datetime
 import pyarrow as pa
 
 from cluster.concurrency.coalescer import Coalescer
-from cluster.store import START, Position, Snapshot, Store, scan
-from cluster.store.tombstones import Cursor
+from cluster.store import BEGINNING, START, Position, Snapshot, Store, scan
 from schemas.api.keys import CreateKey, KeyDescription, KeyRecord, KeyState, NewKey
 from schemas.errors import ScopefuseError, SetupError
 from schemas.fields import format_time
@@ -101,7 +100,7 @@ class Keyring:
         self._behind: set[str] = set()
         """The ids for which the two differ."""
         self._revocations: dict[str, Revocation] = {}
-        self._revocations_cursor = Cursor()
+        self._revocations_cursor = BEGINNING
         self._revocations_due = -math.inf
         self._ids_by_pseudonym: dict[str, str] = {}
         self._by_id: dict[str, Key] = {}

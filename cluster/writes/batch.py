@@ -14,19 +14,19 @@ from schemas.storage.records import RETIRED, Artifact
 
 
 def put_batch(items: Sequence[CheckedItem], draft: Draft) -> list[Artifact]:
-    first_places: dict[tuple[str, str], int] = {}
-    for place, item in enumerate(items):
-        if (first := first_places.setdefault((item["family"], item["artifact_id"]), place)) != place:
-            raise invalid(["artifacts", place, "artifact_id"], f"repeats the id of artifact {first}")
+    first_indexes: dict[tuple[str, str], int] = {}
+    for index, item in enumerate(items):
+        if (first := first_indexes.setdefault((item["family"], item["artifact_id"]), index)) != index:
+            raise invalid(["artifacts", index, "artifact_id"], f"repeats the id of artifact {first}")
     if draft.record is None:
         title = draft.scope_id if draft.scope_id.strip() else "Untitled"
         draft.create_scope(ScopeDescription(title=title, summary="Created by its first batch."))
-    for family in {family for family, _ in first_places}:
-        draft.expect(family, (artifact_id for own, artifact_id in first_places if own == family))
-    return [_put(place, item, draft) for place, item in enumerate(items)]
+    for family in {family for family, _ in first_indexes}:
+        draft.prefetch(family, (item["artifact_id"] for item in items if item["family"] == family))
+    return [_put(index, item, draft) for index, item in enumerate(items)]
 
 
-def _put(place: int, item: CheckedItem, draft: Draft) -> Artifact:
+def _put(index: int, item: CheckedItem, draft: Draft) -> Artifact:
     head = draft.head(item["family"], item["artifact_id"])
     if head and head.metadata:  # decoded, it may be many thousands of objects
         encoded: Any = orjson.Fragment(orjson.dumps(head.metadata))
@@ -41,7 +41,7 @@ def _put(place: int, item: CheckedItem, draft: Draft) -> Artifact:
 
     if head is None or not all(_same_json(value, getattr(head, name)) for name, value in revised.items()):
         if head and head.state == RETIRED:
-            field = f"artifacts.{place}"
+            field = f"artifacts.{index}"
             reason = f"the {head.family} {head.artifact_id!r} is retired, and takes no new revision"
             raise ScopefuseError(
                 "invalid_lifecycle", f"{field}: {reason}", {"field": field, "reason": reason}

@@ -25,7 +25,7 @@ class ScopeState(Protocol):
 
     def head(self, family: str, artifact_id: str) -> Artifact | None: ...
 
-    def expect(self, family: str, ids: Iterable[str]) -> None:
+    def prefetch(self, family: str, ids: Iterable[str]) -> None:
         """These heads will be asked for, and may be quicker to get together."""
 
     def head_count(self) -> int:
@@ -43,8 +43,8 @@ class Draft:
 
     def __init__(self, scope_id: str, base: ScopeState, default_analyzer: str, caller: str | None) -> None:
         self.scope_id = scope_id
+        self.seq = base.seq + 1  # first, so that a base which advances meanwhile voids the draft
         self.record = base.record
-        self.seq = base.seq + 1
         self.now = format_time(datetime.now(UTC))
         self.changed: dict[tuple[str, str], Artifact] = {}
         self.erased: tuple[str, str] | None = None
@@ -65,8 +65,8 @@ class Draft:
             return None
         return self.changed.get((family, artifact_id)) or self.base.head(family, artifact_id)
 
-    def expect(self, family: str, ids: Iterable[str]) -> None:
-        self.base.expect(family, ids)
+    def prefetch(self, family: str, ids: Iterable[str]) -> None:
+        self.base.prefetch(family, ids)
 
     def head_count(self) -> int:
         if self.erased == WHOLE_SCOPE:

@@ -1,8 +1,8 @@
-"""Turning a draft into rows of a shard, with the tokens and vectors of its new revisions."""
+"""Turning a draft into rows of the log, with the tokens and vectors of its new revisions."""
 
 import dataclasses
 from collections import defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -18,37 +18,44 @@ from schemas.families import FAMILIES
 from schemas.storage.records import Artifact, ScopeRecord
 from schemas.storage.tables import ARTIFACT_ENTRY, ERASURE_ENTRY, MIGRATED
 
-Row = dict[str, Any]
+LogRow = dict[str, Any]
 
 # More would hold up the event loops that pass a call on.
 TEXTS_PER_CALL = 256
 CHARACTERS_PER_CALL = 256_000
 
 
-class VectorsNeeded(Exception):
-    """The write cannot be committed until these texts have been embedded for this scope."""
-
-    def __init__(self, record: ScopeRecord, texts: list[str]) -> None:
-        super().__init__()  # or the texts would be its message, and reach a log
-        self.record = record
-        self.texts = texts
+class TextsChanged(Exception):
+    """Another write came first, and this one now has texts that have not been embedded."""
 
 
-class RowMaker:
-    """Belongs to one write, and keeps its tokens and vectors from one attempt to the next."""
+class TextsToEmbed(NamedTuple):
+    builder: "RowBuilder"
+    record: ScopeRecord
+    """The scope's, which names its model."""
+    texts: list[str]
 
-    def __init__(self, embed: bool) -> None:
-        self.embed = embed
+
+class RowBuilder:
+    """Belongs to one write, and keeps its tokens and vectors if the write has to be drafted again."""
+
+    def __init__(self, embeds: bool) -> None:
+        self.embeds = embeds
         self._model: ModelInfo | None = None
         self._vectors: dict[str, bytes] = {}
         self._tokens: dict[tuple[str, str], str] = {}
+
+    def texts_to_embed(self, draft: Draft) -> TextsToEmbed | None:
+        """`embed_texts` must get them before `rows` can be called."""
+        missing = self._missing(draft, self._embedded_texts(_new_passages(draft)))
+        return TextsToEmbed(self, draft.require_scope(), missing) if missing else None
 
     def supply(self, model: ModelInfo, vectors: dict[str, bytes]) -> None:
         if model != self._model:
             self._model, self._vectors = model, {}
         self._vectors.update(vectors)
 
-    def rows(self, draft: Draft) -> list[Row]:
+    def rows(self, draft: Draft) -> list[LogRow]:
         common = {"scope_id": draft.scope_id, "scope_hash": scope_hash(draft.scope_id), "seq": draft.seq}
         if draft.erased:
             subject = dict(zip(("family", "artifact_id"), draft.erased, strict=True))
@@ -58,10 +65,9 @@ class RowMaker:
                 | subject
                 | {"entry": ERASURE_ENTRY, "body": body, "state": tombstone and tombstone.encode()}
             ]
-        revised = {key: passages_of(a) for key, a in draft.changed.items() if _is_new_revision(draft, a)}
-        embedded = {key for key in revised if self.embed and FAMILIES[key[0]].has_vectors}
-        if embedded:
-            self._settle_model(draft, [passage.embedded for key in embedded for passage in revised[key]])
+        revised = _new_passages(draft)
+        if texts := self._embedded_texts(revised):
+            self._settle_model(draft, texts)
 
         record = draft.require_scope()
         rows = []
@@ -76,17 +82,24 @@ class RowMaker:
                 }
             elif draft.is_migration:
                 row["analyzer"] = MIGRATED
-            if key in embedded:
+            if key in revised and self.embeds and FAMILIES[artifact.family].has_vectors:
                 row |= {"model": record.model, "vectors": [self._vectors[p.embedded] for p in revised[key]]}
             rows.append(row)
         return rows
 
+    def _embedded_texts(self, revised: dict[tuple[str, str], list[Passage]]) -> list[str]:
+        keys = [key for key in revised if self.embeds and FAMILIES[key[0]].has_vectors]
+        return list(dict.fromkeys(passage.embedded for key in keys for passage in revised[key]))
+
+    def _missing(self, draft: Draft, texts: list[str]) -> list[str]:
+        has_model = self._model and draft.record and draft.record.model in (None, self._model.id)
+        return [text for text in texts if not has_model or text not in self._vectors]
+
     def _settle_model(self, draft: Draft, texts: list[str]) -> None:
+        """A scope's first vectors fix its model and their width."""
+        if self._model is None or self._missing(draft, texts):
+            raise TextsChanged
         record = draft.require_scope()
-        if self._model is None or record.model not in (None, self._model.id):
-            raise VectorsNeeded(record, list(dict.fromkeys(texts)))
-        if missing := [text for text in dict.fromkeys(texts) if text not in self._vectors]:
-            raise VectorsNeeded(record, missing)
         widths = [len(self._vectors[text]) // 4 for text in texts]
         for width in set(widths):
             check_width(width, record.width or widths[0])
@@ -102,33 +115,35 @@ class RowMaker:
         return self._tokens[key]
 
 
-async def supply_vectors(
-    models: Models, needs: list[tuple[RowMaker, VectorsNeeded]], scope_id: str = ""
-) -> None:
-    """In that scope's turns at the model. A job has a model to itself, and its scopes share calls."""
+async def embed_texts(models: Models, requests: list[TextsToEmbed], scope_id: str = "") -> None:
+    """Supply each builder, within that scope's share of the model. A job's scopes share calls, and name none."""
     by_model = defaultdict(list)
-    for maker, need in needs:
-        if model := await models.for_scope(need.record):
-            by_model[model].append((maker, need.texts))
+    for request in requests:
+        if model := await models.for_scope(request.record):
+            by_model[model].append(request)
         elif await models.listed():
-            reason = await models.why_none_for(need.record)
+            reason = await models.why_none_for(request.record)
             raise ScopefuseError("invalid_request", f"cannot embed the new records: {reason}")
         else:
-            maker.embed = False
-    for model, takers in by_model.items():
-        texts = [text for _, own in takers for text in own]
+            request.builder.embeds = False
+    for model, served in by_model.items():
+        texts = [text for request in served for text in request.texts]
         vectors: dict[str, bytes] = {}
         size = max(1, min(TEXTS_PER_CALL, CHARACTERS_PER_CALL * len(texts) // sum(map(len, texts))))
         for start in range(0, len(texts), size):
             share = texts[start : start + size]
             made = await models.embedding.embed_passages(model.id, share, scope_id)
             vectors.update(zip(share, stored_vectors(made), strict=True))
-        for maker, own in takers:
-            maker.supply(model, {text: vectors[text] for text in own})
+        for request in served:
+            request.builder.supply(model, {text: vectors[text] for text in request.texts})
 
 
 def stored_vectors(vectors: Vectors) -> list[bytes]:
     return [vector.tobytes() for vector in vectors.astype("<f4")]
+
+
+def _new_passages(draft: Draft) -> dict[tuple[str, str], list[Passage]]:
+    return {key: passages_of(a) for key, a in draft.changed.items() if _is_new_revision(draft, a)}
 
 
 def _is_new_revision(draft: Draft, artifact: Artifact) -> bool:
@@ -136,7 +151,7 @@ def _is_new_revision(draft: Draft, artifact: Artifact) -> bool:
     return before is None or before.revision != artifact.revision
 
 
-def artifact_columns(artifact: Artifact) -> Row:
+def artifact_columns(artifact: Artifact) -> LogRow:
     return {
         "entry": ARTIFACT_ENTRY,
         "family": artifact.family,

@@ -1,9 +1,11 @@
-"""Committing writes. Each scope drafts its own, and the drafts that wait for one shard share a commit."""
+"""Committing writes. Each scope drafts its own, and the drafts that wait for one table share a commit."""
 
 import asyncio
 import functools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
@@ -13,42 +15,47 @@ from cluster.catalog.catalog import Catalog
 from cluster.catalog.catalogs import Catalogs
 from cluster.concurrency.coalescer import Coalescer
 from cluster.concurrency.threads import FairThreads
+from cluster.failpoints import failpoint
 from cluster.models.registry import Models
-from cluster.store import Moved, Shard, Snapshot, Store
+from cluster.store import LogEnd, LogTable, ScopeLog, Store
 from cluster.tables.analyzers import learn_analyzer, publish_analyzer
 from cluster.writes.draft import Draft, ScopeState
-from cluster.writes.rows import Row, RowMaker, VectorsNeeded, supply_vectors
+from cluster.writes.rows import LogRow, RowBuilder, TextsChanged, TextsToEmbed, embed_texts
 from schemas.errors import ScopefuseError
 from schemas.settings.root import Settings
 from schemas.storage import tables
 
 Result = TypeVar("Result")
 Edit = Callable[[Draft], Result]
-"""Runs again after a lost race, so it must change nothing but its draft."""
+"""Runs again if another write comes first, so it must change nothing but its draft."""
 
 COMMIT_THREADS = 4
 SCOPE_THREADS = 32
-LARGE_BYTES = 256 * 2**10  # writing more would hold up the shard's other scopes
+LARGE_BYTES = 256 * 2**10  # writing more would hold up the table's other scopes
 ROWS_PER_CONVERSION = 16  # Arrow holds the interpreter while it converts them
 RECENT_SECONDS = 1.0  # a draft made on so old a snapshot is seldom overtaken
 
 
-class _Write(NamedTuple):
+@dataclass
+class _Write:
     edit: Edit[Any]
     caller: str | None
-    maker: RowMaker
+    builder: RowBuilder
+    draft: Draft | None = None
+    """From the edit's last run, like the result."""
+    result: Any = None
 
 
-class _Drafted(NamedTuple):
-    """One scope's writes, as they would land on one sequence number."""
+class _ScopeWrites(NamedTuple):
+    """One scope's waiting writes, as they would land on the sequence number `base_seq`."""
 
-    scope_id: str
     writes: list[_Write]
     catalog: Catalog
-    """Held, or an eviction would have it loaded again in the shard's turn."""
+    """Held, or an eviction would have it loaded again while other scopes wait."""
     base_seq: int
     rows: pa.Table | None
     outcomes: list[Any]
+    """Each write's result or exception."""
 
 
 class Writer:
@@ -59,7 +66,7 @@ class Writer:
         self._most_records = settings.limits.scope_records
         self._default_analyzer = functools.cache(lambda: publish_analyzer(store, settings))
         self._scope_queues: WeakValueDictionary[str, Coalescer[_Write, Any]] = WeakValueDictionary()
-        self._shard_queues: dict[Shard, Coalescer[_Drafted, list[Any]]] = {}
+        self._table_queues: dict[LogTable, Coalescer[_ScopeWrites, list[Any]]] = {}
         # Their own threads, so that a search never waits behind a disk sync.
         self._scope_threads = FairThreads("draft", SCOPE_THREADS, 1)
         self._commit_threads = ThreadPoolExecutor(COMMIT_THREADS, "commit")
@@ -68,102 +75,111 @@ class Writer:
         self, scope_id: str, edit: Edit[Result], caller: str | None = None, embed: bool = True
     ) -> Result:
         """Return what the edit returns, once its changes are on disk."""
-        write = _Write(edit, caller, RowMaker(embed and not self._models.surely_none))
+        write = _Write(edit, caller, RowBuilder(embed and not self._models.surely_none))
         # Admission no longer counts a write whose caller has left, so such writes could pile up without bound.
         queue = self._scope_queues.setdefault(
-            scope_id, Coalescer(functools.partial(self._write_group, scope_id), lanes=1, drops_abandoned=True)
+            scope_id,
+            Coalescer(functools.partial(self._commit_scope, scope_id), lanes=1, drops_abandoned=True),
         )
         while True:
-            try:
+            # Before the queue, so that no other write waits for the model.
+            if write.builder.embeds and (
+                texts := await self._scope_threads.run(scope_id, self._texts_to_embed, scope_id, write)
+            ):
+                await embed_texts(self._models, [texts], scope_id)
+            with suppress(TextsChanged):
                 result: Result = await queue.submit(write)
                 return result
-            except Moved:
-                continue
-            except VectorsNeeded as need:
-                # Only the edit knows which texts are new, and the scope's other writes must not wait for the model.
-                await supply_vectors(self._models, [(write.maker, need)], scope_id)
 
-    async def _write_group(self, scope_id: str, writes: list[_Write]) -> list[Any]:
-        shard = self._store.shard_of(scope_id)
-        drafted = await self._scope_threads.run(scope_id, self._draft_ahead, shard, scope_id, writes)
-        if all(isinstance(outcome, VectorsNeeded) for outcome in drafted.outcomes):
-            return drafted.outcomes
-        is_large = drafted.rows is not None and drafted.rows.get_total_buffer_size() > LARGE_BYTES
-        if is_large and await self._scope_threads.run(scope_id, self._commit_alone, shard, drafted):
-            return drafted.outcomes
-        if shard not in self._shard_queues:
-            self._shard_queues[shard] = Coalescer(functools.partial(self._commit_in_thread, shard), lanes=1)
-        return await self._shard_queues[shard].submit(drafted)
+    def _texts_to_embed(self, scope_id: str, write: _Write) -> TextsToEmbed | None:
+        catalog = self._catalogs.recent(scope_id, RECENT_SECONDS)
+        try:
+            return write.builder.texts_to_embed(self._run_edit(scope_id, write, catalog))
+        except Exception:  # only the commit sees the newest state, so only it may refuse the write
+            return None
 
-    def _draft_ahead(self, shard: Shard, scope_id: str, writes: list[_Write]) -> _Drafted:
-        snapshot = shard.last_seen
-        if snapshot is None or not shard.is_surely_latest(snapshot.version, RECENT_SECONDS):
-            snapshot = shard.latest()
-        return self._draft(scope_id, writes, self._catalogs.at_least(scope_id, shard, snapshot))
+    def _run_edit(self, scope_id: str, write: _Write, state: ScopeState) -> Draft:
+        """Unless it has already run on this very state."""
+        if (draft := write.draft) is None or draft.base is not state or draft.seq != state.seq + 1:
+            failpoint("write.before_draft", scope_id)
+            draft = Draft(scope_id, state, self._default_analyzer(), write.caller)
+            result = write.edit(draft)
+            if draft.head_count() > max(self._most_records, state.head_count()):
+                limit = f"a scope may hold {self._most_records:,} artifacts"
+                raise ScopefuseError("scope_full", f"{limit}; erase some, or raise limits.scope_records")
+            write.draft, write.result = draft, result
+        return draft
 
-    def _draft(self, scope_id: str, writes: list[_Write], catalog: Catalog) -> _Drafted:
-        base_seq = catalog.seq  # first, so that a catalog which advances meanwhile voids the draft
+    def _draft(self, writes: list[_Write], catalog: Catalog) -> _ScopeWrites:
+        base_seq = catalog.seq  # first, so that a catalog which advances meanwhile voids the drafts
         state: ScopeState = catalog
-        rows: list[Row] = []
+        rows: list[LogRow] = []
         outcomes: list[Any] = []
-        for edit, caller, maker in writes:
+        for write in writes:
             try:
-                draft = Draft(scope_id, state, self._default_analyzer(), caller)
-                result = edit(draft)
-                if not draft.is_empty:
+                if not (draft := self._run_edit(catalog.scope_id, write, state)).is_empty:
                     if draft.record:
                         learn_analyzer(self._store, draft.record.analyzer)
-                    self._require_room(draft)
-                    rows += maker.rows(draft)
+                    rows += write.builder.rows(draft)
                     state = draft
-                outcomes.append(result)
+                outcomes.append(write.result)
             except Exception as error:
                 outcomes.append(error)
         pieces = [
             pa.Table.from_pylist(rows[start : start + ROWS_PER_CONVERSION], tables.SHARD)
             for start in range(0, len(rows), ROWS_PER_CONVERSION)
         ]
-        table = pa.concat_tables(pieces) if pieces else None
-        return _Drafted(scope_id, writes, catalog, base_seq, table, outcomes)
+        return _ScopeWrites(writes, catalog, base_seq, pa.concat_tables(pieces) if pieces else None, outcomes)
 
-    def _commit_alone(self, shard: Shard, drafted: _Drafted) -> bool:
-        """The rows go to disk before it takes the shard's turn. False if another process wrote to the scope first."""
+    async def _commit_scope(self, scope_id: str, writes: list[_Write]) -> list[Any]:
+        drafted = await self._scope_threads.run(
+            scope_id, lambda: self._draft(writes, self._catalogs.recent(scope_id, RECENT_SECONDS))
+        )
+        is_large = drafted.rows is not None and drafted.rows.get_total_buffer_size() > LARGE_BYTES
+        if is_large and await self._scope_threads.run(scope_id, self._commit_alone, drafted):
+            return drafted.outcomes
+        if (table := drafted.catalog.log.table) not in self._table_queues:
+            commit = functools.partial(self._commit_together, table)
+            in_thread = functools.partial(self._commit_threads.submit, commit)
+            self._table_queues[table] = Coalescer(
+                lambda group: asyncio.wrap_future(in_thread(group)), lanes=1
+            )
+        return await self._table_queues[table].submit(drafted)
 
-        def is_current(snapshot: Snapshot) -> bool:
-            return self._catalogs.at_least(drafted.scope_id, shard, snapshot).seq == drafted.base_seq
-
-        return shard.add_if(drafted.rows, is_current)
-
-    async def _commit_in_thread(self, shard: Shard, group: list[_Drafted]) -> list[list[Any] | Exception]:
-        attempt = functools.partial(self._try_commit, shard, group)
-        return await asyncio.get_running_loop().run_in_executor(
-            self._commit_threads, shard.committing, attempt
+    def _commit_alone(self, drafted: _ScopeWrites) -> bool:
+        """Uploads the rows before it holds up the table. False if another process wrote to the scope first."""
+        catalog = drafted.catalog
+        return catalog.log.append_if(
+            drafted.rows, lambda end: self._catalogs.catch_up(catalog, end).seq == drafted.base_seq
         )
 
-    def _try_commit(self, shard: Shard, group: list[_Drafted]) -> list[list[Any] | Exception]:
-        snapshot = shard.latest()
-        added: dict[str, tuple[Catalog, pa.Table]] = {}
-        outcomes: list[list[Any] | Exception] = []
-        for drafted in group:
-            try:
-                catalog = self._catalogs.at_least(drafted.scope_id, shard, snapshot)
-                if catalog.seq != drafted.base_seq:  # here, where no other process can overtake it again
-                    drafted = self._draft(drafted.scope_id, drafted.writes, catalog)
-            except Exception as error:
-                outcomes.append(error)
-                continue
-            if drafted.rows is not None:
-                added[drafted.scope_id] = catalog, drafted.rows
-            outcomes.append(drafted.outcomes)
-        if not added:
-            shard.make_durable(shard.latest())
-            return outcomes
-        committed = shard.append(pa.concat_tables([rows for _, rows in added.values()]), snapshot)
-        for scope_id, (catalog, rows) in added.items():
-            self._catalogs.note_commit(scope_id, catalog, rows, shard, snapshot, committed)
-        return outcomes
+    def _commit_together(self, table: LogTable, group: list[_ScopeWrites]) -> list[list[Any] | Exception]:
+        waiting = {drafted.catalog.scope_id: drafted for drafted in group}
+        outcomes: dict[str, list[Any] | Exception] = {}
+        decided: dict[str, _ScopeWrites] = {}
 
-    def _require_room(self, draft: Draft) -> None:
-        if draft.head_count() > max(self._most_records, draft.base.head_count()):
-            message = f"a scope may hold {self._most_records:,} artifacts; erase some, or raise limits.scope_records"
-            raise ScopefuseError("scope_full", message)
+        def decide(end: LogEnd, scope_ids: list[str]) -> pa.Table | None:
+            decided.clear()
+            for scope_id in scope_ids:
+                try:
+                    drafted = waiting[scope_id]
+                    if self._catalogs.catch_up(drafted.catalog, end).seq != drafted.base_seq:
+                        # Here, where no other process can overtake it again.
+                        drafted = self._draft(drafted.writes, drafted.catalog)
+                    decided[scope_id] = drafted
+                except Exception as error:
+                    outcomes[scope_id] = error
+            rows = [drafted.rows for drafted in decided.values() if drafted.rows is not None]
+            return pa.concat_tables(rows) if rows else None
+
+        def committed(before: LogEnd, after: LogEnd) -> None:
+            outcomes.update((scope_id, drafted.outcomes) for scope_id, drafted in decided.items())
+            for drafted in decided.values():
+                if drafted.rows is not None:
+                    self._catalogs.note_commit(drafted.catalog, drafted.rows, before, after)
+
+        try:
+            ScopeLog(table, waiting).append(decide, committed)
+        except Exception as error:
+            return [outcomes.get(scope_id, error) for scope_id in waiting]
+        return [outcomes[scope_id] for scope_id in waiting]

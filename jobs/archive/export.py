@@ -1,24 +1,24 @@
 """Writing scopes to a file, each as of one moment."""
 
+import functools
 import hashlib
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 import orjson
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from cluster.maintenance.reconciler import survivors_in
-from cluster.store import Moved, Shard, Snapshot, Store, Table, has_hash, scan, scope_hash
-from cluster.store.erasures import COLUMNS, Erasures, of_scopes
-from cluster.store.tombstones import TombstoneTable, tombstones_among
+from cluster.store import ADDRESS, BEGINNING, Cursor, LogTable, ScopeLog, Snapshot, Table, scope_hash
+from cluster.store.erasures import Erasures
+from cluster.store.tombstones import TombstoneTable, tombstones_among, tombstones_in
 from cluster.tables.keys import Keyring
 from jobs.archive.lines import FORMAT, VERSION, encoded, line_of
 from jobs.runtime.job import Job
 from jobs.runtime.outputs import CannotWrite, new_file
-from jobs.runtime.scopes import records_by_shard
+from jobs.runtime.scopes import in_groups, records_by_table
 from schemas.errors import ScopefuseError, SetupError
 from schemas.fields import format_time
 from schemas.storage import tables
@@ -26,23 +26,23 @@ from schemas.storage.tombstones import Revocation, Tombstone, combined, essentia
 
 ROWS_AT_ONCE = 512
 
-Part = TypeVar("Part", bound=Table)
-
 
 def export(job: Job, only: Collection[str], out: Path) -> dict[str, Any]:
     """No ids mean every scope that can be read, and the keys. The file appears only when it is whole."""
     with new_file(out) as file:
         store = job.store
         exporter = _Exporter(job, only, file)
-        logs = (
-            [log for log, _ in records_by_shard(job, only)]
-            if only
-            else _every_log(store, exporter.unreadable)
-        )
+        chosen = records_by_table(job, only) if only else store.records_by_table((), exporter.note_unreadable)
         job.begin("Exporting", None)
         now = format_time(datetime.now(UTC))
         exporter.write([{"type": "header", "format": FORMAT, "version": VERSION, "exported_at": now}])
-        scopes = sum(exporter.part(log, exporter.write_log) for log in logs)
+        scopes = sum(exporter.part(table, exporter.write_scopes, records) for table, records in chosen)
+        # A huge scope's table is worth having, though the shard that leads to it cannot be read.
+        for shard in filter(exporter.unreadable.__contains__, store.shards()):
+            for table in set(store.dedicated_tables(shard)) - exporter.tried:
+                scopes += exporter.part(
+                    table, lambda found: exporter.write_scopes(found, found.scope_records())
+                )
         exporter.part(Table("analyzers", store.place_of("analyzers")), exporter.write_analyzers)
         # Before the keys, which have then lost every scope that the export knows to be erased.
         for copy in (store.tombstones, store.revocations):
@@ -54,21 +54,11 @@ def export(job: Job, only: Collection[str], out: Path) -> dict[str, Any]:
     return {"scopes": scopes, "keys": keys, "bytes": out.stat().st_size, "out": str(out)}
 
 
-def _every_log(store: Store, missing: Collection[str]) -> Iterator[Shard]:
-    """A huge scope's table is worth having, though its shard cannot say that the move was finished."""
-    seen = set()
-    for log in store.logs():
-        seen.add(log)
-        yield log
-    for hash_ in store.hashes_with_tables() if missing else ():
-        if store.home_of(hash_).name in missing and store.own_table(hash_) not in seen:
-            yield store.own_table(hash_)
-
-
 class _Exporter:
     def __init__(self, job: Job, only: Collection[str], file: IO[bytes]) -> None:
         self._job, self._only, self._file = job, only, file
-        self.unreadable: set[str] = set()
+        self.tried: set[Table] = set()
+        self.unreadable: set[Table] = set()
         self._hashes = set(map(scope_hash, only))
         self._analyzers: set[str] = set()
         self._tombstones: set[Tombstone] = set()
@@ -78,70 +68,70 @@ class _Exporter:
         with CannotWrite.on_failure():
             self._file.writelines(map(encoded, lines))
 
-    def part(self, table: Part, write: Callable[[Part], int]) -> int:
+    def part(self, table: Table, write: Callable[..., int], *more: object) -> int:
         """All that the table holds, or nothing but a line that names it."""
         start, count = self._file.tell(), 0
+        self.tried.add(table)
         try:
-            count = write(table)
+            count = write(table, *more)
         except CannotWrite:
             raise
         except (ScopefuseError, SetupError) as error:
-            if self._only and isinstance(table, Shard):
+            if self._only and isinstance(table, LogTable):
                 raise
             self._rewind(start)
-            self.unreadable.add(table.name)
-            self._note_missing(table, error)
+            self.note_unreadable(table, error)
         else:
             if table.damaged_versions:
                 self._note_missing(table, "its newest version is damaged, so the one before was exported")
         return count
 
-    def _rewind(self, place: int) -> None:
+    def note_unreadable(self, table: Table, error: Exception) -> None:
+        self.tried.add(table)
+        self.unreadable.add(table)
+        self._note_missing(table, error)
+
+    def _rewind(self, offset: int) -> None:
         with CannotWrite.on_failure():
-            self._file.seek(place)
+            self._file.seek(offset)
             self._file.truncate()
 
     def _note_missing(self, table: Table, reason: object) -> None:
-        self._job.fail(str(reason), **{"shard" if isinstance(table, Shard) else "table": table.name})
+        self._job.fail(str(reason), **{"shard" if isinstance(table, LogTable) else "table": table.name})
         self.write([{"type": "missing", "table": table.name, "reason": str(reason)}])
 
-    def write_log(self, log: Shard) -> int:
-        start, moved_before = self._file.tell(), log.fragment_map.moved
+    def write_scopes(self, table: LogTable, scope_ids: Collection[str]) -> int:
+        lost = {}
+        if table.damaged_versions:  # which may have held an erasure
+            survivors, _ = survivors_in(table, self._job.store.tombstones.read()[0])
+            lost = {(scope_id, *subject): tombstone.seq for scope_id, subject, tombstone in survivors}
+        count = 0
+        for log in (ScopeLog(table, some) for some in in_groups(table, scope_ids)):
+            count += log.follow(BEGINNING, functools.partial(self._write_log, log, lost, self._file.tell()))
+        if not self._only:  # with those of the scopes that no longer exist
+            self._tombstones.update(tombstones_in(table)[0])
+        return count
 
-        def write(snapshot: Snapshot) -> int:
-            self._rewind(start)
-            erasures, scopes = Erasures(), set()
-            wanted = log.without_leftovers(snapshot)
-            if self._only:
-                if not log.fragment_map.moved.isdisjoint(self._hashes - moved_before):
-                    raise Moved
-                wanted += f" AND {has_hash(self._hashes)}"
-            columns = [*COLUMNS, "scope_hash", "entry", "state"]
-            for rows in scan(snapshot, columns, f"entry = '{tables.ERASURE_ENTRY}' AND {wanted}"):
-                erasures.note(rows)
-                self._tombstones.update(tombstones_among(rows))
-            if log.damaged_versions:  # which may have held an erasure
-                survivors, _ = survivors_in(log, self._job.store.tombstones.read()[0])
-                erasures.seqs |= {(own.scope_id, *own.subject): own.tombstone.seq for own in survivors}
-            # The newest fragments first: they are the small ones that upkeep will soon replace.
-            for fragment in reversed(snapshot.get_fragments()):
-                scanner = snapshot.scanner(fragments=[fragment], filter=wanted, batch_size=ROWS_AT_ONCE)
-                for batch in scanner.to_batches():
-                    rows = pa.Table.from_batches([batch])
-                    rows = rows.filter(~erasures.void(rows)).filter(pc.field("entry") != tables.ERASURE_ENTRY)
-                    scopes |= self._write_rows(of_scopes(rows, self._only) if self._only else rows)
-            return len(scopes)
+    def _write_log(self, log: ScopeLog, lost: dict[tuple[str, ...], int], offset: int, cursor: Cursor) -> int:
+        self._rewind(offset)
+        keys = log.changes(cursor, ["state"]).rows
+        self._tombstones.update(tombstones_among(keys))
+        (erasures := Erasures()).note(keys)
+        erasures.seqs |= lost
+        keys = erasures.without_void(keys).filter(pc.field("entry") != tables.ERASURE_ENTRY)
+        others = [name for name in tables.SHARD.names if name not in keys.column_names]
+        for piece in log.pieces(keys.sort_by(ADDRESS), others):
+            for batch in piece.to_batches(ROWS_AT_ONCE):
+                self._write_rows(batch.to_pylist())
+        return len(keys["scope_id"].unique())
 
-        return log.reading(log.latest(), write)
-
-    def _write_rows(self, rows: pa.Table) -> set[str]:
-        for row in (listed := rows.to_pylist()):
+    def _write_rows(self, rows: list[dict[str, Any]]) -> None:
+        for row in rows:
             self._analyzers.add(row["analyzer"] or "")
             if row["entry"] == tables.SCOPE_ENTRY:
                 self._analyzers.add(orjson.loads(row["body"])["analyzer"])
-        self.write(map(line_of, listed))
+        self.write(map(line_of, rows))
         self._job.advance(len(rows))
-        return {row["scope_id"] for row in listed}
 
     def write_analyzers(self, table: Table) -> int:
         rows = table.reading(table.latest(), Snapshot.to_table).to_pylist()
@@ -166,7 +156,7 @@ class _Exporter:
             self._revocations += revocations
 
     def write_erasures(self) -> None:
-        self.write({"type": "tombstone", "record": own._asdict()} for own in essential(self._tombstones))
+        self.write({"type": "tombstone", "record": t._asdict()} for t in essential(self._tombstones))
         self.write(
-            {"type": "revocation", "record": own._asdict()} for own in combined(self._revocations).values()
+            {"type": "revocation", "record": r._asdict()} for r in combined(self._revocations).values()
         )

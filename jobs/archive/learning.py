@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from cluster.maintenance.reconciler import UNREADABLE, by_log, life_of, survivors_in
+from cluster.maintenance.reconciler import UNREADABLE, life_of, survivors_in
 from cluster.store import Store
 from cluster.store.tombstones import tombstones_in
 from cluster.tables.keys import Keyring
@@ -52,15 +52,14 @@ def _of_store(source: str, store: Store) -> Erasures:
             tombstones, revocations, cursor = copy.read()
             known.tombstones.extend(tombstones)
             known.revocations.extend(revocations)
-            unreadable |= set() if cursor.table else {copy.table.name}
+            unreadable |= set() if cursor.positions else {copy.table.name}
         except UNREADABLE:
             unreadable.add(copy.table.name)
-    for log in store.logs():
+    for table in store.log_tables():
         try:
-            log.moved()
-            known.tombstones.extend(tombstones_in(log, log.latest()))
+            known.tombstones.extend(tombstones_in(table)[0])
         except UNREADABLE:
-            unreadable.add(log.name)
+            unreadable.add(table.name)
     try:
         known.revocations.extend(Keyring(store).revocations())
     except UNREADABLE:
@@ -82,18 +81,18 @@ def _require_one_copy(source: str, unreadable: set[str]) -> None:
 def _with_names(
     tombstones: list[Tombstone], export: Export, life_there: Callable[[str], Life | None]
 ) -> list[Tombstone]:
-    """A tombstone that names no artifact stands for those of the export that its own store no longer has."""
+    """A tombstone that names no artifact stands for those of the export that its store no longer has."""
     unnamed = by_scope(filter(lambda tombstone: tombstone.is_unnamed, tombstones))
     named, resolved = [], set()
     for scope_id in export.incarnations:
-        if not (own := unnamed.get(pseudonym(scope_id))):
+        if not (relevant := unnamed.get(pseudonym(scope_id))):
             continue
         here, there = export.life(scope_id), life_there(scope_id)
         if not (here and there and here.incarnation == there.incarnation):
             continue
         shift = there.created[WHOLE_SCOPE] - here.created[WHOLE_SCOPE]  # by a restore
-        resolved.update(own)
-        for tombstone in own:
+        resolved.update(relevant)
+        for tombstone in relevant:
             for (family, id_), created in here.created.items():
                 again = there.created.get((family, id_), tombstone.seq)
                 if family == tombstone.family and created + shift < again <= tombstone.seq:
@@ -106,10 +105,10 @@ def renumbered(store: Store, export: Export, tombstones: Collection[Tombstone]) 
     """In this store's sequence numbers, for the scopes that an earlier restore of the export had to shift."""
     grouped, shifted = by_scope(tombstones), set(tombstones)
     for scope_id, incarnation in export.incarnations.items():
-        own = [t for t in grouped.get(pseudonym(scope_id), ()) if t.incarnation == incarnation]
-        if own and (here := life_of(store, scope_id)) and here.incarnation == incarnation:
+        relevant = [t for t in grouped.get(pseudonym(scope_id), ()) if t.incarnation == incarnation]
+        if relevant and (here := life_of(store, scope_id)) and here.incarnation == incarnation:
             shift = max(0, here.created[WHOLE_SCOPE] - export.span(scope_id)[0])
-            shifted.update(tombstone._replace(seq=tombstone.seq + shift) for tombstone in own)
+            shifted.update(tombstone._replace(seq=tombstone.seq + shift) for tombstone in relevant)
     return shifted
 
 
@@ -118,12 +117,13 @@ def adoptable(
 ) -> set[Tombstone]:
     """Only the `binding` ones may erase what this store holds, and only if it surely is what they erased."""
     refused = set()
-    for log, own in by_log(store, (t for t in offered if t not in binding or not t.incarnation)).items():
+    doubtful = (t for t in offered if t not in binding or not t.incarnation)
+    for table, relevant in store.by_table(doubtful, lambda tombstone: tombstone.scope_hash).items():
         try:
-            survivors, _ = survivors_in(log, own)
+            survivors, _ = survivors_in(table, relevant)
         except ScopefuseError as error:
-            job.fail(f"{error}, so it has not learned its scopes' erasures", table=log.name)
-            refused.update(own)
+            job.fail(f"{error}, so it has not learned its scopes' erasures", table=table.name)
+            refused.update(relevant)
             continue
         for scope_id, (family, id_), tombstone in survivors:
             refused.add(tombstone)

@@ -97,7 +97,7 @@ class ScopeLine(_Entry):
         return WHOLE_SCOPE
 
     def row(self, offset: int) -> Row:
-        dropped = {maker: seq + offset for maker, seq in self.record.dropped.items()}
+        dropped = {producer: seq + offset for producer, seq in self.record.dropped.items()}
         record = dataclasses.replace(self.record, dropped=dropped, table=None)  # upkeep makes a new one
         return scope_row(self.scope, self.seq + offset, record)
 

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cluster.maintenance.purge import purge
+from cluster.maintenance.purge import pending_erasures, purge
 from cluster.maintenance.reconciler import drop_unreadable_copies, life_of, reconcile
 from cluster.maintenance.vector_indexing import remove_tables, vector_tables_of
-from cluster.store import Shard, Snapshot, Store, scope_hash
-from cluster.store.moving import finish_moves
-from cluster.store.scope_group import ScopeGroup, last_of_each
+from cluster.store import LogEnd, LogTable, ScopeLog, Store, scope_hash
+from cluster.store.entries import last_of_each
+from cluster.store.moving import adopt_dedicated_tables
+from cluster.store.scope_group import ScopeGroup
 from cluster.store.tombstones import COPY, copy_rows, tombstones_in
 from cluster.tables.analyzers import publish_definition
 from cluster.tables.keys import Key, Keyring
@@ -24,7 +25,7 @@ from jobs.archive.reading import Export
 from jobs.archive.undoing import bring_back
 from jobs.runtime.job import Job
 from jobs.runtime.packing import packed
-from jobs.runtime.scopes import COHORT_SCOPES
+from jobs.runtime.scopes import GROUP_SCOPES
 from jobs.runtime.scratch import scratch_database
 from retrieval.analysis import Definition
 from schemas.errors import ScopefuseError, invalid
@@ -38,7 +39,7 @@ TALLIES = (
 )
 
 
-class _Standing(NamedTuple):
+class _ScopeState(NamedTuple):
     """A scope of the export, as the store has it."""
 
     exists: bool
@@ -61,27 +62,29 @@ def restore(
             raise ScopefuseError("scope_not_found", f"{file} holds no scope {scope_id!r}")
         others = [erasures_from(job, source, export) for source in sources]
         store = Store(job.settings.data, create_with_shards=job.settings.shards)
-        own = _own_tombstones(store, only)
+        stored = _stored_tombstones(store, only)
         binding = {tombstone for other in others for tombstone in other.tombstones}
-        binding |= renumbered(store, export, binding - own - set(export.tombstones))
-        learned = adoptable(job, store, set(essential([*own, *export.tombstones, *binding])) - own, binding)
-        restorer = _Restorer(job, export, store, essential(own | learned), including_erased)
+        binding |= renumbered(store, export, binding - stored - set(export.tombstones))
+        learned = adoptable(
+            job, store, set(essential([*stored, *export.tombstones, *binding])) - stored, binding
+        )
+        restorer = _Restorer(job, export, store, essential(stored | learned), including_erased)
         plans = restorer.plan()
 
         job.begin("Restoring", None)
         job.report_to_store()
         # First, so that a run which is stopped and repeated cannot miss them.
         store.tombstones.add(learned)
-        if revocations := [*export.revocations, *(own for other in others for own in other.revocations)]:
+        if revocations := [*export.revocations, *(r for other in others for r in other.revocations)]:
             Keyring(store).enforce(revocations)
         for line in export.analyzers:
             publish_definition(store, line.name, Definition(**line.definition))
-        for log, standings in plans.items():
-            restorer.restore_scopes(log, standings)
+        for table, states in plans.items():
+            restorer.restore_scopes(table, states)
         if erased := reconcile(store):
-            purge(store, filter(_is_readable, store.logs()), job.settings)
-        for standings in plans.values():
-            for scope_id in (scope_id for scope_id, standing in standings.items() if standing.exists):
+            purge(store, filter(_can_be_purged, store.log_tables()), job.settings)
+        for states in plans.values():
+            for scope_id in (scope_id for scope_id, state in states.items() if state.exists):
                 restorer.restore_artifacts(scope_id)
         if not only:
             restorer.restore_keys()
@@ -90,26 +93,24 @@ def restore(
     return dict(restorer.tally, erasures_applied=erased)
 
 
-def _is_readable(log: Shard) -> bool:
+def _can_be_purged(table: LogTable) -> bool:
     with suppress(ScopefuseError):
-        log.moved()
-        return True
+        return bool(len(pending_erasures(table)))
     return False
 
 
-def _own_tombstones(store: Store, only: Collection[str]) -> set[Tombstone]:
+def _stored_tombstones(store: Store, only: Collection[str]) -> set[Tombstone]:
     """It makes lost tables anew on the way."""
     drop_unreadable_copies(store)
     tombstones = set(store.tombstones.read()[0])
     if not only:
         store.recreate_if_gone(store.keys)
-    for log in store.logs():
-        if not only or log in map(store.shard_of, only):
-            store.recreate_if_gone(log)
-        if _is_readable(log):  # it fails later if the export needs it
-            tombstones.update(tombstones_in(log, log.latest()))
-    for home in filter(_is_readable, {store.home_of(hash_) for hash_ in store.hashes_with_tables()}):
-        finish_moves(store, home)
+    for table in store.log_tables():
+        if not only or any(store.log(scope_id).table is table for scope_id in only):
+            store.recreate_if_gone(table)
+        with suppress(ScopefuseError):  # it fails later if the export needs it
+            tombstones.update(tombstones_in(table)[0])
+    adopt_dedicated_tables(store)
     return tombstones
 
 
@@ -123,21 +124,19 @@ class _Restorer:
         self._including_erased = including_erased
         self.tally = Counter(dict.fromkeys(TALLIES, 0))
 
-    def plan(self) -> dict[Shard, dict[str, _Standing]]:
+    def plan(self) -> dict[LogTable, dict[str, _ScopeState]]:
         """Writes nothing."""
-        by_log: dict[Shard, list[str]] = {}
-        for scope_id in sorted(self._export.incarnations, key=scope_hash):
-            by_log.setdefault(self._store.shard_of(scope_id), []).append(scope_id)
-        return {log: dict(self._standings(log, scope_ids)) for log, scope_ids in by_log.items()}
+        by_table = self._store.by_table(sorted(self._export.incarnations, key=scope_hash), scope_hash)
+        return {table: dict(self._states(table, scope_ids)) for table, scope_ids in by_table.items()}
 
-    def _standings(self, log: Shard, scope_ids: list[str]) -> Iterator[tuple[str, _Standing]]:
-        for cohort in _cohorts(log, scope_ids):
-            last = last_of_each(cohort.take_news().filter(pc.field("family") != COPY), ["scope_id"])
+    def _states(self, table: LogTable, scope_ids: list[str]) -> Iterator[tuple[str, _ScopeState]]:
+        for group in _groups(table, scope_ids):
+            last = last_of_each(group.take_changes().filter(pc.field("family") != COPY), ["scope_id"])
             written = dict(zip(last["scope_id"].to_pylist(), last["seq"].to_pylist(), strict=True))
-            for scope_id, seq in cohort.seqs.items():
-                record = cohort.records.get(scope_id)
+            for scope_id, seq in group.seqs.items():
+                record = group.records.get(scope_id)
                 if record and record.incarnation == self._export.incarnations[scope_id]:
-                    yield scope_id, _Standing(True, seq, seq)
+                    yield scope_id, _ScopeState(True, seq, seq)
                 elif self._is_erased(scope_id) and not self._including_erased:
                     self.tally["erased_scopes"] += 1
                 elif record:
@@ -146,7 +145,7 @@ class _Restorer:
                     )
                     raise invalid([], reason)
                 else:
-                    yield scope_id, _Standing(False, seq, written.get(scope_id, 0))
+                    yield scope_id, _ScopeState(False, seq, written.get(scope_id, 0))
 
     def _of(self, scope_id: str) -> list[Tombstone]:
         return self._tombstones.get(pseudonym(scope_id), [])
@@ -157,15 +156,15 @@ class _Restorer:
         return any(wipe.covers(incarnation, self._export.span(scope_id)[0]) for wipe in wipes)
 
     def _erased_artifacts(self, scope_id: str) -> Collection[tuple[str, str]]:
-        own = [tombstone for tombstone in self._of(scope_id) if tombstone.artifact]
-        return life.covered_by(own).keys() if own and (life := self._export.life(scope_id)) else ()
+        named = [tombstone for tombstone in self._of(scope_id) if tombstone.artifact]
+        return life.covered_by(named).keys() if named and (life := self._export.life(scope_id)) else ()
 
-    def restore_scopes(self, log: Shard, standings: dict[str, _Standing]) -> None:
-        if absent := {scope_id: own for scope_id, own in standings.items() if not own.exists}:
+    def restore_scopes(self, table: LogTable, states: dict[str, _ScopeState]) -> None:
+        if absent := {id_: state for id_, state in states.items() if not state.exists}:
             # Those of a lost log are numbered ahead of the restored one, so no purge would take them.
             remove_tables(self._store, vector_tables_of(self._store, map(scope_hash, absent)))
-            self._add(log, absent)
-        self.tally.update(scopes=len(absent), scopes_already_there=len(standings) - len(absent))
+            self._add(table, absent)
+        self.tally.update(scopes=len(absent), scopes_already_there=len(states) - len(absent))
 
     def restore_artifacts(self, scope_id: str) -> None:
         """The erased ones of a scope that the store has."""
@@ -176,31 +175,31 @@ class _Restorer:
         else:
             self.tally["erased_artifacts"] += len(set(erased).difference(life.created))
 
-    def _add(self, log: Shard, absent: dict[str, _Standing]) -> None:
-        cohorts = list(_cohorts(log, list(absent)))
+    def _add(self, table: LogTable, absent: dict[str, _ScopeState]) -> None:
+        groups = list(_groups(table, list(absent)))
 
-        def are_still_absent(_: Snapshot | None) -> bool:
-            for cohort in cohorts:
-                cohort.take_news()
-            return all(seq == absent[id_].seq for cohort in cohorts for id_, seq in cohort.seqs.items())
+        def are_still_absent(_: LogEnd | None) -> bool:
+            for group in groups:
+                group.take_changes()
+            return all(seq == absent[id_].seq for group in groups for id_, seq in group.seqs.items())
 
-        sized = (sized for scope_id, standing in absent.items() for sized in self._rows(scope_id, standing))
+        sized = (sized for scope_id, state in absent.items() for sized in self._rows(scope_id, state))
         batches = (
             pa.RecordBatch.from_pylist(rows, tables.SHARD) for rows in packed(sized, BATCH_ROWS, BATCH_BYTES)
         )
         rows = pa.RecordBatchReader.from_batches(tables.SHARD, batches)
-        if not (are_still_absent(None) and log.add_if(rows, are_still_absent)):
+        if not (are_still_absent(None) and ScopeLog(table, absent).append_if(rows, are_still_absent)):
             raise ScopefuseError(
                 "restore_failed", "one of the scopes changed meanwhile; run it again", status=500
             )
 
-    def _rows(self, scope_id: str, standing: _Standing) -> Iterator[tuple[dict[str, Any], int, int]]:
+    def _rows(self, scope_id: str, state: _ScopeState) -> Iterator[tuple[dict[str, Any], int, int]]:
         """With their counts and sizes. They keep their numbers if they can, since tombstones go by those."""
         tombstones, erased = self._of(scope_id), self._erased_artifacts(scope_id)
         first, last = self._export.span(scope_id)
-        offset = standing.written_seq if standing.written_seq >= first else 0
+        offset = state.written_seq if state.written_seq >= first else 0
         if self._including_erased and (erased or self._is_erased(scope_id)):
-            offset, erased = max(standing.seq, *(tombstone.seq for tombstone in tombstones)), ()
+            offset, erased = max(state.seq, *(tombstone.seq for tombstone in tombstones)), ()
         elif any(t.is_unnamed and t.seq > last and t not in self._known_to_export for t in tombstones):
             reason = (
                 "an older release erased an artifact of it and kept no tombstone, so that one may be back"
@@ -212,7 +211,7 @@ class _Restorer:
                 yield line.row(offset), 1, len(raw)
             self._job.advance(1)
         # They also make a reader load the scope again, if it had followed the log past the numbers above.
-        yield from ((row, 1, 0) for row in copy_rows(tombstones, max(standing.seq, last + offset)))
+        yield from ((row, 1, 0) for row in copy_rows(tombstones, max(state.seq, last + offset)))
 
     def restore_keys(self) -> None:
         keys = list(map(self._without_erased_scopes, self._export.keys))
@@ -227,12 +226,12 @@ class _Restorer:
         def was_erased_since(scope_id: str) -> bool:
             if scope_id in self._export.incarnations:
                 return self._is_erased(scope_id)
-            return any(not own.family and own not in self._known_to_export for own in self._of(scope_id))
+            return any(not t.family and t not in self._known_to_export for t in self._of(scope_id))
 
         kept = tuple(pseudonym(scope_id) for scope_id in key.scopes or () if not was_erased_since(scope_id))
         return key if key.scopes is None else key.within(Revocation(pseudonym(key.id), None, kept))
 
 
-def _cohorts(log: Shard, scope_ids: list[str]) -> Iterator[ScopeGroup]:
-    for start in range(0, len(scope_ids), COHORT_SCOPES):
-        yield ScopeGroup(log, scope_ids[start : start + COHORT_SCOPES])
+def _groups(table: LogTable, scope_ids: list[str]) -> Iterator[ScopeGroup]:
+    for start in range(0, len(scope_ids), GROUP_SCOPES):
+        yield ScopeGroup(table, scope_ids[start : start + GROUP_SCOPES])

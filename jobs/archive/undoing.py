@@ -23,7 +23,7 @@ def bring_back(job: Job, export: Export, scope_id: str, subjects: Collection[tup
         if subject in subjects and isinstance(line := LINE.validate_json(raw), ArtifactLine):
             histories[subject][line.record.revision] = line.record
     store = job.store
-    embed = store.following(scope_id, lambda log: log.scope_records()[scope_id].model is not None)
+    embed = any(r.model for _, records in store.records_by_table([scope_id]) for r in records.values())
     engine = job.driver.kept(("engine", embed), lambda: Engine.in_process(job.settings, store, embed))
 
     async def write(revisions: list[Artifact]) -> bool:
@@ -35,7 +35,7 @@ def bring_back(job: Job, export: Export, scope_id: str, subjects: Collection[tup
     async def write_all(share: list[list[Artifact]]) -> int:
         return sum(await asyncio.gather(*map(write, share)))
 
-    shares = packed(((list(own.values()), 1, 0) for own in histories.values()), ARTIFACTS_AT_ONCE, 0)
+    shares = packed(((list(history.values()), 1, 0) for history in histories.values()), ARTIFACTS_AT_ONCE, 0)
     return sum(job.driver.wait_for(write_all(share)) for share in shares)
 
 

@@ -12,7 +12,7 @@ from cluster.models.registry import Models
 from cluster.tables.analyzers import learn_analyzer
 from cluster.writes.batch import put_batch
 from cluster.writes.draft import Draft
-from cluster.writes.rows import RowMaker, VectorsNeeded, supply_vectors
+from cluster.writes.rows import RowBuilder, embed_texts
 from jobs.runtime.worker import Worker
 from schemas.api.artifacts import CheckedItem
 from schemas.storage import tables
@@ -34,7 +34,7 @@ class Part(NamedTuple):
     def items(self) -> list[CheckedItem]:
         return list(orjson.loads(self.encoded_items))
 
-    def expect(self, family: str, ids: Iterable[str]) -> None:
+    def prefetch(self, family: str, ids: Iterable[str]) -> None:
         """It holds them all."""
 
     def head_count(self) -> int:
@@ -56,20 +56,13 @@ class Drafted(NamedTuple):
 
 
 def draft_rows(parts: list[Part], default_analyzer: str, embed: bool, worker: Worker) -> Drafted:
-    drafts, rows = [], []
-    unfinished: list[tuple[Draft, RowMaker, VectorsNeeded]] = []
-    for part in parts:
-        drafts.append(draft := Draft(part.scope_id, part, default_analyzer, None))
+    drafts = {Draft(part.scope_id, part, default_analyzer, None): RowBuilder(embed) for part in parts}
+    for draft, part in zip(drafts, parts, strict=True):
         put_batch(part.items(), draft)
         learn_analyzer(worker.store, draft.require_scope().analyzer)
-        try:
-            rows += (maker := RowMaker(embed)).rows(draft)
-        except VectorsNeeded as need:
-            unfinished.append((draft, maker, need))
-    if unfinished:
-        models = Models(Embedders(worker.listed_embedders()))
-        worker.wait_for(supply_vectors(models, [(maker, need) for _, maker, need in unfinished]))
-        rows += [row for draft, maker, _ in unfinished for row in maker.rows(draft)]
+    if embed and (texts := [t for draft, builder in drafts.items() if (t := builder.texts_to_embed(draft))]):
+        worker.wait_for(embed_texts(Models(Embedders(worker.listed_embedders())), texts))
+    rows = [row for draft, builder in drafts.items() for row in builder.rows(draft)]
     artifacts = [row for row in rows if row["entry"] == tables.ARTIFACT_ENTRY]
     records = {draft.scope_id: draft.require_scope() for draft in drafts}
     return Drafted(pa.Table.from_pylist(artifacts, tables.SHARD), records)

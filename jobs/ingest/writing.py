@@ -16,10 +16,11 @@ import pyarrow.compute as pc
 from cluster.catalog.floors import Floors
 from cluster.engine import Engine
 from cluster.maintenance.vector_indexing import index_vectors
-from cluster.store import Moved, Shard
+from cluster.store import LogTable, scope_hash
+from cluster.store.entries import heads_among
 from cluster.store.erasures import erasures_among
-from cluster.store.moving import move_out
-from cluster.store.scope_group import Changes, ScopeGroup, heads_among
+from cluster.store.moving import dedicate_table
+from cluster.store.scope_group import Decision, ScopeGroup
 from cluster.store.tombstones import tombstones_among
 from cluster.tables.analyzers import publish_analyzer
 from cluster.writes.batch import put_batch
@@ -39,18 +40,17 @@ TASK_CHARACTERS = 4 * 2**20
 TEXT_TASK_SIZES = 2048, 4096
 EMBEDDING_TASK_SIZES = 128, 2048
 
-Row = tuple[str, str, str]
+SpooledItem = tuple[str, str, str]
 """Its scope, its id and the item."""
 
 
 class _Destination:
-    """Some scopes of one shard, and the ids that others have written there since they were read."""
+    """Some scopes of one table, and the ids that others have written there since they were read."""
 
-    def __init__(self, shard: Shard, scope_ids: frozenset[str], family: str) -> None:
-        self.shard = shard
-        self.cohort = ScopeGroup(shard, scope_ids)
+    def __init__(self, table: LogTable, scope_ids: frozenset[str], family: str) -> None:
+        self.group = ScopeGroup(table, scope_ids)
         self._family = family
-        self._heads = self._of_the_family(keys := self.cohort.take_news())
+        self._heads = self._of_the_family(keys := self.group.take_changes())
         self._erased: defaultdict[str, Floors] = defaultdict(Floors)
         erasures = erasures_among(keys)
         for scope_id, tombstone in zip(
@@ -60,38 +60,38 @@ class _Destination:
         self._touched: set[tuple[str, str]] = set()
         self._erased_in: set[str] = set()
 
-    def parts(self, rows: list[Row]) -> list[Part]:
-        heads: dict[str, dict[str, bytes]] = {scope_id: {} for scope_id in self.cohort.scope_ids}
+    def parts(self, rows: list[SpooledItem]) -> list[Part]:
+        heads: dict[str, dict[str, bytes]] = {scope_id: {} for scope_id in self.group.scope_ids}
         if len(self._heads):
             wanted = pa.table({"scope_id": [row[0] for row in rows], "artifact_id": [row[1] for row in rows]})
             keys = self._heads.join(wanted, wanted.column_names, join_type="left semi")
-            for (scope_id, id_), body in zip(_ids(keys), self.cohort.bodies(keys).to_pylist(), strict=True):
+            for (scope_id, id_), body in zip(_ids(keys), self.group.bodies(keys).to_pylist(), strict=True):
                 heads[scope_id][id_] = body
         return [
-            self._part(scope_id, list(own), heads[scope_id])
-            for scope_id, own in itertools.groupby(rows, operator.itemgetter(0))
+            self._part(scope_id, list(rows_of_scope), heads[scope_id])
+            for scope_id, rows_of_scope in itertools.groupby(rows, operator.itemgetter(0))
         ]
 
-    def _part(self, scope_id: str, rows: list[Row], heads: dict[str, bytes]) -> Part:
-        record, floors = self.cohort.records.get(scope_id), {}
+    def _part(self, scope_id: str, rows: list[SpooledItem], heads: dict[str, bytes]) -> Part:
+        record, floors = self.group.records.get(scope_id), {}
         if (erased := self._erased.get(scope_id)) is not None:
             incarnation = record.incarnation if record else ""
             floors = {id_: erased.floor(self._family, id_, incarnation) for _, id_, _ in rows}
         return Part(scope_id, record, heads, f"[{','.join(row[2] for row in rows)}]", floors)
 
-    def commit(self, rows: list[Row], drafted: Drafted) -> set[str]:
+    def commit(self, rows: list[SpooledItem], drafted: Drafted) -> set[str]:
         """Returns the scopes that it left out, because they changed under their drafts."""
         outdated: set[str] = set()
 
-        def decide(news: pa.Table) -> Changes:
-            self._touched.update(_ids(self._of_the_family(news)))
-            self._erased_in.update(erasures_among(news)["scope_id"].to_pylist())
+        def decide(changes: pa.Table) -> Decision:
+            self._touched.update(_ids(self._of_the_family(changes)))
+            self._erased_in.update(erasures_among(changes)["scope_id"].to_pylist())
             outdated.update(self._erased_in & drafted.records.keys())
             if self._touched:
                 outdated.update(row[0] for row in rows if row[:2] in self._touched)
             records = {}
             for scope_id, assumed in drafted.records.items():
-                current = self.cohort.records.get(scope_id)
+                current = self.group.records.get(scope_id)
                 if (record := _reconciled(current, assumed)) is None:
                     outdated.add(scope_id)
                 elif record != current and scope_id not in outdated:
@@ -99,10 +99,7 @@ class _Destination:
             kept = ~pc.field("scope_id").isin(outdated)
             return drafted.rows.filter(kept) if outdated else drafted.rows, records
 
-        try:
-            self.cohort.commit(decide)
-        except Moved:
-            return set(drafted.records)
+        self.group.commit(decide)
         return outdated
 
     def _of_the_family(self, keys: pa.Table) -> pa.Table:
@@ -111,7 +108,7 @@ class _Destination:
 
 class _Sent(NamedTuple):
     destination: _Destination
-    rows: list[Row]
+    rows: list[SpooledItem]
     parts: list[Part]
 
 
@@ -119,33 +116,23 @@ def write_rows(job: Job, spool: Spool, family: str, embed: bool, total: int) -> 
     store, huge_rows = job.store, job.settings.huge_scope_rows
     analyzer = publish_analyzer(store, job.settings)
     task_size = job.task_size(total, *(EMBEDDING_TASK_SIZES if embed else TEXT_TASK_SIZES))
-    # Before their rows are there to be copied.
-    own_tables = [move_out(store, hash_) for hash_ in spool.hashes_of_scopes_with(huge_rows)]
+    dedicated = [dedicate_table(store, hash_) for hash_ in spool.hashes_of_scopes_with(huge_rows)]
     destination = None
 
     def tasks(
-        rows: Iterable[Row],
+        rows: Iterable[SpooledItem],
     ) -> Iterator[tuple[_Sent, Callable[[Worker], tuple[Drafted, list[Refusal]]]]]:
         nonlocal destination
-        for shard, rows_of_shard in itertools.groupby(rows, lambda row: store.shard_of(row[0])):
-            for share in packed(((row, 1, len(row[2])) for row in rows_of_shard), task_size, TASK_CHARACTERS):
+        for table, of_table in itertools.groupby(rows, lambda row: store.table_of_hash(scope_hash(row[0]))):
+            for share in packed(((row, 1, len(row[2])) for row in of_table), task_size, TASK_CHARACTERS):
                 scope_ids = frozenset(row[0] for row in share)
-                try:
-                    if destination is None or (destination.shard, destination.cohort.scope_ids) != (
-                        shard,
-                        scope_ids,
-                    ):
-                        destination = _Destination(shard, scope_ids, family)
-                    parts = destination.parts(share)
-                except Moved:
-                    yield from tasks(share)
-                else:
-                    if family == SKILL.name:
-                        parts = [_without_retired(job, part, analyzer) for part in parts]
-                    yield (
-                        _Sent(destination, share, parts),
-                        functools.partial(draft_around_refusals, parts, analyzer, embed),
-                    )
+                if destination is None or destination.group.scope_ids != scope_ids:
+                    destination = _Destination(table, scope_ids, family)
+                parts = destination.parts(share)
+                if family == SKILL.name:
+                    parts = [_without_retired(job, part, analyzer) for part in parts]
+                task = functools.partial(draft_around_refusals, parts, analyzer, embed)
+                yield _Sent(destination, share, parts), task
 
     for sent, (drafted, refusals) in job.map(tasks(spool.items(store.shard_count))):
         if outdated := sent.destination.commit(sent.rows, drafted):
@@ -155,9 +142,9 @@ def write_rows(job: Job, spool: Spool, family: str, embed: bool, total: int) -> 
         for refusal in refusals:
             refusal.report(job)
         job.advance(len(sent.rows))
-    for own in own_tables if embed else ():
+    for table in dedicated if embed else ():
         job.begin("Indexing the vectors of a huge scope", None)
-        index_vectors(store, own, huge_rows)
+        index_vectors(store, table, huge_rows)
 
 
 def _without_retired(job: Job, part: Part, analyzer: str) -> Part:

@@ -1,4 +1,4 @@
-"""What a conversion leads to: one analyzer, or one model."""
+"""What a reindexing job makes: the tokens of one analyzer, or the vectors of one model."""
 
 from typing import ClassVar, NamedTuple, Protocol
 
@@ -16,7 +16,7 @@ from schemas.storage.records import ScopeRecord
 class Reindexing(Protocol):
     """Small, since it travels with every task."""
 
-    maker_column: ClassVar[str]
+    producer_column: ClassVar[str]
     families: ClassVar[list[str]]
     few_records: ClassVar[int]
     """Up to here the work takes less time than starting Ray."""
@@ -24,7 +24,7 @@ class Reindexing(Protocol):
     """The fewest and the most records that are worth a commit."""
 
     @property
-    def maker(self) -> str: ...
+    def producer(self) -> str: ...
 
     @property
     def stage(self) -> str: ...
@@ -82,5 +82,5 @@ def make_passages(reindexing: Reindexing, bodies: pa.Array, worker: Worker) -> M
         half = len(share) // 2
         return attempt(start, share[:half]) + attempt(start + half, share[half:])
 
-    column = tables.SHARD.field(tables.PASSAGES_BY_MAKER[reindexing.maker_column])
+    column = tables.SHARD.field(tables.PASSAGES_BY_PRODUCER[reindexing.producer_column])
     return Made(pa.array(attempt(0, bodies.to_pylist()), column.type), failures, blocking)

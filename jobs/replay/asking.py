@@ -6,7 +6,8 @@ import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cluster.catalog.catalogs import Catalogs, records_by_seq
+from cluster.catalog.catalogs import Catalogs
+from cluster.catalog.history import records_by_seq
 from cluster.channels.channels import EmbeddingChannels, LexicalChannels
 from cluster.models.embedders import can_use_a_gpu
 from cluster.models.embedding import Embedders
@@ -162,8 +163,8 @@ class _Asker:
         if record is None or record.incarnation != newest.incarnation:  # it has just been erased
             return None
         mode = self._trial.mode or case.request.mode
-        makers = {"lexical": record.analyzer, "vector": record.model or ""}
-        if any(newest.dropped.get(makers[type_], 0) > seq for type_ in TYPES_BY_MODE[mode or "hybrid"]):
+        producers = {"lexical": record.analyzer, "vector": record.model or ""}
+        if any(newest.dropped.get(producers[type_], 0) > seq for type_ in TYPES_BY_MODE[mode or "hybrid"]):
             return None
         # The vector table of that time is gone.
         return Pin(case.scope_id, catalog, seq, dataclasses.replace(record, table=None), is_past=True)

@@ -43,7 +43,7 @@ SHARD = pa.schema(
 MIGRATED = (
     "migrate"  # as the `analyzer` of an entry without tokens: `migrate` made this change of tags or state
 )
-PASSAGES_BY_MAKER = {"analyzer": "tokens", "model": "vectors"}
+PASSAGES_BY_PRODUCER = {"analyzer": "tokens", "model": "vectors"}
 
 
 def vector_table(width: int) -> pa.Schema:

@@ -91,7 +91,7 @@ class _OnTheStore:
     _store: Store
 
     def check_health(self) -> None:
-        if any(table.was_replaced for table in (*self._store.logs(), self._store.keys)):
+        if any(table.was_replaced for table in (*self._store.log_tables(), self._store.keys)):
             raise RuntimeError("a table has lost commits that this replica may have cached")
 
 

@@ -120,7 +120,7 @@ def test_a_folders_clock_that_is_behind_costs_no_write_under_way_and_old_strays_
         shift_times(bench, -WEEKS)
         return remove_history([Store(bench.settings["data"]).shard_of("mate")], 0)[0] > 0
 
-    assert shard.add_if(rows, after_a_cleanup, shard.latest().fragment_ids())
+    assert shard.append_if(rows, after_a_cleanup, shard.latest().fragment_ids())
     assert (len(bench.server().ids("mate", "apples")), stray.exists()) == (2, False)
 
 

@@ -145,8 +145,8 @@ def test_after_a_drop_going_back_makes_everything_again(change, bench):
     change.run()
     after = bench.answers("s")
     assert bench.job(compact, ["previous"], ())["scopes_with_drops"] == 1
-    makers = {row[change.reindexing.maker_column] for row in bench.rows()} - {None}
-    assert makers == {getattr(bench.record("s"), change.reindexing.maker_column)}
+    producers = {row[change.reindexing.producer_column] for row in bench.rows()} - {None}
+    assert producers == {getattr(bench.record("s"), change.reindexing.producer_column)}
     assert bench.answers("s") == bench.answers("s", bench.server()) == after
     assert change.run(back=True)["records"] == 25
     assert bench.answers("s") == bench.answers("s", bench.server()) == before
