@@ -8,15 +8,14 @@ import socket
 import sys
 import textwrap
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager
+from contextlib import chdir, contextmanager, nullcontext
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
-from cluster.ray_runtime import environment, private_node
-from cluster.ray_runtime.liveness import ClusterLost, watching
+from cluster.ray_runtime import environment, internals, private_node
+from cluster.ray_runtime.liveness import ClusterLost, watching_ray
 from cluster.ray_runtime.signals import sigterm_ends_in_time, sigterm_unwinds, uninterrupted
 from schemas.errors import SetupError
 
@@ -52,14 +51,12 @@ def _private_cluster(http_port: int | None) -> Iterator[None]:
         try:
             try:
                 with chdir(INSTALL_FOLDER):
-                    address = private_node.start(
-                        folder,
-                    )
+                    address = private_node.start(folder)
                 runtime_env = {"worker_process_setup_hook": SERVING_WORKER_HOOK} if http_port else None
                 _connect(address, runtime_env=runtime_env)
             except Exception as error:
                 raise StartupError(f"Ray did not start ({_summary(error)})") from error
-            with watching(address):
+            with watching_ray(private_head=address):
                 yield
         except (StartupError, ClusterLost) as error:
             keep_logs = True
@@ -77,9 +74,10 @@ def _private_cluster(http_port: int | None) -> Iterator[None]:
 
 @contextmanager
 def _existing_cluster(address: str) -> Iterator[None]:
+    target = os.environ.get("RAY_ADDRESS", address) if address == "auto" else address
     try:
         try:
-            _probe(os.environ.get("RAY_ADDRESS", address) if address == "auto" else address)
+            _probe(target)
             with environment.applied(environment.FEW_CONNECTION_ATTEMPTS):
                 _connect(address)
         except Exception as error:
@@ -87,7 +85,7 @@ def _existing_cluster(address: str) -> Iterator[None]:
                 f"cannot connect to Ray at {address} ({_summary(error)}); "
                 "check --address, or leave it out to start a private cluster"
             ) from error
-        with watching(None):
+        with nullcontext() if "://" in target else watching_ray():  # Ray Client has no node
             yield
     finally:
         with uninterrupted():
@@ -122,12 +120,7 @@ def _connect(address: str, **options: Any) -> None:
 
     # Serve sets its logger's level itself when it is imported, but leaves filters alone.
     logging.getLogger("ray.serve").addFilter(lambda record: record.levelno >= logging.ERROR)
-    with (
-        chdir(INSTALL_FOLDER),
-        # `ray.init` would replace the caller's SIGTERM handler, and print cluster events among its output.
-        patch("ray._private.utils.set_sigterm_handler"),
-        patch("ray._private.worker.listen_error_messages"),
-    ):
+    with chdir(INSTALL_FOLDER), internals.unobtrusive_init():
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
 
 

@@ -1,71 +1,64 @@
-"""What Serve's direct ingress lacks to be the only listener, on one fixed port.
+"""The ingress replica's HTTP server, as the only listener, on one fixed port.
 
-Serve has no options for these, so they reach into its private modules: check them when upgrading Ray.
+Serve's own server times each request for autoscaling, which takes a sixth of a text search and is of no use to a
+sole replica. It also binds without SO_REUSEADDR, so a restart would find its port taken for a minute.
 """
 
+import asyncio
+import logging
 import socket
 import time
 from typing import Any
-from unittest.mock import patch
 
 import ray
-from ray.serve._private import http_util, replica
-from ray.serve._private.constants import SERVE_NAMESPACE
-from ray.serve._private.proxy_state import ProxyStateManager
-from ray.serve.context import _get_global_client
+import uvicorn
+
+from cluster.ray_runtime import internals
 
 POLL_SECONDS = 0.05
+
+_servers: list[tuple[asyncio.Task[None], uvicorn.Server]] = []
+"""This process's server, if it is the ingress replica."""
 
 
 def prepare_worker() -> None:
     """Runs at the start of each worker of a private cluster that serves."""
-    # Direct ingress keeps a Python proxy on the head node, even when proxies are disabled.
-    patch.object(ProxyStateManager, "_get_target_nodes", lambda *_, **__: []).start()
-    # Serve binds without SO_REUSEADDR, so a restart would find its port taken for a minute.
-    # Its switch for SO_REUSEPORT, which would let two servers share the port, sets this instead.
-    patch.object(http_util, "set_socket_reuse_port", _reuse_address).start()
-    patch.object(replica, "start_asgi_http_server", _start_bare_server).start()
+    internals.take_over_direct_ingress(start_server)
 
 
-def drain(app_name: str, timeout_seconds: float) -> None:
-    """Close the port and finish the open requests, which need the deployments that deletion stops at once."""
-    client = _get_global_client()
-    assert client is not None
-    deployments = client.get_serve_details()["applications"][app_name]["deployments"]
-    actors = [
-        ray.get_actor(details["actor_name"], SERVE_NAMESPACE)
-        for deployment in deployments.values()
-        for details in deployment["replicas"]
-        if details["state"] == "RUNNING"
-    ]
-    deadline = time.monotonic() + timeout_seconds
+def start_server(app: Any, options: Any) -> tuple[asyncio.Task[None], uvicorn.Server]:
+    listener = socket.socket(socket.AF_INET6 if ":" in options.host else socket.AF_INET)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((options.host, options.port))
+    except OSError as error:  # in the form on which Serve tries again
+        raise RuntimeError(f"Failed to bind to address '{options.host}:{options.port}'.") from error
+    logging.getLogger("uvicorn.error").setLevel(logging.CRITICAL)
+    config = uvicorn.Config(
+        app,
+        timeout_keep_alive=options.keep_alive_timeout_s,
+        lifespan="off",
+        access_log=False,
+        log_config=None,
+        proxy_headers=False,
+        server_header=False,
+    )
+    server = uvicorn.Server(config)
+    _servers.append((asyncio.create_task(server.serve([listener])), server))
+    return _servers[-1]
+
+
+def close_server(_replica: object) -> bool:
+    """Asks this process's server, if it has one, to close, and tells whether it has."""
+    for _, server in _servers:
+        server.should_exit = True
+    return all(task.done() for task, _ in _servers)
+
+
+def drain(app_name: str, timeout: float) -> None:
+    """Closes the port and finishes the open requests, which need the deployments that deletion stops at once."""
+    actors, deadline = internals.running_replicas(app_name), time.monotonic() + timeout
     while time.monotonic() < deadline:
-        if all(
-            ray.get([actor.__ray_call__.remote(_close_server) for actor in actors], timeout=timeout_seconds)
-        ):
+        if all(ray.get([actor.__ray_call__.remote(close_server) for actor in actors], timeout=timeout)):
             return
         time.sleep(POLL_SECONDS)
-
-
-def _reuse_address(listener: socket.socket) -> None:
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-
-
-async def _start_bare_server(serves_app: Any, http_options: Any, **options: Any) -> Any:
-    """With our application in place of Serve's, which counts and times each request for autoscaling.
-
-    That takes a sixth of a text search, and this replica is the only one.
-    """
-    app = serves_app.__self__._user_callable_wrapper.user_callable.app
-    options["enable_so_reuseport"] = True
-    with patch.object(http_util, "_apply_middlewares", lambda bare, _: bare):
-        task, server = await http_util.start_asgi_http_server(app, http_options, **options)
-    server.config.proxy_headers = server.config.server_header = False
-    return task, server
-
-
-def _close_server(actor: Any) -> bool:
-    """Ask a replica's HTTP server, if it has one, to close, and tell whether it has."""
-    actor._replica_impl._stop_accepting_direct_ingress()
-    server_task = actor._replica_impl._direct_ingress_http_server_task
-    return server_task is None or bool(server_task.done())

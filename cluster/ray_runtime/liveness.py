@@ -4,7 +4,6 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
 from urllib.parse import urlsplit
 
 from schemas.errors import SetupError
@@ -20,15 +19,14 @@ class ClusterLost(SetupError):
 
 
 @contextmanager
-def watching(private_address: str | None) -> Iterator[None]:
-    """Enter this once connected. Another cluster's head may come back, and Ray bounds the wait for it."""
-    from ray._private.worker import global_worker
+def watching_ray(private_head: str | None = None) -> Iterator[None]:
+    """Enter this once connected. A shared cluster's head may come back, and Ray bounds the wait for it."""
+    import ray
 
-    vital = []
-    if node := global_worker.node:  # Ray Client has none
-        vital.append(("raylet", node.node_ip_address, node.node_manager_port))
-    if private_address:
-        head = urlsplit(f"//{private_address}")
+    node = {node["NodeID"]: node for node in ray.nodes()}[ray.get_runtime_context().get_node_id()]
+    vital = [("raylet", node["NodeManagerAddress"], node["NodeManagerPort"])]
+    if private_head:
+        head = urlsplit(f"//{private_head}")
         vital.append(("GCS server", head.hostname, head.port))
     token = _vital.set(tuple(vital))
     try:
@@ -45,11 +43,3 @@ def require_cluster() -> None:
             raise ClusterLost(f"Ray's {name} has died; run the command again") from None
         except OSError:  # too busy to accept, or we are out of descriptors
             continue
-
-
-def actor_state(actor: Any) -> str:
-    """As this process last heard it, such as ALIVE, RESTARTING or DEAD. It asks nobody."""
-    from ray.core.generated.gcs_pb2 import ActorTableData  # type: ignore[import-untyped,attr-defined,unused-ignore]
-
-    state = actor._get_local_state()
-    return "UNKNOWN" if state is None else str(ActorTableData.ActorState.Name(state))

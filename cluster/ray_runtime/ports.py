@@ -4,6 +4,7 @@ import errno
 import ipaddress
 import socket
 import time
+from contextlib import suppress
 
 from schemas.errors import SetupError
 
@@ -27,22 +28,17 @@ def require_free_port(host: str, port: int) -> None:
         socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
-            raise SetupError(
-                f"port {port} is already in use on {host}; choose another with --port"
-            ) from error
+            message = f"port {port} is already in use on {host}; choose another with --port"
+            raise SetupError(message) from error
         reason = str(error.strerror).partition(" (while")[0]
         raise SetupError(f"cannot listen on {host}:{port} ({reason}); check --host and --port") from error
 
 
 def wait_until_listening(host: str, port: int) -> None:
+    address = LOOPBACK_BY_WILDCARD.get(host, host), port
     deadline = time.monotonic() + LISTEN_WAIT_SECONDS
     while time.monotonic() < deadline:
-        try:
-            socket.create_connection(
-                (LOOPBACK_BY_WILDCARD.get(host, host), port), LISTEN_WAIT_SECONDS
-            ).close()
-        except OSError:
-            time.sleep(POLL_SECONDS)
-        else:
+        with suppress(OSError), socket.create_connection(address, LISTEN_WAIT_SECONDS):
             return
+        time.sleep(POLL_SECONDS)
     raise SetupError(f"nothing answers on {host}:{port}; with --address, run this on the cluster's head node")

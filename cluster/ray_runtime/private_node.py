@@ -5,15 +5,12 @@ import secrets
 import signal
 import tempfile
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
-from subprocess import Popen
 from typing import Any
-from unittest.mock import patch
 
 import psutil
 
-from cluster.ray_runtime import environment
+from cluster.ray_runtime import environment, internals
 
 OBJECT_STORE_BYTES = 200 * 2**20
 # A Unix socket's path holds 103 bytes on macOS and 107 on Linux. Ray adds up to 68, our folder 19.
@@ -34,41 +31,18 @@ def make_folder() -> Path:
 
 
 def start(folder: Path, **overrides: Any) -> str:
-    """Return the new node's address. On Linux its processes die with the calling thread.
+    """Return the cluster's address. On Linux the node's processes die with the calling thread.
 
-    With a `gcs_address` among the overrides, it joins that node's cluster.
-
-    `ray.init` would also start a dashboard head, an autoscaler, a log monitor and a metrics agent,
-    whatever its arguments. Nothing here uses them.
+    With a `gcs_address` among the overrides, the node joins that cluster.
     """
-    from ray._private.node import Node
-    from ray._private.parameter import RayParams
-    from ray._private.utils import get_num_cpus
-
-    parameters = RayParams(
+    parameters = {
         # Ray opens its folder to every user, so it must not be the one that holds the token.
-        temp_dir=str(folder / "ray"),
-        object_store_memory=OBJECT_STORE_BYTES,
-        num_cpus=min(
-            len(os.sched_getaffinity(0)), int(get_num_cpus())
-        ),  # Ray heeds a quota, but not `taskset`
-        include_dashboard=False,
-        include_log_monitor=False,  # type: ignore[arg-type]  # Ray annotates this flag as a string
-        no_monitor=True,
-    )
-    parameters.update(**overrides)
-    is_head = parameters.gcs_address is None
-    with (
-        environment.applied(environment.private_home(folder)),
-        # In a group of their own, they miss the signals meant for us, and outlast the requests in flight.
-        patch("ray._private.services.ConsolePopen", partial(Popen, process_group=_start_watchdog(folder))),
-        patch.object(Node, "start_api_server"),
-        # The raylet insists on an agent. That of a minimal install polls nothing and opens no port.
-        patch("ray._private.utils.get_dashboard_dependency_error", return_value=ImportError()),
-    ):
-        return str(
-            Node(parameters, head=is_head, shutdown_at_exit=False, ray_init_cluster=is_head).gcs_address
-        )
+        "temp_dir": str(folder / "ray"),
+        "object_store_memory": OBJECT_STORE_BYTES,
+        "num_cpus": min(len(os.sched_getaffinity(0)), internals.cpu_quota()),  # Ray ignores `taskset`
+    }
+    with environment.applied(environment.private_home(folder)):
+        return internals.start_node(_start_watchdog(folder), **parameters | overrides)
 
 
 def _start_watchdog(folder: Path) -> int:

@@ -5,11 +5,11 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, NoReturn
-from unittest.mock import patch
+from typing import TYPE_CHECKING, NoReturn
 
+from cluster.ray_runtime import internals
 from cluster.ray_runtime.connection import StartupError, direct_ingress_port
-from cluster.ray_runtime.liveness import ClusterLost, actor_state, require_cluster
+from cluster.ray_runtime.liveness import ClusterLost, require_cluster
 from cluster.ray_runtime.ports import is_loopback, require_free_port, wait_until_listening
 from cluster.ray_runtime.signals import uninterrupted
 from schemas.errors import SetupError
@@ -45,8 +45,7 @@ def serving(app: "Application", host: str, port: int) -> Iterator[None]:
     is_running = is_lost = False
     try:
         try:
-            # Serve's client would look only once a second whether the replicas are up.
-            with patch("ray.serve._private.client.CLIENT_POLLING_INTERVAL_S", POLL_SECONDS):
+            with internals.serve_polling_every(POLL_SECONDS):
                 if starts_serve:
                     # Another node's loopback is of no use to the caller.
                     nodes = "HeadOnly" if is_loopback(host) else "EveryNode"
@@ -75,37 +74,27 @@ def serving(app: "Application", host: str, port: int) -> Iterator[None]:
 
 
 def wait_while_serving() -> NoReturn:
-    """Call this inside `serving`. It raises once nothing serves, or nothing would replace a replica."""
-    import ray
+    """Call this inside `serving`. Raises once nothing serves, or nothing would replace a replica."""
     from ray.exceptions import RayError
-    from ray.serve.context import _get_global_client
-    from ray.serve.generated import serve_pb2
 
-    client = _get_global_client()
-    assert client is not None
-    controller: Any = client._controller
-    messages: Any = serve_pb2
-    silent_polls = 0
+    controller, silent_polls = internals.serve_controller(), 0
     while True:
         next_poll = time.monotonic() + WATCH_SECONDS
         require_cluster()
-        if actor_state(controller) == "DEAD":
+        if internals.actor_state(controller) == "DEAD":
             raise ClusterLost("Serve's controller was shut down or has died; run the command again")
         try:
-            status = ray.get(controller.get_serve_status.remote(APP_NAME), timeout=WATCH_SECONDS)
+            if not internals.is_deployed(controller, APP_NAME, timeout=WATCH_SECONDS):
+                raise SetupError(f"the application {APP_NAME!r} was deleted from the cluster")
+            silent_polls = 0
         except RayError:
             silent_polls += 1
-        else:
-            silent_polls = 0
-            state = messages.StatusOverview.FromString(status).app_status.status
-            if state == messages.APPLICATION_STATUS_NOT_STARTED:
-                raise SetupError(f"the application {APP_NAME!r} was deleted from the cluster")
         if silent_polls == SILENT_POLLS_TO_NOTE:
             logger.warning("note: Serve's controller does not answer, so no replica would be replaced")
         if silent_polls == SILENT_POLLS_TO_END:
             seconds = silent_polls * WATCH_SECONDS
             raise ClusterLost(f"Serve's controller has not answered for {seconds} s; run the command again")
-        # In short naps, since one goes on when one of Ray's threads takes a signal.
+        # Short sleeps, since a signal that one of Ray's threads takes does not end one.
         while time.monotonic() < next_poll:
             time.sleep(POLL_SECONDS)
 
@@ -134,25 +123,19 @@ def _deployment_failure() -> str | None:
 
 
 def _joins_running_serve(host: str, port: int) -> bool:
-    from ray.serve.context import _get_global_client
-
-    client = _get_global_client(raise_if_no_controller_running=False)
-    if client is None:
-        return False
     # Moving Serve's proxy would mean restarting it under other people's applications.
-    running = client.http_config
-    if (running.host, running.port) != (host, port):
+    if (running := internals.serve_address()) and running != (host, port):
         raise SetupError(
-            f"Serve already listens on {running.host}:{running.port} in this cluster; "
-            f"use --host {running.host} --port {running.port}, or another cluster"
+            f"Serve already listens on {running[0]}:{running[1]} in this cluster; "
+            f"use --host {running[0]} --port {running[1]}, or another cluster"
         )
-    return True
+    return running is not None
 
 
 def _delete_app(*, stop_serve_if_unused: bool) -> None:
     from ray import serve
 
-    serve.delete(APP_NAME, _blocking=False)
+    internals.begin_deleting(APP_NAME)
     deadline = time.monotonic() + DELETE_SECONDS
     while APP_NAME in serve.status().applications and time.monotonic() < deadline:
         time.sleep(POLL_SECONDS)

@@ -61,7 +61,7 @@ def _deadline() -> Iterator[None]:
 
 
 def _give_up() -> None:
-    """A private cluster's watchdog removes what is left."""
+    """Exit at once. A private cluster's watchdog removes what is left."""
     try:
         os.write(2, f"error: Ray did not stop within {STOP_SECONDS} s; leaving without it\n".encode())
     finally:

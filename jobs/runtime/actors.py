@@ -1,6 +1,7 @@
-"""A pool of Ray actors, each with a toolbox. Import it inside `ray_cluster`."""
+"""A pool of Ray actors, each with a `Worker`. Import it inside `ray_cluster`."""
 
 import gc
+import logging
 import math
 import os
 import time
@@ -12,9 +13,9 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from cluster.models import failures as model_failures
-from cluster.ray_runtime.liveness import actor_state, require_cluster
+from cluster.ray_runtime.internals import actor_state, pop_value, put_value
+from cluster.ray_runtime.liveness import require_cluster
 from jobs.runtime.worker import Worker
-from jobs.runtime.worker_notes import NoteSender, take_note
 from schemas.errors import SetupError
 from schemas.settings.root import Settings
 
@@ -31,13 +32,25 @@ STRAGGLER_SECONDS = 60
 POLL_SECONDS = 1
 CPU_WAIT_SECONDS = 10  # for the first worker, when no CPU is free
 RESTART_NOTE_SECONDS, RESTART_SECONDS = 15, 300  # an autoscaler needs minutes for a node
+RESUME = "run the command again to go on"
+
+
+class _NoteSender(logging.Handler):
+    """Leaves the newest warning for the job's terminal, since a worker that is busy with a task answers no call."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        put_value(_note_key(), record.getMessage())
+
+
+def _note_key() -> str:
+    return f"scopefuse-note-{ray.get_runtime_context().get_job_id()}"
 
 
 class Actor:
     def __init__(self, settings: Settings) -> None:
         os.nice(LOWEST_PRIORITY)  # replicas on the same machine come first
         gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
-        model_failures.logger.addHandler(NoteSender())
+        model_failures.logger.addHandler(_NoteSender())
         self._worker = Worker(settings, threads=1)
 
     def run(self, task: Task) -> Any:
@@ -50,7 +63,7 @@ class ActorPool:
     def __init__(
         self, settings: Settings, prepare: Task, wants_gpus: bool, remark: Callable[[str], None]
     ) -> None:
-        """Asks for the actors. It has none until `is_ready`."""
+        """Asks Ray for the actors. The pool is empty until `is_ready`."""
         free = ray.available_resources()
         count = settings.jobs.cpus or math.ceil(DEFAULT_CPU_SHARE * ray.cluster_resources().get("CPU", 0))
         gpus = int(free.get("GPU", 0)) if wants_gpus else 0
@@ -66,7 +79,7 @@ class ActorPool:
         self._actors: list[Any] = []
         self._running: dict[Any, int] = {}
         self._free_gpus = gpus
-        # Its own actors hold their CPUs while they start, which takes long on a busy machine.
+        # The pool's actors hold their CPUs while they start, which takes long on a busy machine.
         self._patience = STRAGGLER_SECONDS if free.get("CPU", 0) >= 1 else CPU_WAIT_SECONDS
         self._remark = remark
         self.gpus = 0
@@ -102,7 +115,7 @@ class ActorPool:
         for tag, task in tasks:
             waiting.append((tag, self._submit(task)))
             while len(self._running) >= TASKS_PER_ACTOR * len(self):
-                self._await_any()
+                del self._running[self._first_of(list(self._running))]
             while waiting and (
                 waiting[0][1] not in self._running or len(waiting) >= RESULTS_PER_ACTOR * len(self)
             ):
@@ -112,28 +125,23 @@ class ActorPool:
 
     def _submit(self, task: Task) -> Any:
         loads = list(self._running.values())
-        place = min(range(len(self)), key=loads.count)
-        self._running[result := self._actors[place].run.remote(task)] = place
+        index = min(range(len(self)), key=loads.count)
+        self._running[result := self._actors[index].run.remote(task)] = index
         return result
-
-    def _await_any(self) -> None:
-        del self._running[self._first_of(list(self._running))]
 
     def _first_of(self, results: list[Any]) -> Any:
         """Ray would wait for ever for an actor that has nowhere to restart, or whose node has died."""
         seconds = 0
         while not (done := ray.wait(results, timeout=POLL_SECONDS)[0]):
             require_cluster()
-            if note := take_note():
+            if note := pop_value(_note_key()):
                 self._remark(note)
             is_restarting = any(actor_state(actor) == "RESTARTING" for actor in self._actors)
             seconds = seconds + POLL_SECONDS if is_restarting else 0
             if seconds == RESTART_NOTE_SECONDS:
                 self._remark("note: a worker was lost; waiting for a free CPU to start another")
             if seconds >= RESTART_SECONDS:
-                raise SetupError(
-                    "a worker was lost, and the cluster has no free CPU for another; run the command again to go on"
-                )
+                raise SetupError(f"a worker was lost, and the cluster has no free CPU for another; {RESUME}")
         return done[0]
 
     def _collect(self, tag: Tag, result: Any) -> tuple[Tag, Any]:
@@ -148,4 +156,4 @@ def _result(reference: Any) -> Any:
         raise error.cause from None
     except RayError as error:
         reason = " ".join(str(error).split())[:300]
-        raise SetupError(f"a worker was lost ({reason}); run the command again to go on") from None
+        raise SetupError(f"a worker was lost ({reason}); {RESUME}") from None

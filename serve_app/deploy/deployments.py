@@ -11,7 +11,6 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from ray.serve.context import _get_global_client
 from starlette.types import ASGIApp
 
 from cluster.channels.channels import EmbeddingChannels, LexicalChannels
@@ -20,6 +19,7 @@ from cluster.engine import Engine
 from cluster.maintenance.upkeep import Upkeep
 from cluster.models.embedders import load_embedders
 from cluster.models.rerankers import load_reranker
+from cluster.ray_runtime.internals import serve_address
 from cluster.ray_runtime.sentinel import kill_me_if_stopped
 from cluster.store import Store
 from cluster.tables.analyzers import load_default_dictionary
@@ -171,9 +171,8 @@ class Fusion(_OnTheStore):
         vector: Handle,
         rerank: Handle | None = None,
     ) -> None:
-        serve_client = _get_global_client()
-        assert serve_client is not None
-        require_safe_exposure(settings, serve_client.http_config.host)
+        address = serve_address()
+        require_safe_exposure(settings, address[0] if address else None)
         limits = settings.limits
         store = self._store = _start("fusion", settings)
         reranker = None if rerank is None else DeployedReranker(rerank, limits)

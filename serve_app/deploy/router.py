@@ -1,25 +1,29 @@
-"""A Serve router that sends each call to the replica that `placement` chose. It relies on Serve's private methods."""
+"""A Serve router that sends each call to the replica that `placement` chose."""
 
-from ray.serve._private.common import ReplicaID
-from ray.serve._private.request_router.replica_wrapper import RunningReplica
+from typing import Any
+
 from ray.serve.experimental.consistent_hash_router import ConsistentHashRouter
+from ray.serve.request_router import PendingRequest, RunningReplica
 
 
 class PlacedRouter(ConsistentHashRouter):
-    """Serve's own hashing takes one key for a call, and a call here holds many scopes' questions."""
+    """A call's session id names its replica. Serve's hashing takes one key, and a call holds many scopes' queries."""
+
+    def __init__(self, deployment_id: Any, **options: Any) -> None:
+        super().__init__(deployment_id, **options)
+        self._name = deployment_id.name
 
     def update_replicas(self, replicas: list[RunningReplica]) -> None:
-        from serve_app.deploy.placement import (
-            REPLICAS,  # here, or Serve would pickle a copy of it with this class
-        )
+        # Imported here, or Serve would pickle a copy of it with this class.
+        from serve_app.deploy.placement import REPLICAS
 
         super().update_replicas(replicas)
-        REPLICAS[self._deployment_id.name] = tuple(
-            sorted(replica.replica_id.unique_id for replica in replicas)
-        )
+        REPLICAS[self._name] = tuple(sorted(replica.replica_id.unique_id for replica in replicas))
 
-    def _lookup_ranked_replicas(self, routing_key: str) -> list[ReplicaID]:
-        chosen = [replica for replica in self._replica_id_set if replica.unique_id == routing_key]
-        return chosen + [
-            other for other in super()._lookup_ranked_replicas(routing_key) if other not in chosen
-        ]
+    async def choose_replicas(
+        self, candidate_replicas: list[RunningReplica], pending_request: PendingRequest | None = None
+    ) -> list[list[RunningReplica]]:
+        name = pending_request and pending_request.metadata.session_id
+        named = [[replica] for replica in candidate_replicas if replica.replica_id.unique_id == name]
+        fallbacks = await super().choose_replicas(candidate_replicas, pending_request)
+        return named + [rank for rank in fallbacks if rank not in named]

@@ -117,6 +117,20 @@ def test_a_channels_failure_is_logged_with_its_place_and_a_dead_head_ends_the_se
     eventually(lambda: all(map(has_ended, family)))
 
 
+def test_a_private_cluster_talks_over_loopback_alone_and_ends_with_a_killed_command(tmp_path):
+    with served(tmp_path / "store", "--embedding", "none") as (process, api):
+        api.batch("s", memory("a", "apples"))
+        assert api.ids("s", "apples") == ["a"]
+        folder = Path(member(process, "gcs_server").environ()["HOME"])
+        family = psutil.Process(process.pid).children(recursive=True)
+        pids = {process.pid, *(child.pid for child in family)}
+        peers = {link.raddr.ip for link in psutil.net_connections() if link.pid in pids and link.raddr}
+        assert peers and peers <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+        assert folder.is_dir()
+        process.kill()
+    eventually(lambda: all(map(has_ended, family)) and not folder.exists())
+
+
 @contextmanager
 def shared_cluster(cpus):
     """Yields its address, and a way to start a program that may join it."""
