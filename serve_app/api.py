@@ -14,7 +14,7 @@ from starlette.types import ASGIApp
 from schemas.errors import ScopefuseError, invalid_from
 from serve_app.console import add_console
 from serve_app.http.middleware import RequestMiddleware
-from serve_app.http.openapi import completed
+from serve_app.http.openapi import complete_document
 from serve_app.http.responses import error_response
 from serve_app.http.state import ServerState
 from serve_app.routes import ROUTERS
@@ -49,8 +49,8 @@ def create_api(server: ServerState) -> ASGIApp:
     for router in ROUTERS:
         api.include_router(router)
     add_console(api)
-    generate = api.openapi
-    api.openapi = functools.cache(lambda: completed(generate(), engine.settings.auth))  # type: ignore[method-assign]
+    generate, auth = api.openapi, engine.settings.auth
+    api.openapi = functools.cache(lambda: complete_document(generate(), auth))  # type: ignore[method-assign]
     return RequestMiddleware(search.SearchFastPath(api, server), server)
 
 

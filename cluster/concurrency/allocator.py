@@ -12,13 +12,16 @@ import pyarrow as pa
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 LARGEST_MMAP_THRESHOLD = 32 * 2**20  # glibc refuses more
-SMALLEST_CACHE_BYTES = 64 * 2**20  # below it, the shares would make ordinary searches pay
-SHARE_BETWEEN_TRIMS = 1 / 16
-SHARE_LEFT_IN_CYCLES = 1 / 8
+SMALLEST_CACHE_BYTES = 64 * 2**20  # below it, ordinary searches would set off trims
+TRIM_AFTER_SHARE = 1 / 16  # of the cache's size, freed since the last trim
+COLLECT_AFTER_SHARE = 1 / 8  # of the cache's size, evicted but still alive
 
 
 class Reclaimer:
-    """A failed request's traceback can hold an evicted scope in a cycle, and the collector counts no bytes."""
+    """Runs the garbage collector and trims the heap in the background, by the bytes that caches have evicted.
+
+    A failed request's traceback can hold an evicted scope in a cycle, and Python's collector counts no bytes.
+    """
 
     def __init__(self) -> None:
         self._freed = self._cache_bytes = self._in_use = 0
@@ -29,7 +32,7 @@ class Reclaimer:
         def loop() -> None:
             while self._is_due.wait():
                 self._is_due.clear()
-                self.collect_beyond(cache_bytes * SHARE_LEFT_IN_CYCLES)
+                self.collect_beyond(cache_bytes * COLLECT_AFTER_SHARE)
                 trim()
 
         self._cache_bytes = cache_bytes
@@ -37,17 +40,17 @@ class Reclaimer:
 
     def note_evicted(self, value: object, nbytes: int) -> None:
         key = id(value)
-        with suppress(TypeError):  # no request holds a value that cannot be watched
+        with suppress(TypeError):  # a value without weak references is none that a request holds
             self._evicted[key] = weakref.ref(value, lambda _: self._evicted.pop(key, None)), nbytes
 
     def note_freed(self, nbytes: int) -> None:
         self._freed += nbytes
-        if self._freed > self._cache_bytes * SHARE_BETWEEN_TRIMS:
+        if self._freed > self._cache_bytes * TRIM_AFTER_SHARE:
             self._freed = 0
             self._is_due.set()
 
     def collect_beyond(self, nbytes: float) -> None:
-        """What outlived the last collection is in use, and no reason for another."""
+        """Collects if more evicted bytes than this are alive, not counting those that outlived the last collection."""
         self._in_use = min(self._in_use, alive := self._alive_bytes())
         if alive - self._in_use > nbytes:
             gc.collect()
@@ -62,7 +65,7 @@ note_freed = RECLAIMER.note_freed
 
 
 def return_freed_memory(cache_bytes: int) -> None:
-    """For a process of our own, once. Only glibc needs it, and has the calls."""
+    """Changes the whole process, so only a replica calls it, once. Does nothing without glibc."""
     if platform.libc_ver()[0] != "glibc":
         return
     libc, cache_bytes = ctypes.CDLL(None), max(cache_bytes, SMALLEST_CACHE_BYTES)

@@ -11,7 +11,7 @@ from cluster.concurrency.allocator import RECLAIMER, note_freed
 
 Value = TypeVar("Value")
 Reserve = Callable[[int], None]
-"""Says how many bytes a load needs by now, in all. It may wait for earlier loads."""
+"""Reserves the total bytes that a load needs so far. It may block until earlier loads end."""
 
 ENTRY_BYTES = 4096  # what an empty entry costs, so that empty scopes cannot pile up for free
 SHARE_FOR_LOADS = 1 / 2  # beyond it, only the oldest load and small ones go on
@@ -33,7 +33,7 @@ class Cache(Generic[Value]):
         return len(self._entries)
 
     def get(self, key: Hashable, create: Callable[[], Value]) -> Value:
-        """A created value is shared by all who hold it, but takes no room and is not kept until it is put."""
+        """On a miss, callers share one created value while any holds it. Only `put` adds it to the cache."""
         with self._lock:
             if (value := self.peek(key)) is None and (value := self._in_use.get(key)) is None:
                 value = self._in_use[key] = create()
@@ -56,12 +56,11 @@ class Cache(Generic[Value]):
 
     def discard(self, key: Hashable) -> None:
         with self._lock:
-            if key in self._entries:
-                self.nbytes -= self._entries.pop(key)[1]
+            self.nbytes -= self._entries.pop(key, (None, 0))[1]
 
     @contextmanager
     def reserving(self) -> Iterator[Reserve]:
-        """For a load in a thread: room is made while it grows, and not only when it is put."""
+        """Lets a thread evict entries while it loads a value, so that memory stays bounded before the `put`."""
         load = object()
 
         def may_take(nbytes: int) -> bool:

@@ -1,4 +1,4 @@
-"""Letting requests that are waiting anyway share one call."""
+"""Request coalescing: items that arrive during a call go together in the next one."""
 
 import asyncio
 import contextvars
@@ -14,10 +14,10 @@ MAX_GROUP = 64
 
 
 class Coalescer(Generic[Item, Result]):
-    """Never waits for company: an item leaves at once if fewer than `lanes` calls are under way.
+    """Batches without a timer: an item is sent at once if fewer than `lanes` calls are in flight.
 
-    `call` answers each item of a group with its result or its exception.
-    With `drops_abandoned`, it is not given an item whose caller has already left.
+    `call` returns a result or an exception for each item of a group.
+    With `drops_abandoned`, it is not given an item whose future was cancelled.
     """
 
     def __init__(
@@ -28,20 +28,20 @@ class Coalescer(Generic[Item, Result]):
     ) -> None:
         self._call = call
         self._drops_abandoned = drops_abandoned
-        self._lanes = self._free_lanes = lanes
-        self._under_way = 0
+        self._lanes = self._free_slots = lanes
+        self._items_in_flight = 0
         self._waiting: deque[tuple[Item, asyncio.Future[Result]]] = deque()
         self._tasks: set[asyncio.Task[None]] = set()
 
     def submit(self, item: Item) -> asyncio.Future[Result]:
         future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         self._waiting.append((item, future))
-        self._open_a_lane()
+        self._start_call()
         return future
 
-    def _open_a_lane(self) -> None:
-        if self._free_lanes and self._waiting:
-            self._free_lanes -= 1
+    def _start_call(self) -> None:
+        if self._free_slots and self._waiting:
+            self._free_slots -= 1
             # In the first caller's context, Serve would cancel the whole group when that client left.
             task = asyncio.create_task(self._drain(), context=contextvars.Context())
             self._tasks.add(task)
@@ -51,18 +51,18 @@ class Coalescer(Generic[Item, Result]):
         try:
             while waiting := len(self._waiting):
                 # An even share, or the caller would sit idle while the callee works on nearly everything.
-                size = min(MAX_GROUP, waiting, math.ceil((waiting + self._under_way) / self._lanes))
+                size = min(MAX_GROUP, waiting, math.ceil((waiting + self._items_in_flight) / self._lanes))
                 group = [self._waiting.popleft() for _ in range(size)]
-                self._open_a_lane()
-                self._under_way += size
+                self._start_call()
+                self._items_in_flight += size
                 try:
-                    await self._answer(group)
+                    await self._call_with(group)
                 finally:
-                    self._under_way -= size
+                    self._items_in_flight -= size
         finally:
-            self._free_lanes += 1
+            self._free_slots += 1
 
-    async def _answer(self, group: list[tuple[Item, asyncio.Future[Result]]]) -> None:
+    async def _call_with(self, group: list[tuple[Item, asyncio.Future[Result]]]) -> None:
         if self._drops_abandoned and not (group := [pair for pair in group if not pair[1].cancelled()]):
             return
         outcomes: Sequence[Result | Exception]
@@ -75,7 +75,7 @@ class Coalescer(Generic[Item, Result]):
                 future.cancel()
             raise
         for (_, future), outcome in zip(group, outcomes, strict=True):
-            if future.done():  # its caller has left
+            if future.done():  # cancelled
                 continue
             if isinstance(outcome, Exception):
                 future.set_exception(outcome)

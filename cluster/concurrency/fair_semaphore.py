@@ -1,4 +1,4 @@
-"""A semaphore that serves its waiting scopes in rotation."""
+"""A semaphore that serves its waiting scopes round-robin."""
 
 import asyncio
 import math
@@ -29,7 +29,7 @@ class Contention:
 
 
 class FairSemaphore:
-    """Safe to share between threads and event loops."""
+    """One scope holds at most `slots_per_scope()` of the slots. Safe to share between threads and event loops."""
 
     def __init__(self, slots: float, slots_per_scope: Callable[[], int]) -> None:
         self._free = slots

@@ -1,4 +1,4 @@
-"""Worker processes, for library calls that hold the interpreter too long for a thread.
+"""Worker processes, for library calls that hold the GIL too long for a thread.
 
 Not multiprocessing: its workers would import Ray's main module, and it unpickles a result in one long call.
 """
@@ -31,7 +31,7 @@ class FairProcesses:
     async def run(
         self, scope_id: str, work: Callable[[*Arguments], Result], *arguments: *Arguments
     ) -> Result:
-        """The work must change nothing, and return its failures rather than raise them."""
+        """`work` must have no side effects, and return its errors rather than raise them."""
         result: Result = await self._threads.run(scope_id, self._call, (work, arguments))
         return result
 

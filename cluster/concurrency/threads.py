@@ -17,9 +17,9 @@ SWITCH_SECONDS = 0.00003
 
 
 class _QuickSwitching:
-    """An event loop gives up the interpreter at each system call, and a busy thread would keep it for 5 ms each time.
+    """An event loop gives up the GIL at each system call, and a busy thread would keep it for 5 ms each time.
 
-    Only while these threads work, since switching so often costs throughput.
+    This shortens the switch interval, but only while these threads work, since it costs throughput.
     """
 
     def __init__(self) -> None:
@@ -45,29 +45,29 @@ _SWITCHING = _QuickSwitching()
 
 class FairThreads:
     def __init__(self, name: str, threads: int, threads_per_scope: int) -> None:
-        self._turns = FairSemaphore(threads, lambda: threads_per_scope)
+        self._slots = FairSemaphore(threads, lambda: threads_per_scope)
         self._threads = ThreadPoolExecutor(threads, name)
 
     async def run(
         self, scope_id: str, work: Callable[[*Arguments], Result], *arguments: *Arguments
     ) -> Result:
-        """Work that has begun keeps its turn until it ends, even if its caller leaves."""
-        await self._turns.acquire(scope_id)
+        """Work that has begun counts against its scope until it ends, even if its caller is cancelled."""
+        await self._slots.acquire(scope_id)
         future = self._threads.submit(
             contextvars.copy_context().run, _SWITCHING.run, lambda: work(*arguments)
         )
-        future.add_done_callback(lambda _: self._turns.release(scope_id))
+        future.add_done_callback(lambda _: self._slots.release(scope_id))
         return await asyncio.wrap_future(future)
 
     async def run_if(
         self, is_heavy: bool, scope_id: str, work: Callable[[*Arguments], Result], *arguments: *Arguments
     ) -> Result:
-        """Light work is done on the spot, which is quicker than handing it over."""
+        """Runs light work on the event loop, which is quicker than handing it to a thread."""
         return await self.run(scope_id, work, *arguments) if is_heavy else work(*arguments)
 
 
 COMPUTING = FairThreads("compute", 32, 1)
-"""For Python work. The interpreter divides its time between threads, so one each is an even share."""
+"""For Python work. The GIL divides its time between threads, so one each is an even share."""
 READING = FairThreads("read", 32, 4)
 """For short reads of the store."""
 LOADING = FairThreads("load", 4, 2)

@@ -10,7 +10,7 @@ from schemas.errors import SetupError
 
 PROBE_SECONDS = 1
 
-_vital: ContextVar[tuple[tuple[str, str, int], ...]] = ContextVar("vital", default=())
+_watched: ContextVar[tuple[tuple[str, str, int], ...]] = ContextVar("watched", default=())
 """The name, host and port of each process that this one cannot go on without."""
 
 
@@ -20,23 +20,24 @@ class ClusterLost(SetupError):
 
 @contextmanager
 def watching_ray(private_head: str | None = None) -> Iterator[None]:
-    """Enter this once connected. A shared cluster's head may come back, and Ray bounds the wait for it."""
+    """Watches this node's raylet and a private head. A shared head may come back, and Ray bounds that wait."""
     import ray
 
     node = {node["NodeID"]: node for node in ray.nodes()}[ray.get_runtime_context().get_node_id()]
-    vital = [("raylet", node["NodeManagerAddress"], node["NodeManagerPort"])]
+    processes = [("raylet", node["NodeManagerAddress"], node["NodeManagerPort"])]
     if private_head:
         head = urlsplit(f"//{private_head}")
-        vital.append(("GCS server", head.hostname, head.port))
-    token = _vital.set(tuple(vital))
+        processes.append(("GCS server", head.hostname, head.port))
+    token = _watched.set(tuple(processes))
     try:
         yield
     finally:
-        _vital.reset(token)
+        _watched.reset(token)
 
 
 def require_cluster() -> None:
-    for name, host, port in _vital.get():
+    """Raises `ClusterLost` if a watched process no longer listens."""
+    for name, host, port in _watched.get():
         try:
             socket.create_connection((host, port), PROBE_SECONDS).close()
         except ConnectionRefusedError:

@@ -58,7 +58,7 @@ class Actor:
 
 
 class ActorPool:
-    """A task may run twice, if its actor dies."""
+    """Runs tasks on the least busy actor. A task may run twice, if its actor dies."""
 
     def __init__(
         self, settings: Settings, prepare: Task, wants_gpus: bool, remark: Callable[[str], None]
@@ -80,7 +80,7 @@ class ActorPool:
         self._running: dict[Any, int] = {}
         self._free_gpus = gpus
         # The pool's actors hold their CPUs while they start, which takes long on a busy machine.
-        self._patience = STRAGGLER_SECONDS if free.get("CPU", 0) >= 1 else CPU_WAIT_SECONDS
+        self._start_timeout = STRAGGLER_SECONDS if free.get("CPU", 0) >= 1 else CPU_WAIT_SECONDS
         self._remark = remark
         self.gpus = 0
 
@@ -91,7 +91,7 @@ class ActorPool:
             require_cluster()
             is_placed = any(actor_state(actor) == "ALIVE" for actor in self._starting.values())
             waited = time.monotonic() - started
-            if is_placed or waited < self._patience:
+            if is_placed or waited < self._start_timeout:
                 continue
             if waited > STRAGGLER_SECONDS or ray.available_resources().get("CPU", 0) < 1:
                 self._remark("note: the cluster has no free CPU; working in this process until it has")
@@ -115,7 +115,7 @@ class ActorPool:
         for tag, task in tasks:
             waiting.append((tag, self._submit(task)))
             while len(self._running) >= TASKS_PER_ACTOR * len(self):
-                del self._running[self._first_of(list(self._running))]
+                del self._running[self._wait_for_any(list(self._running))]
             while waiting and (
                 waiting[0][1] not in self._running or len(waiting) >= RESULTS_PER_ACTOR * len(self)
             ):
@@ -129,7 +129,7 @@ class ActorPool:
         self._running[result := self._actors[index].run.remote(task)] = index
         return result
 
-    def _first_of(self, results: list[Any]) -> Any:
+    def _wait_for_any(self, results: list[Any]) -> Any:
         """Ray would wait for ever for an actor that has nowhere to restart, or whose node has died."""
         seconds = 0
         while not (done := ray.wait(results, timeout=POLL_SECONDS)[0]):
@@ -145,7 +145,7 @@ class ActorPool:
         return done[0]
 
     def _collect(self, tag: Tag, result: Any) -> tuple[Tag, Any]:
-        self._running.pop(self._first_of([result]), None)
+        self._running.pop(self._wait_for_any([result]), None)
         return tag, _result(result)
 
 

@@ -1,4 +1,4 @@
-"""One run of a job: where its tasks run, and how far it is."""
+"""One run of a job: where its tasks run, and its progress."""
 
 import dataclasses
 import itertools
@@ -30,7 +30,7 @@ Tag = TypeVar("Tag")
 Result = TypeVar("Result")
 
 MAX_LISTED_FAILURES = 100
-# A kill loses the three tasks at most that are under way for each worker, which is then under a tenth.
+# A kill loses at most three tasks of each worker, which is then under a tenth of the work.
 TASKS_PER_WORKER = 32
 SUBMITTED = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # set by `ray job submit`
 
@@ -50,12 +50,12 @@ class Job:
         self.driver = Worker(settings, writes=writes)
         self.progress = JobRecord(name=name, started_at=_now(), updated_at=_now())
         self.failures: list[dict[str, str]] = []
-        """The first few."""
+        """The first `MAX_LISTED_FAILURES`."""
         self._id = uuid.uuid4().hex
         self._started = time.monotonic()
         self._startup_seconds = 0.0
         self._pool: ActorPool | None = None
-        self._heart: threading.Thread | None = None
+        self._heartbeat: threading.Thread | None = None
         self._ended = threading.Event()
         self._exits = ExitStack()
 
@@ -74,12 +74,12 @@ class Job:
             self.progress.state = "interrupted"
         with self._exits:
             self._ended.set()
-            if self._heart:
-                self._heart.join()
+            if self._heartbeat:
+                self._heartbeat.join()
             self.driver.close()
 
     def summary(self) -> dict[str, Any]:
-        """Once it has ended."""
+        """The fields that every job prints. Call this after the `with` block."""
         return {
             "failed": self.progress.failures,
             "failures": self.failures,
@@ -106,7 +106,7 @@ class Job:
         self._show()
 
     def map(self, tasks: Iterable[tuple[Tag, Callable[[Worker], Result]]]) -> Iterator[tuple[Tag, Result]]:
-        """Results in the order of their tasks, of which only a few are drawn ahead. Tags stay in this process."""
+        """Yields each task's tag and result, in order, reading only a few tasks ahead. Tags are never pickled."""
         tasks = iter(tasks)
         for tag, task in tasks:
             if self._pool is not None and self._pool.is_ready():
@@ -132,20 +132,19 @@ class Job:
         self.progress.failures += 1
         if len(self.failures) < MAX_LISTED_FAILURES:
             self.failures.append(names | {"reason": reason})
-        self.display.remark(
-            f"failed: {', '.join(f'{kind} {name!r}' for kind, name in names.items())}: {reason}"
-        )
+        subject = ", ".join(f"{kind} {name!r}" for kind, name in names.items())
+        self.display.remark(f"failed: {subject}: {reason}")
 
     def report_to_store(self) -> None:
-        """From now on. A job with nothing to do leaves the store as it was."""
-        if self._heart is None:
-            self._heart = threading.Thread(target=self._beat, args=[self.store], daemon=True)
-            self._heart.start()
+        """Starts the heartbeat. Call this once there is work, so that an idle job leaves the store as it was."""
+        if self._heartbeat is None:
+            self._heartbeat = threading.Thread(target=self._record_progress, args=[self.store], daemon=True)
+            self._heartbeat.start()
 
     def _show(self) -> None:
         self.display.show(self.progress.stage, self.progress.done, self.progress.total)
 
-    def _beat(self, store: Store) -> None:
+    def _record_progress(self, store: Store) -> None:
         while True:
             is_last = self._ended.is_set()
             try:

@@ -11,7 +11,7 @@ from schemas.errors import SetupError, invalid
 
 
 class CannotWrite(SetupError):
-    """No `OSError`, which code that reads the store meanwhile would blame on the store."""
+    """The output file failed. Not an `OSError`, which the code that reads the store would blame on the store."""
 
     @classmethod
     @contextmanager
@@ -29,7 +29,7 @@ def require_new_file(out: Path) -> None:
 
 @contextmanager
 def new_file(out: Path) -> Iterator[BufferedRandom]:
-    """It appears once it is whole and on disk, and replaces no other."""
+    """Writes atomically: the file appears once it is complete and synced, and replaces no other."""
     require_new_file(out)
     descriptor, name = tempfile.mkstemp(dir=out.parent, prefix=f".{out.name}-")
     try:

@@ -1,20 +1,20 @@
-"""Cutting a stream into packs of bounded size."""
+"""Cutting a stream into batches of bounded size."""
 
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-Piece = TypeVar("Piece")
+Item = TypeVar("Item")
 
 
-def packed(pieces: Iterable[tuple[Piece, int, int]], max_count: int, max_size: int) -> Iterator[list[Piece]]:
-    """Consecutive pieces, each given with its count and size, as many as fit. One that is too large goes alone."""
-    pack: list[Piece] = []
+def packed(items: Iterable[tuple[Item, int, int]], max_count: int, max_size: int) -> Iterator[list[Item]]:
+    """Groups consecutive `(item, count, size)`, as many as fit. An item that is too large goes alone."""
+    batch: list[Item] = []
     count = size = 0
-    for piece, more_count, more_size in pieces:
+    for item, more_count, more_size in items:
         count, size = count + more_count, size + more_size
-        if pack and (count > max_count or size > max_size):
-            yield pack
-            pack, count, size = [], more_count, more_size
-        pack.append(piece)
-    if pack:
-        yield pack
+        if batch and (count > max_count or size > max_size):
+            yield batch
+            batch, count, size = [], more_count, more_size
+        batch.append(item)
+    if batch:
+        yield batch

@@ -33,7 +33,7 @@ class Worker:
         return self.kept("listed", lambda: load_embedders(self.settings, self._threads))
 
     def embedder(self, name: str) -> Embedder:
-        """Listed or not."""
+        """Loads a model by name, even one that the settings do not list."""
         return self.kept(
             ("model", name), lambda: load_embedder(*self.settings.embedding_named(name), self._threads)
         )

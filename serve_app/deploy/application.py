@@ -22,21 +22,19 @@ HEALTH_CHECK_PERIOD_SECONDS = 1
 HEALTH_CHECK_TIMEOUT_SECONDS = 10
 
 
-def application(settings: Settings, most_replicas: int, most_fusion_replicas: int) -> serve.Application:
-    """The two counts hold where the settings name no `max`."""
+def application(settings: Settings, max_replicas: int, max_fusion_replicas: int) -> serve.Application:
+    """The two counts are the defaults for a deployment whose settings name no `max`."""
     replicas = settings.replicas
 
     def bind(name: str, replica: type, scaling: Scaling, *arguments: object) -> serve.Application:
-        is_channel = name != "fusion"
-        most = _most(scaling, most_replicas if is_channel else most_fusion_replicas)
+        most = _max_replicas(scaling, max_fusion_replicas if name == "fusion" else max_replicas)
+        load = REQUESTS_PER_FUSION_REPLICA if name == "fusion" else CALLS_PER_CHANNEL_REPLICA
         options: dict[str, Any] = {"num_replicas": most}
         if most > scaling.min:
             autoscaling = AutoscalingConfig(
                 min_replicas=scaling.min,
                 max_replicas=most,
-                target_ongoing_requests=CALLS_PER_CHANNEL_REPLICA
-                if is_channel
-                else REQUESTS_PER_FUSION_REPLICA,
+                target_ongoing_requests=load,
                 upscale_delay_s=replicas.scale_up_after,
                 downscale_delay_s=replicas.scale_down_after,
                 metrics_interval_s=METRICS_SECONDS,
@@ -67,11 +65,11 @@ def application(settings: Settings, most_replicas: int, most_fusion_replicas: in
     ]
     if settings.reranker:
         parts.append(bind("reranker", Rerank, replicas.reranker, keeper))
-    is_alone = _most(replicas.fusion, most_fusion_replicas) == 1
+    is_alone = _max_replicas(replicas.fusion, max_fusion_replicas) == 1
     return bind("fusion", serve.ingress()(Fusion), replicas.fusion, is_alone, *parts)
 
 
-def _most(scaling: Scaling, default: int) -> int:
+def _max_replicas(scaling: Scaling, default: int) -> int:
     return scaling.max or max(scaling.min, default)
 
 

@@ -47,22 +47,22 @@ KEEPER_NICENESS = 5  # a third of a replica's share of a busy processor, so that
 Replica = TypeVar("Replica")
 
 
-def _enter(deployment: str, settings: Settings) -> None:
+def _prepare_process(deployment: str, settings: Settings) -> None:
     kill_me_if_stopped()
     log_as_json(deployment, settings.log_file)
     gc.freeze()  # or each full collection would walk over all modules, while requests wait
 
 
-def _start(deployment: str, settings: Settings) -> Store:
-    """Under `serve deploy`, any replica may be the first to look for the store."""
-    _enter(deployment, settings)
+def _open_store(deployment: str, settings: Settings) -> Store:
+    """Prepares the process too. Under `serve deploy`, any replica may be the one that creates the store."""
+    _prepare_process(deployment, settings)
     gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
     return_freed_memory(settings.cache_size)
     return Store(settings.data, create_with_shards=settings.shards)
 
 
 def _returning_failures(deployment: str) -> Callable[[type[Replica]], type[Replica]]:
-    """Its methods return their exceptions, each with its place. Serve would log a raised one's message."""
+    """Its methods return their exceptions, each with its traceback. Serve would log a raised one's message."""
 
     def sendable(outcome: object) -> object:
         return portable(outcome, deployment) if isinstance(outcome, Exception) else outcome
@@ -87,7 +87,7 @@ def _returning_failures(deployment: str) -> Callable[[type[Replica]], type[Repli
     return decorate
 
 
-class _OnTheStore:
+class _StoreHealthCheck:
     _store: Store
 
     def check_health(self) -> None:
@@ -95,9 +95,7 @@ class _OnTheStore:
             raise RuntimeError("a table has lost commits that this replica may have cached")
 
 
-def _keep_reporting(
-    monitor: DeployedMonitor | MetricsMirror, report: Callable[[], Report]
-) -> asyncio.Task[None]:
+def _keep_reporting(monitor: DeployedMonitor | MetricsMirror, report: Callable[[], Report]) -> object:
     async def loop() -> None:
         while True:
             with suppress(ScopefuseError):  # the next report holds all that this one did
@@ -112,13 +110,13 @@ def _keep_reporting_cache(name: str, settings: Settings, keeper: Handle, nbytes:
     return _keep_reporting(monitor, lambda: Report(replica, {}, replica_gauges(name, nbytes())))
 
 
-class Keeper(MetricsAggregator, _OnTheStore):
+class Keeper(MetricsAggregator, _StoreHealthCheck):
     """The one replica that does the upkeep and adds up the metrics. Requests do not depend on it."""
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(self._gauges)
         os.nice(KEEPER_NICENESS)  # first, since on Linux it holds for this thread and those that it starts
-        self._store = _start("keeper", settings)
+        self._store = _open_store("keeper", settings)
         self._upkeep = Upkeep(self._store, settings)
         self._threads = self._upkeep.start()
 
@@ -132,18 +130,18 @@ class Keeper(MetricsAggregator, _OnTheStore):
 
 
 @_returning_failures("lexical")
-class Lexical(LexicalChannels, _OnTheStore):
+class Lexical(LexicalChannels, _StoreHealthCheck):
     def __init__(self, settings: Settings, keeper: Handle) -> None:
-        self._store = _start("lexical", settings)
+        self._store = _open_store("lexical", settings)
         super().__init__(self._store, settings.cache_size)
         load_default_dictionary(settings)
         self._reporting = _keep_reporting_cache("lexical", settings, keeper, lambda: self.warm.cache.nbytes)
 
 
 @_returning_failures("vector")
-class Vector(EmbeddingChannels, _OnTheStore):
+class Vector(EmbeddingChannels, _StoreHealthCheck):
     def __init__(self, settings: Settings, keeper: Handle) -> None:
-        self._store = _start("vector", settings)
+        self._store = _open_store("vector", settings)
         super().__init__(self._store, settings.cache_size, load_embedders(settings))
         self._reporting = _keep_reporting_cache("vector", settings, keeper, lambda: self.warm.cache.nbytes)
 
@@ -151,7 +149,7 @@ class Vector(EmbeddingChannels, _OnTheStore):
 @_returning_failures("reranker")
 class Rerank:
     def __init__(self, settings: Settings, keeper: Handle) -> None:
-        _enter("reranker", settings)
+        _prepare_process("reranker", settings)
         reranker = load_reranker(settings)
         assert reranker is not None
         self._reranker = reranker
@@ -161,7 +159,7 @@ class Rerank:
         return await self._reranker.score(query, texts, scope_id)
 
 
-class Fusion(_OnTheStore):
+class Fusion(_StoreHealthCheck):
     def __init__(
         self,
         settings: Settings,
@@ -174,7 +172,7 @@ class Fusion(_OnTheStore):
         address = serve_address()
         require_safe_exposure(settings, address[0] if address else None)
         limits = settings.limits
-        store = self._store = _start("fusion", settings)
+        store = self._store = _open_store("fusion", settings)
         reranker = None if rerank is None else DeployedReranker(rerank, limits)
         engine = Engine(
             settings, store, DeployedChannels(lexical, limits), DeployedChannels(vector, limits), reranker

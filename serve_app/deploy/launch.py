@@ -40,28 +40,28 @@ def running(settings: Settings) -> Iterator[str]:
         stack.enter_context(ray_cluster(settings.address, http_port=settings.port if is_direct else None))
         from serve_app.deploy import application  # only now: Ray reads its flags when imported
 
-        _check_room(settings)
+        _check_resources(settings)
         build = application.for_a_shared_cluster if settings.address else application.for_one_machine
         with serving(build(settings), settings.host, settings.port):
             host = f"[{settings.host}]" if ":" in settings.host else settings.host
             yield f"http://{host}:{settings.port}"
 
 
-def _check_room(settings: Settings) -> None:
+def _check_resources(settings: Settings) -> None:
     """Serve would wait in silence for what the replicas reserve."""
     import ray
 
     replicas = settings.replicas
-    scalings = [replicas.fusion, replicas.lexical, replicas.vector] + [replicas.reranker] * bool(
-        settings.reranker
-    )
+    scalings = [replicas.fusion, replicas.lexical, replicas.vector]
+    if settings.reranker:
+        scalings.append(replicas.reranker)
     # On a shared cluster, what is taken may be freed, and nodes may be added.
-    room = ray.available_resources() if settings.address else ray.cluster_resources()
+    resources = ray.available_resources() if settings.address else ray.cluster_resources()
     for kind, wanted in (
         ("CPU", sum(scaling.min * scaling.cpus for scaling in scalings)),
         ("GPU", sum(scaling.min * scaling.gpus for scaling in scalings)),
     ):
-        if round(wanted, 4) > (free := room.get(kind, 0)):  # Ray counts in ten-thousandths
+        if round(wanted, 4) > (free := resources.get(kind, 0)):  # Ray counts in ten-thousandths
             shortage = f"the settings under `replicas` reserve {wanted:g} {kind}s, but {free:g} are free"
             if not settings.address:
                 raise SetupError(shortage)

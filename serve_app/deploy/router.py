@@ -10,7 +10,7 @@ class PlacedRouter(ConsistentHashRouter):
     """A call's session id names its replica. Serve's hashing takes one key, and a call holds many scopes' queries."""
 
     def __init__(self, deployment_id: Any, **options: Any) -> None:
-        super().__init__(deployment_id, **options)
+        super().__init__(deployment_id, **options)  # type: ignore[no-untyped-call]
         self._name = deployment_id.name
 
     def update_replicas(self, replicas: list[RunningReplica]) -> None:

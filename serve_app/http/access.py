@@ -34,8 +34,9 @@ class Caller:
 
     def tenant(self, scope_id: str | None = None) -> str:
         """The name under which a request is rate-limited: its scope's id or, without one, its key's."""
-        is_an_id = scope_id and len(scope_id) <= MAX_SCOPE_ID_LENGTH and "/" not in scope_id
-        return scope_id if scope_id and is_an_id else f"/{self.key_id}"
+        if scope_id and len(scope_id) <= MAX_SCOPE_ID_LENGTH and "/" not in scope_id:
+            return scope_id
+        return f"/{self.key_id}"
 
 
 ANYBODY = Caller()

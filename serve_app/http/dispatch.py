@@ -15,7 +15,7 @@ from serve_app.http.parsing import Body, parsed, validated
 from serve_app.http.state import context_of
 from serve_app.http.uploads import Upload
 
-# Validation is one library call, which holds the interpreter for a millisecond for every hundred faulty values.
+# Validation is one library call, which holds the GIL for a millisecond for every hundred faulty values.
 INLINE_BYTES = 512
 THREAD_BYTES, THREAD_VALUES = 64 * 2**10, 256
 _PARSERS = FairProcesses("parse", 4)

@@ -1,4 +1,4 @@
-"""What FastAPI cannot read from the routes' signatures: errors, headers, keys, and whose content is which."""
+"""What FastAPI cannot read from the routes' signatures: errors, headers, keys, and each family's content."""
 
 import copy
 from collections import defaultdict
@@ -11,9 +11,9 @@ from schemas.api.content import StoredAtomicContent
 from schemas.api.service import ErrorEnvelope
 from schemas.errors import STATUS_BY_CODE
 from schemas.families import ATOMIC, FAMILIES
+from schemas.json import Json
 from schemas.storage.query_log import SEARCH_ID_HEADER
 
-Json = dict[str, Any]
 Responses = dict[int | str, Json]
 
 SCHEMAS = "#/components/schemas/"
@@ -46,7 +46,7 @@ def sends(headers: Json, status: int = 200) -> Responses:
 
 
 def refuses(*codes: str, status: int | None = None) -> Responses:
-    """For a route's `responses`: errors at statuses that do not follow from its kind."""
+    """For a route's `responses`: the errors that `_implied_errors` does not find."""
     by_status = defaultdict(list)
     for code in codes:
         by_status[status or STATUS_BY_CODE[code]].append(f"`{code}`")
@@ -61,12 +61,12 @@ def _error(status: int, description: str) -> Json:
     }
 
 
-def completed(generated: Json, auth: bool) -> Json:
+def complete_document(generated: Json, auth: bool) -> Json:
     document = copy.deepcopy(generated)
     schemas = document["components"]["schemas"]
     for path in document["paths"].values():
         for operation in path.values():
-            _complete(operation, schemas, auth)
+            _complete_operation(operation, schemas, auth)
 
     for unused in ("HTTPValidationError", "ValidationError", "Content"):
         del schemas[unused]
@@ -86,10 +86,10 @@ def completed(generated: Json, auth: bool) -> Json:
     return document
 
 
-def _complete(operation: Json, schemas: Json, auth: bool) -> None:
+def _complete_operation(operation: Json, schemas: Json, auth: bool) -> None:
     responses = operation["responses"]
     responses.pop("422", None)  # FastAPI's own shape, which is never sent
-    for status, description in _errors_of_its_kind(operation, schemas, auth):
+    for status, description in _implied_errors(operation, schemas, auth):
         responses.setdefault(str(status), _error(status, description))
     for response in responses.values():
         response["headers"] = response.get("headers", {}) | REQUEST_ID
@@ -99,7 +99,8 @@ def _complete(operation: Json, schemas: Json, auth: bool) -> None:
             parameter |= {"required": True, "schema": {"type": "string"}}
 
 
-def _errors_of_its_kind(operation: Json, schemas: Json, auth: bool) -> Iterator[tuple[int, str]]:
+def _implied_errors(operation: Json, schemas: Json, auth: bool) -> Iterator[tuple[int, str]]:
+    """Those that follow from an operation's permission, parameters and body."""
     permission = operation["x-permission"]
     parameters = {parameter["name"]: parameter["in"] for parameter in operation.get("parameters", [])}
     inputs = set(parameters)

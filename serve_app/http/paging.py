@@ -27,9 +27,9 @@ Entries = Callable[[str], Iterable[tuple[str, Json]]]
 async def page_response(
     request: PageRequest, caller: Caller, scope_id: str | None, subject: list[str], entries: Entries
 ) -> Response:
-    """`subject` names what is listed, as far as the request's fields do not."""
-    asked = request.model_dump(exclude=set(PageRequest.model_fields))
-    listing = orjson.dumps([type(request).__name__, caller.key_id, subject, asked])
+    """A cursor holds for one caller, one set of filters and one `subject`: the path's part of what is listed."""
+    filters = request.model_dump(exclude=set(PageRequest.model_fields))
+    listing = orjson.dumps([type(request).__name__, caller.key_id, subject, filters])
     after = "" if request.cursor is None else _position_in(request.cursor, listing)
 
     def answer() -> Response:
@@ -58,7 +58,6 @@ def _position_in(cursor: str, listing: bytes) -> str:
             case [int(issued_at), str(position)] if time.time() - issued_at <= CURSOR_SECONDS:
                 return position
             case [int(), str()]:
-                raise ScopefuseError(
-                    "cursor_expired", "the cursor is over an hour old; start again without it"
-                )
+                message = "the cursor is over an hour old; start again without it"
+                raise ScopefuseError("cursor_expired", message)
     raise ScopefuseError("invalid_cursor", "the cursor is malformed, or comes from another query or caller")

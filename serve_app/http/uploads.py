@@ -150,8 +150,7 @@ class Upload:
 
     def _abort_error(self) -> ScopefuseError:
         if self._abort_reason == "evicted":
-            return self._uploads.retries.refusal(
-                "rate_limited", "too many of the scope's bodies are arriving"
-            )
+            message = "too many of the scope's bodies are arriving"
+            return self._uploads.retries.refusal("rate_limited", message)
         message = f"the body stopped, or came slower than {SLOWEST_BYTES_A_SECOND} bytes a second"
         return ScopefuseError("request_timeout", f"{message}; nothing was done")

@@ -20,7 +20,7 @@ from schemas.fields import format_time
 
 REQUEST_ID: ContextVar[str | None] = ContextVar("request_id", default=None)
 MAX_FRAMES = 12
-EARLIER_CHAIN = "chain_in_another_replica"
+REMOTE_CHAIN = "chain_in_another_replica"
 
 
 class JsonLines(logging.Formatter):
@@ -41,18 +41,18 @@ class JsonLines(logging.Formatter):
 
 
 def _chain(error: BaseException | None) -> Iterator[dict[str, object]]:
-    """Another exception's message could quote anything, so only ours and the store's are kept."""
-    is_of_the_store = False
+    """An error and its causes. Only our messages and the store's are kept: another could quote a user's text."""
+    is_store_error = False
     while error is not None:
         frames = traceback.extract_tb(error.__traceback__)[-MAX_FRAMES:]
-        is_safe = is_of_the_store or isinstance(error, ScopefuseError | SetupError)
+        is_safe = is_store_error or isinstance(error, ScopefuseError | SetupError)
         yield {
             "type": type(error).__name__,
             "message": str(error)[:500] if is_safe else None,
             "at": [f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames],
         }
-        yield from getattr(error, EARLIER_CHAIN, ())
-        is_of_the_store = isinstance(error, ScopefuseError) and error.code == "store_unavailable"
+        yield from getattr(error, REMOTE_CHAIN, ())
+        is_store_error = isinstance(error, ScopefuseError) and error.code == "store_unavailable"
         error = error.__cause__
 
 
@@ -63,7 +63,7 @@ def portable(error: Exception, deployment: str) -> Exception:
     except Exception:
         copy = RuntimeError(f"{type(error).__name__} in the {deployment} deployment")
     if error.__traceback__ or error.__cause__:
-        vars(copy)[EARLIER_CHAIN] = [link | {"deployment": deployment} for link in _chain(error)]
+        vars(copy)[REMOTE_CHAIN] = [link | {"deployment": deployment} for link in _chain(error)]
     return copy
 
 
@@ -82,10 +82,7 @@ def pipe_to_stderr() -> Iterator[str]:
 
         def copy() -> None:
             # Open for writing too, so that it does not end when a replica does.
-            with (
-                path.open("rb+", buffering=0) as pipe,
-                open(sys.stderr.fileno(), "wb", 0, closefd=False) as out,
-            ):
+            with path.open("rb+", 0) as pipe, open(sys.stderr.fileno(), "wb", 0, closefd=False) as out:
                 shutil.copyfileobj(pipe, out)
 
         threading.Thread(target=copy, daemon=True).start()

@@ -5,11 +5,11 @@ import time
 import uuid
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
+from types import SimpleNamespace
 from typing import NamedTuple, Protocol
 
 from prometheus_client import Metric, generate_latest
-from prometheus_client.registry import Collector
 
 PREFIX = "scopefuse_"
 SECONDS = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, math.inf)
@@ -66,7 +66,7 @@ def replica_gauges(deployment: str, cache_bytes: int) -> dict[Series, float]:
 
 
 class RequestCounts:
-    """In the form that is quickest to add to."""
+    """One replica's request counters and histograms, in the form that is quickest to add to."""
 
     def __init__(self) -> None:
         self._requests: Counter[tuple[str, int, int]] = Counter()
@@ -82,9 +82,9 @@ class RequestCounts:
         for (operation, status, bucket), count in self._requests.items():
             label = "operation", operation
             totals["requests", "_total", (label, ("status", str(status)))] += count
-            for place, bound in enumerate(SECONDS):
+            for index, bound in enumerate(SECONDS):
                 upper = "+Inf" if bound == math.inf else str(float(bound))
-                totals["request_seconds", "_bucket", (label, ("le", upper))] += count * (place >= bucket)
+                totals["request_seconds", "_bucket", (label, ("le", upper))] += count * (index >= bucket)
             totals["request_seconds", "_count", (label,)] += count
             totals["request_seconds", "_sum", (label,)] = self._seconds[operation]
         for reason, count in self.degraded.items():
@@ -99,12 +99,12 @@ class Monitor(Protocol):
 
 
 class MetricsAggregator:
-    """A replica that has gone keeps its part of the totals, which must never fall. So does an earlier keeper."""
+    """Adds up the replicas' reports. Counters must never fall, so they include dead replicas and earlier keepers."""
 
-    def __init__(self, own_gauges: Callable[[], dict[Series, float]] = dict) -> None:
-        self._own_gauges = own_gauges
+    def __init__(self, local_gauges: Callable[[], dict[Series, float]] = dict) -> None:
+        self._local_gauges = local_gauges
         self._reports: dict[str, tuple[float, Report]] = {}
-        self._of_the_forgotten: Counter[Series] = Counter()
+        self._retired_totals: Counter[Series] = Counter()
         self._id, self._started = uuid.uuid4().hex, time.monotonic()
         self._inherited: dict[Series, float] = {}
         self._counted_twice: Counter[Series] = Counter()
@@ -113,13 +113,13 @@ class MetricsAggregator:
     async def report(self, report: Report) -> None:
         now = time.monotonic()
         if report.replica not in self._reports:
-            for replica in [
-                id_ for id_, (at, _) in self._reports.items() if at < now - FORGOTTEN_AFTER_SECONDS
-            ]:
-                self._of_the_forgotten.update(self._reports.pop(replica)[1].totals)
+            for replica, (reported_at, _) in list(self._reports.items()):
+                if reported_at < now - FORGOTTEN_AFTER_SECONDS:
+                    self._retired_totals.update(self._reports.pop(replica)[1].totals)
         self._reports[report.replica] = now, report
 
     async def exchange(self, report: Report, previous: ClusterMetrics | None) -> ClusterMetrics:
+        """Takes a report and returns the sums. A new keeper goes on from the replica's `previous` sums."""
         if previous and previous.keeper != self._id and report.replica not in self._reports:
             self._inherited = highest(self._inherited, previous.totals)
             self._counted_twice.update(previous.reported)
@@ -131,7 +131,7 @@ class MetricsAggregator:
         return exposition(totals | gauges)
 
     def _sums(self) -> tuple[dict[Series, float], dict[Series, float]]:
-        totals, gauges = self._of_the_forgotten.copy(), Counter(self._own_gauges())
+        totals, gauges = self._retired_totals.copy(), Counter(self._local_gauges())
         totals.update(self._inherited)
         totals.subtract(self._counted_twice)
         for at, report in self._reports.values():
@@ -147,15 +147,8 @@ def highest(some: Mapping[Series, float], others: Mapping[Series, float]) -> dic
 
 
 def exposition(samples: Mapping[Series, float]) -> bytes:
-    return generate_latest(_Samples(samples))
-
-
-class _Samples(Collector):
-    def __init__(self, samples: Mapping[Series, float]) -> None:
-        self._samples = samples
-
-    def collect(self) -> Iterator[Metric]:
-        metrics = {name: Metric(PREFIX + name, purpose, kind) for name, (kind, purpose) in METRICS.items()}
-        for (name, suffix, labels), value in self._samples.items():
-            metrics[name].add_sample(PREFIX + name + suffix, dict(labels), value)
-        yield from metrics.values()
+    """The samples in Prometheus's text format."""
+    metrics = {name: Metric(PREFIX + name, purpose, kind) for name, (kind, purpose) in METRICS.items()}
+    for (name, suffix, labels), value in samples.items():
+        metrics[name].add_sample(PREFIX + name + suffix, dict(labels), value)
+    return generate_latest(SimpleNamespace(collect=metrics.values))

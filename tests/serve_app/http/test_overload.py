@@ -107,13 +107,11 @@ def test_refusals_that_are_held_back_are_few_and_keep_nothing_of_their_requests(
     asyncio.run(run())
 
 
-def test_a_flood_of_readiness_checks_shares_its_probes(tmp_path, monkeypatch):
-    probes = []
-    monkeypatch.setattr("cluster.store.Store.check", lambda _: probes.append(1))
+def test_a_flood_of_readiness_checks_shares_its_probes(tmp_path, failpoints):
+    probes = failpoints.record("health.before_probes")
 
     async def run():
         async with serving(tmp_path) as (http, _):
-            probes.clear()
             answers = await asyncio.gather(*(http.get("/health/ready") for _ in range(50)))
             assert ({answer.status_code for answer in answers}, len(probes)) == ({200}, 1)
             await http.get("/health/ready")
