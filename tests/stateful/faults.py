@@ -41,13 +41,21 @@ class Dice(random.Random):
         super().__init__(seed)
         self._passes = Counter()
 
-    def trigger(self, group):
-        """The passes of each group are counted apart."""
-        generator = random.Random(self.random())  # so that one more pass changes no later trigger's luck
+    def trigger(self, group, share=1.0):
+        """Only that share of the failpoints can fire, so that a long step gets past its first ones.
+
+        The passes of each group are counted apart. Luck does not depend on the order in which threads arrive.
+        """
+        salt = self.random()
+
+        def luck(*of):
+            return random.Random(repr((salt, *of))).random()
 
         def fires(name):
+            if luck(name) >= share:
+                return False
             self._passes[group, name] += 1
-            return generator.random() < 5 / (12 + self._passes[group, name])
+            return luck(name, passes := self._passes[group, name]) < 4 / (6 + passes)
 
         return fires
 

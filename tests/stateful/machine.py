@@ -1,6 +1,7 @@
 """The rules: steps on either node, with crashes and races, and the checks that follow them."""
 
 import dataclasses
+from contextlib import closing
 from typing import NamedTuple
 
 import hypothesis
@@ -13,6 +14,8 @@ from tests.stateful.faults import Dice
 from tests.stateful.model import TOPIC
 from tests.stateful.steps import SCOPES
 from tests.stateful.world import World
+
+RULES = 25  # for each store
 
 
 class Cast(NamedTuple):
@@ -29,25 +32,25 @@ traffic = st.lists(st.tuples(draw.any_request, casts), min_size=1, max_size=3)
 
 
 class StoreMachine(RuleBasedStateMachine):
-    def __init__(self, lab):
+    def __init__(self, lab, seed):
         super().__init__()
-        self.lab, self.world = lab, None
+        self.lab, self.world, self.dice = lab, None, Dice(seed)
 
     @initialize(
         huge_scope_rows=st.sampled_from([3, 12, 2, 20]),
         cache_sizes=st.sampled_from([(2**30, 2**30), (2**30, 1), (2**30, 50_000)]),
         batches=draw.first_batches(),
-        seed=st.integers(0, 2**32),
     )
-    def start(self, huge_scope_rows, cache_sizes, batches, seed):
-        self.world, self.dice = World(self.lab, huge_scope_rows, cache_sizes), Dice(seed)
+    def start(self, huge_scope_rows, cache_sizes, batches):
+        hypothesis.assume(batches[-1].items != batches[-2].items)  # skips the simplest case, always the first
+        self.world = World(self.lab, huge_scope_rows, cache_sizes)
         for batch in batches:
             self.world.run(batch)
 
     @rule(requests=traffic)
     def serve(self, requests):
         for step, cast in requests:
-            if self.world.run(step, cast.on, self.dice.trigger("request")).crashed_at:
+            if self.world.run(step, cast.on, self.dice.trigger("request", 1 / 2)).crashed_at:
                 self.check([step], cast)
 
     @rule(requests=traffic, step=draw.any_job(draw.scope_ids), cast=casts, runs=st.sampled_from([6, 1, 3]))
@@ -55,7 +58,7 @@ class StoreMachine(RuleBasedStateMachine):
         """A job that crashed is mostly run again, and may crash again."""
         self.serve(requests)
         for _ in range(runs):
-            has_crashed = self.world.run(step, cast.on, self.dice.trigger("job")).crashed_at
+            has_crashed = self.world.run(step, cast.on, self.dice.trigger("job", 1 / 3)).crashed_at
             self.check([step], cast)
             if not has_crashed:
                 self.check_bytes(step)
@@ -65,7 +68,7 @@ class StoreMachine(RuleBasedStateMachine):
     def race(self, requests, race, cast):
         self.serve(requests)
         step, meanwhile = race
-        pause, crash = self.dice.trigger(type(step)), self.dice.trigger("race")
+        pause, crash = self.dice.trigger(type(step), 1 / 2), self.dice.trigger("race", 1 / 5)
         faults = self.world.run(step, cast.on, crash, pause, meanwhile)
         self.check([step, *meanwhile] if faults.paused_at else [step], cast)
 
@@ -74,7 +77,7 @@ class StoreMachine(RuleBasedStateMachine):
         self.serve(requests)
         if self.dice.random() < 1 / 8:  # it takes long, and leaves all caches cold
             self.world.move_to_a_new_store(
-                self.dice.trigger("restore"), self.dice.trigger("export"), [meanwhile]
+                self.dice.trigger("restore", 1 / 3), self.dice.trigger("export"), [meanwhile]
             )
             self.check([meanwhile], cast)
             self.world.run(reads.ReadBytes())
@@ -98,14 +101,16 @@ class StoreMachine(RuleBasedStateMachine):
 
     def teardown(self):
         if self.world:
-            self.world.close()
+            with closing(self.world):
+                if not self.world.has_failed:
+                    self.world.check_everything()
 
 
-def run_machine(lab, seed, stores, rules):
-    """That many rules on each store. A failure is not shrunk, which would take hours."""
+def run_machine(lab, seed):
+    """On one new store. A failure is not shrunk, which would take hours."""
     settings = hypothesis.settings(
-        max_examples=stores,
-        stateful_step_count=rules,
+        max_examples=1,
+        stateful_step_count=RULES,
         phases=[hypothesis.Phase.generate],
         suppress_health_check=list(hypothesis.HealthCheck),
         report_multiple_bugs=False,
@@ -113,4 +118,4 @@ def run_machine(lab, seed, stores, rules):
         deadline=None,
         database=None,
     )
-    run_state_machine_as_test(hypothesis.seed(seed)(lambda: StoreMachine(lab)), settings=settings)
+    run_state_machine_as_test(hypothesis.seed(seed)(lambda: StoreMachine(lab, seed)), settings=settings)

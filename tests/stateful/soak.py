@@ -1,5 +1,6 @@
 """The stateful test, for as long as it takes to inject some number of crashes."""
 
+import gc
 import itertools
 import multiprocessing
 import sys
@@ -15,7 +16,6 @@ from tests.failpoints import NAMES
 from tests.stateful.machine import run_machine
 from tests.stateful.world import open_lab
 
-STORES, RULES = 10, 25  # for each seed of Hypothesis
 MOST_DIFFERENCES = 10  # for each process
 
 
@@ -26,29 +26,27 @@ class Tally(NamedTuple):
 
 
 def soak(crashes, seeds):
-    differences = 0
+    stores = differences = 0
     with open_lab() as lab:
+        gc.freeze()  # or each full collection walks through every library
         for seed in seeds:
+            stores += 1
             try:
-                run_machine(lab, seed, STORES, RULES)
+                run_machine(lab, seed)
             except Exception as error:
                 differences += 1
-                print(
-                    f"A difference with --seed {seed}:",
-                    *traceback.format_exception(error),
-                    sep="\n",
-                    flush=True,
-                )
+                repeat = f"To repeat it: python -m tests.stateful.soak --crashes 1 --seed {seed}"
+                print("".join(traceback.format_exception(error)), repeat, sep="", flush=True)
             print(f"seed {seed}: {lab.crashes.total()} of {crashes} crashes", file=sys.stderr)
             if lab.crashes.total() >= crashes or differences == MOST_DIFFERENCES:
                 break
-    totals = Counter(steps=lab.steps, differences=differences, seconds=time.process_time())
+    totals = Counter(steps=lab.steps, stores=stores, differences=differences, seconds=time.process_time())
     return Tally(lab.crashes, lab.pauses, totals)
 
 
 @click.command(help=__doc__)
 @click.option("--crashes", type=click.IntRange(1), default=10_000, show_default=True)
-@click.option("--seed", type=int, default=1, show_default=True, help="The first of consecutive seeds.")
+@click.option("--seed", type=int, default=1, show_default=True, help="Of the first store.")
 @click.option("--processes", type=click.IntRange(1), default=1, show_default=True)
 def main(crashes, seed, processes):
     seeds = [range(seed + number, sys.maxsize, processes) for number in range(processes)]
@@ -58,7 +56,9 @@ def main(crashes, seed, processes):
     rows = [(name, crashed[name], paused[name]) for name in sorted(NAMES)]
     for row in [("Failpoint", "Crashes", "Pauses"), *rows, ("All", crashed.total(), paused.total())]:
         print("{:40}{:>8}{:>8}".format(*row))
-    print(f"{totals['steps']} steps checked in {totals['seconds']:.0f} s of processor time")
+    print(
+        f"{totals['steps']} steps on {totals['stores']} stores, in {totals['seconds']:.0f} s of processor time"
+    )
     print(f"Differences from the model: {totals['differences']}")
     sys.exit(1 if totals["differences"] else 0)
 

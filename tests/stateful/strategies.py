@@ -107,7 +107,7 @@ any_request = weighted((3, any_write(scope_ids)), (1, any_read(scope_ids)))
 def _race_in(scope_id):
     here = st.just(scope_id)
     nearby = st.sampled_from([scope_id, scope_id, scope_id, *SCOPES])
-    paused = weighted((1, any_write(here)), (1, any_job(here)))
+    paused = weighted((2, any_write(here)), (2, any_job(here)), (1, any_read(here, st.just(100))))
     meanwhile = weighted((3, any_write(nearby)), (1, any_job(nearby)), (1, any_read(nearby)))
     return st.tuples(paused, st.lists(meanwhile, min_size=1, max_size=3))
 

@@ -17,11 +17,11 @@ from jobs.archive.export import export
 from jobs.archive.restore import restore
 from schemas.errors import ScopefuseError
 from tests.mock_models import mock_models
-from tests.stateful.bulk import JobStep
+from tests.stateful.bulk import Compact, JobStep
 from tests.stateful.faults import Faults, is_no_crash, link_folder, tuned
-from tests.stateful.model import Scope
+from tests.stateful.model import MEMORY, TOPIC, Scope
 from tests.stateful.processes import Node, Unavailable
-from tests.stateful.reads import ListArtifacts
+from tests.stateful.reads import ListArtifacts, ListMemories, ReadBytes, Search
 from tests.stateful.steps import SCOPES
 
 TUNING = {
@@ -67,6 +67,7 @@ class World:
         self.possible = {scope_id: [Scope(scope_id)] for scope_id in SCOPES}
         """There are several until an answer shows whether a crashed step landed, or in which order two did."""
         self.settings, self.history = f"World({huge_scope_rows=}, {cache_sizes=})", []
+        self.has_failed = False
         self._markers = itertools.product("bcdfghjklmnpqrtv", repeat=4)
         link_folder(lab.folder / "empty", data := self.folder / "store")
         for node, cache_size in zip(self.nodes, cache_sizes, strict=True):
@@ -98,6 +99,7 @@ class World:
         try:
             return self._run(step, self.nodes[on], self.nodes[1 - on], crash, pause, meanwhile)
         except Exception as error:
+            self.has_failed = True
             error.add_note(f"The store's history:\n{self.settings}\n" + ")\n".join([*self.history, ""]))
             raise
 
@@ -158,6 +160,15 @@ class World:
                 listed = ListArtifacts(scope_id, key.family).run(node)
                 number = dict(listed).get(key.artifact_id, 0) if isinstance(listed, list) else 0
                 state.offset = max(state.least_offset, number - artifact.head.ordinal)
+
+    def check_everything(self):
+        """On both nodes, and then in the bytes that a compaction leaves."""
+        for scope_id, on in itertools.product(SCOPES, (0, 1)):
+            self.run(ListMemories(scope_id), on)
+            for family in (MEMORY, TOPIC):
+                self.run(Search(scope_id, family, "note fact"), on)  # each text has one of the two
+        self.run(Compact())
+        self.run(ReadBytes())
 
     def move_to_a_new_store(self, crash=None, pause=None, meanwhile=()):
         """By export and restore. The steps `meanwhile` run during the export, and must change no answer."""
