@@ -60,7 +60,7 @@ def ingest(
     return {"rows": rows, "scopes": scopes, "keys_kept_as_metadata": other_keys}
 
 
-def try_reading(job: Job, paths: Iterable[Path | str], row_format: RowFormat) -> dict[str, Any]:
+def check_only(job: Job, paths: Iterable[Path | str], row_format: RowFormat) -> dict[str, Any]:
     """The first pass alone, which needs no store."""
     files = files_in(map(str, paths), job.display.remark)
     scale_out = functools.partial(job.scale_out, prepare=functools.partial(_prepare, False))

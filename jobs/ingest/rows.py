@@ -20,7 +20,11 @@ from schemas.fields import ScopeId, Shape, tag_key
 DEFAULT_KIND = "note"
 ID_FIELDS = ("id", "_id", "scope", "thread")
 CONTEXT_FIELDS = tuple(Context.model_fields)
-OPTIONAL_FIELDS = frozenset({*ID_FIELDS, *CONTEXT_FIELDS, "title", "kind", "tags", "layers", "metadata"})
+ITEM_FIELDS = tuple(
+    name for name in BatchItem.model_fields if name not in ("family", "artifact_id", "content", "context")
+)
+"""The fields of a batch item that a row gives under the same name, such as `tags`."""
+OPTIONAL_FIELDS = frozenset({*ID_FIELDS, *CONTEXT_FIELDS, *ITEM_FIELDS, "title", "kind"})
 # How databases, R and data frames write a gap. Any of them could be an author or an id, but no time or position.
 GAPS = frozenset({"null", "\\n", "na", "n/a", "nan", "nat", "none"})
 WHOLE_NUMBER = re.compile(r"(\d{1,18})(?:[.,]0{0,2})?")  # 1.000 could be a thousand
@@ -51,7 +55,8 @@ class RowFormat(NamedTuple):
     def fields(self) -> list[str]:
         family = FAMILIES[self.family]
         content = ("text", "title", "kind", "layers") if family is ATOMIC else family.content.model_fields
-        return list(dict.fromkeys([*content, "id", "_id", "scope", "tags", "metadata", *CONTEXT_FIELDS]))
+        common = [name for name in ITEM_FIELDS if name != "layers"]
+        return list(dict.fromkeys([*content, "id", "_id", "scope", *common, *CONTEXT_FIELDS]))
 
     @property
     def needed_field(self) -> str:
@@ -197,7 +202,7 @@ def parse_row(value: object, row_format: RowFormat) -> Row:
 
     scope = fields.pop("scope")
     item = {"family": family.name, "artifact_id": fields.pop(id_field)}
-    item |= {"content": _take_content(family, fields), **_take(fields, "tags", "layers", "metadata")}
+    item |= {"content": _take_content(family, fields), **_take(fields, *ITEM_FIELDS)}
     if context := _take(fields, *CONTEXT_FIELDS):
         item["context"] = context
     if fields and isinstance(metadata := item.get("metadata", {}), dict):

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import click
 
 from schemas.errors import ScopefuseError, SetupError
-from scopefuse.cli.output import print_json, tell
+from scopefuse.cli.output import print_json, print_stderr
 
 FAILED = 1
 WRONG_INPUT = 2
@@ -29,7 +29,7 @@ class ReportingGroup(click.Group):
             if sys.flags.dev_mode:
                 raise
             failure = _as_failure(error)
-        tell(f"error: {failure}")
+        print_stderr(f"error: {failure}")
         # Read from the arguments themselves, since parsing them may be what failed.
         if "--json" in itertools.takewhile(lambda argument: argument != "--", args):
             print_json(failure.envelope())

@@ -3,14 +3,14 @@
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from jobs.ingest.load import ingest
-from jobs.ingest.rows import RowFormat
+from jobs.ingest.rows import ITEM_FIELDS, RowFormat
 from jobs.runtime.job import Job
+from schemas.json import Json
 from schemas.settings.root import Settings
 from scopefuse.cli.output import print_table
-from scopefuse.cli.running import Summary, run_job
+from scopefuse.cli.running import remote_backend, run_job
 
 CELL_CHARACTERS = 120
 
@@ -23,32 +23,23 @@ def load_files(
     embed: bool = True,
     url: str | None = None,
     token: str | None = None,
-) -> Summary:
-    def work(job: Job) -> Summary:
+) -> Json:
+    def work(job: Job) -> Json:
         if url is None:
             return ingest(job, files, row_format, embed)
-        from scopefuse.cli.backends.remote import RemoteBackend
-
-        server = RemoteBackend(url, token)
-        try:
+        with remote_backend(job, url, token) as server:
             return ingest(job, files, row_format, embed, server.batch)
-        finally:
-            job.driver.wait_for(server.aclose())
 
     return run_job("ingest", settings, work)
 
 
-def print_rows(rows: list[dict[str, Any]]) -> None:
-    """A line for each field, since a row has more of them than a terminal has room for."""
+def print_rows(rows: list[Json]) -> None:
+    """Print a line for each field, since a row has more of them than a terminal has room for."""
 
-    def lines(row: dict[str, Any]) -> Iterable[list[str]]:
-        content = {name: value for name, value in row["content"].items() if name != "schema"}
-        fields = (
-            content
-            | row.get("context", {})
-            | {name: row.get(name) for name in ("tags", "layers", "metadata")}
-        )
+    def lines(row: Json) -> Iterable[list[str]]:
         names = [row["scope"], row["artifact_id"]]
+        fields = row["content"] | row.get("context", {}) | {name: row.get(name) for name in ITEM_FIELDS}
+        fields.pop("schema", None)
         for name, value in fields.items():
             if value not in (None, {}):
                 text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -2,23 +2,20 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 import click
-from click.core import ParameterSource
 
-from scopefuse.cli.output import tell
+from scopefuse.cli.invocation import pass_invocation
 
-if TYPE_CHECKING:
-    from schemas.settings.root import Settings
-
-Command = TypeVar("Command", bound=Callable[..., Any])
+Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
 
 DEFAULT_STORE = "./scopefuse-data"
 
 
 def completing(*values: str) -> Callable[[object, object, str], list[str]]:
-    """Not `click.Choice`: the API's own refusals name the cause better."""
+    """Shell completion for an option. Not `click.Choice`, since the API's errors name the cause better."""
     return lambda _context, _option, typed: [value for value in values if value.startswith(typed)]
 
 
@@ -34,13 +31,13 @@ family_option = click.option(
 
 def _valid_scope_ids(_context: object, _option: object, scope_ids: tuple[str, ...]) -> tuple[str, ...]:
     for scope_id in scope_ids:
-        from scopefuse.cli.backends.base import check_scope_id  # only now, for the sake of --help
+        from scopefuse.cli.backends.base import check_scope_id  # late, to keep --help quick
 
         check_scope_id(scope_id)
     return tuple(dict.fromkeys(scope_ids))
 
 
-def scope_option(purpose: str, required: bool = False) -> Callable[[Command], Command]:
+def scope_option(purpose: str, required: bool = False) -> Decorator:
     def valid(context: object, option: object, scope_id: str | None) -> str | None:
         return scope_id if scope_id is None else _valid_scope_ids(context, option, (scope_id,))[0]
 
@@ -57,7 +54,9 @@ scopes_option = click.option(
 )
 
 
-def all_of(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+def all_of(*options: Decorator) -> Decorator:
+    """Combine decorators, in the order in which they would be written."""
+
     def decorate(command: Command) -> Command:
         for option in reversed(options):
             command = option(command)
@@ -66,8 +65,8 @@ def all_of(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return decorate
 
 
-def store_options(default_store: str = DEFAULT_STORE) -> Callable[[Command], Command]:
-    """They have no defaults of their own, which would override the settings."""
+def store_options(default_store: str = DEFAULT_STORE) -> Decorator:
+    """Every command has these, and with them gets an `Invocation`. A default here would override the settings."""
     return all_of(
         click.option(
             "--data",
@@ -82,11 +81,12 @@ def store_options(default_store: str = DEFAULT_STORE) -> Callable[[Command], Com
             help="Settings in YAML. SCOPEFUSE_* variables override them, and flags override both.",
         ),
         click.option("--json", "as_json", is_flag=True, help="Print one JSON value."),
+        pass_invocation,
     )
 
 
-def common_options(default_store: str = DEFAULT_STORE) -> Callable[[Command], Command]:
-    """For the commands that may load a model."""
+def common_options(default_store: str = DEFAULT_STORE) -> Decorator:
+    """`store_options` and `--embedding`, for the commands that may load a model."""
     return all_of(
         click.option(
             "--embedding",
@@ -97,8 +97,8 @@ def common_options(default_store: str = DEFAULT_STORE) -> Callable[[Command], Co
     )
 
 
-def other_model_option(purpose: str) -> Callable[[Command], Command]:
-    """Unlike the `--embedding` of `common_options`, it leaves the settings' default model as it is."""
+def other_model_option(purpose: str) -> Decorator:
+    """An `--embedding` that names a second model, and leaves the settings' default one as it is."""
 
     def a_model(_context: object, _option: object, name: str | None) -> str | None:
         if name is not None and name.strip().lower() in ("", "none"):
@@ -108,41 +108,21 @@ def other_model_option(purpose: str) -> Callable[[Command], Command]:
     return click.option("--embedding", "model", metavar="NAME", callback=a_model, help=purpose)
 
 
-def job_options() -> Callable[[Command], Command]:
-    return all_of(
-        click.option("--address", metavar="HOST:PORT", help="Use this Ray cluster instead of starting one."),
-        click.option(
-            "--cpus",
-            metavar="N",
-            type=click.IntRange(1),
-            help="The most workers.  [default: 3/4 of the CPUs]",
-        ),
-    )
+job_options: Decorator = all_of(
+    click.option("--address", metavar="HOST:PORT", help="Use this Ray cluster instead of starting one."),
+    click.option(
+        "--cpus", metavar="N", type=click.IntRange(1), help="The most workers.  [default: 3/4 of the CPUs]"
+    ),
+)
 
 
-def job_settings(config: Path | None, cpus: int | None = None, **flags: object) -> "Settings":
-    from schemas.settings.root import load_settings
-
-    return load_settings(config, jobs={"cpus": cpus} if cpus else None, **flags)
-
-
-def server_options() -> Callable[[Command], Command]:
-    return all_of(
-        click.option("--url", metavar="URL", help="Go through this server instead of straight to the store."),
-        click.option(
-            "--token",
-            metavar="TOKEN",
-            envvar="SCOPEFUSE_TOKEN",
-            show_envvar=True,
-            help="Sent to --url as a bearer token.",
-        ),
-    )
-
-
-def check_destination(url: str | None, **store_flags: object) -> None:
-    context = click.get_current_context()
-    if url is None and context.get_parameter_source("token") is ParameterSource.COMMANDLINE:
-        raise click.UsageError("--token needs --url.", context)
-    for name, value in store_flags.items():
-        if url is not None and value is not None:
-            tell(f"note: --{name} has no effect with --url; the server's own setting holds")
+server_options: Decorator = all_of(
+    click.option("--url", metavar="URL", help="Go through this server instead of straight to the store."),
+    click.option(
+        "--token",
+        metavar="TOKEN",
+        envvar="SCOPEFUSE_TOKEN",
+        show_envvar=True,
+        help="Sent to --url as a bearer token.",
+    ),
+)

@@ -1,4 +1,4 @@
-"""Results go to standard output, remarks to standard error."""
+"""Results go to standard output, notes and errors to standard error."""
 
 import json
 import re
@@ -11,21 +11,21 @@ UNSAFE_IN_A_TERMINAL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2
 
 
 def printable(text: str) -> str:
-    """Spell out what a terminal would obey instead of showing."""
+    """Escape the characters that a terminal would obey instead of showing."""
     return UNSAFE_IN_A_TERMINAL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
-def tell(remark: str) -> None:
+def print_stderr(remark: str) -> None:
     click.echo(printable(remark).replace("\n", " "), err=True)
 
 
 def print_json(value: object) -> None:
-    """As UTF-8, whatever the locale."""
+    """Writes UTF-8, whatever the locale."""
     click.echo(json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace"))
 
 
 def print_table(titles: list[str], rows: Iterable[Iterable[object]]) -> None:
-    """Nothing, if there are no rows."""
+    """Prints nothing if there are no rows."""
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table
@@ -38,5 +38,12 @@ def print_table(titles: list[str], rows: Iterable[Iterable[object]]) -> None:
         Console().print("", table)
 
 
-def counted(count: int, noun: str) -> str:
+def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def with_clauses(sentence: str, *clauses: tuple[str, int, str]) -> str:
+    """Append each clause (a template, a count and its noun) whose count is not 0."""
+    return ", ".join(
+        [sentence, *(words.format(plural(count, noun)) for words, count, noun in clauses if count)]
+    )

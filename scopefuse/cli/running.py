@@ -1,30 +1,31 @@
-"""Running a job from a terminal, with its progress in view."""
+"""Running a job from a terminal, with a progress bar."""
 
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-import click
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from jobs.runtime.job import Job
+from schemas.json import Json
 from schemas.settings.root import Settings
-from scopefuse.cli.failures import FAILED
-from scopefuse.cli.output import counted, print_json, printable, tell
+from scopefuse.cli.output import print_stderr
+
+if TYPE_CHECKING:
+    from scopefuse.cli.backends.remote import RemoteBackend
 
 SECONDS_BETWEEN_LINES = 15
 
-Summary = dict[str, Any]
 
-
-class _Bar:
-    """Where there is no terminal, such as under `ray job submit`, a line now and then."""
+class _ProgressBar:
+    """Without a terminal, such as under `ray job submit`, it prints a line now and then instead."""
 
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._stage = ""
-        self._told_at = time.monotonic()
+        self._printed_at = time.monotonic()
 
     def show(self, stage: str, done: int, total: int | None) -> None:
         if stage != self._stage:
@@ -32,15 +33,15 @@ class _Bar:
                 self._progress.remove_task(task)
             self._stage, self._task = stage, self._progress.add_task(stage, total=total)
         self._progress.update(self._task, completed=done, total=total)
-        if self._progress.disable and time.monotonic() > self._told_at + SECONDS_BETWEEN_LINES:
-            self._told_at = time.monotonic()
-            tell(f"{stage}: {done:,}" + (f" of {total:,}" if total else ""))
+        if self._progress.disable and time.monotonic() > self._printed_at + SECONDS_BETWEEN_LINES:
+            self._printed_at = time.monotonic()
+            print_stderr(f"{stage}: {done:,}" + (f" of {total:,}" if total else ""))
 
     def remark(self, text: str) -> None:
-        tell(text)
+        print_stderr(text)
 
 
-def run_job(name: str, settings: Settings, work: Callable[[Job], Summary], writes: bool = True) -> Summary:
+def run_job(name: str, settings: Settings, work: Callable[[Job], Json], writes: bool = True) -> Json:
     console = Console(stderr=True)
     columns = (
         TextColumn("{task.description}", markup=False),
@@ -50,19 +51,19 @@ def run_job(name: str, settings: Settings, work: Callable[[Job], Summary], write
     )
     with (
         Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress,
-        Job(name, settings, _Bar(progress), writes) as job,
+        Job(name, settings, _ProgressBar(progress), writes) as job,
     ):
         summary = work(job)
     return summary | job.summary()
 
 
-def conclude(summary: Summary, as_json: bool, sentence: str) -> None:
-    """Print the closing summary, and end as failed if anything could not be processed."""
-    if as_json:
-        print_json(summary)
-    else:
-        workers = f" on {counted(summary['workers'], 'Ray worker')}" if summary["workers"] else ""
-        click.echo(printable(f"{sentence} in {summary['seconds']:.1f} s{workers}."))
-    if summary["failed"]:
-        tell(f"error: {counted(summary['failed'], 'failure')}, named above; the rest was done")
-        click.get_current_context().exit(FAILED)
+@contextmanager
+def remote_backend(job: Job, url: str, token: str | None, flag: str = "--url") -> Iterator["RemoteBackend"]:
+    """A connection to a server, closed on the job's event loop. `flag` is the option that gave the URL."""
+    from scopefuse.cli.backends.remote import RemoteBackend
+
+    server = RemoteBackend(url, token, url_flag=flag)
+    try:
+        yield server
+    finally:
+        job.driver.wait_for(server.aclose())

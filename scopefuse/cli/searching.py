@@ -12,7 +12,7 @@ from schemas.api.search import SearchRequest
 from schemas.errors import ScopefuseError, invalid_from
 from schemas.families import ATOMIC, EXPERIENCE, SKILL, TOPIC, Family
 from scopefuse.cli.backends.base import Backend, Found
-from scopefuse.cli.output import printable, tell
+from scopefuse.cli.output import print_stderr, printable
 
 WENT_WITHOUT = {
     "unembedded-records": "some of the scope's records have no vectors, so only their words can find them",
@@ -50,13 +50,13 @@ async def search_in_best_mode(
         except ScopefuseError as refusal:
             if refusal.parameter != "mode":
                 raise
-            tell(f"note: searching by text alone ({refusal})")
+            print_stderr(f"note: searching by text alone ({refusal})")
     return await backend.search(scope_id, family, request.model_copy(update={"mode": "text"}))
 
 
 def tell_what_was_missing(found: Found) -> None:
     for reason in found.went_without:
-        tell(f"note: {WENT_WITHOUT.get(reason, f'the search went without: {reason}')}")
+        print_stderr(f"note: {WENT_WITHOUT.get(reason, f'the search went without: {reason}')}")
 
 
 def print_results(results: list[dict[str, Any]]) -> None:

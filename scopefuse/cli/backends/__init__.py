@@ -1,4 +1,4 @@
-"""The two ways from a command to a store. Each is imported only when it is used."""
+"""A command reaches a store directly or through a server. Each backend is imported only when it is used."""
 
 from contextlib import aclosing
 

@@ -1,28 +1,20 @@
 """`scopefuse backfill`."""
 
-from pathlib import Path
-from typing import Any
-
 import click
 
-from scopefuse.cli.options import job_options, job_settings, other_model_option, scopes_option, store_options
-from scopefuse.cli.output import counted
+from scopefuse.cli.commands import main
+from scopefuse.cli.invocation import Invocation
+from scopefuse.cli.options import job_options, other_model_option, scopes_option, store_options
+from scopefuse.cli.output import plural
 
 
-@click.command()
+@main.command()
 @other_model_option("Move scopes to this model.  [default: each keeps its own]")
 @click.option("--no-switch", is_flag=True, help="Only prepare the vectors, for `replay --embedding`.")
 @scopes_option
 @store_options()
-@job_options()
-def backfill(
-    model: str | None,
-    no_switch: bool,
-    scope_ids: tuple[str, ...],
-    config: Path | None,
-    as_json: bool,
-    **flags: Any,
-) -> None:
+@job_options
+def backfill(cli: Invocation, model: str | None, no_switch: bool, scope_ids: tuple[str, ...]) -> None:
     """Make missing vectors, or move scopes to another model, while they are served.
 
     Each scope switches in one step, and keeps its previous vectors until `compact --drop-previous`. If the job
@@ -33,11 +25,9 @@ def backfill(
       scopefuse backfill --embedding multilingual --config settings.yaml
     """
     from jobs.backfill import backfill
-    from scopefuse.cli.running import conclude, run_job
 
-    settings = job_settings(config, **flags)
-    done = run_job("backfill", settings, lambda job: backfill(job, model, not no_switch, scope_ids))
-    sentence = f"Embedded {counted(done['records'], 'record')}"
+    done = cli.run_job(lambda job: backfill(job, model, not no_switch, scope_ids))
+    sentence = f"Embedded {plural(done['records'], 'record')}"
     if model:
-        sentence += f" and {'prepared' if no_switch else 'switched'} {counted(done['scopes'], 'scope')}"
-    conclude(done, as_json, sentence)
+        sentence += f" and {'prepared' if no_switch else 'switched'} {plural(done['scopes'], 'scope')}"
+    cli.print_summary(done, sentence)

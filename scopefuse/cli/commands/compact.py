@@ -1,15 +1,14 @@
 """`scopefuse compact`."""
 
-from pathlib import Path
-from typing import Any
-
 import click
 
-from scopefuse.cli.options import job_options, job_settings, scopes_option, store_options
-from scopefuse.cli.output import counted
+from scopefuse.cli.commands import main
+from scopefuse.cli.invocation import Invocation
+from scopefuse.cli.options import job_options, scopes_option, store_options
+from scopefuse.cli.output import plural
 
 
-@click.command()
+@main.command()
 @click.option(
     "--drop-previous", is_flag=True, help="Also remove the vectors and tokens that scopes switched away from."
 )
@@ -18,15 +17,8 @@ from scopefuse.cli.output import counted
 )
 @scopes_option
 @store_options()
-@job_options()
-def compact(
-    drop_previous: bool,
-    drop_prepared: bool,
-    scope_ids: tuple[str, ...],
-    config: Path | None,
-    as_json: bool,
-    **flags: Any,
-) -> None:
+@job_options
+def compact(cli: Invocation, drop_previous: bool, drop_prepared: bool, scope_ids: tuple[str, ...]) -> None:
     """Merge fragments, refresh indexes and remove old versions, while the store is served.
 
     No answer changes, and artifacts keep their history. With --scope, only the shards of those scopes.
@@ -35,12 +27,11 @@ def compact(
       scopefuse compact --drop-previous
     """
     from jobs.compact import compact
-    from scopefuse.cli.running import conclude, run_job
 
     drops = ["previous"] * drop_previous + ["preparing", "prepared"] * drop_prepared
-    done = run_job("compact", job_settings(config, **flags), lambda job: compact(job, drops, scope_ids))
-    sentence = f"Merged {counted(done['fragments_merged'], 'fragment')}"
+    done = cli.run_job(lambda job: compact(job, drops, scope_ids))
+    sentence = f"Merged {plural(done['fragments_merged'], 'fragment')}"
     if drops:
-        sentence += f", dropped vectors or tokens in {counted(done['scopes_with_drops'], 'scope')}"
-    removed = f"{counted(done['versions_removed'], 'old version')} ({done['bytes_removed'] / 1e6:,.1f} MB)"
-    conclude(done, as_json, f"{sentence} and removed {removed}")
+        sentence += f", dropped vectors or tokens in {plural(done['scopes_with_drops'], 'scope')}"
+    removed = f"{plural(done['versions_removed'], 'old version')} ({done['bytes_removed'] / 1e6:,.1f} MB)"
+    cli.print_summary(done, f"{sentence} and removed {removed}")

@@ -3,14 +3,15 @@
 import shlex
 import signal
 import socket
-from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from scopefuse.cli.commands import main
+from scopefuse.cli.invocation import Invocation
 from scopefuse.cli.options import common_options
-from scopefuse.cli.output import print_json, tell
+from scopefuse.cli.output import print_json, print_stderr
 
 if TYPE_CHECKING:
     from schemas.settings.root import Settings
@@ -18,9 +19,9 @@ if TYPE_CHECKING:
 LOOPBACK = "127.0.0.1"
 
 
-@click.command()
+@main.command()
 @common_options(default_store="a temporary folder")
-def demo(data: str | None, embedding: str | None, config: Path | None, as_json: bool) -> None:
+def demo(cli: Invocation) -> None:
     """Load a small sample, start the cluster, show some searches, and stop.
 
     \b
@@ -31,17 +32,18 @@ def demo(data: str | None, embedding: str | None, config: Path | None, as_json: 
     from schemas.settings.root import load_settings
     from serve_app.deploy.launch import running
 
+    data, embedding = cli.flags["data"], cli.flags["embedding"]
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the temporary store is removed
     with TemporaryDirectory(prefix="scopefuse-demo-") as scratch:
-        settings = load_settings(config, data=scratch if data is None else data, embedding=embedding)
+        settings = load_settings(cli.config, data=scratch if data is None else data, embedding=embedding)
         private = {"host": LOOPBACK, "port": _free_port(), "address": None, "auth": False}
         settings = settings.model_copy(update=private)
         _load_sample(settings)
-        tell("Starting the cluster...")
+        print_stderr("Starting the cluster...")
         with running(settings) as url:
-            tell(f"Searching over HTTP at {url}")
-            searches = asyncio.run(_run_searches(settings, url, show=not as_json))
-    if as_json:
+            print_stderr(f"Searching over HTTP at {url}")
+            searches = asyncio.run(_run_searches(settings, url, show=not cli.as_json))
+    if cli.as_json:
         print_json({"searches": searches})
     else:
         _suggest_next_steps(data, embedding)
@@ -61,7 +63,7 @@ def _load_sample(settings: "Settings") -> None:
 
     with as_file(SAMPLE) as sample:
         loaded = load_files([sample], settings, RowFormat())
-    tell(f"Loaded {loaded['rows']} English and Chinese memories into {loaded['scopes']} scopes.")
+    print_stderr(f"Loaded {loaded['rows']} English and Chinese memories into {loaded['scopes']} scopes.")
 
 
 async def _run_searches(settings: "Settings", url: str, show: bool) -> list[dict[str, Any]]:

@@ -1,20 +1,18 @@
 """`scopefuse erase`."""
 
-from pathlib import Path
-
 import click
 
-from scopefuse.cli.options import job_settings, scopes_option, store_options
-from scopefuse.cli.output import counted
+from scopefuse.cli.commands import main
+from scopefuse.cli.invocation import Invocation
+from scopefuse.cli.options import scopes_option, store_options
+from scopefuse.cli.output import plural
 
 
-@click.command()
+@main.command()
 @scopes_option
 @click.option("--yes", is_flag=True, help="Confirm it. There is no way back.")
 @store_options()
-def erase(
-    scope_ids: tuple[str, ...], yes: bool, data: str | None, config: Path | None, as_json: bool
-) -> None:
+def erase(cli: Invocation, scope_ids: tuple[str, ...], yes: bool) -> None:
     """Erase scopes, and return when their bytes are gone.
 
     That covers history, tokens, vectors, old versions, the query log and keys' mentions of them. It does not
@@ -24,11 +22,8 @@ def erase(
       scopefuse erase --scope team --yes
     """
     from jobs.erase import erase
-    from scopefuse.cli.running import conclude, run_job
 
     if not (scope_ids and yes):
-        raise click.UsageError(
-            "Name the scope with --scope, and confirm with --yes.", click.get_current_context()
-        )
-    done = run_job("erase", job_settings(config, data=data), lambda job: erase(job, scope_ids))
-    conclude(done, as_json, f"Erased {counted(done['scopes'], 'scope')}")
+        raise click.UsageError("Name the scope with --scope, and confirm with --yes.")
+    done = cli.run_job(lambda job: erase(job, scope_ids))
+    cli.print_summary(done, f"Erased {plural(done['scopes'], 'scope')}")

@@ -3,30 +3,23 @@
 import io
 import re
 from datetime import UTC, datetime
-from pathlib import Path
 
 import click
 
-from scopefuse.cli.options import (
-    check_destination,
-    common_options,
-    family_option,
-    job_options,
-    job_settings,
-    scope_option,
-    server_options,
-)
-from scopefuse.cli.output import counted, tell
+from scopefuse.cli.commands import main
+from scopefuse.cli.invocation import Invocation
+from scopefuse.cli.options import common_options, family_option, job_options, scope_option, server_options
+from scopefuse.cli.output import plural, print_stderr
 
 
-def _pairs(_context: object, _option: object, mappings: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
-    pairs = [(field.strip().lower(), column) for field, _, column in (own.partition("=") for own in mappings)]
+def _columns(_context: object, _option: object, given: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
+    pairs = [(field.strip().lower(), column) for field, _, column in (text.partition("=") for text in given)]
     if not all(column.strip() for _, column in pairs) or len(dict(pairs)) < len(pairs):
         raise click.BadParameter("must look like text=body, and name each field once.")
     return tuple(pairs)
 
 
-def _a_date_format(_context: object, _option: object, given: str | None) -> str | None:
+def _check_date_format(_context: object, _option: object, given: str | None) -> str | None:
     if given is None or given in ("epoch", "spreadsheet"):
         return given
     try:
@@ -37,7 +30,7 @@ def _a_date_format(_context: object, _option: object, given: str | None) -> str 
     return given
 
 
-def _an_encoding(_context: object, _option: object, name: str) -> str:
+def _check_encoding(_context: object, _option: object, name: str) -> str:
     try:
         io.TextIOWrapper(io.BytesIO(), name)
     except LookupError:
@@ -45,7 +38,7 @@ def _an_encoding(_context: object, _option: object, name: str) -> str:
     return name
 
 
-@click.command()
+@main.command()
 @click.argument("files", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True))
 @scope_option("The scope of all rows, whatever they say.")
 @family_option
@@ -54,13 +47,13 @@ def _an_encoding(_context: object, _option: object, name: str) -> str:
     "columns",
     metavar="FIELD=NAME",
     multiple=True,
-    callback=_pairs,
+    callback=_columns,
     help="Take a field from this column. Repeatable.",
 )
 @click.option(
     "--date-format",
     metavar="FORMAT",
-    callback=_a_date_format,
+    callback=_check_date_format,
     help="Of times, such as %d/%m/%Y; or epoch, or spreadsheet.",
 )
 @click.option(
@@ -68,7 +61,7 @@ def _an_encoding(_context: object, _option: object, name: str) -> str:
     metavar="NAME",
     default="utf-8",
     show_default=True,
-    callback=_an_encoding,
+    callback=_check_encoding,
     help="Of text files.",
 )
 @click.option(
@@ -78,9 +71,10 @@ def _an_encoding(_context: object, _option: object, name: str) -> str:
     "--no-embed", is_flag=True, help="Make no vectors: rows are searchable as text until a backfill."
 )
 @common_options()
-@job_options()
-@server_options()
+@job_options
+@server_options
 def ingest(
+    cli: Invocation,
     files: tuple[str, ...],
     scope: str | None,
     family: str,
@@ -89,13 +83,8 @@ def ingest(
     encoding: str,
     dry_run: bool,
     no_embed: bool,
-    config: Path | None,
-    as_json: bool,
     url: str | None,
     token: str | None,
-    address: str | None,
-    cpus: int | None,
-    **flags: str | None,
 ) -> None:
     """Load memories from CSV, TSV, JSON, JSON Lines or Parquet.
 
@@ -110,29 +99,24 @@ def ingest(
       scopefuse ingest memories.jsonl
       scopefuse ingest notes.csv --scope team --column text=body --dry-run
     """
-    from jobs.ingest.load import try_reading
+    from jobs.ingest.load import check_only
     from jobs.ingest.rows import RowFormat
     from schemas.errors import invalid
     from schemas.families import searchable_family
     from scopefuse.cli.loading import load_files, print_rows
-    from scopefuse.cli.running import conclude, run_job
 
-    check_destination(url, **flags)
+    cli.check_destination(url)
     row_format = RowFormat(searchable_family(family).name, scope, columns, date_format, encoding)
     for unknown in dict(columns).keys() - row_format.fields:
         raise invalid(["--column"], f"{unknown!r} is no field; there are: {', '.join(row_format.fields)}")
-    settings = job_settings(config, cpus, address=address, **flags)
     if dry_run:
-        loaded = run_job("ingest", settings, lambda job: try_reading(job, files, row_format))
-        if not as_json:
+        loaded = cli.run_job(lambda job: check_only(job, files, row_format))
+        if not cli.as_json:
             print_rows(loaded["first_rows"])
     else:
-        loaded = load_files(files, settings, row_format, embed=not no_embed, url=url, token=token)
+        loaded = load_files(files, cli.settings, row_format, embed=not no_embed, url=url, token=token)
     if keys := loaded["keys_kept_as_metadata"]:
-        tell(f"note: kept in metadata, which is not searched: {', '.join(map(repr, keys))}")
-    rows, scopes = counted(loaded["rows"], "row"), counted(loaded["scopes"], "scope")
-    conclude(
-        loaded,
-        as_json,
-        f"Wrote nothing, and checked {rows} for {scopes}" if dry_run else f"Loaded {rows} into {scopes}",
-    )
+        print_stderr(f"note: kept in metadata, which is not searched: {', '.join(map(repr, keys))}")
+    rows, scopes = plural(loaded["rows"], "row"), plural(loaded["scopes"], "scope")
+    template = "Wrote nothing, and checked {} for {}" if dry_run else "Loaded {} into {}"
+    cli.print_summary(loaded, template.format(rows, scopes))

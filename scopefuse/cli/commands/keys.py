@@ -1,12 +1,13 @@
 """`scopefuse keys`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from scopefuse.cli.commands import main
+from scopefuse.cli.invocation import Invocation
 from scopefuse.cli.options import store_options
-from scopefuse.cli.output import print_json, printable, tell
+from scopefuse.cli.output import print_json, print_stderr, printable
 
 if TYPE_CHECKING:
     from cluster.tables.keys import Keyring
@@ -16,7 +17,7 @@ FLAG_OF_FIELD = {"scopes": "--scope", "expires": "--expires"}
 LIST_LINE = "{:<20}  {:<5}  {:<7}  {:<20}  {:<20}  {}"
 
 
-@click.group()
+@main.group()
 def keys() -> None:
     """Manage the keys that `serve --auth` asks for."""
 
@@ -29,14 +30,7 @@ def keys() -> None:
 @click.option("--expires", metavar="WHEN", help="45s, 10m, 12h, 30d, or an ISO 8601 time.  [default: never]")
 @store_options()
 def create(
-    scopes: tuple[str, ...],
-    all_scopes: bool,
-    admin: bool,
-    write: bool,
-    expires: str | None,
-    data: str | None,
-    config: Path | None,
-    as_json: bool,
+    cli: Invocation, scopes: tuple[str, ...], all_scopes: bool, admin: bool, write: bool, expires: str | None
 ) -> None:
     """Create a key and print its token, which is shown only this once.
 
@@ -49,41 +43,33 @@ def create(
     from schemas.errors import invalid_from
 
     if bool(scopes) + all_scopes + admin != 1:
-        message = "Give exactly one of --scope, --all-scopes and --admin."
-        raise click.UsageError(message, click.get_current_context())
-    fields = {
-        "scopes": list(scopes) or None,
-        "all_scopes": all_scopes,
-        "admin": admin,
-        "write": write,
-        "expires": expires,
-    }
+        raise click.UsageError("Give exactly one of --scope, --all-scopes and --admin.")
+    fields = {"all_scopes": all_scopes, "admin": admin, "write": write, "scopes": list(scopes) or None}
+    given = {name: value for name, value in (fields | {"expires": expires}).items() if value is not None}
     try:
-        request = CreateKey.model_validate(
-            {name: value for name, value in fields.items() if value is not None}
-        )
+        request = CreateKey.model_validate(given)
     except ValidationError as error:
         problems = ({**problem, "loc": [FLAG_OF_FIELD[str(problem["loc"][0])]]} for problem in error.errors())
         raise invalid_from(problems) from None
 
-    new = _keyring(config, data, create_store=True).create(request)
-    if as_json:
+    new = _keyring(cli, create_store=True).create(request)
+    if cli.as_json:
         print_json(new.model_dump())
     else:
-        tell(f"Created the {request.role} key {new.id}. Its token cannot be shown again:")
+        print_stderr(f"Created the {request.role} key {new.id}. Its token cannot be shown again:")
         click.echo(new.token)
 
 
 @keys.command("list")
 @store_options()
-def list_(data: str | None, config: Path | None, as_json: bool) -> None:
+def list_(cli: Invocation) -> None:
     """Show every key, oldest first.
 
     \b
       scopefuse keys list --json
     """
-    listed = [key.description() for key in _keyring(config, data).listed()]
-    if as_json:
+    listed = [key.description() for key in _keyring(cli).listed()]
+    if cli.as_json:
         print_json({"keys": [key.model_dump() for key in listed]})
     elif listed:
         click.echo(LIST_LINE.format("id", "role", "state", "created", "expires", "scopes"))
@@ -95,26 +81,24 @@ def list_(data: str | None, config: Path | None, as_json: bool) -> None:
 @keys.command()
 @click.argument("key_id", metavar="ID")
 @store_options()
-def revoke(key_id: str, data: str | None, config: Path | None, as_json: bool) -> None:
+def revoke(cli: Invocation, key_id: str) -> None:
     """Revoke a key for good. Running servers refuse it within a second.
 
     \b
       scopefuse keys revoke key_0123456789abcdef
     """
-    revoked = _keyring(config, data).revoke(key_id)
-    if as_json:
+    revoked = _keyring(cli).revoke(key_id)
+    if cli.as_json:
         print_json(revoked.model_dump())
     else:
         click.echo(f"Revoked {revoked.id}.")
 
 
-def _keyring(config: Path | None, data: str | None, create_store: bool = False) -> "Keyring":
+def _keyring(cli: Invocation, create_store: bool = False) -> "Keyring":
     from cluster.store import Store
     from cluster.tables.keys import Keyring
-    from schemas.settings.root import load_settings
 
-    settings = load_settings(config, data=data)
-    return Keyring(Store(settings.data, create_with_shards=settings.shards if create_store else None))
+    return Keyring(Store(cli.settings.data, create_with_shards=cli.settings.shards if create_store else None))
 
 
 def _line(key: "KeyDescription") -> str:

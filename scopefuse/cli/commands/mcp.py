@@ -1,19 +1,15 @@
 """`scopefuse mcp`."""
 
-from pathlib import Path
-
-import click
-
-from scopefuse.cli.options import check_destination, common_options, scope_option, server_options
+from scopefuse.cli.commands import main
+from scopefuse.cli.invocation import Invocation
+from scopefuse.cli.options import common_options, scope_option, server_options
 
 
-@click.command()
+@main.command()
 @scope_option("The only scope that the tools can reach.", required=True)
 @common_options()
-@server_options()
-def mcp(
-    scope: str, config: Path | None, as_json: bool, url: str | None, token: str | None, **flags: str | None
-) -> None:
+@server_options
+def mcp(cli: Invocation, scope: str, url: str | None, token: str | None) -> None:
     """Give an agent the tools search, remember and forget, over MCP on standard input and output.
 
     \b
@@ -23,12 +19,11 @@ def mcp(
     import asyncio
     from contextlib import aclosing
 
-    from schemas.settings.root import load_settings
     from scopefuse.cli.backends.remote import RemoteBackend
     from scopefuse.mcp_server import embedded_server, memory_server
 
-    check_destination(url, **flags)
-    settings = load_settings(config, **flags)
+    cli.check_destination(url)
+    settings = cli.settings
 
     async def serve() -> None:
         async with (

@@ -1,15 +1,15 @@
 """`scopefuse migrate`."""
 
-from pathlib import Path
-from typing import Any
-
 import click
 
-from scopefuse.cli.options import common_options, job_settings, scopes_option
-from scopefuse.cli.output import counted, tell
+from schemas.json import Json
+from scopefuse.cli.commands import main
+from scopefuse.cli.invocation import Invocation
+from scopefuse.cli.options import common_options, scopes_option
+from scopefuse.cli.output import plural, print_stderr, with_clauses
 
 
-@click.command()
+@main.command()
 @click.option("--from-powercontext", "url", metavar="URL", required=True, help="The server to copy from.")
 @click.option("--token", metavar="TOKEN", help="That server's bearer token.")
 @scopes_option
@@ -17,14 +17,12 @@ from scopefuse.cli.output import counted, tell
 @click.option("--including-erased", is_flag=True, help="Also what has been erased here, to undo a mistake.")
 @common_options()
 def migrate(
+    cli: Invocation,
     url: str,
     token: str | None,
     scope_ids: tuple[str, ...],
     no_embed: bool,
     including_erased: bool,
-    config: Path | None,
-    as_json: bool,
-    **flags: Any,
 ) -> None:
     """Copy a PowerContext server's scopes, with their ids, history, tags and states.
 
@@ -36,28 +34,23 @@ def migrate(
     """
     from jobs.migrate import migrate
     from jobs.runtime.job import Job
-    from scopefuse.cli.backends.remote import RemoteBackend
-    from scopefuse.cli.running import Summary, conclude, run_job
+    from scopefuse.cli.running import remote_backend
     from scopefuse.integrations.powercontext import PowerContext
 
-    def work(job: Job) -> Summary:
-        server = RemoteBackend(url, token, url_flag="--from-powercontext")
-        try:
+    def work(job: Job) -> Json:
+        with remote_backend(job, url, token, "--from-powercontext") as server:
             return migrate(job, PowerContext(server), scope_ids, not no_embed, including_erased)
-        finally:
-            job.driver.wait_for(server.aclose())
 
-    done = run_job("migrate", job_settings(config, **flags), work)
+    done = cli.run_job(work)
     for family, count in done["left_out"].items():
-        tell(
-            f"note: left out {counted(count, 'artifact')} of the family {family}, which scopefuse does not have"
+        print_stderr(
+            f"note: left out {plural(count, 'artifact')} of the family {family}, which scopefuse does not have"
         )
-    copied = f"{counted(done['artifacts'], 'artifact')} in {counted(done['scopes'], 'scope')}"
-    clauses = (
-        ("left out {}", "erased_scopes", "erased scope"),
-        ("left out {}", "erased_artifacts", "erased artifact"),
-        ("kept this side's tags or state of {}", "changes_kept", "artifact"),
+    copied = f"{plural(done['artifacts'], 'artifact')} in {plural(done['scopes'], 'scope')}"
+    sentence = with_clauses(
+        f"Brought {copied} up to date with {plural(done['revisions_added'], 'revision')}",
+        ("left out {}", done["erased_scopes"], "erased scope"),
+        ("left out {}", done["erased_artifacts"], "erased artifact"),
+        ("kept this side's tags or state of {}", done["changes_kept"], "artifact"),
     )
-    brought = f"Brought {copied} up to date with {counted(done['revisions_added'], 'revision')}"
-    told = [words.format(counted(done[tally], noun)) for words, tally, noun in clauses if done[tally]]
-    conclude(done, as_json, ", ".join([brought, *told]))
+    cli.print_summary(done, sentence)

@@ -1,20 +1,22 @@
 """`scopefuse replay` and `scopefuse tune`, which ask the same queries."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
+from schemas.json import Json
+from scopefuse.cli.commands import main
+from scopefuse.cli.invocation import Invocation
 from scopefuse.cli.options import (
     all_of,
     job_options,
-    job_settings,
     other_model_option,
     scopes_option,
     store_options,
 )
-from scopefuse.cli.output import print_table, tell
+from scopefuse.cli.output import print_stderr, print_table
 
 if TYPE_CHECKING:
     from jobs.replay.cases import Cases
@@ -29,7 +31,7 @@ NOTES = {
     "skipped": "searches left out because their tokens or vectors have been dropped",
 }
 
-query_options: Callable[[Any], Any] = all_of(
+query_options = all_of(
     click.option(
         "--queries", type=EXISTING_FILE, help="JSON Lines with _id, text and scope.  [default: the query log]"
     ),
@@ -50,11 +52,11 @@ query_options: Callable[[Any], Any] = all_of(
     ),
     scopes_option,
     store_options(),
-    job_options(),
+    job_options,
 )
 
 
-@click.command()
+@main.command()
 @click.option(
     "--profile", "profiles", metavar="NAME", multiple=True, help="Repeatable.  [default: each search's own]"
 )
@@ -64,6 +66,7 @@ query_options: Callable[[Any], Any] = all_of(
 )
 @query_options
 def replay(
+    cli: Invocation,
     profiles: tuple[str, ...],
     model: str | None,
     out: Path,
@@ -73,9 +76,6 @@ def replay(
     limit: int | None,
     family: str | None,
     scope_ids: tuple[str, ...],
-    config: Path | None,
-    as_json: bool,
-    **flags: Any,
 ) -> None:
     """Compare rankings on logged searches or a labelled set.
 
@@ -87,28 +87,26 @@ def replay(
       scopefuse replay --queries queries.jsonl --qrels qrels.tsv --profile classic --profile contextual --out report
     """
     from jobs.replay.replay import replay
-    from scopefuse.cli.running import conclude, run_job
 
-    settings = job_settings(config, **flags)
-    _require_profiles(settings, profiles)
+    _require_profiles(cli.settings, profiles)
     if model and mode == "text":
         raise click.UsageError("--embedding has no effect in --mode text.")
 
-    def work(job: "Job") -> dict[str, Any]:
+    def work(job: "Job") -> Json:
         return replay(job, _cases(job, queries, qrels, family, scope_ids), profiles, mode, limit, model, out)
 
-    done = run_job("replay", settings, work, writes=False)
-    _tell_what_did_not_match(done)
-    if not as_json:
+    done = cli.run_job(work, writes=False)
+    _print_unmatched(done)
+    if not cli.as_json:
         metrics = [
             f"{metric}@{done['k']}" for metric in ("recall", "ndcg", "mrr") if done["labelled_queries"]
         ]
         rows = (_cells(name, run, metrics) for name, run in done["runs"].items())
         print_table(["run", *metrics, "kept"], rows)
-    conclude(done, as_json, f"\nReplayed {done['queries']:,} queries for {out / 'report.html'}")
+    cli.print_summary(done, f"\nReplayed {done['queries']:,} queries for {out / 'report.html'}")
 
 
-@click.command()
+@main.command()
 @click.option(
     "--profile", "base", metavar="NAME", help="The profile to improve.  [default: the scope's or the setting]"
 )
@@ -118,6 +116,7 @@ def replay(
 )
 @query_options
 def tune(
+    cli: Invocation,
     base: str | None,
     name: str,
     out: Path,
@@ -127,9 +126,6 @@ def tune(
     limit: int | None,
     family: str | None,
     scope_ids: tuple[str, ...],
-    config: Path | None,
-    as_json: bool,
-    **flags: Any,
 ) -> None:
     """Search for a better fusion method and weights.
 
@@ -140,24 +136,22 @@ def tune(
       scopefuse tune --scope team --out team.yaml
     """
     from jobs.tune import present_profile, require_new, tune
-    from scopefuse.cli.running import conclude, run_job
 
-    settings = job_settings(config, **flags)
-    _require_profiles(settings, [base] if base else [])
-    require_new(settings, name, out)
+    _require_profiles(cli.settings, [base] if base else [])
+    require_new(cli.settings, name, out)
 
-    def work(job: "Job") -> dict[str, Any]:
+    def work(job: "Job") -> Json:
         cases = _cases(job, queries, qrels, family, scope_ids)
         return tune(job, cases, base or present_profile(job, scope_ids), mode, limit, name, out)
 
-    done = run_job("tune", settings, work, writes=False)
-    _tell_what_did_not_match(done)
+    done = cli.run_job(work, writes=False)
+    _print_unmatched(done)
     winner, weights = done["winner"], done["winner"]["weights"]
-    if not as_json:
+    if not cli.as_json:
         halves = {"tuned on": done["tuning"], "held out": done["held_out"]}
         rows = (
-            [half, own["queries"], _percent(own["base"]), _percent(own["winner"])]
-            for half, own in halves.items()
+            [name, half["queries"], _percent(half["base"]), _percent(half["winner"])]
+            for name, half in halves.items()
         )
         print_table([done["metric"], "queries", winner["extends"], "winner"], rows)
         click.echo(
@@ -165,7 +159,7 @@ def tune(
         )
         verdict = f"Wrote {out}" if done["written"] else "Wrote no profile"
         click.echo(f"Its gain on the held-out queries is {_interval(done['gain'])}. {verdict}.")
-    conclude(done, as_json, f"Tried {done['candidates']} fusions")
+    cli.print_summary(done, f"Tried {done['candidates']} fusions")
 
 
 def _cases(
@@ -193,13 +187,13 @@ def _require_profiles(settings: "Settings", names: Iterable[str]) -> None:
             raise invalid(["--profile"], no_such_profile(name, settings.profiles))
 
 
-def _tell_what_did_not_match(done: dict[str, Any]) -> None:
+def _print_unmatched(done: Json) -> None:
     for key, what in NOTES.items():
         if done.get(key):
-            tell(f"note: {what}: {done[key]:,}")
+            print_stderr(f"note: {what}: {done[key]:,}")
 
 
-def _cells(name: str, run: dict[str, Any], metrics: list[str]) -> list[str]:
+def _cells(name: str, run: Json, metrics: list[str]) -> list[str]:
     gains = {
         metric: "\n" + _interval(gain).replace(" to ", "…") for metric, gain in run.get("gain", {}).items()
     }

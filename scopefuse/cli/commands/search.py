@@ -1,14 +1,14 @@
 """`scopefuse search`."""
 
-from pathlib import Path
-
 import click
 
-from scopefuse.cli.options import check_destination, common_options, completing, family_option, server_options
+from scopefuse.cli.commands import main
+from scopefuse.cli.invocation import Invocation
+from scopefuse.cli.options import common_options, completing, family_option, server_options
 from scopefuse.cli.output import print_json
 
 
-@click.command()
+@main.command()
 @click.argument("scope")
 @click.argument("query")
 @family_option
@@ -23,8 +23,9 @@ from scopefuse.cli.output import print_json
 @click.option("--explain", is_flag=True, help="Show how each score came about.")
 @click.option("--why", metavar="ID", help="Say at which stage this record was lost.")
 @common_options()
-@server_options()
+@server_options
 def search(
+    cli: Invocation,
     scope: str,
     query: str,
     family: str,
@@ -33,11 +34,8 @@ def search(
     profile: str | None,
     explain: bool,
     why: str | None,
-    config: Path | None,
-    as_json: bool,
     url: str | None,
     token: str | None,
-    **flags: str | None,
 ) -> None:
     """Search one scope.
 
@@ -50,7 +48,6 @@ def search(
     import asyncio
 
     from schemas.families import searchable_family
-    from schemas.settings.root import load_settings
     from scopefuse.cli.backends import open_backend
     from scopefuse.cli.backends.base import Found, check_scope_id
     from scopefuse.cli.explaining import print_explanation, print_why
@@ -61,7 +58,7 @@ def search(
         tell_what_was_missing,
     )
 
-    check_destination(url, **flags)
+    cli.check_destination(url)
     check_scope_id(scope)
     searched_family = searchable_family(family)
     request = search_request(
@@ -69,12 +66,12 @@ def search(
     )
 
     async def run() -> Found:
-        async with open_backend(load_settings(config, **flags), url, token) as backend:
+        async with open_backend(cli.settings, url, token) as backend:
             return await search_in_best_mode(backend, scope, searched_family, request)
 
     found = asyncio.run(run())
     tell_what_was_missing(found)
-    if as_json:
+    if cli.as_json:
         print_json(found.response)
         return
     print_results(found.response["results"])

@@ -2,21 +2,22 @@
 
 import signal
 from contextlib import suppress
-from pathlib import Path
 
 import click
 
+from scopefuse.cli.commands import main
+from scopefuse.cli.invocation import Invocation
 from scopefuse.cli.options import common_options
 from scopefuse.cli.output import print_json
 
 
-@click.command()
+@main.command()
 @click.option("--host", metavar="HOST", help="The address to listen on.  [default: 127.0.0.1]")
 @click.option("--port", metavar="N", type=int, help="The port to listen on.  [default: 8000]")
 @click.option("--address", metavar="HOST:PORT", help="Use this Ray cluster instead of starting one.")
 @click.option("--auth", is_flag=True, default=None, help="Ask every caller for a key; see `scopefuse keys`.")
 @common_options()
-def serve(config: Path | None, as_json: bool, **flags: str | int | None) -> None:
+def serve(cli: Invocation) -> None:
     """Serve the HTTP API until Ctrl-C or SIGTERM.
 
     \b
@@ -28,13 +29,11 @@ def serve(config: Path | None, as_json: bool, **flags: str | int | None) -> None
             signal.signal(number, signal.default_int_handler)
 
         from cluster.ray_runtime import wait_while_serving
-        from schemas.settings.root import load_settings
         from serve_app.deploy.launch import running
 
-        settings = load_settings(config, **flags)
-        with running(settings) as url:
-            if as_json:
-                print_json({"url": url, "data": settings.data})
+        with running(cli.settings) as url:
+            if cli.as_json:
+                print_json({"url": url, "data": cli.settings.data})
             else:
-                click.echo(f"scopefuse is ready at {url}, serving {settings.data}. Ctrl-C stops it.")
+                click.echo(f"scopefuse is ready at {url}, serving {cli.settings.data}. Ctrl-C stops it.")
             wait_while_serving()

@@ -1,19 +1,20 @@
 """`scopefuse status`."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
+from scopefuse.cli.commands import main
+from scopefuse.cli.invocation import Invocation
 from scopefuse.cli.options import store_options
-from scopefuse.cli.output import counted, print_json, print_table
+from scopefuse.cli.output import plural, print_json, print_table
 
 SHOWN_JOBS = 10
 
 
-@click.command()
+@main.command()
 @store_options()
-def status(data: str | None, config: Path | None, as_json: bool) -> None:
+def status(cli: Invocation) -> None:
     """Show which analyzers and models are in use, how far jobs and erasures are, and any damage.
 
     \b
@@ -21,32 +22,28 @@ def status(data: str | None, config: Path | None, as_json: bool) -> None:
     """
     from cluster.store import Store
     from jobs.status import status
-    from schemas.settings.root import load_settings
 
-    facts = status(Store(load_settings(config, data=data).data))
-    if as_json:
+    facts = status(Store(cli.settings.data))
+    if cli.as_json:
         print_json(facts)
         return
-    counts = [counted(facts[f"{noun}s"], noun) for noun in ("scope", "shard", "fragment")]
+    counts = [plural(facts[f"{noun}s"], noun) for noun in ("scope", "shard", "fragment")]
     if facts["huge_scopes"]:
         counts[0] += f" ({facts['huge_scopes']:,} with tables of their own)"
     click.echo(f"{', '.join(counts)}. Scopes without a model: {facts['scopes_without_model']:,}.")
     if (erasures := facts["erasures"])["pending"]:
         late = " Some are overdue: run `scopefuse compact`." if erasures["overdue"] else ""
-        waiting = counted(erasures["pending"], "erasure")
+        waiting = plural(erasures["pending"], "erasure")
         click.echo(
             f"The bytes of {waiting} are not gone yet; the oldest is {erasures['oldest_seconds']} s old.{late}"
         )
     print_table(["table", "problem"], facts["problems"].items())
     print_table(["analyzer", "version", "state", "scopes"], [row.values() for row in facts["analyzers"]])
     print_table(["model", "id", "width", "state", "scopes"], [row.values() for row in facts["models"]])
-    print_table(
-        ["job", "began (UTC)", "state", "stage", "done"],
-        map(_cells, facts["jobs"][-SHOWN_JOBS:]),
-    )
+    print_table(["job", "began (UTC)", "state", "stage", "done"], map(_cells, facts["jobs"][-SHOWN_JOBS:]))
 
 
 def _cells(job: dict[str, Any]) -> list[object]:
     done = f"{job['done']:,}" + (f"/{job['total']:,}" if job["total"] is not None else "")
-    state = job["state"] + (f" ({counted(job['failures'], 'failure')})" if job["failures"] else "")
+    state = job["state"] + (f" ({plural(job['failures'], 'failure')})" if job["failures"] else "")
     return [job["name"], job["started_at"][5:16].replace("T", " "), state, job["stage"], done]
