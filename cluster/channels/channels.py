@@ -38,7 +38,7 @@ MOST_LOADS_WAITED_FOR = 4  # they share the processor, so each brings that time
 
 
 class ChannelQuery(NamedTuple):
-    need: IndexVersion
+    version: IndexVersion
     lookup: Lookup
     is_hurried: bool = False
     """It shares its call with others, so if it would hold them up, it gets `TakesLonger` instead."""
@@ -57,7 +57,7 @@ class TakesLonger(Exception):
 class Channels(Protocol):
     async def search(self, questions: list[ChannelQuery]) -> list[ChannelResult | Exception]: ...
 
-    async def load(self, need: IndexVersion) -> None: ...
+    async def load(self, version: IndexVersion) -> None: ...
 
 
 class VectorChannels(Channels, Embedding, Protocol):
@@ -91,7 +91,7 @@ def _rely_on(
 class LexicalChannels:
     def __init__(self, store: Store, cache_bytes: int) -> None:
         def new_index(key: IndexKey) -> LexicalIndex:
-            learn_analyzer(store, key.maker)  # here, because indexes are built off the event loop
+            learn_analyzer(store, key.producer)  # here, because indexes are built off the event loop
             return LexicalIndex()
 
         self.warm = WarmIndexes(
@@ -104,13 +104,13 @@ class LexicalChannels:
         pairs = zip(questions, indexes, strict=True)
         return [await _attempt(self.warm, self._answer, started, *pair) for pair in pairs]
 
-    async def load(self, need: IndexVersion) -> None:
-        await asyncio.shield(self.warm.start_loading(need))
+    async def load(self, version: IndexVersion) -> None:
+        await asyncio.shield(self.warm.start_loading(version))
 
     def _answer(self, question: ChannelQuery, index: LexicalIndex) -> ChannelResult:
-        (key, seq, _), lookup = question.need, question.lookup
+        (key, seq, _), lookup = question.version, question.lookup
         failpoint("lexical.before_search", lookup.query)
-        query = load_analyzer(key.maker).query(lookup.query)
+        query = load_analyzer(key.producer).query(lookup.query)
         family = FAMILIES[key.family]
         if lookup.pool:
             everything = Channel(POOL, "lexical", "layers" if family.has_layers else "all")
@@ -134,8 +134,8 @@ class EmbeddingChannels(Embedders):
         self._contention.note(scope_id)
         return well_formed(await self._fair_models[model_id].embed_passages(scope_id, texts))
 
-    async def load(self, need: IndexVersion) -> None:
-        await asyncio.shield(self.warm.start_loading(need))
+    async def load(self, version: IndexVersion) -> None:
+        await asyncio.shield(self.warm.start_loading(version))
 
     async def search(self, questions: list[ChannelQuery]) -> list[ChannelResult | Exception]:
         started = time.perf_counter()
@@ -158,16 +158,18 @@ class EmbeddingChannels(Embedders):
         }
         texts_by_model: defaultdict[str, dict[int, str]] = defaultdict(dict)
         for number, question in enumerate(questions):
-            self._contention.note(question.need.key.scope_id)
+            self._contention.note(question.version.key.scope_id)
             if number not in vectors:
-                texts_by_model[question.need.key.maker][number] = question.lookup.query
+                texts_by_model[question.version.key.producer][number] = question.lookup.query
 
         async def embed_with(model_id: str, texts: dict[int, str]) -> None:
             try:
                 if (first := questions[0]).is_hurried or len(questions) > 1:
                     matrix = await self._embedders[model_id].embed(list(texts.values()), "query")
                 else:
-                    matrix = await self._fair_models[model_id].embed_query(first.need.key.scope_id, texts[0])
+                    matrix = await self._fair_models[model_id].embed_query(
+                        first.version.key.scope_id, texts[0]
+                    )
                 vectors.update(zip(texts, matrix, strict=True))
             except Exception as error:
                 vectors.update(dict.fromkeys(texts, error))
@@ -176,13 +178,13 @@ class EmbeddingChannels(Embedders):
         return [vectors[number] for number in range(len(questions))]
 
     def _answer(self, question: ChannelQuery, index: VectorIndex, vector: Vectors) -> ChannelResult:
-        (key, seq, _), lookup = question.need, question.lookup
+        (key, seq, _), lookup = question.version, question.lookup
         check_width(len(well_formed(vector)), key.width)
         channels = FAMILIES[key.family].channels_of("vector")
         went_without = []
         if not index.view(channels[0], seq).complete:
             went_without.append(UNEMBEDDED)
-        if self._embedders[key.maker].info.latin_only and not is_mostly_latin(lookup.query):
+        if self._embedders[key.producer].info.latin_only and not is_mostly_latin(lookup.query):
             went_without.append(UNCOVERED_SCRIPT)
         rankings = {channel.name: index.search(channel, vector, lookup, seq) for channel in channels}
         return ChannelResult(
@@ -194,9 +196,10 @@ def _ready_or_loading(
     warm: WarmIndexes[Index], questions: list[ChannelQuery]
 ) -> dict[IndexVersion, Index | asyncio.Task[Index]]:
     # Oldest first, so that one load serves the later pins of its scope as well.
-    needs = sorted({question.need for question in questions}, key=lambda need: need.seq)
+    versions = sorted({question.version for question in questions}, key=lambda version: version.seq)
     return {
-        need: warm.start_loading(need) if (index := warm.ready(need)) is None else index for need in needs
+        version: warm.start_loading(version) if (index := warm.ready(version)) is None else index
+        for version in versions
     }
 
 
@@ -208,7 +211,7 @@ async def _awaited(
         await asyncio.wait(loads, timeout=patience if questions[0].is_hurried else None)
 
     def outcome(question: ChannelQuery) -> Index | Exception:
-        if isinstance(own := coming[question.need], asyncio.Task) and not own.done():
+        if isinstance(own := coming[question.version], asyncio.Task) and not own.done():
             return TakesLonger()
         try:
             index = own.result() if isinstance(own, asyncio.Task) else own
@@ -238,7 +241,7 @@ async def _attempt(
         else:
             await (lock := warm.exclusive(index)).acquire()
             thread = asyncio.create_task(
-                COMPUTING.run(question.need.key.scope_id, answer, question, index, *more)
+                COMPUTING.run(question.version.key.scope_id, answer, question, index, *more)
             )
             thread.add_done_callback(lambda _: lock.release())  # it runs on if the caller leaves
             findings = await asyncio.shield(thread)

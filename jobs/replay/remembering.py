@@ -27,8 +27,8 @@ class RememberingChannels:
             self.known.update(zip(new, await self._channels.search(new), strict=True))
         return [self.known[question] for question in questions]
 
-    async def load(self, need: IndexVersion) -> None:
-        await self._channels.load(need)
+    async def load(self, version: IndexVersion) -> None:
+        await self._channels.load(version)
 
 
 class RememberingEmbedder:

@@ -73,16 +73,16 @@ class DeployedChannels(_Deployed):
             finally:
                 self._busy -= Counter({replica: len(positions)})
 
-        placed = place([question.need.key.scope_id for question in questions], replicas, self._busy)
+        placed = place([question.version.key.scope_id for question in questions], replicas, self._busy)
         self._busy.update({replica: len(positions) for replica, positions in placed.items()})
         await asyncio.gather(*map(ask, placed, placed.values()))
         return [outcomes[position] for position in range(len(questions))]
 
-    async def load(self, need: IndexVersion) -> None:
+    async def load(self, version: IndexVersion) -> None:
         """In the replica that its searches go to first."""
         replicas = REPLICAS.get(self._handle.deployment_name, ())
-        replica = preferences(need.key.scope_id, replicas)[0] if len(replicas) > 1 else None
-        await self._call("load", need, replica=replica, writes=True)
+        replica = preferences(version.key.scope_id, replicas)[0] if len(replicas) > 1 else None
+        await self._call("load", version, replica=replica, writes=True)
 
     async def models(self) -> list[ModelInfo]:
         return list(await self._call("models"))

@@ -115,7 +115,7 @@ def test_an_evicted_index_is_freed_without_the_collector(api):
     channels = LexicalChannels(api.engine.store, 1)
 
     async def first_index():
-        index = weakref.ref(await channels.warm.load(question(1).need))
+        index = weakref.ref(await channels.warm.load(question(1).version))
         for scope in "st":
             await channels.search([question(1, REACHES[0], scope)])
         return index
