@@ -19,7 +19,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.odd_scopes import odd_records
 from benchmarks.systems import Scopefuse
-from cluster.channels.channels import EmbeddingChannels, LexicalChannels
+from cluster.channels.lexical import LexicalChannels
+from cluster.channels.vector import VectorChannels
 from cluster.engine import Engine
 from cluster.models.embedders import load_embedder
 from cluster.store import Store, scan, scope_hash
@@ -61,7 +62,7 @@ class _RandomVectors:
 
 async def _write(data: Path, scope_id: str, kind: str, count: int) -> Store:
     settings, store = Settings(data=str(data), shards=1), Store(str(data), 1)
-    vector = EmbeddingChannels(store, settings.cache_size, [_RandomVectors()])
+    vector = VectorChannels(store, settings.cache_size, [_RandomVectors()])
     engine = Engine(settings, store, LexicalChannels(store, settings.cache_size), vector, None)
     records = odd_records(kind, count)
     for start in range(0, count, RECORDS_IN_A_BATCH):

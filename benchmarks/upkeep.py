@@ -36,7 +36,7 @@ def _write(client: httpx.Client, value: object) -> None:
 async def _cold_milliseconds(store: Path, number: int) -> float:
     engine = Engine.in_process(Settings(data=str(store)), Store(str(store)), with_models=False)
     started = time.perf_counter()
-    await engine.search(f"scope-{number % SCOPES}", ATOMIC, SearchRequest(query="support group"))
+    await engine.searcher.search(f"scope-{number % SCOPES}", ATOMIC, SearchRequest(query="support group"))
     return 1000 * (time.perf_counter() - started)
 
 

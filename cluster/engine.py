@@ -2,17 +2,18 @@
 
 import asyncio
 import functools
-from datetime import UTC, datetime
 
 from cluster.catalog.catalogs import Catalogs
 from cluster.catalog.directory import Directory
-from cluster.channels.channels import Channels, EmbeddingChannels, LexicalChannels, VectorChannels
+from cluster.channels.base import Channels
+from cluster.channels.lexical import LexicalChannels
+from cluster.channels.vector import EmbeddingChannels, VectorChannels
 from cluster.concurrency.threads import READING
 from cluster.failpoints import failpoint
 from cluster.models.embedders import load_embedders
 from cluster.models.registry import Models
 from cluster.models.rerankers.base import Reranker
-from cluster.search.answers import Answer
+from cluster.search.retriever import Retriever
 from cluster.search.searcher import Searcher
 from cluster.store import Store
 from cluster.tables.keys import Keyring
@@ -22,24 +23,20 @@ from cluster.writes.draft import Draft
 from cluster.writes.erasing import erase_artifact, erase_scope
 from cluster.writes.writer import Edit, Writer
 from schemas.api.artifacts import BatchRequest
-from schemas.api.search import SearchRequest
-from schemas.families import Family
-from schemas.fields import format_time
 from schemas.settings.root import Settings
-from schemas.storage.query_log import LoggedSearch
 from schemas.storage.records import Artifact
 from schemas.storage.tombstones import Tombstone
 
 
 class Engine:
-    """Belongs to one event loop."""
+    """What routes and commands call to read and write a store. It belongs to one event loop."""
 
     def __init__(
         self,
         settings: Settings,
         store: Store,
         lexical: Channels,
-        vector: VectorChannels,
+        vector: EmbeddingChannels,
         reranker: Reranker | None = None,
     ) -> None:
         self.settings = settings
@@ -51,40 +48,19 @@ class Engine:
         self.directory = Directory(store, self.catalogs.cache)
         self.keyring = Keyring(store)
         self.models = Models(vector)
-        self.searcher = Searcher(store, self.catalogs, lexical, vector, self.models, reranker, settings)
         self.writer = Writer(store, self.catalogs, self.models, settings)
         self.query_log = QueryLog(store, settings.query_log) if settings.query_log else None
+        retriever = Retriever(lexical, vector, self.models, settings)
+        self.searcher = Searcher(store, self.catalogs, retriever, reranker, settings, self.query_log)
 
     @classmethod
     def in_process(
         cls, settings: Settings, store: Store, with_models: bool = True, reranker: Reranker | None = None
     ) -> "Engine":
-        """Without Ray. Leaving the models out saves loading them for text-only work."""
+        """An engine without Ray. Leaving the models out saves loading them for text-only work."""
         embedders = load_embedders(settings) if with_models else []
         lexical = LexicalChannels(store, settings.cache_size)
-        return cls(
-            settings, store, lexical, EmbeddingChannels(store, settings.cache_size, embedders), reranker
-        )
-
-    async def search(
-        self, scope_id: str, family: Family, request: SearchRequest, auto: bool = False
-    ) -> Answer:
-        """A served search, which the query log may sample."""
-        if not (self.query_log and self.query_log.samples()):
-            return await self.searcher.search(scope_id, family, request, auto)
-        request = request.model_copy(update={"now": request.now or format_time(datetime.now(UTC))})
-        answer = await self.searcher.search(scope_id, family, request, auto)
-        plan = answer.retrieval.plan
-        as_served = request.model_copy(update={"mode": plan.mode, "profile": plan.setting.profile_name})
-        logged = LoggedSearch(
-            scope_id=scope_id,
-            incarnation=answer.pin.record.incarnation,
-            seq=answer.pin.seq,
-            family=family.name,
-            request=as_served.model_dump_json(exclude_unset=True, exclude={"explain", "why"}),
-            results=answer.ranked(),
-        )
-        return answer._replace(search_id=self.query_log.add(logged))
+        return cls(settings, store, lexical, VectorChannels(store, settings.cache_size, embedders), reranker)
 
     async def batch(self, scope_id: str, request: BatchRequest, caller: str | None = None) -> list[Artifact]:
         items = functools.cache(lambda: [item.checked() for item in request.artifacts])

@@ -10,8 +10,8 @@ from typing import Any, get_args
 import numpy as np
 import yaml
 
-from jobs.replay.asking import Run, Trial, ask_all
 from jobs.replay.cases import Cases
+from jobs.replay.running import Run, Trial, run_cases
 from jobs.runtime.job import Job
 from jobs.runtime.outputs import require_new_file
 from jobs.runtime.scopes import records_by_shard
@@ -28,25 +28,22 @@ WEIGHT_STEPS = 10
 
 
 def require_new(settings: Settings, name: str, out: Path) -> None:
-    """Before the work, so that it is not lost."""
+    """Refuses a taken name or file before the work, which would otherwise be lost."""
     if not re.fullmatch(PROFILE_NAME, name) or name.lower() in map(str.lower, settings.profiles):
         raise invalid(["--name"], "must be a new profile's name: up to 64 letters, digits, `_`, `.` and `-`")
     require_new_file(out)
 
 
 def present_profile(job: Job, only: Collection[str]) -> str:
-    """The scopes' own if they share one, and else the deployment's."""
+    """The scopes' profile if they share one, and else the deployment's."""
     shards = records_by_shard(job, only) if only else ()
-    own = {record.profile for _, records in shards for record in records.values()}
-    return (
-        name
-        if len(own) == 1 and (name := own.pop()) and name in job.settings.profiles
-        else job.settings.profile
-    )
+    names = {record.profile for _, records in shards for record in records.values()}
+    shared = names.pop() if len(names) == 1 else None
+    return shared if shared and shared in job.settings.profiles else job.settings.profile
 
 
 def _candidates(base: str) -> list[dict[str, Any]]:
-    """As the settings file would give them. Among equals the first wins, so even weights lead."""
+    """The profiles to try, as settings. Among equals the first wins, so even weights lead."""
     steps = sorted(range(WEIGHT_STEPS + 1), key=lambda step: abs(2 * step - WEIGHT_STEPS))
     return [
         {
@@ -72,7 +69,7 @@ def tune(
     halves = array("d"), array("d")
     labels_without_record = 0
     labelled = cases._replace(each=(case for case in cases.each if case.labels), total=cases.labelled)
-    for case, outcome in ask_all(job, labelled, trial):
+    for case, outcome in run_cases(job, labelled, trial):
         labels_without_record += outcome.labels_without_record
         rankings = ([found[0] for found in ranked] for ranked in outcome.rankings)
         halves[is_held_out(case.request.query)].extend(ndcg_at(k, ids, case.labels or {}) for ids in rankings)
@@ -108,5 +105,5 @@ def tune(
 
 
 def is_held_out(query: str) -> bool:
-    """By the text, so that a query that was asked twice cannot stand on both sides."""
+    """Splits by the text, so that a query that was asked twice cannot stand on both sides."""
     return hashlib.blake2b(" ".join(query.casefold().split()).encode()).digest()[0] % 2 == 1

@@ -1,16 +1,13 @@
 """Explanations, read off what the search itself computed. `schemas.api.explanations` describes them."""
 
 import math
-from collections.abc import Mapping
-from typing import NamedTuple
 
 from retrieval.analysis import load_analyzer
 from retrieval.context.dates import Period
 from retrieval.fusion import METHODS
 from retrieval.passages.projection import passages_of
 from retrieval.passages.snippets import matches_in, snippet_of
-from retrieval.pipeline import Candidate, Selection, Step
-from retrieval.plan import Plan
+from retrieval.pipeline import Candidate, Retrieval, Selection, StageResult
 from retrieval.ranking import Ranking
 from schemas.api.search import FURTHER_PARAMS
 from schemas.json import Json
@@ -19,41 +16,31 @@ from schemas.storage.records import ACTIVE, Artifact
 LOSSES_BY_NEARNESS = ("below_depth", "not_admitted", "no_vector", "filtered")
 
 
-class Retrieval(NamedTuple):
-    """What the channels were asked, and what they answered."""
-
-    plan: Plan
-    rankings: dict[str, Ranking]
-    went_without: tuple[str, ...]
-    seconds: float
-    seconds_by_channel: Mapping[str, float]
-
-
 class Explainer:
     def __init__(self, retrieval: Retrieval, selection: Selection) -> None:
         self._retrieval = retrieval
         self._plan, self._rankings = retrieval.plan, retrieval.rankings
         self._selection = selection
-        self._analyzer = load_analyzer(self._plan.setting.analyzer)
-        self._query = self._analyzer.query(self._plan.lookup.query)
+        self._analyzer = load_analyzer(self._plan.analyzer)
+        self._terms = self._analyzer.query(self._plan.query.text)
 
     def search(self) -> Json:
-        plan, priors = self._plan, self._plan.lookup.priors
+        plan = self._plan
         further = {name: getattr(plan.params, name) for name in FURTHER_PARAMS.get(plan.method, ())}
         retrieved = set[str]().union(*(ranking.artifact_ids for ranking in self._rankings.values()))
         stages = [("retrieve", len(retrieved), self._retrieval.seconds)]
-        stages += [(stage, len(left), seconds) for stage, left, seconds in self._selection.steps]
+        stages += [(stage, len(left), seconds) for stage, left, seconds in self._selection.stages]
         return {
-            "profile": plan.setting.profile_name,
+            "profile": plan.profile_name,
             "mode": plan.mode,
-            "terms": [word.text for word in self._query.words],
-            "dates": list(map(_dates_named, priors.periods)) if priors else [],
+            "terms": [word.text for word in self._terms.words],
+            "dates": list(map(_dates_named, plan.query.periods)),
             "fusion": {
                 "method": plan.method,
                 "params": {"weights": plan.weights, **further},
                 "combine": METHODS[plan.method].combine,
             },
-            "depth": plan.lookup.depth,
+            "depth": plan.query.depth,
             "channels": {channel: self._work_of(channel) for channel in self._rankings},
             "stages": [
                 {"stage": stage, "count": count, "ms": _ms(seconds)} for stage, count, seconds in stages
@@ -68,10 +55,10 @@ class Explainer:
             "searched": ranking.report.searched,
             "admitted": ranking.report.admitted,
             "returned": len(ranking.artifact_ids),
-            "ms": _ms(self._retrieval.seconds_by_channel[channel]),
+            "ms": _ms(sum(call.seconds for call in self._retrieval.calls if channel in call.rankings)),
         }
-        if ranking.spread:
-            work |= {"mean": ranking.spread.mean, "deviation": ranking.spread.deviation}
+        if ranking.distribution:
+            work |= {"mean": ranking.distribution.mean, "deviation": ranking.distribution.deviation}
         return work
 
     def result(self, candidate: Candidate, artifact: Artifact) -> Json:
@@ -81,22 +68,22 @@ class Explainer:
         for channel, ranking in self._rankings.items():
             entry = self._unranked(ranking, artifact_id)
             if artifact_id in ranking.artifact_ids:
-                place = ranking.artifact_ids.index(artifact_id)
-                parts.add(ranking.parts[place])
-                passage = passages[ranking.parts[place]]
-                snippet = snippet_of(passage.embedded, self._analyzer, self._query.weights)
-                highlights = matches_in(snippet, self._analyzer, self._query.weights)
+                position = ranking.artifact_ids.index(artifact_id)
+                parts.add(ranking.parts[position])
+                passage = passages[ranking.parts[position]]
+                snippet = snippet_of(passage.embedded, self._analyzer, self._terms.weights)
+                highlights = matches_in(snippet, self._analyzer, self._terms.weights)
                 shown = {"name": passage.name, "snippet": snippet, "highlights": highlights}
-                entry |= {"rank": ranking.ranks[place], "passage": shown}
-                if not ranking.spread:
-                    entry |= {"raw": ranking.raw(place), "score": ranking.scores[place]}
+                entry |= {"rank": ranking.ranks[position], "passage": shown}
+                if not ranking.distribution:
+                    entry |= {"raw": ranking.raw(position), "score": ranking.scores[position]}
                 if ranking.report and ranking.report.terms:
-                    admitting_terms.update(ranking.report.terms[place])
+                    admitting_terms.update(ranking.report.terms[position])
             weight, contribution = self._plan.weights[channel], fused.contribution(channel, artifact_id)
             channels[channel] = entry | {"weight": weight, "contribution": contribution}
 
         tokens = {token for part in parts for token in self._analyzer.tokens(passages[part].lexical)}
-        matched = [word.text for word in self._query.words if any(map(tokens.issuperset, word.forms))]
+        matched = [word.text for word in self._terms.words if any(map(tokens.issuperset, word.forms))]
         return {
             "score": candidate.score,
             "channels": channels,
@@ -109,11 +96,14 @@ class Explainer:
     def _unranked(self, ranking: Ranking, artifact_id: str) -> Json:
         """Under `z_sum` a channel scores every candidate, also those that it did not return."""
         entry: Json = dict.fromkeys(("rank", "raw", "score", "passage"))
-        if (spread := ranking.spread) and spread.raws is not None:
-            entrants = self._selection.fused.entrants
-            place = entrants.places[entrants.columns[artifact_id]]
-            if not math.isnan(spread.scores[place]):
-                entry |= {"raw": float(spread.raws[place]), "score": float(spread.scores[place])}
+        if (distribution := ranking.distribution) and distribution.raws is not None:
+            candidates = self._selection.fused.candidates
+            position = candidates.positions[candidates.columns[artifact_id]]
+            if not math.isnan(distribution.scores[position]):
+                entry |= {
+                    "raw": float(distribution.raws[position]),
+                    "score": float(distribution.scores[position]),
+                }
         return entry
 
     def why(self, artifact_id: str, head: Artifact | None) -> Json:
@@ -130,12 +120,12 @@ class Explainer:
         elif head and head.state != ACTIVE:
             stage, reason = "inactive", f"it is {head.state}"
         else:
-            stage, reason = "absent", f"the scope has no such {self._plan.lookup.family}"
+            stage, reason = "absent", f"the scope has no such {self._plan.family.name}"
         return {"artifact_id": artifact_id, "stage": stage, "reason": reason, "channels": reasons}
 
     def _fate_after_retrieval(self, artifact_id: str) -> tuple[str, str]:
         last_seen: tuple[int, Candidate] | None = None
-        for step in self._selection.steps:
+        for step in self._selection.stages:
             still = [(rank, c) for rank, c in enumerate(step.left, 1) if c.artifact_id == artifact_id]
             if not still:
                 reason = self._loss(step, *last_seen) if last_seen else "only a channel of weight 0 found it"
@@ -143,12 +133,11 @@ class Explainer:
             (last_seen,) = still
         return "returned", f"it is result {still[0][0]}"
 
-    def _loss(self, step: Step, rank: int, candidate: Candidate) -> str:
+    def _loss(self, step: StageResult, rank: int, candidate: Candidate) -> str:
+        request, floor = self._plan.request, self._selection.floor
         match step.stage:
             case "min_score":
-                return (
-                    f"its score of {candidate.score:.4g} is under the min_score of {self._plan.min_score:g}"
-                )
+                return f"its score of {candidate.score:.4g} is under the min_score of {request.min_score:g}"
             case "rerank_budget":
                 return f"it has rank {rank}, and the reranker sees {len(step.left)}"
             case "fetch":
@@ -156,9 +145,8 @@ class Explainer:
             case "rerank":
                 return "the reranker left it out"
             case "thresholds":
-                score = candidate.score if candidate.rerank_score is None else candidate.rerank_score
-                return f"its score of {score:.4g} is under the profile's threshold of {self._selection.floor:.4g}"
-        return f"it has rank {rank}, and the limit is {self._plan.limit}"
+                return f"its score of {candidate.final_score:.4g} is under the profile's threshold of {floor:.4g}"
+        return f"it has rank {rank}, and the limit is {request.limit}"
 
 
 def _dates_named(period: Period) -> Json:

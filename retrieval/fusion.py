@@ -10,100 +10,98 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from retrieval.ranking import Ranking
+from retrieval.ranking import Floats, Ranking
 from schemas.api.search import FusionParams
 
 Rankings = Mapping[str, Ranking]
-Weights = Mapping[str, float]
-Values = NDArray[np.float64]
-"""One for each entrant."""
 
-POOL = "pool_bm25"
-"""The channel that `bm25_scored` adds."""
+POOL = "pool_bm25"  # the channel that `bm25_scored` adds
 LOGISTIC_SCALE = 4
 
 
-class Entrants:
-    """The candidates of several rankings, each once."""
+class CandidateSet:
+    """The union of several rankings' candidates. Fusion's arrays have a column for each."""
 
     def __init__(self, rankings: Collection[Ranking]) -> None:
-        self.ids = list(dict.fromkeys(chain.from_iterable(own.artifact_ids for own in rankings)))
+        self.ids = list(dict.fromkeys(chain.from_iterable(ranking.artifact_ids for ranking in rankings)))
         self.columns = dict(zip(self.ids, count()))
-        self.places = np.zeros(len(self.ids), np.intp)
-        """Where each stands in the channels' spreads, if they have them."""
-        for own in rankings:
-            if own.spread:
-                self.places[self._columns_of(own)] = own.spread.places
+        self.positions = np.zeros(len(self.ids), np.intp)
+        """Each candidate's position in the channels' distributions, if they have them."""
+        for ranking in rankings:
+            if ranking.distribution:
+                self.positions[self._columns_of(ranking)] = ranking.distribution.positions
 
-    def filled(self, own: Ranking, values: list[float]) -> Values:
-        """With a value for each of the ranking's candidates, and 0 for the others."""
+    def filled(self, ranking: Ranking, values: list[float]) -> Floats:
+        """An array with the values for the ranking's candidates, and 0 for the others."""
         row = np.zeros(len(self.ids))
-        row[self._columns_of(own)] = values
+        row[self._columns_of(ranking)] = values
         return row
 
-    def _columns_of(self, own: Ranking) -> NDArray[np.intp]:
-        return np.fromiter(map(self.columns.__getitem__, own.artifact_ids), np.intp, len(own.artifact_ids))
+    def _columns_of(self, ranking: Ranking) -> NDArray[np.intp]:
+        return np.fromiter(
+            map(self.columns.__getitem__, ranking.artifact_ids), np.intp, len(ranking.artifact_ids)
+        )
 
 
 class Method(NamedTuple):
-    values: Callable[[Ranking, Entrants, FusionParams], Values]
+    values: Callable[[Ranking, CandidateSet, FusionParams], Floats]
     """A channel's scores, brought to a common scale."""
     combine: Literal["sum", "max"]
-    needs_spread: bool = False
-    """Its values are unbounded, so it also takes priors and ends in the logistic function."""
+    needs_distribution: bool = False
+    """Such a method's values are unbounded, so it also takes priors and ends in the logistic function."""
 
 
-def _reciprocal_ranks(own: Ranking, entrants: Entrants, params: FusionParams) -> Values:
+def _reciprocal_ranks(ranking: Ranking, candidates: CandidateSet, params: FusionParams) -> Floats:
     """Cormack et al., SIGIR 2009, scaled so that the first rank is 1."""
     k = params.rank_constant
-    return entrants.filled(own, [(k + 1) / (k + rank) for rank in own.ranks])
+    return candidates.filled(ranking, [(k + 1) / (k + rank) for rank in ranking.ranks])
 
 
-def _shares_of_the_best(own: Ranking, entrants: Entrants, params: FusionParams) -> Values:
-    return entrants.filled(own, [score / own.scores[0] if score > 0 else 0.0 for score in own.scores])
+def _shares_of_the_best(ranking: Ranking, candidates: CandidateSet, params: FusionParams) -> Floats:
+    return candidates.filled(
+        ranking, [score / ranking.scores[0] if score > 0 else 0.0 for score in ranking.scores]
+    )
 
 
-def _z_scores(own: Ranking, entrants: Entrants, params: FusionParams) -> Values:
-    """Of every candidate, whichever channel found it, against all the scope's eligible heads."""
-    assert own.spread is not None
-    z = (own.spread.scores[entrants.places] - own.spread.mean) / (own.spread.deviation or math.inf)
+def _z_scores(ranking: Ranking, candidates: CandidateSet, params: FusionParams) -> Floats:
+    """Scores every candidate, whichever channel found it, against all the scope's eligible heads."""
+    distribution = ranking.distribution
+    assert distribution is not None
+    z = (distribution.scores[candidates.positions] - distribution.mean) / (distribution.deviation or math.inf)
     z[np.isnan(z)] = 0  # a head without a vector is taken as average
     return z
 
 
-def _saturated(own: Ranking, entrants: Entrants, params: FusionParams) -> Values:
-    return entrants.filled(own, [score / (1 + score) for score in own.scores])
+def _saturated(ranking: Ranking, candidates: CandidateSet, params: FusionParams) -> Floats:
+    return candidates.filled(ranking, [score / (1 + score) for score in ranking.scores])
 
 
-SATURATION = "saturation"
-"""Not to be chosen: it is what a family with one channel has in place of fusion."""
+SATURATION = "saturation"  # no request can name it: a family with one channel has it instead of fusion
 
 METHODS = {
     "rrf": Method(_reciprocal_ranks, "sum"),
     "score_max": Method(_shares_of_the_best, "max"),  # CombMAX and CombSUM: Fox and Shaw, TREC-2
     "score_sum": Method(_shares_of_the_best, "sum"),
     "bm25_scored": Method(_shares_of_the_best, "max"),
-    "z_sum": Method(_z_scores, "sum", needs_spread=True),
+    "z_sum": Method(_z_scores, "sum", needs_distribution=True),
     SATURATION: Method(_saturated, "sum"),
 }
 
 
 class Fused(NamedTuple):
-    entrants: Entrants
-    totals: Values
-    """What candidates are ordered by."""
-    shares: dict[str, Values]
-    """Each channel's weighted values."""
+    candidates: CandidateSet
+    totals: Floats  # what candidates are ordered by
+    shares: dict[str, Floats]  # each channel's weighted values
     divisor: float
-    priors: dict[str, Values]
+    priors: dict[str, Floats]
     is_unbounded: bool
 
-    def leaders(self, most: int | None = None) -> list[tuple[str, float]]:
-        """The best candidates' ids and scores. Equals go by id; ids are ASCII, so they sort as their bytes do."""
+    def top(self, most: int | None = None) -> list[tuple[str, float]]:
+        """The best candidates' ids and scores. Ties go by id; ids are ASCII, so they sort as their bytes do."""
         totals = self.totals.tolist()
         bar = sorted(totals)[-most] if most and most < len(totals) else -math.inf
-        entrants = zip(totals, self.entrants.ids, strict=True)
-        rows = sorted([(-total, artifact_id) for total, artifact_id in entrants if total >= bar])
+        candidates = zip(totals, self.candidates.ids, strict=True)
+        rows = sorted([(-total, artifact_id) for total, artifact_id in candidates if total >= bar])
         return [(artifact_id, self._score(-negated)) for negated, artifact_id in rows[:most]]
 
     def _score(self, total: float) -> float:
@@ -112,19 +110,21 @@ class Fused(NamedTuple):
     def contribution(self, channel: str, artifact_id: str) -> float:
         if channel not in self.shares:
             return 0.0
-        return float(self.shares[channel][self.entrants.columns[artifact_id]]) / self.divisor
+        return float(self.shares[channel][self.candidates.columns[artifact_id]]) / self.divisor
 
     def priors_of(self, artifact_id: str) -> dict[str, float]:
-        return {name: float(added[self.entrants.columns[artifact_id]]) for name, added in self.priors.items()}
+        return {
+            name: float(added[self.candidates.columns[artifact_id]]) for name, added in self.priors.items()
+        }
 
 
-def fuse(name: str, params: FusionParams, rankings: Rankings, weights: Weights) -> Fused:
+def fuse(name: str, params: FusionParams, rankings: Rankings, weights: Mapping[str, float]) -> Fused:
     """What only a channel of weight 0 found is no candidate. An empty channel still counts in the divisor."""
     method = METHODS[name]
     weights = _without_overflow(weights)
-    entrants = Entrants([rankings[channel] for channel in weights])
+    candidates = CandidateSet([rankings[channel] for channel in weights])
     shares = {
-        channel: w * method.values(rankings[channel], entrants, params) for channel, w in weights.items()
+        channel: w * method.values(rankings[channel], candidates, params) for channel, w in weights.items()
     }
     if method.combine == "max":
         combined, divisor = reduce(np.maximum, shares.values()), max(weights.values())
@@ -132,14 +132,16 @@ def fuse(name: str, params: FusionParams, rankings: Rankings, weights: Weights) 
         # From the smallest, so that the same shares in other channels tie, and full shares make exactly 1.
         terms = np.sort(list(shares.values()), axis=0) if len(shares) > 2 else shares.values()
         combined, divisor = reduce(add, terms), reduce(add, sorted(weights.values()))
-    spreads = [own.spread for own in rankings.values() if own.spread and method.needs_spread]
-    every_prior = {prior: added for spread in spreads for prior, added in spread.priors.items()}
-    priors = {prior: added[entrants.places].astype(np.float64) for prior, added in every_prior.items()}
-    totals = sum(priors.values(), combined / divisor)
-    return Fused(entrants, totals, shares, divisor, priors, method.needs_spread)
+    priors: dict[str, NDArray[np.floating]] = {}
+    for ranking in rankings.values():
+        if ranking.distribution and method.needs_distribution:
+            priors |= ranking.distribution.priors
+    added = {prior: values[candidates.positions].astype(np.float64) for prior, values in priors.items()}
+    totals = sum(added.values(), combined / divisor)
+    return Fused(candidates, totals, shares, divisor, added, method.needs_distribution)
 
 
-def _without_overflow(weights: Weights) -> dict[str, float]:
+def _without_overflow(weights: Mapping[str, float]) -> dict[str, float]:
     """The positive weights, scaled by a power of two, which keeps their ratios exact."""
     exponent = math.frexp(max(weights.values()))[1]
     return {channel: math.ldexp(weight, -exponent) for channel, weight in weights.items() if weight > 0}

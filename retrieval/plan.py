@@ -1,20 +1,22 @@
 """Checking a search request against its family's rules, and settling everything it left open."""
 
 from datetime import UTC, datetime, timedelta
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import NamedTuple
 
 from retrieval.analysis import load_analyzer
 from retrieval.context.contexts import MICROSECOND, microseconds
-from retrieval.context.dates import periods_in
+from retrieval.context.dates import Period, periods_in
 from retrieval.fusion import METHODS, POOL, SATURATION
-from retrieval.ranking import NO_FILTER, Filter, Lookup, Reach, WantedPriors
+from retrieval.query import NO_FILTER, ChannelQuery, Filter, PriorWeights, Window
 from schemas.api.search import Admission, Filters, FusionParams, SearchRequest
 from schemas.errors import invalid
 from schemas.families import TYPES_BY_MODE, ChannelType, Family, Mode
 from schemas.fields import tag_key
 from schemas.settings.profiles import Neighbours, Priors, Profile, Weights
+from schemas.settings.root import Settings
 
-DEFAULT_ADMISSION = Admission()
+NO_SIGNALS = Profile()  # default admission, and no neighbours, centring or priors
 TYPE_OF_ADMISSION_FIELD: dict[str, ChannelType] = {
     "lexical_coverage": "lexical",
     "lexical_min_matched_terms": "lexical",
@@ -22,79 +24,61 @@ TYPE_OF_ADMISSION_FIELD: dict[str, ChannelType] = {
 }
 
 
-class Setting(NamedTuple):
-    """What a search takes from its surroundings."""
-
+class Plan(NamedTuple):
+    family: Family
+    request: SearchRequest
+    mode: Mode
+    query: ChannelQuery
+    weights: dict[str, float]  # by the name of each enabled channel
+    method: str
+    params: FusionParams
     profile_name: str
     profile: Profile
-    weights: Weights
-    """The deployment's."""
     analyzer: str
 
 
-class Plan(NamedTuple):
-    mode: Mode
-    lookup: Lookup
-    weights: dict[str, float]
-    """Of each enabled channel."""
-    method: str
-    params: FusionParams
-    min_score: float
-    limit: int
-    setting: Setting
-
-
-def plan_search(family: Family, request: SearchRequest, mode: Mode, setting: Setting) -> Plan:
-    _check_against_family(family, request, mode, setting.analyzer)
-    profile = setting.profile
+def plan_search(
+    family: Family, request: SearchRequest, mode: Mode, profile_name: str, settings: Settings, analyzer: str
+) -> Plan:
+    _check_against_family(family, request, mode, analyzer)
+    profile = settings.profiles[profile_name]
     fusion = request.fusion or profile.fusion
     method = fusion.method if len(family.channels) > 1 else SATURATION
-    weights = _weights(family, request, mode, setting)
+    weights = channel_weights(family, request, mode, profile.weights or settings.weights)
     if method == "bm25_scored" and fusion.params.lexical_weight:
         weights[POOL] = fusion.params.lexical_weight
-    admission = _admission(
-        request, mode, profile.admission if family.takes_whole_profile else DEFAULT_ADMISSION
-    )
-    lookup = Lookup(
-        family.name,
+    signals = profile if family.takes_whole_profile else NO_SIGNALS
+    admission = _admission(request, mode, signals.admission)
+    wants_distribution = METHODS[method].needs_distribution
+    priors, periods, utc_offset = _priors(signals.priors, request) if wants_distribution else ((), (), 0)
+    query = ChannelQuery(
         request.query,
         to_filter(request.filters),
         profile.depth(request.limit),
         admission.lexical_coverage,
         admission.lexical_min_matched_terms,
         admission.min_semantic_similarity,
-        **_context_options(profile, request, method) if family.takes_whole_profile else {},
-        wants_spread=METHODS[method].needs_spread,
-        wants_report=request.wants_explanation,
-        why=request.why,
+        _window(signals.lexical_neighbours),
+        _window(signals.vector_neighbours),
+        signals.centred_vectors,
+        priors,
+        periods,
+        utc_offset,
+        wants_distribution,
+        request.wants_explanation,
+        request.why,
     )
-    return Plan(mode, lookup, weights, method, fusion.params, request.min_score, request.limit, setting)
+    return Plan(family, request, mode, query, weights, method, fusion.params, profile_name, profile, analyzer)
 
 
-def for_an_uncovered_script(plan: Plan, family: Family, request: SearchRequest) -> Plan:
-    """With the vector channels muted, if the profile wants that and the request leaves it open."""
-    muted = {channel.name: 0.0 for channel in family.channels_of("vector")}
-    named = request.fusion.params.weights if request.fusion else {}
-    has_text = any(plan.weights.get(channel.name) for channel in family.channels_of("lexical"))
-    if plan.setting.profile.mute_uncovered_script and has_text and muted.keys().isdisjoint(named):
+def mute_vectors(plan: Plan) -> Plan:
+    """Gives the vector channels no weight, if the profile wants that and the request leaves it open."""
+    muted = {channel.name: 0.0 for channel in plan.family.channels_of("vector")}
+    named = plan.request.fusion.params.weights if plan.request.fusion else {}
+    has_text = any(plan.weights.get(channel.name) for channel in plan.family.channels_of("lexical"))
+    if plan.profile.mute_uncovered_script and has_text and muted.keys().isdisjoint(named):
         return plan._replace(weights=plan.weights | muted)
     return plan
-
-
-def asks_for_vectors(family: Family, request: SearchRequest) -> bool:
-    """Whether a request without a mode spells out something that only a vector channel can honour."""
-    admission = request.admission.model_fields_set if request.admission else set()
-    weights = request.fusion.params.weights if request.fusion else {}
-    return "min_semantic_similarity" in admission or any(
-        c.name in weights for c in family.channels_of("vector")
-    )
-
-
-def can_do_without_vectors(family: Family, request: SearchRequest, setting: Setting) -> bool:
-    weights = _weights(family, request, "hybrid", setting)
-    return not asks_for_vectors(family, request) and any(
-        weights[c.name] for c in family.channels_of("lexical")
-    )
 
 
 def to_filter(filters: Filters | None) -> Filter:
@@ -109,29 +93,20 @@ def to_filter(filters: Filters | None) -> Filter:
     return Filter(filters.kind, tag_keys, filters.tag_match == "all", filters.thread, since, until)
 
 
-def _context_options(profile: Profile, request: SearchRequest, method: str) -> dict[str, Any]:
-    return {
-        "lexical_neighbours": _reach(profile.lexical_neighbours),
-        "vector_neighbours": _reach(profile.vector_neighbours),
-        "centred": profile.centred_vectors,
-        "priors": _priors(profile.priors, request) if METHODS[method].needs_spread else None,
-    }
-
-
-def _reach(neighbours: Neighbours) -> Reach:
+def _window(neighbours: Neighbours) -> Window:
     if not (neighbours.before or neighbours.after):
         return ()
     before = [(-distance, weight) for distance, weight in enumerate(neighbours.before, 1)]
     return tuple(link for link in (*before, *enumerate(neighbours.after, 1)) if link[1])
 
 
-def _priors(weights: Priors, request: SearchRequest) -> WantedPriors | None:
-    if not (weights.length or weights.date or weights.author):
-        return None
+def _priors(weights: Priors, request: SearchRequest) -> tuple[PriorWeights, tuple[Period, ...], int]:
+    """The priors that count and, for that of the date, the query's periods and their UTC offset."""
+    priors = tuple(filter(itemgetter(1), vars(weights).items()))
+    if not weights.date:
+        return priors, (), 0
     now = datetime.fromisoformat(request.now) if request.now else datetime.now(UTC)
-    periods = periods_in(request.query, now.date()) if weights.date else ()
-    offset = (now.utcoffset() or timedelta()) // MICROSECOND
-    return WantedPriors(weights.length, weights.date, weights.author, periods, offset)
+    return priors, periods_in(request.query, now.date()), (now.utcoffset() or timedelta()) // MICROSECOND
 
 
 def _check_against_family(family: Family, request: SearchRequest, mode: Mode, analyzer: str) -> None:
@@ -162,10 +137,11 @@ def _admission(request: SearchRequest, mode: Mode, defaults: Admission) -> Admis
     return defaults.model_copy(update=request.admission.model_dump(exclude_unset=True))
 
 
-def _weights(family: Family, request: SearchRequest, mode: Mode, setting: Setting) -> dict[str, float]:
+def channel_weights(
+    family: Family, request: SearchRequest, mode: Mode, defaults: Weights
+) -> dict[str, float]:
     enabled = [channel for channel in family.channels if channel.type in TYPES_BY_MODE[mode]]
     if request.fusion is None:
-        defaults = setting.profile.weights or setting.weights
         return {c.name: getattr(defaults, c.type) if mode == "hybrid" else 1.0 for c in enabled}
     weights = {channel.name: 1.0 for channel in enabled}
     for name, weight in request.fusion.params.weights.items():

@@ -14,7 +14,8 @@ import httpx
 import uvicorn
 from fastapi.testclient import TestClient
 
-from cluster.channels.channels import EmbeddingChannels, LexicalChannels
+from cluster.channels.lexical import LexicalChannels
+from cluster.channels.vector import VectorChannels
 from cluster.engine import Engine
 from cluster.models.rerankers import load_reranker
 from cluster.store import Store
@@ -131,7 +132,7 @@ def new_engine(data, embedders=(), **settings):
     settings = Settings(**{"data": str(data), "shards": 2, "embedding": "none", **settings})
     store = Store(settings.data, settings.shards)
     lexical = LexicalChannels(store, settings.cache_size)
-    vector = EmbeddingChannels(store, settings.cache_size, embedders)
+    vector = VectorChannels(store, settings.cache_size, embedders)
     return Engine(settings, store, lexical, vector, load_reranker(settings))
 
 

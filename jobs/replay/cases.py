@@ -10,6 +10,8 @@ Ranked = list[tuple[str, int, float]]
 
 
 class Past(NamedTuple):
+    """The scope's state when a logged search was served, and its results then."""
+
     incarnation: str
     seq: int
     served: Ranked
@@ -21,8 +23,7 @@ class Case(NamedTuple):
     family: str
     request: SearchRequest
     labels: dict[str, int] | None
-    past: Past | None = None
-    """Of a logged search."""
+    past: Past | None = None  # only for a logged search
 
 
 class Cases(NamedTuple):

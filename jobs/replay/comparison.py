@@ -17,12 +17,11 @@ EXAMPLES = 10
 SAME_SCORE = 1e-6  # a GPU's or an endpoint's vectors can differ in their last digits
 
 Sums = defaultdict[str | tuple[int, str], float]
-"""Of one scope: its counts, and by run and measure the totals."""
+"""One scope's counts, and by run and measure the totals."""
 
 
 class Example(NamedTuple):
-    size: float
-    """Of the gain, the loss or the move."""
+    size: float  # of the gain, the loss or the move
     order: int
     case: Case
     before: Ranked
@@ -33,12 +32,11 @@ class RunTally:
     """One run, against the baseline."""
 
     def __init__(self) -> None:
-        self.scores = {metric: array("d") for metric in METRICS}
-        """Of each labelled query."""
+        self.scores = {metric: array("d") for metric in METRICS}  # one for each labelled query
         self.movement: Counter[str] = Counter()
         self.overlaps = [0] * 11
         """How many queries kept each tenth of their results."""
-        self.went_without: Counter[str] = Counter()
+        self.degraded: Counter[str] = Counter()
         self.examples: dict[str, list[Example]] = {"gained": [], "lost": [], "moved": []}
 
     def offer(self, kind: str, example: Example) -> None:
@@ -56,18 +54,18 @@ class Comparison:
         self._scopes: defaultdict[str, Sums] = defaultdict(lambda: defaultdict(float))
         self._order = count(0, -1)
 
-    def add(self, case: Case, rankings: list[Ranked], went_without: list[tuple[str, ...]]) -> None:
+    def add(self, case: Case, rankings: list[Ranked], degraded: list[tuple[str, ...]]) -> None:
         scope, order = self._scopes[case.scope_id], next(self._order)
         self.queries += 1
         self.labelled += bool(case.labels)
         scope["queries"] += 1
         scope["labelled"] += bool(case.labels)
         base, base_ids = rankings[0], [found[0] for found in rankings[0]]
-        for number, (run, ranked, missing) in enumerate(zip(self.runs, rankings, went_without, strict=True)):
+        for number, (run, ranked, missing) in enumerate(zip(self.runs, rankings, degraded, strict=True)):
             ids = [found[0] for found in ranked]
             shared = overlap(base_ids, ids)
             scope[number, "overlap"] += shared
-            run.went_without.update(missing)
+            run.degraded.update(missing)
             run.overlaps[round(10 * shared)] += 1
             run.movement["same_first"] += ids[:1] == base_ids[:1]
             if ids == base_ids:
@@ -85,7 +83,7 @@ class Comparison:
                 run.offer("gained" if gain > 0 else "lost", Example(abs(gain), order, case, base, ranked))
 
     def figures(self) -> dict[str, Any]:
-        """For `metrics.json`."""
+        """The content of `metrics.json`."""
         return {
             "k": self.k,
             "queries": self.queries,
@@ -97,13 +95,13 @@ class Comparison:
 
     def _of_run(self, number: int) -> dict[str, Any]:
         run, base = self.runs[number], self.runs[0]
-        figures: dict[str, Any] = {"went_without": dict(run.went_without)}
+        figures: dict[str, Any] = {"went_without": dict(run.degraded)}
         if self.labelled:
-            figures |= {f"{metric}@{self.k}": float(np.mean(own)) for metric, own in run.scores.items()}
+            figures |= {f"{metric}@{self.k}": float(np.mean(values)) for metric, values in run.scores.items()}
         if self.labelled and number:
             gains = {
-                metric: paired_gain(np.subtract(own, base.scores[metric]))
-                for metric, own in run.scores.items()
+                metric: paired_gain(np.subtract(values, base.scores[metric]))
+                for metric, values in run.scores.items()
             }
             figures["gain"] = {f"{metric}@{self.k}": gain._asdict() for metric, gain in gains.items()}
         if number:

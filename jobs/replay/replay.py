@@ -8,10 +8,10 @@ from typing import Any
 
 import orjson
 
-from jobs.replay.asking import Run, Trial, ask_all
 from jobs.replay.cases import Cases
 from jobs.replay.comparison import Comparison
 from jobs.replay.report import report_html
+from jobs.replay.running import Run, Trial, run_cases
 from jobs.replay.trec import trec_lines
 from jobs.runtime.job import Job
 from schemas.api.search import DEFAULT_LIMIT
@@ -48,13 +48,13 @@ def replay(
             name: opened.enter_context(Path(unfinished, f"{name}.trec").open("w", encoding="utf-8"))
             for name in names
         }
-        for case, outcome in ask_all(job, cases, Trial(tuple(runs), mode, limit, {})):
+        for case, outcome in run_cases(job, cases, Trial(tuple(runs), mode, limit, {})):
             if not outcome.rankings:
                 skipped += 1
                 continue
             served = [case.past.served[:limit]] if case.past else []
             rankings = served + outcome.rankings
-            comparison.add(case, rankings, [()] * len(served) + outcome.went_without)
+            comparison.add(case, rankings, [()] * len(served) + outcome.degraded)
             labels_without_record += outcome.labels_without_record
             for (name, file), ranked in zip(files.items(), rankings, strict=True):
                 file.writelines(trec_lines(case.id, ranked, name))

@@ -41,7 +41,7 @@ class Authors:
         return self._numbers[name]
 
     def named_in(self, query: str) -> list[int]:
-        """By the whole name in any letter case, or else by the first name with its capital."""
+        """The authors that the query names: in full in any letter case, or else by a capitalised first name."""
         if not self._numbers:
             return []
         spelled = _units(query)

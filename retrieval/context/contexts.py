@@ -16,8 +16,8 @@ LAST = np.iinfo(np.int64).max
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
 # Big-endian, so that rows compare as bytes. The document comes last, and settles ties by order of writing.
-PLACE = np.dtype([("thread", ">u8"), ("position", ">u8"), ("time", ">u8"), ("document", ">u8")])
-PLACE_AS_BYTES = f"S{PLACE.itemsize}"
+SORT_KEY = np.dtype([("thread", ">u8"), ("position", ">u8"), ("time", ">u8"), ("document", ">u8")])
+SORT_KEY_AS_BYTES = f"S{SORT_KEY.itemsize}"
 
 
 def microseconds(time: str) -> int:
@@ -26,54 +26,52 @@ def microseconds(time: str) -> int:
 
 class Contexts:
     def __init__(self) -> None:
-        self.author_names = Authors()
+        self._author_names = Authors()
         self._thread_numbers: dict[str, int] = {}
         self._threads = Growable(np.int32)
-        self._times = Growable(np.int64)
+        self.times = Growable(np.int64)  # microseconds since 1970
         self._authors = Growable(np.int32)
-        self._places = np.empty(0, PLACE_AS_BYTES)  # sorted
-        self._unmerged_places: list[NDArray[Any]] = []
+        self._sort_keys = np.empty(0, SORT_KEY_AS_BYTES)  # sorted
+        self._unmerged_keys: list[NDArray[Any]] = []
         self._thread_name_bytes = 0
 
     @property
     def nbytes(self) -> int:
-        arrays = self._threads, self._times, self._authors, self._places, self._unmerged_places
-        return deep_bytes(arrays) + self._thread_name_bytes + self.author_names.nbytes
+        arrays = self._threads, self.times, self._authors, self._sort_keys, self._unmerged_keys
+        return deep_bytes(arrays) + self._thread_name_bytes + self._author_names.nbytes
 
-    @property
-    def times(self) -> NDArray[np.int64]:
-        """In microseconds since 1970."""
-        return self._times.values
-
-    def written_by(self, authors: list[int]) -> NDArray[np.bool_]:
-        named = np.zeros(len(self.author_names) + 1, np.bool_)  # the last stands for NONE
+    def by_author_named_in(self, text: str) -> NDArray[np.bool_] | None:
+        """Whether the text names each document's author. None if it names nobody."""
+        if not (authors := self._author_names.named_in(text)):
+            return None
+        named = np.zeros(len(self._author_names) + 1, np.bool_)  # the last stands for NONE
         named[authors] = True
         return named.take(self._authors.values)
 
     def add(self, arrays: list[str]) -> None:
-        """The next documents' contexts, in JSON arrays."""
-        first, positions = len(self._times), Growable(np.int64)
+        """Appends the next documents' contexts, given as JSON arrays."""
+        first, positions = len(self.times), Growable(np.int64)
         for contexts in map(orjson.loads, arrays):
             self._threads.extend(
                 [self._thread_number(c["thread"]) if "thread" in c else NONE for c in contexts]
             )
-            self._times.extend([microseconds(c["time"]) for c in contexts])
+            self.times.extend([microseconds(c["time"]) for c in contexts])
             self._authors.extend(
-                [self.author_names.number(c["author"]) if "author" in c else NONE for c in contexts]
+                [self._author_names.number(c["author"]) if "author" in c else NONE for c in contexts]
             )
             positions.extend([c.get("position", LAST) for c in contexts])
-        places, threads = np.empty(len(positions), PLACE), self._threads.values[first:]
-        places["thread"], places["position"] = threads, positions.values
-        places["time"] = self.times[first:] + LAST // 2  # unsigned
-        places["document"] = np.arange(first, len(self._times))
-        self._unmerged_places.append(places[threads != NONE].view(PLACE_AS_BYTES))
+        keys, threads = np.empty(len(positions), SORT_KEY), self._threads.values[first:]
+        keys["thread"], keys["position"] = threads, positions.values
+        keys["time"] = self.times.values[first:] + LAST // 2  # unsigned
+        keys["document"] = np.arange(first, len(self.times))
+        self._unmerged_keys.append(keys[threads != NONE].view(SORT_KEY_AS_BYTES))
 
     def _merge(self) -> None:
-        """Only the added places are sorted."""
-        if self._unmerged_places:
-            added = np.sort(np.concatenate(self._unmerged_places), kind="stable")  # quick on what is in order
-            self._places = np.insert(self._places, self._places.searchsorted(added), added)
-            self._unmerged_places = []
+        """Sorts the added keys alone, and inserts them."""
+        if self._unmerged_keys:
+            added = np.sort(np.concatenate(self._unmerged_keys), kind="stable")  # quick on what is in order
+            self._sort_keys = np.insert(self._sort_keys, self._sort_keys.searchsorted(added), added)
+            self._unmerged_keys = []
 
     def _thread_number(self, thread: str) -> int:
         if thread not in self._thread_numbers:
@@ -82,8 +80,9 @@ class Contexts:
         return self._thread_numbers[thread]
 
     def passing(self, thread: str | None, since: int | None, until: int | None) -> NDArray[np.bool_]:
-        passing = (self.times >= (-LAST if since is None else since)) & (
-            self.times < (LAST if until is None else until)
+        times = self.times.values
+        passing = (times >= (-LAST if since is None else since)) & (
+            times < (LAST if until is None else until)
         )
         if thread is not None:
             passing &= self._threads.values == self._thread_numbers.get(thread, len(self._thread_numbers))
@@ -92,7 +91,7 @@ class Contexts:
     def pairs(self, eligible: NDArray[np.bool_], offset: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """The eligible documents that have an eligible neighbour at that offset, and those neighbours."""
         self._merge()
-        ordered = self._places.view(PLACE)["document"].astype(np.intp)
+        ordered = self._sort_keys.view(SORT_KEY)["document"].astype(np.intp)
         ordered = ordered[eligible[ordered]]
         earlier, later = ordered[: -abs(offset)], ordered[abs(offset) :]
         together = self._threads.values[earlier] == self._threads.values[later]

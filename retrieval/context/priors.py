@@ -1,42 +1,68 @@
-"""What speaks for a record whatever its score: its length, its date and its author."""
+"""Priors: what a record gains or loses under `z_sum`, whatever its score."""
 
+from collections.abc import Callable
 from datetime import date
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from retrieval.context.dates import Period
-from retrieval.index.timeline import Timeline
-from retrieval.ranking import Lookup
+from retrieval.index.passage_index import IndexView, PassageIndex
+from retrieval.query import ChannelQuery
 
 DAYS_OF_GRACE = 7  # people tell of things after they happen
 MICROSECONDS_A_DAY = 86_400 * 10**6
 FIRST_DAY = date(1970, 1, 1).toordinal()
 
-
-def length_prior(lengths: NDArray[np.int32]) -> NDArray[np.float32]:
-    """Below 0 for records shorter than the mean, which BM25 and cosine both overrate."""
-    return np.asarray(np.minimum(0, np.log((1 + lengths) / (1 + lengths.mean()))), np.float32)
+Signal = NDArray[np.bool_ | np.float32] | None
+"""A value for each document of the index, or None if the prior does not apply to this query or index."""
 
 
-def context_priors(timeline: Timeline, lookup: Lookup) -> dict[str, NDArray[np.float32]]:
-    """What each prior adds to each document. One that the query gives no cause for is left out."""
-    wanted, priors = lookup.priors, {}
-    if wanted and wanted.date and wanted.periods:
-        days = (timeline.contexts().times + wanted.utc_offset) // MICROSECONDS_A_DAY
-        priors["date"] = _within(days, wanted.periods) * np.float32(wanted.date)
-    if wanted and wanted.author and (named := timeline.contexts().author_names.named_in(lookup.query)):
-        priors["author"] = timeline.contexts().written_by(named) * np.float32(wanted.author)
-    return priors
+class Prior(NamedTuple):
+    signal: Callable[[PassageIndex[Any], IndexView, ChannelQuery], Signal]
+    before_cut: bool
+    """Whether it helps a channel choose its candidates, so that a record which it lifts is not cut off."""
+
+
+def _length(index: PassageIndex[Any], corpus: IndexView, query: ChannelQuery) -> Signal:
+    """Penalises records shorter than the mean, which BM25 and cosine both overrate."""
+    if (tokens := index.token_counts) is None or not corpus.size:
+        return None
+
+    def penalties() -> NDArray[np.float32]:
+        lengths = np.zeros(len(corpus.eligible), np.int32)
+        lengths[index.documents.values[corpus.counted]] = tokens.values[corpus.counted]
+        ratios = (1 + lengths) / (1 + lengths[corpus.eligible].mean())
+        return np.asarray(np.minimum(0, np.log(ratios)), np.float32)
+
+    return corpus.derived("length prior", penalties)
+
+
+def _date(index: PassageIndex[Any], corpus: IndexView, query: ChannelQuery) -> Signal:
+    if not query.periods:
+        return None
+    local_times = index.timeline.contexts().times.values + query.utc_offset
+    return _within(local_times // MICROSECONDS_A_DAY, query.periods)
+
+
+def _author(index: PassageIndex[Any], corpus: IndexView, query: ChannelQuery) -> Signal:
+    return index.timeline.contexts().by_author_named_in(query.text)
+
+
+# Each has a weight of the same name in `schemas.settings.profiles.Priors`.
+PRIORS = {
+    "length": Prior(_length, before_cut=False),
+    "date": Prior(_date, before_cut=True),
+    "author": Prior(_author, before_cut=True),
+}
 
 
 def _within(days: NDArray[np.int64], periods: tuple[Period, ...]) -> NDArray[np.bool_]:
     within = np.zeros(len(days), np.bool_)
     for period in periods:
-        first, last = (
-            period.first.toordinal() - FIRST_DAY,
-            period.last.toordinal() - FIRST_DAY + DAYS_OF_GRACE,
-        )
+        first = period.first.toordinal() - FIRST_DAY
+        last = period.last.toordinal() - FIRST_DAY + DAYS_OF_GRACE
         held = days
         if period.every_year:
             held, (first, last) = _month_and_day(days), _month_and_day(np.array([first, last]))
@@ -46,6 +72,6 @@ def _within(days: NDArray[np.int64], periods: tuple[Period, ...]) -> NDArray[np.
 
 
 def _month_and_day(days: NDArray[np.int64]) -> NDArray[np.int64]:
-    """As one number that grows through the year."""
+    """Each day as one number that grows through the year."""
     months = days.astype("M8[D]").astype("M8[M]")
     return np.asarray(months.astype(np.int64) % 12 * 31 + days - months.astype("M8[D]").astype(np.int64))

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-def idf(holders: NDArray[Any], corpus_size: int) -> NDArray[np.float64]:
-    """Of tokens that `holders` of the corpus's passages hold. Always positive."""
-    return np.asarray(np.log1p((corpus_size + 0.5 - holders) / (holders + 0.5)))
+def idf(frequencies: NDArray[Any], corpus_size: int) -> NDArray[np.float64]:
+    """The inverse of each document frequency. Always positive."""
+    return np.asarray(np.log1p((corpus_size + 0.5 - frequencies) / (frequencies + 0.5)))
 
 
 def saturation(

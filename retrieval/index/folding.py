@@ -4,15 +4,15 @@ from __future__ import annotations  # or each search would evaluate those of its
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from retrieval.context.priors import context_priors
-from retrieval.index.passage_index import PassageIndex, View
-from retrieval.ranking import Lookup, Ranking, Report, Spread, Verdict
+from retrieval.context.priors import PRIORS
+from retrieval.index.passage_index import IndexView, PassageIndex
+from retrieval.query import ChannelQuery
+from retrieval.ranking import ChannelReport, Distribution, Floats, Ranking, Verdict
 from schemas.families import Channel
 
 # Scores closer than this, relative to their size, differ by rounding alone.
@@ -20,54 +20,57 @@ TIE = 1e-12
 
 
 class Scored(NamedTuple):
-    """Each array has an element for every passage of the index."""
+    """A channel's scores, and its admission, of every passage of the index."""
 
-    scores: NDArray[np.float64]
+    scores: Floats
     admitted: NDArray[np.bool_]
     shortfall: Callable[[NDArray[np.intp]], str]
     """Why the best of some passages was not admitted."""
     terms: Callable[[NDArray[np.intp]], list[Sequence[str]]] | None = None
     """The query's words that each of some passages holds."""
-    plain_cosines: NDArray[np.float64] | None = None
-    length_prior: NDArray[np.float32] | None = None
-    """This one has an element for every eligible head."""
+    plain_cosines: Floats | None = None
     sample: NDArray[np.intp] | None = None
     """If only some passages have scores: the heads that stand for all in the statistics."""
 
 
-def rank(index: PassageIndex[Any], channel: Channel, scored: Scored, lookup: Lookup, seq: int) -> Ranking:
+def rank(
+    index: PassageIndex[Any], channel: Channel, scored: Scored, query: ChannelQuery, seq: int
+) -> Ranking:
     corpus = index.view(channel, seq)
-    searched = index.view(channel, seq, lookup.filter)
+    searched = index.view(channel, seq, query.filter)
     admitted = (scored.admitted & searched.live).nonzero()[0]
     keys = scored.scores[admitted]
-    spread = None
-    if lookup.wants_spread:
+    distribution = None
+    if query.wants_distribution:
         heads = corpus.derived("heads", lambda: corpus.eligible.nonzero()[0])
-        priors = context_priors(index.timeline, lookup)
-        spread = _spread(index, corpus, heads, scored, lookup.wants_report)
-        spread.priors.update((name, values[heads]) for name, values in priors.items())
-        if priors:  # a record that they will lift must not be lost at the cut
-            lifts = reduce(np.add, priors.values())[index.documents.values[admitted]]
-            keys = keys + (spread.deviation or 1) * lifts
+        distribution = _distribution(index, corpus, heads, scored, query.wants_report)
+        lifts = None
+        for name, weight in query.priors:
+            if (signal := PRIORS[name].signal(index, corpus, query)) is not None:
+                values = signal * np.float32(weight)
+                distribution.priors[name] = values if len(heads) == len(values) else values[heads]
+                if PRIORS[name].before_cut:
+                    lifts = values if lifts is None else lifts + values
+        if lifts is not None:
+            keys = keys + (distribution.deviation or 1) * lifts[index.documents.values[admitted]]
 
-    ranking, passages = fold(index, channel, admitted, keys, scored.scores, lookup.depth)
+    ranking, passages = fold(index, channel, admitted, keys, scored.scores, query.depth)
     if scored.plain_cosines is not None:
         ranking = ranking._replace(plain_cosines=scored.plain_cosines[passages].tolist())
-    if spread:
-        covered = (
-            index.timeline.heads_of(lookup.among, corpus.eligible)
-            if lookup.among
-            else index.documents.values[passages]
+    if distribution:
+        ids = query.distribution_ids
+        covered = index.timeline.heads_of(ids, corpus.eligible) if ids else index.documents.values[passages]
+        positions = heads.searchsorted(covered)
+        listed = (
+            distribution._replace(positions=positions) if ids is None else distribution.narrowed(positions)
         )
-        places = heads.searchsorted(covered)
-        spread = spread._replace(places=places) if lookup.among is None else spread.narrowed(places)
-        ranking = ranking._replace(spread=spread)
-    if lookup.wants_report:
-        report = Report(
+        ranking = ranking._replace(distribution=listed)
+    if query.wants_report:
+        report = ChannelReport(
             int(np.count_nonzero(searched.eligible)),
             len(np.unique(index.documents.values[admitted])),
             scored.terms(passages) if scored.terms else [],
-            _verdict(index, lookup, corpus, searched, scored, admitted, keys, ranking),
+            _verdict(index, query, corpus, searched, scored, admitted, keys, ranking),
         )
         ranking = ranking._replace(report=report)
     return ranking
@@ -77,47 +80,45 @@ def fold(
     index: PassageIndex[Any],
     channel: Channel,
     admitted: NDArray[np.intp],
-    keys: NDArray[np.float64],
-    scores: NDArray[np.float64],
+    keys: Floats,
+    scores: Floats,
     depth: int,
 ) -> tuple[Ranking, NDArray[np.intp]]:
     """The `depth` artifacts with the highest keys, in order of score, and the best passage of each."""
     if not len(admitted):
         return Ranking(), admitted
-    chosen, places = _best_passages(index, admitted, keys, depth)
+    chosen, positions = _best_passages(index, admitted, keys, depth)
     chosen = _best_first(index, chosen, scores[chosen])
     owners = index.documents.values[chosen].tolist()
     ids = list(map(index.timeline.artifact_ids.__getitem__, owners))
     revisions = list(map(index.timeline.revisions.__getitem__, owners))
     # Only a topic's chunks leave gaps: having layers earns no second vote, and costs others nothing.
-    ranks = [place + 1 for place in places] if channel.sees == "detail" else range(1, len(ids) + 1)
+    ranks = [position + 1 for position in positions] if channel.sees == "detail" else range(1, len(ids) + 1)
     parts = index.parts.values[chosen].tolist()
     return Ranking(ids, revisions, scores[chosen].tolist(), ranks, parts), chosen
 
 
 def _best_passages(
-    index: PassageIndex[Any], admitted: NDArray[np.intp], keys: NDArray[np.float64], depth: int
+    index: PassageIndex[Any], admitted: NDArray[np.intp], keys: Floats, depth: int
 ) -> tuple[NDArray[np.intp], Sequence[int]]:
-    """One of each of the `depth` best documents, and in order the places that they take among all passages."""
-    documents, reach = index.documents.values, depth
+    """The best passage of each of the `depth` best documents, and their sorted positions among all passages."""
+    documents, count = index.documents.values, depth
     while True:
-        leading = _highest(keys, reach)
+        leading = _highest(keys, count)
         passages = admitted[leading]
         if len(passages) <= depth and len(set(documents[passages].tolist())) == len(passages):
             return passages, range(len(passages))  # nothing to fold, and no tie at the cut
         passages = _best_first(index, passages, keys[leading])
-        # Backwards, so that a document is left with its first place.
+        # Backwards, so that a document is left with its first position.
         firsts = dict(zip(documents[passages[::-1]].tolist(), range(len(passages) - 1, -1, -1), strict=True))
-        if len(firsts) >= depth or reach >= len(admitted):
-            places = sorted(firsts.values())[:depth]
-            return passages[places], places
-        reach *= 4
+        if len(firsts) >= depth or count >= len(admitted):
+            positions = sorted(firsts.values())[:depth]
+            return passages[positions], positions
+        count *= 4
 
 
-def _best_first(
-    index: PassageIndex[Any], passages: NDArray[np.intp], keys: NDArray[np.float64]
-) -> NDArray[np.intp]:
-    """Equals go by artifact id, then by their place in the artifact."""
+def _best_first(index: PassageIndex[Any], passages: NDArray[np.intp], keys: Floats) -> NDArray[np.intp]:
+    """Sorts passages by key. Ties go by artifact id, then by position in the artifact."""
     values = keys.tolist()
     if len(set(values)) == len(values):
         return passages[keys.argsort(kind="stable")[::-1]]  # the default is slow to start on a few values
@@ -126,20 +127,20 @@ def _best_first(
     return np.array([row[2] for row in rows], np.intp)
 
 
-def _highest(keys: NDArray[np.float64], count: int) -> NDArray[np.intp] | slice:
-    """With everything that ties with the last of them, since ids decide among equals."""
+def _highest(keys: Floats, count: int) -> NDArray[np.intp] | slice:
+    """Selects the highest keys, and all that tie with the last of them, since ids break ties."""
     if len(keys) <= count:
         return slice(None)
     leading: NDArray[np.bool_] = keys >= np.partition(keys, -count)[-count]
     return leading.nonzero()[0]
 
 
-def _spread(
-    index: PassageIndex[Any], corpus: View, heads: NDArray[np.intp], scored: Scored, with_raws: bool
-) -> Spread:
+def _distribution(
+    index: PassageIndex[Any], corpus: IndexView, heads: NDArray[np.intp], scored: Scored, with_raws: bool
+) -> Distribution:
     documents = index.documents.values
 
-    def best_of_each_head(scores: NDArray[np.float64]) -> NDArray[np.float64]:
+    def best_of_each_head(scores: Floats) -> Floats:
         if corpus.derived("one passage each", lambda: np.array_equal(documents[corpus.live], heads)):
             return scores[corpus.live]
         best = np.full(len(corpus.eligible), np.nan)
@@ -153,11 +154,10 @@ def _spread(
     raws = None
     if with_raws:
         raws = scores if scored.plain_cosines is None else best_of_each_head(scored.plain_cosines)
-    priors = {} if scored.length_prior is None else {"length": scored.length_prior}
-    return Spread(scores, mean, deviation if deviation > TIE * abs(mean) else 0.0, heads[:0], priors, raws)
+    return Distribution(scores, mean, deviation if deviation > TIE * abs(mean) else 0.0, heads[:0], {}, raws)
 
 
-def _mean_and_deviation(values: NDArray[np.float64]) -> tuple[float, float]:
+def _mean_and_deviation(values: Floats) -> tuple[float, float]:
     """On a thousand values, `np.mean` and `np.std` spend most of their time on their arguments."""
     mean = float(values.sum()) / len(values)
     return mean, math.sqrt(np.square(values - mean).sum() / len(values))
@@ -165,26 +165,26 @@ def _mean_and_deviation(values: NDArray[np.float64]) -> tuple[float, float]:
 
 def _verdict(
     index: PassageIndex[Any],
-    lookup: Lookup,
-    corpus: View,
-    searched: View,
+    query: ChannelQuery,
+    corpus: IndexView,
+    searched: IndexView,
     scored: Scored,
     admitted: NDArray[np.intp],
-    keys: NDArray[np.float64],
+    keys: Floats,
     ranking: Ranking,
 ) -> Verdict | None:
-    if lookup.why is None or (document := index.timeline.head_of(lookup.why, corpus.eligible)) is None:
+    if query.why is None or (document := index.timeline.head_of(query.why, corpus.eligible)) is None:
         return None
     if not searched.eligible[document]:
         return Verdict("filtered", "it does not pass the filters")
-    if lookup.why in ranking.artifact_ids:
-        return Verdict("found", f"rank {ranking.ranks[ranking.artifact_ids.index(lookup.why)]}")
-    own = ((index.documents.values == document) & corpus.live).nonzero()[0]
-    if not len(own):
+    if query.why in ranking.artifact_ids:
+        return Verdict("found", f"rank {ranking.ranks[ranking.artifact_ids.index(query.why)]}")
+    passages = ((index.documents.values == document) & corpus.live).nonzero()[0]
+    if not len(passages):
         return Verdict("no_vector", "it has no vector")
-    if not scored.admitted[own].any():
-        return Verdict("not_admitted", scored.shortfall(own))
+    if not scored.admitted[passages].any():
+        return Verdict("not_admitted", scored.shortfall(passages))
     owners = index.documents.values[admitted]
     rivals = np.unique(owners[keys >= keys[owners == document].max()])
     order = "score" if np.array_equal(keys, scored.scores[admitted]) else "score and priors"
-    return Verdict("below_depth", f"rank {len(rivals)} by {order}, and the depth is {lookup.depth}")
+    return Verdict("below_depth", f"rank {len(rivals)} by {order}, and the depth is {query.depth}")

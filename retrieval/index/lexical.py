@@ -14,16 +14,14 @@ from numpy.typing import NDArray
 
 from retrieval.analysis.base import AnalyzedQuery
 from retrieval.context.neighbours import Links
-from retrieval.context.priors import length_prior
 from retrieval.index import bm25
 from retrieval.index.folding import Scored, fold, rank
-from retrieval.index.passage_index import PassageIndex, View
+from retrieval.index.passage_index import IndexView, PassageIndex
 from retrieval.index.postings import PASSAGE_BITS, Occurrences, Postings
-from retrieval.ranking import Lookup, Pool, Ranking, Report
+from retrieval.query import ChannelQuery, Pool
+from retrieval.ranking import ChannelReport, Floats, Ranking
 from schemas.api.search import K1, B
 from schemas.families import Channel
-
-Scores = NDArray[np.float64]
 
 
 def words_needed(word_count: int, coverage: float, min_matched_terms: int) -> int:
@@ -37,6 +35,7 @@ class LexicalIndex(PassageIndex[pa.Array]):
     def __init__(self) -> None:
         super().__init__()
         self._postings = Postings()
+        self.token_counts = self._postings.lengths
 
     @property
     def nbytes(self) -> int:
@@ -48,51 +47,51 @@ class LexicalIndex(PassageIndex[pa.Array]):
     def _add(self, passages: pa.Array) -> None:
         self._postings.add(passages)
 
-    def search(self, channel: Channel, query: AnalyzedQuery, lookup: Lookup, seq: int) -> Ranking:
+    def search(self, channel: Channel, terms: AnalyzedQuery, query: ChannelQuery, seq: int) -> Ranking:
         corpus = self.view(channel, seq)  # unfiltered: filters do not change the statistics
-        links = self.links(corpus, lookup.lexical_neighbours)
-        found, token_weights = self._find(corpus, query, links)
-        holders = _holders_of_each_word(query, found)
+        links = self.links(corpus, query.lexical_neighbours)
+        found, token_weights = self._find(corpus, terms, links)
+        holders = _holders_of_each_word(terms, found)
         held = np.zeros(len(corpus.live), np.min_scalar_type(len(holders)))
-        for own in holders:
-            held[own] += 1
-        needed = words_needed(len(query.words), lookup.coverage, lookup.min_matched_terms)
+        for passages in holders:
+            held[passages] += 1
+        needed = words_needed(len(terms.words), query.coverage, query.min_matched_terms)
         admitted = held >= needed
-        if self.is_slow and not lookup.wants_spread:  # most passages hold one word, and need no score
+        if self.is_slow and not query.wants_distribution:  # most passages hold one word, and need no score
             found = found.only(admitted)
         scores = self._bm25(corpus, found, token_weights, links, K1, B)
 
         def shortfall(passages: NDArray[np.intp]) -> str:
-            return f"it holds {held[passages].max()} of {len(query.words)} terms, and needs {needed}"
+            return f"it holds {held[passages].max()} of {len(terms.words)} terms, and needs {needed}"
 
-        def terms(passages: NDArray[np.intp]) -> list[Sequence[str]]:
+        def matched_words(passages: NDArray[np.intp]) -> list[Sequence[str]]:
             wanted, by_passage = np.zeros(len(held), np.bool_), defaultdict(list)
             wanted[passages] = True
-            for word, own in zip(query.words, holders, strict=True):
-                for passage in own[wanted[own]].tolist():
+            for word, holding in zip(terms.words, holders, strict=True):
+                for passage in holding[wanted[holding]].tolist():
                     by_passage[passage].append(word.text)
             return [by_passage[passage] for passage in passages.tolist()]
 
-        prior = None
-        if lookup.priors and lookup.priors.length and corpus.size:
-            prior = corpus.derived("length prior", lambda: self._length_prior(corpus))
-            prior = prior * np.float32(lookup.priors.length)
-        return rank(self, channel, Scored(scores, admitted, shortfall, terms, None, prior), lookup, seq)
+        return rank(self, channel, Scored(scores, admitted, shortfall, matched_words), query, seq)
 
-    def search_pool(self, channel: Channel, query: AnalyzedQuery, pool: Pool, seq: int) -> Ranking:
-        """With no admission, and with statistics from the pool alone."""
+    def search_pool(self, channel: Channel, terms: AnalyzedQuery, pool: Pool, seq: int) -> Ranking:
+        """Ranks the pool's artifacts with no admission, and with statistics from the pool alone."""
         eligible = self.view(channel, seq).eligible
         pooled = np.zeros_like(eligible)
         pooled[self.timeline.heads_of(pool.artifact_ids, eligible)] = True
-        corpus = View(self, channel, pooled, seq)
-        scores = self._bm25(corpus, *self._find(corpus, query, None), None, pool.k1, pool.b)
+        corpus = IndexView(self, channel, pooled, seq)
+        scores = self._bm25(corpus, *self._find(corpus, terms, None), None, pool.k1, pool.b)
         passages = scores.nonzero()[0]
         ranking, _ = fold(self, channel, passages, scores[passages], scores, len(pool.artifact_ids))
-        return ranking._replace(report=Report(len(pool.artifact_ids), len(ranking.artifact_ids), (), None))
+        return ranking._replace(
+            report=ChannelReport(len(pool.artifact_ids), len(ranking.artifact_ids), (), None)
+        )
 
-    def _find(self, corpus: View, query: AnalyzedQuery, links: Links | None) -> tuple[Occurrences, Scores]:
+    def _find(
+        self, corpus: IndexView, terms: AnalyzedQuery, links: Links | None
+    ) -> tuple[Occurrences, Floats]:
         """Where the query's tokens occur, and the weight of each token."""
-        found = self._postings.find(list(query.weights))
+        found = self._postings.find(list(terms.weights))
         if not corpus.sees_all_passages:
             found = found.only(corpus.live)
         holding = found.tokens
@@ -100,20 +99,20 @@ class LexicalIndex(PassageIndex[pa.Array]):
             holding = (
                 np.unique(holding << PASSAGE_BITS | self.documents.values[found.passages]) >> PASSAGE_BITS
             )
-        holders = np.diff(holding.searchsorted(np.arange(len(query.weights) + 1)))
-        token_weights = bm25.idf(holders, corpus.size) * list(query.weights.values())
+        frequencies = np.diff(holding.searchsorted(np.arange(len(terms.weights) + 1)))
+        token_weights = bm25.idf(frequencies, corpus.size) * list(terms.weights.values())
         return links.shared(found) if links and len(found.passages) else found, token_weights
 
     def _bm25(
         self,
-        corpus: View,
+        corpus: IndexView,
         found: Occurrences,
-        token_weights: Scores,
+        token_weights: Floats,
         links: Links | None,
         k1: float,
         b: float,
-    ) -> Scores:
-        """Of every passage."""
+    ) -> Floats:
+        """The score of every passage."""
         if not len(found.passages):
             return np.zeros(len(corpus.live))
         lengths, mean_length = corpus.derived(("lengths", links), lambda: self._lengths(corpus, links))
@@ -122,27 +121,22 @@ class LexicalIndex(PassageIndex[pa.Array]):
             np.bincount(found.passages, token_weights[found.tokens] * saturations, len(lengths))
         )
 
-    def _lengths(self, corpus: View, links: Links | None) -> tuple[NDArray[Any], float]:
+    def _lengths(self, corpus: IndexView, links: Links | None) -> tuple[NDArray[Any], float]:
         lengths = self._postings.lengths.values
         if links:
             lengths = lengths + links.received(lengths)
         return lengths, float(lengths[corpus.counted].mean()) or 1.0  # 0 if only layers have tokens
 
-    def _length_prior(self, corpus: View) -> NDArray[np.float32]:
-        lengths = np.zeros(len(corpus.eligible), np.int32)
-        lengths[self.documents.values[corpus.counted]] = self._postings.lengths.values[corpus.counted]
-        return length_prior(lengths[corpus.eligible])
 
-
-def _holders_of_each_word(query: AnalyzedQuery, found: Occurrences) -> list[NDArray[np.int64]]:
-    edges = found.tokens.searchsorted(np.arange(len(query.weights) + 1)).tolist()
+def _holders_of_each_word(terms: AnalyzedQuery, found: Occurrences) -> list[NDArray[np.int64]]:
+    edges = found.tokens.searchsorted(np.arange(len(terms.weights) + 1)).tolist()
     holding = {
         token: found.passages[start:end]
-        for token, start, end in zip(query.weights, edges, edges[1:], strict=False)
+        for token, start, end in zip(terms.weights, edges, edges[1:], strict=False)
     }
     return [
         reduce(np.union1d, [reduce(_in_both, [holding[token] for token in form]) for form in word.forms])
-        for word in query.words
+        for word in terms.words
     ]
 
 

@@ -11,7 +11,7 @@ from retrieval.context.neighbours import Links, runs
 from retrieval.index.growable import Growable
 from retrieval.index.sizes import deep_bytes
 from retrieval.index.timeline import NO_DOCUMENT, Events, Timeline
-from retrieval.ranking import NO_FILTER, Filter, Reach
+from retrieval.query import NO_FILTER, Filter, Window
 from schemas.families import Channel
 
 Passages = TypeVar("Passages")
@@ -19,7 +19,7 @@ Derived = TypeVar("Derived")
 MANY_PASSAGES = 20_000
 
 
-class View:
+class IndexView:
     """What one channel sees of the eligible documents."""
 
     def __init__(
@@ -43,7 +43,7 @@ class View:
         self.nbytes = eligible.nbytes + 3 * self.live.nbytes
 
     def derived(self, name: Hashable, compute: Callable[[], Derived]) -> Derived:
-        """Computed once for all searches of this view."""
+        """Caches a value for all searches of this view."""
         if name not in self._derived:
             self._derived[name] = compute()
             self.nbytes += deep_bytes(self._derived[name])
@@ -57,15 +57,14 @@ class PassageIndex(ABC, Generic[Passages]):
 
     def __init__(self) -> None:
         self.timeline = Timeline()
-        self.documents = Growable(np.int32)
-        """Of each passage."""
-        self.parts = Growable(np.int16)
-        """Each passage's place among its document's."""
+        self.documents = Growable(np.int32)  # each passage's document
+        self.parts = Growable(np.int16)  # each passage's position in its document
+        self.token_counts: Growable | None = None  # each passage's length, in an index of tokens
         self.arrivals = Growable(np.int64)
-        """The sequence number that brought each passage, which a job's may do long after the revision."""
+        """The sequence number that brought each passage, which for a job's may be long after the revision."""
         self.is_in_a_thread: Callable[[], bool] = lambda: False
-        """Whether it is being changed or searched there."""
-        self._views: dict[tuple[Channel, bool], tuple[tuple[int, Filter], View]] = {}
+        """Whether a worker thread is changing or searching the index."""
+        self._views: dict[tuple[Channel, bool], tuple[tuple[int, Filter], IndexView]] = {}
 
     @property
     def nbytes(self) -> int:
@@ -74,12 +73,11 @@ class PassageIndex(ABC, Generic[Passages]):
 
     @property
     def is_large(self) -> bool:
-        """It stays so."""
-        return len(self.parts) >= MANY_PASSAGES
+        return len(self.parts.values) >= MANY_PASSAGES
 
     @property
     def is_slow(self) -> bool:
-        """Then a search would hold up others, or has to wait for its turn."""
+        """Whether a search would hold up the event loop, or has to wait for a thread."""
         return self.is_large or self.is_in_a_thread()
 
     def passages_of(self, documents: NDArray[np.intp]) -> NDArray[np.intp]:
@@ -88,7 +86,7 @@ class PassageIndex(ABC, Generic[Passages]):
         return wanted.take(self.documents.values).nonzero()[0]
 
     def extend(self, events: Events, passage_counts: NDArray[np.integer], passages: Passages) -> None:
-        """Add events, of which each brings its count of the passages, in order. A document keeps its first."""
+        """Adds events, each with its count of the passages, in order. A document keeps the first that it gets."""
         documents = np.array(self.timeline.record(events), np.int32)
         taken = self._first_to_bring_passages(documents, passage_counts)
         counts = passage_counts * taken
@@ -116,21 +114,22 @@ class PassageIndex(ABC, Generic[Passages]):
     @abstractmethod
     def _add(self, passages: Passages) -> None: ...
 
-    def view(self, channel: Channel, seq: int, wanted: Filter = NO_FILTER) -> View:
-        """The last one with a filter is kept too, since a search asks for it more than once."""
+    def view(self, channel: Channel, seq: int, wanted: Filter = NO_FILTER) -> IndexView:
+        """Caches the last view with a filter and the last without, since a search asks for each more than once."""
         slot, subject = (channel, wanted == NO_FILTER), (seq, wanted)
         if (known := self._views.get(slot)) is None or known[0] != subject:
-            known = self._views[slot] = subject, View(self, channel, self.timeline.eligible(seq, wanted), seq)
+            known = self._views[slot] = (
+                subject,
+                IndexView(self, channel, self.timeline.eligible(seq, wanted), seq),
+            )
             self.timeline.on_growth()
         return known[1]
 
-    def links(self, view: View, reach: Reach) -> Links | None:
-        """None if no record has a neighbour."""
+    def links(self, view: IndexView, window: Window) -> Links | None:
+        """The links between neighbours, or None if no record has one."""
 
         def linked() -> Links | None:
-            return (
-                Links(self.timeline.contexts(), reach, view.eligible, self.documents.values, view.arrived)
-                or None
-            )
+            contexts = self.timeline.contexts()
+            return Links(contexts, window, view.eligible, self.documents.values, view.arrived) or None
 
-        return view.derived(("links", reach), linked) if reach else None
+        return view.derived(("links", window), linked) if window else None

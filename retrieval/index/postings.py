@@ -17,7 +17,7 @@ TOKENS_AT_ONCE = 4096  # a millisecond with the GIL
 
 
 def _hashes(tokens: Sequence[str]) -> NDArray[np.int64]:
-    """They stand for the tokens, which are not kept.
+    """Hashes stand for the tokens, which are not stored.
 
     Python's hash is SipHash with a random key for each process, so no text can be made to collide. Among a
     million tokens, a query's token meets another's 64 bits once in 10**13 times.
@@ -28,16 +28,14 @@ def _hashes(tokens: Sequence[str]) -> NDArray[np.int64]:
 class Segment(NamedTuple):
     """Mostly five bytes for each pair of a token and a passage that holds it, and twelve for each token."""
 
-    tokens: NDArray[np.int64]
-    """Their hashes, sorted."""
-    starts: NDArray[Any]
-    """Of each token's pairs, and then their end."""
+    tokens: NDArray[np.int64]  # as sorted hashes
+    starts: NDArray[Any]  # where each token's pairs start, and then where the last one's end
     passages: NDArray[np.int32]
     counts: NDArray[Any]
 
     @classmethod
     def of(cls, tokens: NDArray[np.int64], keys: NDArray[np.int64]) -> "Segment":
-        """A key for each occurrence: the token's place in the high bits, and the passage's number in the low."""
+        """A key for each occurrence: the token's position in the high bits, and the passage's number in the low."""
         keys, counts = np.unique(keys, return_counts=True)
         return cls(
             tokens,
@@ -47,20 +45,20 @@ class Segment(NamedTuple):
         )
 
     def followed_by(self, later: "Segment") -> "Segment":
-        """Its passages all come after these."""
+        """Merges a segment whose passages all come after this one's."""
         if not len(self.tokens):
             return later
         at, after = self.tokens.searchsorted(later.tokens), self.tokens.searchsorted(later.tokens, "right")
         is_new, added = at == after, np.diff(later.starts)
         sizes = np.insert(np.diff(self.starts), at[is_new], 0)
         sizes[at + is_new.cumsum() - is_new] += added
-        places = self.starts[after].astype(np.intp).repeat(added)
+        positions = self.starts[after].astype(np.intp).repeat(added)
         counts = self.counts.astype(np.result_type(self.counts, later.counts), copy=False)
         return Segment(
             np.insert(self.tokens, at[is_new], later.tokens[is_new]),
             _starts(sizes, len(self.passages) + len(later.passages)),
-            np.insert(self.passages, places, later.passages),
-            np.insert(counts, places, later.counts),
+            np.insert(self.passages, positions, later.passages),
+            np.insert(counts, positions, later.counts),
         )
 
 
@@ -73,15 +71,14 @@ def _starts(sizes: NDArray[Any], total: int) -> NDArray[Any]:
 class Occurrences(NamedTuple):
     """One element for each pair of an asked token and a passage that holds it, in the order asked."""
 
-    tokens: NDArray[np.intp]
-    """Positions in the list of asked tokens."""
+    tokens: NDArray[np.intp]  # positions in the list of asked tokens
     passages: NDArray[np.int64]
     counts: NDArray[Any]
 
     def only(self, wanted: NDArray[np.bool_]) -> "Occurrences":
-        """In the wanted passages."""
-        kept = wanted.take(self.passages).nonzero()[0]
-        return Occurrences(self.tokens[kept], self.passages[kept], self.counts[kept])
+        """The occurrences in the wanted passages."""
+        rows = wanted.take(self.passages).nonzero()[0]
+        return Occurrences(self.tokens[rows], self.passages[rows], self.counts[rows])
 
 
 _ITSELF_AND_NEXT = np.arange(2)
@@ -109,20 +106,19 @@ class Postings:
         encoded = tokens.filter(real).dictionary_encode()
         hashes = np.empty(len(distinct := encoded.dictionary), np.int64)
         for start in range(0, len(distinct), TOKENS_AT_ONCE):
-            hashes[start : start + TOKENS_AT_ONCE] = _hashes(
-                distinct.slice(start, TOKENS_AT_ONCE).to_pylist()
-            )
-        hashes, places = np.unique(hashes, return_inverse=True)
-        self._add(hashes, places[encoded.indices.to_numpy()], owners + len(self.lengths))
+            some = distinct.slice(start, TOKENS_AT_ONCE).to_pylist()
+            hashes[start : start + TOKENS_AT_ONCE] = _hashes(some)
+        hashes, positions = np.unique(hashes, return_inverse=True)
+        self._add(hashes, positions[encoded.indices.to_numpy()], owners + len(self.lengths))
         self.lengths.extend(np.bincount(owners, minlength=len(passages)))
 
     def add_lists(self, passages: Sequence[Sequence[str]], first: int) -> None:
-        """In place of `add`, for tokens that may hold spaces. They are numbered from `first`, and get no lengths."""
-        hashes, places = np.unique(_hashes(list(chain.from_iterable(passages))), return_inverse=True)
-        self._add(hashes, places, np.arange(first, first + len(passages)).repeat(list(map(len, passages))))
+        """Like `add`, for tokens that may hold spaces. Passages are numbered from `first`, and get no lengths."""
+        hashes, positions = np.unique(_hashes(list(chain.from_iterable(passages))), return_inverse=True)
+        self._add(hashes, positions, np.arange(first, first + len(passages)).repeat(list(map(len, passages))))
 
-    def _add(self, hashes: NDArray[np.int64], places: NDArray[np.intp], owners: NDArray[np.int64]) -> None:
-        self._recent = self._recent.followed_by(Segment.of(hashes, places << PASSAGE_BITS | owners))
+    def _add(self, hashes: NDArray[np.int64], positions: NDArray[np.intp], owners: NDArray[np.int64]) -> None:
+        self._recent = self._recent.followed_by(Segment.of(hashes, positions << PASSAGE_BITS | owners))
         if len(self._recent.passages) * 16 > len(self._settled.passages):
             self._settled, self._recent = self._settled.followed_by(self._recent), EMPTY
 
@@ -132,8 +128,8 @@ class Postings:
         edges = [segment.starts[segment.tokens.searchsorted(bounds)].tolist() for segment in segments]
         passages, counts, sizes = [EMPTY.passages], [EMPTY.counts], [0] * len(tokens)
         for position in range(len(tokens)):
-            for segment, places in zip(segments, edges, strict=True):
-                start, end = places[2 * position], places[2 * position + 1]
+            for segment, positions in zip(segments, edges, strict=True):
+                start, end = positions[2 * position], positions[2 * position + 1]
                 passages.append(segment.passages[start:end])
                 counts.append(segment.counts[start:end])
                 sizes[position] += end - start

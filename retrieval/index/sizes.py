@@ -7,7 +7,7 @@ INT_BYTES = 32
 
 
 def deep_bytes(value: object) -> int:
-    """Of nested tuples, lists and dictionaries, whose leaves may state their own `nbytes`."""
+    """The size of nested tuples, lists and dictionaries, whose leaves may state their own `nbytes`."""
     if isinstance(value, dict):
         return sys.getsizeof(value) + sum(map(deep_bytes, [*value, *value.values()]))
     if isinstance(value, tuple | list):
@@ -16,5 +16,5 @@ def deep_bytes(value: object) -> int:
 
 
 def entry_bytes(key: object) -> int:
-    """Of a dictionary's entry whose value is a number."""
+    """The size of a dictionary's entry whose value is a number."""
     return sys.getsizeof(key) + DICT_SLOT_BYTES + INT_BYTES

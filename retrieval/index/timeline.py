@@ -13,7 +13,7 @@ from retrieval.context.contexts import Contexts
 from retrieval.index.growable import Growable
 from retrieval.index.postings import Postings
 from retrieval.index.sizes import entry_bytes
-from retrieval.ranking import Filter
+from retrieval.query import Filter
 
 FOREVER = np.iinfo(np.int64).max
 NO_DOCUMENT = NO_SPAN = -1
@@ -24,18 +24,15 @@ MOST_UNREAD_BYTES = 2**17  # of contexts, which a search reads in a millisecond 
 
 
 class Events(NamedTuple):
-    """In columns. Each is a write to one artifact, or the arrival of passages for one of its revisions."""
+    """Events in columns. Each is a write to one artifact, or the arrival of passages for one of its revisions."""
 
     seqs: Sequence[int]
     artifact_ids: Sequence[str]
-    revisions: Sequence[int]
-    """ERASED for an erasure."""
-    eligible: Sequence[bool | None]
-    """None where only passages arrive."""
+    revisions: Sequence[int]  # ERASED for an erasure
+    eligible: Sequence[bool | None]  # None where only passages arrive
     kinds: Sequence[str | None]
     tag_keys: Sequence[Sequence[str]]
-    contexts: Sequence[str]
-    """As JSON."""
+    contexts: Sequence[str]  # as JSON
 
 
 class Timeline:
@@ -50,7 +47,7 @@ class Timeline:
         self.closed_spans = 0
         self.on_growth: Callable[[], None] = lambda: None
         """Called when a search has left something in the timeline or its index that changes their `nbytes`."""
-        self._births = array("q")
+        self._first_seqs = array("q")
         self._open_span = array("i")
         self._newest_document: dict[str, int] = {}
         self._previous_document: dict[int, int] = {}
@@ -65,10 +62,9 @@ class Timeline:
     @property
     def nbytes(self) -> int:
         entries = len(self.artifact_ids) + len(self._previous_document)
-        parts = (
-            self._spans.nbytes + self._kind_of_span.nbytes + self._contexts.nbytes + self._spans_by_tag.nbytes
-        )
-        return parts + entries * BYTES_PER_DOCUMENT + self._other_bytes + self._unread_bytes
+        spans = self._spans.nbytes + self._kind_of_span.nbytes + self._spans_by_tag.nbytes
+        contexts = self._contexts.nbytes + self._unread_bytes
+        return spans + contexts + entries * BYTES_PER_DOCUMENT + self._other_bytes
 
     @property
     def open_spans(self) -> int:
@@ -86,7 +82,7 @@ class Timeline:
             and len(set(ids)) == len(ids)
             and self._newest_document.keys().isdisjoint(ids)
         )
-        documents, contexts = self._add_artifacts(events) if are_new else self._follow(events, closed_at)
+        documents, contexts = self._add_artifacts(events) if are_new else self._apply(events, closed_at)
         self._other_bytes += sum(map(len, self.artifact_ids[first_document:]))
         if contexts:
             self._unread_contexts.append(encoded := f"[{','.join(contexts)}]")
@@ -108,17 +104,17 @@ class Timeline:
         return documents
 
     def _add_artifacts(self, events: Events) -> tuple[Sequence[int], Sequence[str]]:
-        """What `_follow` would do with the first writes of eligible artifacts, of which most loads consist."""
+        """A fast path of `_apply` for the first writes of eligible artifacts, of which most loads consist."""
         first, count = len(self.artifact_ids), len(events.seqs)
         documents = range(first, first + count)
         self._newest_document.update(zip(events.artifact_ids, documents, strict=True))
         self.artifact_ids += events.artifact_ids
         self.revisions += events.revisions
-        self._births.extend(events.seqs)
+        self._first_seqs.extend(events.seqs)
         self._open_span.extend(range(len(self._spans), len(self._spans) + count))
         return documents, events.contexts
 
-    def _follow(self, events: Events, closed_at: dict[int, int]) -> tuple[Sequence[int], Sequence[str]]:
+    def _apply(self, events: Events, closed_at: dict[int, int]) -> tuple[Sequence[int], Sequence[str]]:
         """Each event's document, and the contexts of the new ones."""
         documents, contexts, next_span = [], [], len(self._spans)
         for seq, artifact_id, revision, eligible, _, _, context in zip(*events, strict=True):
@@ -134,7 +130,7 @@ class Timeline:
                     self._previous_document[document] = newest
                 self.artifact_ids.append(artifact_id)
                 self.revisions.append(revision)
-                self._births.append(seq)
+                self._first_seqs.append(seq)
                 self._open_span.append(NO_SPAN)
                 contexts.append(context)
             if eligible:
@@ -145,20 +141,20 @@ class Timeline:
     def _known_document(self, artifact_id: str, revision: int, seq: int = FOREVER) -> int:
         document = self._newest_document.get(artifact_id, NO_DOCUMENT)
         while document != NO_DOCUMENT and (
-            self.revisions[document] != revision or self._births[document] > seq
+            self.revisions[document] != revision or self._first_seqs[document] > seq
         ):
-            is_erasure = self.revisions[document] == ERASED and self._births[document] <= seq
+            is_erasure = self.revisions[document] == ERASED and self._first_seqs[document] <= seq
             document = NO_DOCUMENT if is_erasure else self._previous_document.get(document, NO_DOCUMENT)
         return document
 
     def documents_at(self, seq: int, artifact_ids: Sequence[str], revisions: Sequence[int]) -> list[int]:
-        """Of revisions that existed at that number. Those that it does not hold get one that is never eligible."""
+        """The document of each revision as of `seq`. An unknown revision gets one that is never eligible."""
         (nobody,) = self.record(Events([seq], [""], [ERASED], [False], [None], [[]], [NO_CONTEXT]))
         known = map(self._known_document, artifact_ids, revisions, repeat(seq))
         return [nobody if document == NO_DOCUMENT else document for document in known]
 
     def contexts(self) -> Contexts:
-        """A few are read only when a search needs them, so that a small scope's load stays quick."""
+        """Parses the latest contexts only when a search needs them, so that a small scope's load stays quick."""
         if self._unread_contexts:
             self._read_contexts()
             self.on_growth()
@@ -176,7 +172,7 @@ class Timeline:
         return document
 
     def heads_of(self, artifact_ids: Sequence[str], eligible: NDArray[np.bool_]) -> NDArray[np.intp]:
-        """Of those that have one."""
+        """The eligible document of each artifact that has one."""
         heads = (self.head_of(artifact_id, eligible) for artifact_id in artifact_ids)
         return np.array([head for head in heads if head is not None], np.intp)
 
@@ -187,9 +183,7 @@ class Timeline:
         if wanted.kind is not None:
             held &= self._kind_of_span.values == self._kind_numbers.get(wanted.kind, -1)
         if wanted.tag_keys:
-            matches = np.bincount(
-                self._spans_by_tag.find(list(wanted.tag_keys)).passages, minlength=len(held)
-            )
+            matches = np.bincount(self._spans_by_tag.find(wanted.tag_keys).passages, minlength=len(held))
             held &= matches >= (len(wanted.tag_keys) if wanted.all_tags else 1)
         eligible = np.zeros(len(self.artifact_ids), np.bool_)
         eligible[documents[held]] = True

@@ -18,7 +18,7 @@ WORD = re.compile(rf"(?P<unspaced>[{UNSPACED}]+)|{LETTER}+(?:[-.'’]{LETTER}+)*
 
 
 def snippet_of(chunk: str, analyzer: Analyzer, weights: dict[str, float]) -> str:
-    """Around the densest match of the weighted tokens, or the middle if there is none."""
+    """The text around the densest match of the weighted tokens, or the middle if there is none."""
     text = " ".join(chunk.split())
     if len(text) <= LONGEST:
         return text
@@ -39,10 +39,10 @@ def matches_in(text: str, analyzer: Analyzer, tokens: Collection[str]) -> list[t
     for word in WORD.finditer(text):
         if word["unspaced"]:
             found = (match for token in shown for match in re.finditer(re.escape(token), word[0]))
-            own = sorted((word.start() + match.start(), word.start() + match.end()) for match in found)
+            matches = sorted((word.start() + match.start(), word.start() + match.end()) for match in found)
         else:
-            own = [word.span()] if any(token in tokens for token in analyzer.tokens(word[0])) else []
-        for start, end in own:
+            matches = [word.span()] if any(token in tokens for token in analyzer.tokens(word[0])) else []
+        for start, end in matches:
             if spans and start <= spans[-1][1]:
                 start, end = spans[-1][0], max(end, spans.pop()[1])
             spans.append((start, end))

@@ -1,4 +1,4 @@
-"""Searching from a terminal: choosing the mode, and showing the answer."""
+"""Searching from a terminal: building the request, and showing the results."""
 
 from typing import Any
 
@@ -9,12 +9,12 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from schemas.api.search import SearchRequest
-from schemas.errors import ScopefuseError, invalid_from
-from schemas.families import ATOMIC, EXPERIENCE, SKILL, TOPIC, Family
-from scopefuse.cli.backends.base import Backend, Found
+from schemas.errors import invalid_from
+from schemas.families import ATOMIC, EXPERIENCE, SKILL, TOPIC
+from scopefuse.cli.backends.base import Found
 from scopefuse.cli.output import print_stderr, printable
 
-WENT_WITHOUT = {
+DEGRADED_NOTES = {
     "unembedded-records": "some of the scope's records have no vectors, so only their words can find them",
     "query-script": "the embedding model does not cover the query's script, so text mode may rank better",
     "damaged-shard": "the shard's newest version is damaged, so this searched the one before; run `scopefuse compact`",
@@ -38,25 +38,9 @@ def search_request(**fields: object) -> SearchRequest:
         raise invalid_from(error.errors()) from None
 
 
-async def search_in_best_mode(
-    backend: Backend, scope_id: str, family: Family, request: SearchRequest
-) -> Found:
-    """The request's mode if it names one; else hybrid where that can be done, and text elsewhere."""
-    if request.mode is not None:
-        return await backend.search(scope_id, family, request)
-    if family.has_vectors and await backend.may_have_vectors(scope_id):
-        try:
-            return await backend.search(scope_id, family, request.model_copy(update={"mode": "hybrid"}))
-        except ScopefuseError as refusal:
-            if refusal.parameter != "mode":
-                raise
-            print_stderr(f"note: searching by text alone ({refusal})")
-    return await backend.search(scope_id, family, request.model_copy(update={"mode": "text"}))
-
-
-def tell_what_was_missing(found: Found) -> None:
-    for reason in found.went_without:
-        print_stderr(f"note: {WENT_WITHOUT.get(reason, f'the search went without: {reason}')}")
+def tell_if_degraded(found: Found) -> None:
+    for reason in found.degraded:
+        print_stderr(f"note: {DEGRADED_NOTES.get(reason, f'the search went without: {reason}')}")
 
 
 def print_results(results: list[dict[str, Any]]) -> None:

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, Literal, Unpack
 
-from scopefuse.client.errors import InvalidRequestError, invalid_argument
+from scopefuse.client.errors import invalid_argument
 from scopefuse.client.exchange import Call, Operation, path_of
+from scopefuse.client.fallback import search_with_fallback
 from scopefuse.client.memories import Facts, Hit, Memory, NewMemory, Tags, memory_fields
 
 FAMILY = "atomic-memory"
@@ -52,12 +53,7 @@ def search(
     body = _given(
         query=query, limit=limit, profile=profile, min_score=min_score, filters=filters, include_scores=True
     )
-    try:
-        reply = yield Call("POST", path, body | {"mode": mode or "hybrid"})
-    except InvalidRequestError as refusal:
-        if mode or refusal.parameter != "mode":
-            raise
-        reply = yield Call("POST", path, body | {"mode": "text"})
+    reply = yield from search_with_fallback(path, body | _given(mode=mode))
     went_without = tuple(reply.headers.get_list("X-Scopefuse-Degraded", split_commas=True))
     return [
         Hit(

@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 
 from starlette.types import ASGIApp
 
-from cluster.channels.channels import EmbeddingChannels, LexicalChannels
+from cluster.channels.lexical import LexicalChannels
+from cluster.channels.vector import VectorChannels
 from cluster.concurrency.allocator import return_freed_memory
 from cluster.engine import Engine
 from cluster.maintenance.upkeep import Upkeep
@@ -139,7 +140,7 @@ class Lexical(LexicalChannels, _StoreHealthCheck):
 
 
 @_returning_failures("vector")
-class Vector(EmbeddingChannels, _StoreHealthCheck):
+class Vector(VectorChannels, _StoreHealthCheck):
     def __init__(self, settings: Settings, keeper: Handle) -> None:
         self._store = _open_store("vector", settings)
         super().__init__(self._store, settings.cache_size, load_embedders(settings))

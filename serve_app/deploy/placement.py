@@ -10,7 +10,7 @@ REPLICAS: dict[str, tuple[str, ...]] = {}
 
 # A replica takes this much more than its even share before its scopes spill over (Mirrokni et al., SODA 2018).
 LOAD_FACTOR = 1.5
-ALWAYS_FITS = 8  # questions; a warm cache is worth a short queue
+ALWAYS_FITS = 8  # requests; a warm cache is worth a short queue
 
 
 @functools.lru_cache(4096)
@@ -23,7 +23,7 @@ def preferences(scope_id: str, replicas: tuple[str, ...]) -> list[str]:
 
 
 def place(scope_ids: list[str], replicas: tuple[str, ...], busy: Counter[str]) -> dict[str, list[int]]:
-    """The positions of the questions that each replica gets. `busy` counts those that they already have."""
+    """The positions of the requests that each replica gets. `busy` counts those that they already have."""
     loads = Counter({replica: busy[replica] for replica in replicas})
     room = max(ALWAYS_FITS, math.ceil(LOAD_FACTOR * (loads.total() + len(scope_ids)) / len(replicas)))
     placed: dict[str, list[int]] = {}

@@ -8,7 +8,7 @@ from ray.exceptions import RayActorError, RayTaskError
 from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError
 from ray.serve.handle import DeploymentHandle
 
-from cluster.channels.channels import ChannelQuery
+from cluster.channels.base import ChannelRequest
 from cluster.channels.warm import IndexVersion
 from cluster.models.embedders.base import ModelInfo
 from cluster.models.embedding import Vectors
@@ -58,25 +58,25 @@ class DeployedChannels(_Deployed):
         super().__init__(handle, limits)
         self._busy: Counter[str] = Counter()
 
-    async def search(self, questions: list[ChannelQuery]) -> list[ChannelResult | Exception]:
+    async def search(self, requests: list[ChannelRequest]) -> list[ChannelResult | Exception]:
         replicas = REPLICAS.get(self._handle.deployment_name, ())
-        if len(replicas) < 2 or not questions:
-            return list(await self._call("search", questions))
+        if len(replicas) < 2 or not requests:
+            return list(await self._call("search", requests))
         outcomes: dict[int, ChannelResult | Exception] = {}
 
         async def ask(replica: str, positions: list[int]) -> None:
             try:
-                found = await self._call("search", [questions[n] for n in positions], replica=replica)
+                found = await self._call("search", [requests[n] for n in positions], replica=replica)
                 outcomes.update(zip(positions, found, strict=True))
             except ScopefuseError as error:
                 outcomes.update(dict.fromkeys(positions, error))
             finally:
                 self._busy -= Counter({replica: len(positions)})
 
-        placed = place([question.version.key.scope_id for question in questions], replicas, self._busy)
+        placed = place([request.version.key.scope_id for request in requests], replicas, self._busy)
         self._busy.update({replica: len(positions) for replica, positions in placed.items()})
         await asyncio.gather(*map(ask, placed, placed.values()))
-        return [outcomes[position] for position in range(len(questions))]
+        return [outcomes[position] for position in range(len(requests))]
 
     async def load(self, version: IndexVersion) -> None:
         """In the replica that its searches go to first."""

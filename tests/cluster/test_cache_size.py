@@ -17,7 +17,8 @@ import pytest
 from benchmarks.odd_scopes import KINDS, odd_records
 from cluster.catalog.catalog import Catalog
 from cluster.catalog.catalogs import Catalogs
-from cluster.channels.channels import ChannelQuery, LexicalChannels
+from cluster.channels.base import ChannelRequest
+from cluster.channels.lexical import LexicalChannels
 from cluster.channels.loading import IndexKey
 from cluster.channels.warm import IndexVersion
 from cluster.concurrency.allocator import RECLAIMER
@@ -25,7 +26,7 @@ from cluster.concurrency.cache import Cache
 from cluster.store import pieces
 from retrieval.analysis.standard import StandardAnalyzer
 from retrieval.index.lexical import LexicalIndex
-from retrieval.ranking import Filter, Lookup
+from retrieval.query import ChannelQuery
 from schemas.families import ATOMIC
 from tests.support import memory, ok, refusal
 
@@ -33,8 +34,8 @@ REACHES = [((-1, weight), (-2, 0.25), (1, 0.25), (2, 0.125)) for weight in (0.3,
 
 
 def question(seq, reach=(), scope="s"):
-    lookup = Lookup(ATOMIC.name, "text", Filter(), 999, 0, 1, 0)._replace(lexical_neighbours=reach)
-    return ChannelQuery(IndexVersion(IndexKey(scope, "", ATOMIC.name, "standard-1"), seq), lookup)
+    query = ChannelQuery("text", depth=999, lexical_neighbours=reach)
+    return ChannelRequest(IndexVersion(IndexKey(scope, "", ATOMIC.name, "standard-1"), seq), query)
 
 
 @contextmanager
@@ -194,8 +195,8 @@ def test_a_costly_extension_leaves_the_event_loop_and_searches_wait_for_it(api, 
         add(index, passages)
 
     async def ids(seq):
-        (findings,) = await channels.search([question(seq)])
-        return sorted(findings.rankings["text"].artifact_ids)
+        (result,) = await channels.search([question(seq)])
+        return sorted(result.rankings["text"].artifact_ids)
 
     async def during_the_extension():
         newer = asyncio.create_task(ids(4))

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from retrieval.fusion import fuse
-from retrieval.ranking import Ranking, Spread
+from retrieval.ranking import Distribution, Ranking
 from schemas.api.search import FusionParams
 
 IDS = "ABCDEFGH"
@@ -31,8 +31,12 @@ weights = st.fixed_dictionaries({"text": positive, "vector": positive})
 def ranking(scores):
     ids = sorted(scores, key=lambda id_: (-scores[id_], id_))
     every = np.array([scores.get(id_, 0.0) for id_ in IDS])
-    spread = Spread(every, every.mean(), every.std(), np.array([IDS.index(id_) for id_ in ids], int), {})
-    return Ranking(ids, [1] * len(ids), [scores[id_] for id_ in ids], range(1, len(ids) + 1), spread=spread)
+    distribution = Distribution(
+        every, every.mean(), every.std(), np.array([IDS.index(id_) for id_ in ids], int), {}
+    )
+    return Ranking(
+        ids, [1] * len(ids), [scores[id_] for id_ in ids], range(1, len(ids) + 1), distribution=distribution
+    )
 
 
 def fused(method, by_channel, weights=EVEN):
@@ -40,7 +44,7 @@ def fused(method, by_channel, weights=EVEN):
 
 
 def scores(*arguments):
-    return dict(fused(*arguments).leaders())
+    return dict(fused(*arguments).top())
 
 
 @pytest.fixture(scope="module")
@@ -118,7 +122,7 @@ def test_a_cut_through_equals_keeps_those_that_the_whole_order_puts_first(method
         "vector": dict(zip(IDS[::-1], values, strict=False)),
     }
     result = fused(method, by_channel)
-    assert result.leaders(most) == result.leaders()[:most]
+    assert result.top(most) == result.top()[:most]
 
 
 @given(st.permutations([0.1, 0.2, 0.3, 0.7]), st.lists(positive, min_size=4, max_size=4))

@@ -1,23 +1,19 @@
 import pytest
 
 from retrieval.pipeline import Selection
-from retrieval.plan import Setting, plan_search
+from retrieval.plan import plan_search
 from retrieval.ranking import Ranking
 from schemas.api.search import SearchRequest
 from schemas.families import ATOMIC
-from schemas.settings.profiles import BUILT_IN, Weights
+from schemas.settings.profiles import Weights
+from schemas.settings.root import Settings
 
-CLASSIC = BUILT_IN["classic"]
 THREE_TO_ONE = Weights(lexical=3, vector=1)
 
 
 def fuse(ranked, defaults=None, **request):
-    plan = plan_search(
-        ATOMIC,
-        SearchRequest(query="q", **request),
-        request.get("mode", "text"),
-        Setting("classic", CLASSIC, defaults or Weights(), "plain-1"),
-    )
+    settings, mode = Settings(weights=defaults or Weights()), request.get("mode", "text")
+    plan = plan_search(ATOMIC, SearchRequest(query="q", **request), mode, "classic", settings, "plain-1")
     rankings = {
         channel: Ranking(
             list(ids), [1] * len(ids), [1.0] * len(ids), list(range(1, len(ids) + 1)), [0] * len(ids)

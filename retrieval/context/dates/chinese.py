@@ -45,7 +45,7 @@ def _weekday(match: re.Match[str], today: date) -> Days:
 
 
 def _starts_a_word(match: re.Match[str]) -> bool:
-    """`目前天气` holds `前天`."""
+    """Whether the match begins a word, which `前天` in `目前天气` does not."""
     before = match.string[max(0, match.start() - CONTEXT_CHARACTERS) : match.start()]
     if match[0][0].isascii() or not before:
         return True

@@ -32,8 +32,7 @@ _NOT_OF_ANOTHER_TIME = r"(?! (?:of|before|after)\b)"
 _DURING = r"(?:in|during|throughout|of|from|early|late|mid|year|spring|summer|autumn|fall|winter)"
 
 _HINTS = ["day", "week", "month", "year", "night", "this", "tomorrow", "(?:19|20)\\d\\d", *_MONTH_NUMBERS]
-HINT = re.compile("|".join(_HINTS), re.IGNORECASE)
-"""Most queries fail this, and are spared the rules."""
+HINT = re.compile("|".join(_HINTS), re.IGNORECASE)  # most queries fail this, and are spared the rules
 
 
 def _named(match: re.Match[str], today: date) -> Days | None:

@@ -20,7 +20,7 @@ class Period(NamedTuple):
     first: date
     last: date
     every_year: bool
-    """The query gave no year, and that of `first` and `last` means nothing."""
+    """Whether the query gave no year, in which case that of `first` and `last` means nothing."""
 
 
 Rule = tuple[re.Pattern[str], Callable[[re.Match[str], date], Days | None]]
@@ -49,8 +49,7 @@ def shifted(today: date, unit: str, by: int) -> Days:
 
 
 def weekday_of(today: date, weeks: int, weekday: int) -> Days:
-    """Monday is 0."""
-    return shifted(today, "day", 7 * weeks + weekday - today.weekday())
+    return shifted(today, "day", 7 * weeks + weekday - today.weekday())  # Monday is 0
 
 
 def past(today: date, unit: str, count: int) -> Days:

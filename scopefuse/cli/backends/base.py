@@ -9,20 +9,24 @@ from schemas.api.search import SearchRequest
 from schemas.errors import invalid_from
 from schemas.families import Family
 from schemas.fields import ScopeId
+from scopefuse.cli.output import tell
 
 
 class Found(NamedTuple):
     response: dict[str, Any]
     """As `schemas.api.search.SearchResponse` describes it."""
-    went_without: Sequence[str]
+    degraded: Sequence[str]
 
 
 class Backend(Protocol):
-    async def search(self, scope_id: str, family: Family, request: SearchRequest) -> Found: ...
-
-    async def may_have_vectors(self, scope_id: str) -> bool: ...
+    async def search(self, scope_id: str, family: Family, request: SearchRequest) -> Found:
+        """A request without a mode is hybrid if possible, and else text."""
 
     async def aclose(self) -> None: ...
+
+
+def tell_text_fallback(reason: object) -> None:
+    tell(f"note: searching by text alone ({reason})")
 
 
 def check_scope_id(scope_id: str) -> None:

@@ -6,10 +6,12 @@ from cluster.engine import Engine
 from cluster.models.rerankers import load_reranker
 from cluster.search.response import unified_response
 from cluster.store import Store
+from retrieval.modes import best_mode
 from schemas.api.search import SearchRequest
-from schemas.families import Family
+from schemas.errors import ScopefuseError
+from schemas.families import Family, Mode
 from schemas.settings.root import NO_EMBEDDING, Settings
-from scopefuse.cli.backends.base import Found
+from scopefuse.cli.backends.base import Found, tell_text_fallback
 
 
 class LocalBackend:
@@ -20,12 +22,23 @@ class LocalBackend:
         self._engines: dict[tuple[bool, ...], Engine] = {}
 
     async def search(self, scope_id: str, family: Family, request: SearchRequest) -> Found:
-        with_models = request.mode in ("vector", "hybrid")
-        engine = self._engine(with_models=with_models, reranks=family.is_reranked)
-        answer = await engine.searcher.search(scope_id, family, request)
-        return Found(orjson.loads(unified_response(family, request, answer)), answer.went_without)
+        mode = best_mode(family, request, request.mode is None and await self._has_model(scope_id))
+        try:
+            return await self._search(scope_id, family, request, mode)
+        except ScopefuseError as refusal:
+            if request.mode or refusal.parameter != "mode":
+                raise
+            tell_text_fallback(refusal)
+        return await self._search(scope_id, family, request, "text")
 
-    async def may_have_vectors(self, scope_id: str) -> bool:
+    async def _search(self, scope_id: str, family: Family, request: SearchRequest, mode: Mode) -> Found:
+        searcher = self._engine(with_models=mode != "text", reranks=family.is_reranked).searcher
+        outcome = await searcher.search(
+            scope_id, family, request.model_copy(update={"mode": mode}), may_log=False
+        )
+        return Found(orjson.loads(unified_response(outcome)), outcome.degraded)
+
+    async def _has_model(self, scope_id: str) -> bool:
         if self._settings.embedding == NO_EMBEDDING:
             return False
         _, record = (await self._engine().catalogs.existing(scope_id)).pin()

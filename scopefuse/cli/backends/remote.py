@@ -10,10 +10,11 @@ import httpx
 from schemas.api.search import SearchRequest
 from schemas.errors import ScopefuseError, SetupError
 from schemas.families import Family
-from scopefuse.cli.backends.base import Found
+from scopefuse.cli.backends.base import Found, tell_text_fallback
 from scopefuse.client import Error
 from scopefuse.client.clients import RETRIES
 from scopefuse.client.exchange import Call, Operation, http_options, path_of, run_async, single
+from scopefuse.client.fallback import search_with_fallback
 
 Result = TypeVar("Result")
 
@@ -55,14 +56,10 @@ class RemoteBackend:
 
     async def search(self, scope_id: str, family: Family, request: SearchRequest) -> Found:
         path = path_of("scopes", ("scope", scope_id), "artifacts", family.name, "search")
-        reply = await self.run(
-            single(Call("POST", path, request.model_dump_json(exclude_unset=True).encode()))
-        )
+        body = request.model_dump(mode="json", exclude_unset=True)
+        body |= {} if family.has_vectors else {"mode": request.mode or "text"}
+        reply = await self.run(search_with_fallback(path, body, tell_text_fallback))
         return Found(reply.body, reply.headers.get_list(DEGRADED_HEADER, split_commas=True))
-
-    async def may_have_vectors(self, scope_id: str) -> bool:
-        """Only a search can tell."""
-        return True
 
     async def aclose(self) -> None:
         await self._http.aclose()

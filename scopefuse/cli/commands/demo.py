@@ -70,7 +70,7 @@ async def _run_searches(settings: "Settings", url: str, show: bool) -> list[dict
     from schemas.families import ATOMIC
     from schemas.settings.root import NO_EMBEDDING
     from scopefuse.cli.backends import open_backend
-    from scopefuse.cli.searching import print_results, tell_what_was_missing
+    from scopefuse.cli.searching import print_results, tell_if_degraded
     from scopefuse.cli.tour import steps
 
     searches = []
@@ -83,7 +83,7 @@ async def _run_searches(settings: "Settings", url: str, show: bool) -> list[dict
                 tag = f", tag {step.tag}" if step.tag else ""
                 click.echo(f'"{step.query}" in {step.scope_id}, mode {step.mode}{tag}')
                 print_results(found.response["results"])
-            tell_what_was_missing(found)
+            tell_if_degraded(found)
     return searches
 
 

@@ -51,12 +51,7 @@ def search(
     from scopefuse.cli.backends import open_backend
     from scopefuse.cli.backends.base import Found, check_scope_id
     from scopefuse.cli.explaining import print_explanation, print_why
-    from scopefuse.cli.searching import (
-        print_results,
-        search_in_best_mode,
-        search_request,
-        tell_what_was_missing,
-    )
+    from scopefuse.cli.searching import print_results, search_request, tell_if_degraded
 
     cli.check_destination(url)
     check_scope_id(scope)
@@ -67,10 +62,10 @@ def search(
 
     async def run() -> Found:
         async with open_backend(cli.settings, url, token) as backend:
-            return await search_in_best_mode(backend, scope, searched_family, request)
+            return await backend.search(scope, searched_family, request)
 
     found = asyncio.run(run())
-    tell_what_was_missing(found)
+    tell_if_degraded(found)
     if cli.as_json:
         print_json(found.response)
         return

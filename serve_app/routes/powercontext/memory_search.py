@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Response
 
 from cluster.concurrency.threads import COMPUTING
-from cluster.search.answers import Answer
+from cluster.search.outcome import SearchOutcome
 from cluster.search.response import search_headers
 from schemas.api.memories import AtomicSearch, MemoryHits, MemorySearch
 from schemas.api.search import Filters, SearchRequest
@@ -26,8 +26,8 @@ async def search_atomic_memory(request: AtomicSearch, engine: TheEngine) -> Resp
         filters=request.filters(),
         profile=CLASSIC,
     )
-    answer = await engine.search(request.scope_id, ATOMIC, search)
-    return await COMPUTING.run_if(answer.is_large, request.scope_id, _response, answer)
+    outcome = await engine.searcher.search(request.scope_id, ATOMIC, search)
+    return await COMPUTING.run_if(outcome.is_large, request.scope_id, _response, outcome)
 
 
 @router.post("/v1/memory/search", response_model=MemoryHits, openapi_extra=needs("read"))
@@ -38,20 +38,20 @@ async def search_memory(request: MemorySearch, engine: TheEngine) -> Response:
         search.mode = "text" if request.mode == "fts" else request.mode
     if request.tag_filter:
         search.filters = Filters.of(tags=request.tag_filter.tags, tag_match=request.tag_filter.match)
-    answer = await engine.search(request.scope_id, ATOMIC, search, auto=True)
-    return await COMPUTING.run_if(answer.is_large, request.scope_id, _response, answer)
+    outcome = await engine.searcher.search(request.scope_id, ATOMIC, search, auto=True)
+    return await COMPUTING.run_if(outcome.is_large, request.scope_id, _response, outcome)
 
 
-def _response(answer: Answer) -> Response:
-    plan = answer.retrieval.plan
-    # What leading everywhere adds up to, with the weights scaled to average 1.
+def _response(outcome: SearchOutcome) -> Response:
+    plan = outcome.retrieval.plan
+    # The sum for rank 1 in every channel, with the weights scaled to average 1.
     best_sum = len(plan.weights) / (plan.params.rank_constant + 1)
     hits = [
         {
             "memory": memory_view(hit.head.artifact()),
             "score": hit.candidate.score * best_sum,
-            "matched_by": list(answer.deciding_parts(ATOMIC, hit)),
+            "matched_by": list(outcome.matched_passages(hit)),
         }
-        for hit in answer.hits
+        for hit in outcome.hits
     ]
-    return json_response({"mode": plan.mode, "hits": hits}, headers=search_headers(answer))
+    return json_response({"mode": plan.mode, "hits": hits}, headers=search_headers(outcome))

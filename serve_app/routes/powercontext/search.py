@@ -33,11 +33,10 @@ async def search_artifacts(
     scope_id: str, family: AnyFamily, request: SearchRequest, engine: TheEngine
 ) -> Response:
     """The best heads of one family in one scope."""
-    facts = searchable_family(family)
-    answer = await engine.search(scope_id, facts, request)
-    is_heavy = request.wants_explanation or answer.is_large
-    body = await COMPUTING.run_if(is_heavy, scope_id, unified_response, facts, request, answer)
-    return Response(body, 200, search_headers(answer), "application/json")
+    outcome = await engine.searcher.search(scope_id, searchable_family(family), request)
+    is_heavy = request.wants_explanation or outcome.is_large
+    body = await COMPUTING.run_if(is_heavy, scope_id, unified_response, outcome)
+    return Response(body, 200, search_headers(outcome), "application/json")
 
 
 class SearchFastPath:

@@ -32,10 +32,8 @@ async def list_managed_skills(request: LibraryQuery, engine: TheEngine) -> Respo
         skills = _in_state(catalog, ACTIVE)
     else:
         search = SearchRequest(query=request.query, limit=request.limit, profile=CLASSIC)
-        skills = (
-            hit.head.artifact()
-            for hit in (await engine.searcher.search(request.scope_id, SKILL, search)).hits
-        )
+        outcome = await engine.searcher.search(request.scope_id, SKILL, search, may_log=False)
+        skills = (hit.head.artifact() for hit in outcome.hits)
     if request.include_deprecated:
         phrase = (request.query or "").casefold()
         skills = chain(skills, (skill for skill in _in_state(catalog, DEPRECATED) if _holds(skill, phrase)))

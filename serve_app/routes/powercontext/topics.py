@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Response
 
 from cluster.concurrency.threads import COMPUTING
-from cluster.search.answers import Answer, Hit
+from cluster.search.outcome import Hit, SearchOutcome
 from cluster.search.response import search_headers
 from retrieval.analysis import load_analyzer
 from retrieval.passages.projection import passages_of
@@ -34,13 +34,13 @@ async def search_topic_memory(request: TopicSearch, engine: TheEngine) -> Respon
     """Hybrid while a model answers, and text otherwise. Scores run from 0 to 100."""
     search = SearchRequest(query=request.query, limit=request.limit, profile=CLASSIC)
     try:
-        answer = await engine.search(request.scope_id, TOPIC, search, auto=True)
+        outcome = await engine.searcher.search(request.scope_id, TOPIC, search, auto=True)
     except ScopefuseError as error:
         # On this route, the contract has the term limit name its parameter in the message alone.
         raise ScopefuseError(error.code, error.message, status=error.status) from error
-    hits = await COMPUTING.run(request.scope_id, _hits, answer)  # details can be long
-    mode = "hybrid" if answer.retrieval.plan.mode == "hybrid" else "fts"
-    return json_response({"mode": mode, "hits": hits}, headers=search_headers(answer))
+    hits = await COMPUTING.run(request.scope_id, _hits, outcome)  # details can be long
+    mode = "hybrid" if outcome.retrieval.plan.mode == "hybrid" else "fts"
+    return json_response({"mode": mode, "hits": hits}, headers=search_headers(outcome))
 
 
 @router.post("/v1/topic-memory/get", tags=["artifacts"], response_model=Topic, openapi_extra=needs("read"))
@@ -57,13 +57,13 @@ def _heading(topic: Artifact) -> Json:
     return {"artifact": topic.ref(), "title": topic.content["title"], "summary": topic.content["summary"]}
 
 
-def _hits(answer: Answer) -> list[Json]:
-    analyzer = load_analyzer(answer.retrieval.plan.setting.analyzer)
-    weights = analyzer.query(answer.retrieval.plan.lookup.query).weights
+def _hits(outcome: SearchOutcome) -> list[Json]:
+    analyzer = load_analyzer(outcome.retrieval.plan.analyzer)
+    weights = analyzer.query(outcome.retrieval.plan.query.text).weights
 
     def view(hit: Hit) -> Json:
         topic = hit.head.artifact()
-        parts = answer.deciding_parts(TOPIC, hit)
+        parts = outcome.matched_passages(hit)
         snippet = None
         if part := parts.get("detail_fts") or parts.get("detail_vector"):
             chunk = passages_of(topic)[part].lexical
@@ -74,4 +74,4 @@ def _hits(answer: Answer) -> list[Json]:
             "matched_by": list(parts),
         }
 
-    return list(map(view, answer.hits))
+    return list(map(view, outcome.hits))

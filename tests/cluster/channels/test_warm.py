@@ -7,10 +7,11 @@ from datetime import timedelta
 import lance
 import pytest
 
-from cluster.channels.channels import ChannelQuery, LexicalChannels
+from cluster.channels.base import ChannelRequest
+from cluster.channels.lexical import LexicalChannels
 from cluster.channels.loading import IndexKey
 from cluster.channels.warm import IndexVersion
-from retrieval.ranking import Filter, Lookup
+from retrieval.query import ChannelQuery
 from schemas.api.artifacts import BatchRequest
 from schemas.api.search import SearchRequest
 from schemas.families import ATOMIC
@@ -18,9 +19,9 @@ from tests.support import memory, new_engine, refusal, skill, topic
 
 
 def question(seq, query="text"):
-    return ChannelQuery(
+    return ChannelRequest(
         IndexVersion(IndexKey("s", "", ATOMIC.name, "standard-1"), seq),
-        Lookup(ATOMIC.name, query, Filter(), 9, 0, 1, 0),
+        ChannelQuery(query, depth=9),
     )
 
 
@@ -118,7 +119,7 @@ def test_the_stated_size_of_an_index_covers_its_real_size(api, reach):
     channels = LexicalChannels(api.engine.store, 2**30)
     asked = question(1)
     tracemalloc.start()
-    asyncio.run(channels.search([asked._replace(lookup=asked.lookup._replace(lexical_neighbours=reach))]))
+    asyncio.run(channels.search([asked._replace(query=asked.query._replace(lexical_neighbours=reach))]))
     gc.collect()
     real, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
@@ -169,7 +170,7 @@ def test_searches_of_a_cold_scope_share_one_read_of_its_rows_alone(open_api, tmp
 
     async def run():
         return await asyncio.gather(
-            *(engine.search("s", ATOMIC, SearchRequest(query="text")) for _ in range(20))
+            *(engine.searcher.search("s", ATOMIC, SearchRequest(query="text")) for _ in range(20))
         )
 
     assert {len(answer.hits) for answer in asyncio.run(run())} == {10}

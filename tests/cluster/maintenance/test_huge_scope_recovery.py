@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from cluster.channels import channels
 from cluster.maintenance import purge
 from cluster.maintenance import vector_indexing as huge_scopes
 from cluster.maintenance.upkeep import Upkeep
@@ -232,18 +231,15 @@ def test_a_search_under_way_keeps_its_results_when_its_index_takes_a_newer_table
 
 
 @pytest.mark.parametrize("warms", [False, True])
-def test_a_load_whose_vector_table_is_removed_starts_again(huge, monkeypatch, warms):
+def test_a_load_whose_vector_table_is_removed_starts_again(huge, failpoints, warms):
     huge.upkeep()
 
-    def overtaken(*arguments):
-        monkeypatch.setattr(channels, "IndexedVectors", opened)
+    def overtaken():
         delete(huge.api, "s", "m1")
         huge.upkeep()
-        return opened(*arguments)
 
-    opened, api = channels.IndexedVectors, huge.server()
-    monkeypatch.setattr(channels, "IndexedVectors", overtaken)
+    api = huge.server()
+    failpoints.once("vector_table.before_open", overtaken)
     if warms:
         api.http.post(f"{scope_path('s')}/warm").raise_for_status()
     assert len(api.ids("s", "apples", mode="vector")) == 10
-    assert channels.IndexedVectors is opened

@@ -152,7 +152,7 @@ def test_a_second_call_gives_the_scores_of_one_and_embeds_nothing(open_api, mock
         )
 
     expected, requests = both(), len(mock.requests)
-    monkeypatch.setattr("cluster.search.searcher.MANY_PASSAGES", 1)
+    monkeypatch.setattr("cluster.search.retriever.MANY_PASSAGES", 1)
     assert both() == expected
     assert len(mock.requests) == requests + 2
 

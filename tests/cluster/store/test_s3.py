@@ -118,7 +118,7 @@ def test_warm_searches_share_one_request_to_their_shard_and_make_none_within_max
     async def requests_for_searches(engine, scopes):
         requests.clear()
         answers = await asyncio.gather(
-            *(engine.search(scope, ATOMIC, SearchRequest(query="text")) for scope in scopes)
+            *(engine.searcher.search(scope, ATOMIC, SearchRequest(query="text")) for scope in scopes)
         )
         assert [len(answer.hits) for answer in answers] == [1] * len(scopes)
         return len(requests)

@@ -16,12 +16,12 @@ from retrieval.context.neighbours import sums_by_key
 from retrieval.index.lexical import LexicalIndex
 from retrieval.index.timeline import Events
 from retrieval.index.vectors import VectorIndex
-from retrieval.ranking import Filter, Lookup
+from retrieval.query import ChannelQuery, Filter
 from schemas.families import ATOMIC
 
 LETTERS = "abcdef"
-REACH = ((-1, 0.5), (-2, 0.25), (1, 0.25), (2, 0.125))
-LOOKUP = Lookup("", "", Filter(), 100, 0, 1, -1, REACH, REACH, centred=True, wants_spread=True)
+WINDOW = ((-1, 0.5), (-2, 0.25), (1, 0.25), (2, 0.125))
+QUERY = ChannelQuery("", Filter(), 100, 0, 1, -1, WINDOW, WINDOW, centred=True, wants_distribution=True)
 TEXT, VECTOR = ATOMIC.channels
 
 
@@ -77,8 +77,8 @@ class Indexes:
     def search(self, words, seq):
         query = AnalyzedQuery(tuple(Word(word, ((word,),)) for word in words), dict.fromkeys(words, 1.0))
         return (
-            self.lexical.search(TEXT, query, LOOKUP, seq),
-            self.vector.search(VECTOR, vector_of(words), LOOKUP, seq),
+            self.lexical.search(TEXT, query, QUERY, seq),
+            self.vector.search(VECTOR, vector_of(words), QUERY, seq),
         )
 
 
@@ -94,7 +94,7 @@ def heads_after(history):
 def neighbours(heads, head):
     thread = [other for other in heads if head.thread and other.thread == head.thread]
     thread.sort(key=lambda other: (math.inf if other.position is None else other.position, other.day))
-    places = [(thread.index(head) + offset, weight) for offset, weight in REACH if thread]
+    places = [(thread.index(head) + offset, weight) for offset, weight in WINDOW if thread]
     return [(thread[place].passages[0], weight) for place, weight in places if 0 <= place < len(thread)]
 
 
@@ -146,8 +146,10 @@ def test_every_pin_agrees_with_the_obvious_scorers(history, words):
         assert scores_of(vector) == pytest.approx(obvious_cosines(heads, words), abs=1e-3)
         for ranking in (lexical, vector):
             assert list(ranking.ranks) == list(range(1, len(ranking.scores) + 1))
-            assert [heads[place].id for place in ranking.spread.places] == list(ranking.artifact_ids)
-            assert ranking.spread.scores[ranking.spread.places].tolist() == list(ranking.scores)
+            assert [heads[place].id for place in ranking.distribution.positions] == list(ranking.artifact_ids)
+            assert ranking.distribution.scores[ranking.distribution.positions].tolist() == list(
+                ranking.scores
+            )
 
 
 @given(histories, queries)
@@ -163,14 +165,16 @@ def test_an_index_that_grew_between_searches_equals_a_fresh_one(history, words):
                 expected.scores,
                 expected.parts,
             )
-            assert own.spread[1:3] == expected.spread[1:3]
+            assert own.distribution[1:3] == expected.distribution[1:3]
 
 
 @given(histories, queries)
 def test_layers_that_repeat_the_text_change_nothing(history, words):
     def search(copies):
         heads = [head._replace(passages=head.passages[:1] * copies) for head in heads_after(history)]
-        return [(ranking[:6], ranking.spread[1:3]) for ranking in Indexes().add(1, *heads).search(words, 1)]
+        return [
+            (ranking[:6], ranking.distribution[1:3]) for ranking in Indexes().add(1, *heads).search(words, 1)
+        ]
 
     assert search(3) == search(1)
 

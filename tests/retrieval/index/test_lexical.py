@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from retrieval.analysis import AnalyzedQuery, Word
 from retrieval.index.lexical import LexicalIndex, words_needed
 from retrieval.index.timeline import Events
-from retrieval.ranking import Filter, Lookup
+from retrieval.query import ChannelQuery, Filter
 from schemas.families import ATOMIC
 
 tokens = st.sampled_from("abcdefgh")
@@ -30,7 +30,9 @@ def add(index, seq, *rows):
 
 def search(index, words, seq, kind=None, depth=1000, needed=1):
     query = AnalyzedQuery(tuple(Word(word, ((word,),)) for word in words), dict.fromkeys(words, 1.0))
-    ranking = index.search(ATOMIC.channels[0], query, Lookup("", "", Filter(kind), depth, 0, needed, 0), seq)
+    ranking = index.search(
+        ATOMIC.channels[0], query, ChannelQuery("", Filter(kind), depth, 0, needed, 0), seq
+    )
     return dict(zip(ranking.artifact_ids, ranking.scores, strict=True))
 
 

@@ -188,7 +188,7 @@ def test_the_more_are_refused_the_later_they_are_to_return(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "limit", ["cluster.channels.channels.HURRY_SECONDS", "retrieval.index.passage_index.MANY_PASSAGES"]
+    "limit", ["cluster.channels.base.BATCH_WAIT_SECONDS", "retrieval.index.passage_index.MANY_PASSAGES"]
 )
 def test_a_search_that_is_asked_again_alone_is_embedded_once(open_api, monkeypatch, limit):
     monkeypatch.setattr(limit, 0)

@@ -1,4 +1,4 @@
-"""A worker's share of a replay: asking cases through the serving pipeline, once for each run."""
+"""A worker's share of a replay: running its queries through the serving pipeline, once for each run."""
 
 import asyncio
 import dataclasses
@@ -8,21 +8,24 @@ from typing import NamedTuple
 
 from cluster.catalog.catalogs import Catalogs
 from cluster.catalog.history import records_by_seq
-from cluster.channels.channels import EmbeddingChannels, LexicalChannels
+from cluster.channels.lexical import LexicalChannels
+from cluster.channels.vector import VectorChannels
 from cluster.models.embedders import can_use_a_gpu
 from cluster.models.embedding import Embedders
 from cluster.models.registry import Models
 from cluster.models.rerankers import load_reranker
-from cluster.search.answers import Answer, Pin
+from cluster.search.outcome import SearchOutcome
+from cluster.search.retriever import PinnedScope, Retriever
 from cluster.search.searcher import Searcher
 from cluster.tables.analyzers import load_dictionary
+from jobs.replay.caching import CachedChannels, CachedEmbedder
 from jobs.replay.cases import Case, Cases, Ranked
-from jobs.replay.remembering import RememberingChannels, RememberingEmbedder
 from jobs.runtime.job import Job
 from jobs.runtime.packing import packed
 from jobs.runtime.worker import Worker
 from retrieval.analysis import CURRENT_VERSIONS
 from retrieval.fusion import METHODS
+from retrieval.modes import best_mode
 from schemas.api.search import SearchRequest
 from schemas.errors import ScopefuseError, invalid
 from schemas.families import FAMILIES, TYPES_BY_MODE, Mode
@@ -40,7 +43,7 @@ FEW_QUERIES_TO_EMBED = 2_000
 class Run(NamedTuple):
     name: str
     profile: str | None
-    """None is the one that the search was served with, or else the scope's."""
+    """None stands for the profile that the search was served with, or else the scope's."""
     embedding: str | None = None
     """A model to use in place of the scope's."""
 
@@ -50,14 +53,14 @@ class Trial(NamedTuple):
     mode: Mode | None
     limit: int | None
     profiles: dict[str, Profile]
-    """Beyond those of the settings."""
+    """Profiles to add to those of the settings."""
 
 
 class Outcome(NamedTuple):
-    """No rankings and no failure: what the search was served from has been dropped since."""
+    """A ranking for each run. None and no failure means that the search's tokens or vectors are gone."""
 
     rankings: list[Ranked]
-    went_without: list[tuple[str, ...]]
+    degraded: list[tuple[str, ...]]
     labels_without_record: int = 0
     failure: str | None = None
 
@@ -66,11 +69,11 @@ class _Outcomes(NamedTuple):
     each: list[Outcome]  # Ray is slow to send a bare list
 
 
-def ask_all(job: Job, cases: Cases, trial: Trial) -> Iterator[tuple[Case, Outcome]]:
-    """A case that fails is named, and left out."""
+def run_cases(job: Job, cases: Cases, trial: Trial) -> Iterator[tuple[Case, Outcome]]:
+    """Runs every case. One that fails is reported to the job, and left out."""
     models = {} if trial.mode == "text" else job.settings.embedding_models()
     models |= dict(job.settings.embedding_named(run.embedding) for run in trial.runs if run.embedding)
-    _asker(trial, job.driver)  # any download happens here, where its progress can be seen
+    _runner(trial, job.driver)  # any download happens here, where its progress can be seen
     job.begin("Replaying queries", cases.total)
     job.report_to_store()
     is_large = cases.total * len(trial.runs) > FEW_SEARCHES or bool(
@@ -79,7 +82,7 @@ def ask_all(job: Job, cases: Cases, trial: Trial) -> Iterator[tuple[Case, Outcom
     job.scale_out(is_large, functools.partial(_prepare, trial), any(map(can_use_a_gpu, models.values())))
     size = job.task_size(cases.total, *TASK_SIZES)
     shares = packed(((case, 1, 0) for case in cases.each), size, 0)
-    for share, outcomes in job.map((share, functools.partial(_ask, share, trial)) for share in shares):
+    for share, outcomes in job.map((share, functools.partial(_run_share, share, trial)) for share in shares):
         for case, outcome in zip(share, outcomes.each, strict=True):
             if outcome.failure:
                 job.fail(outcome.failure, scope=case.scope_id, query=case.id)
@@ -88,22 +91,22 @@ def ask_all(job: Job, cases: Cases, trial: Trial) -> Iterator[tuple[Case, Outcom
         job.advance(len(share))
 
 
-def _asker(trial: Trial, worker: Worker) -> "_Asker":
-    return worker.kept("asker", lambda: _Asker(trial, worker))
+def _runner(trial: Trial, worker: Worker) -> "_Runner":
+    return worker.kept("runner", lambda: _Runner(trial, worker))
 
 
 def _prepare(trial: Trial, worker: Worker) -> None:
-    _asker(trial, worker)
+    _runner(trial, worker)
     load_dictionary(CURRENT_VERSIONS["standard"])
 
 
-def _ask(cases: list[Case], trial: Trial, worker: Worker) -> _Outcomes:
-    asker = _asker(trial, worker)
+def _run_share(cases: list[Case], trial: Trial, worker: Worker) -> _Outcomes:
+    runner = _runner(trial, worker)
     groups = (cases[start : start + CASES_AT_ONCE] for start in range(0, len(cases), CASES_AT_ONCE))
-    return _Outcomes([outcome for group in groups for outcome in worker.wait_for(asker.ask(group))])
+    return _Outcomes([outcome for group in groups for outcome in worker.wait_for(runner.run(group))])
 
 
-class _Asker:
+class _Runner:
     def __init__(self, trial: Trial, worker: Worker) -> None:
         self._trial = trial
         store = worker.store
@@ -111,48 +114,46 @@ class _Asker:
         tried = {run.embedding: worker.embedder(run.embedding) for run in trial.runs if run.embedding}
         self._tried = {name: embedder.info for name, embedder in tried.items()}
         listed = [] if trial.mode == "text" else worker.listed_embedders()
-        self._embedders = list(map(RememberingEmbedder, [*listed, *tried.values()]))
+        self._embedders = list(map(CachedEmbedder, [*listed, *tried.values()]))
         profiles = [settings.profiles[run.profile] for run in trial.runs if run.profile]
-        with_spread = any(METHODS[profile.fusion.method].needs_spread for profile in profiles)
-        lexical = RememberingChannels(LexicalChannels(store, CACHE_BYTES), with_spread)
-        vector = RememberingChannels(EmbeddingChannels(store, CACHE_BYTES, self._embedders), with_spread)
-        self._memories: list[RememberingChannels | RememberingEmbedder] = [lexical, vector, *self._embedders]
+        with_distribution = any(METHODS[profile.fusion.method].needs_distribution for profile in profiles)
+        lexical = CachedChannels(LexicalChannels(store, CACHE_BYTES), with_distribution)
+        vector = CachedChannels(VectorChannels(store, CACHE_BYTES, self._embedders), with_distribution)
+        self._caches: list[CachedChannels | CachedEmbedder] = [lexical, vector, *self._embedders]
         self._catalogs = Catalogs(
             store, settings.model_copy(update={"cache_size": CACHE_BYTES, "max_staleness": 0})
         )
         self._store = store
         self._records: dict[str, asyncio.Task[dict[int, ScopeRecord]]] = {}
-        models = Models(Embedders(self._embedders))
-        self._searcher = Searcher(
-            store, self._catalogs, lexical, vector, models, load_reranker(settings), settings
-        )
+        retriever = Retriever(lexical, vector, Models(Embedders(self._embedders)), settings)
+        self._searcher = Searcher(store, self._catalogs, retriever, load_reranker(settings), settings)
 
-    async def ask(self, cases: list[Case]) -> list[Outcome]:
-        for memory in self._memories:
-            memory.known.clear()
+    async def run(self, cases: list[Case]) -> list[Outcome]:
+        for cache in self._caches:
+            cache.known.clear()
         self._records.clear()
         return await asyncio.gather(*map(self._outcome, cases))
 
     async def _outcome(self, case: Case) -> Outcome:
         try:
-            if (pin := await self._pin(case)) is None:
+            if (scope := await self._pin(case)) is None:
                 return Outcome([], [])
-            answers = [await self._search(case, pin, run) for run in self._trial.runs]
+            runs = [await self._search(case, scope, run) for run in self._trial.runs]
         except ScopefuseError as error:
             if case.past and error.code == "scope_not_found":  # it has been erased
                 return Outcome([], [])
             if error.status == 503:  # no fault of this query
                 raise
             return Outcome([], [], failure=str(error))
-        known = pin.catalog.heads.ids(case.family)
+        known = scope.catalog.heads.ids(case.family)
         unknown = sum(artifact_id not in known for artifact_id in case.labels or ())
-        return Outcome([a.ranked() for a in answers], [a.went_without for a in answers], unknown)
+        return Outcome([run.ranked() for run in runs], [run.degraded for run in runs], unknown)
 
-    async def _pin(self, case: Case) -> Pin | None:
+    async def _pin(self, case: Case) -> PinnedScope | None:
         catalog = await self._catalogs.existing(case.scope_id)
         seq, newest = catalog.pin()
         if case.past is None:
-            return Pin(case.scope_id, catalog, seq, newest, is_past=True)
+            return PinnedScope(case.scope_id, catalog, seq, newest, is_past=True)
         if case.past.incarnation != newest.incarnation:
             return None
         if case.scope_id not in self._records:
@@ -167,25 +168,25 @@ class _Asker:
         if any(newest.dropped.get(producers[type_], 0) > seq for type_ in TYPES_BY_MODE[mode or "hybrid"]):
             return None
         # The vector table of that time is gone.
-        return Pin(case.scope_id, catalog, seq, dataclasses.replace(record, table=None), is_past=True)
+        return PinnedScope(case.scope_id, catalog, seq, dataclasses.replace(record, table=None), is_past=True)
 
-    async def _search(self, case: Case, pin: Pin, run: Run) -> Answer:
+    async def _search(self, case: Case, scope: PinnedScope, run: Run) -> SearchOutcome:
         family, trial = FAMILIES[case.family], self._trial
         if run.embedding:
-            pin = self._with_model(pin, run.embedding)
-        usual = "hybrid" if pin.record.model and self._embedders else "text"
+            scope = self._with_model(scope, run.embedding)
+        mode = trial.mode or best_mode(family, case.request, bool(scope.record.model and self._embedders))
         # A logged search gets no more results than it was served, which would pass for a gain.
         most = case.request.limit if case.past else family.max_limit
         changes = {
-            "mode": (trial.mode or case.request.mode or usual) if family.has_vectors else "text",
+            "mode": mode if family.has_vectors else "text",
             "profile": run.profile or case.request.profile,
             "limit": min(most, trial.limit or case.request.limit),
         }
         request: SearchRequest = case.request.model_copy(update=changes)
-        return await self._searcher.search_at(pin, family, request)
+        return await self._searcher.search_at(scope, family, request)
 
-    def _with_model(self, pin: Pin, name: str) -> Pin:
-        model, (_, newest) = self._tried[name], pin.catalog.pin()
+    def _with_model(self, scope: PinnedScope, name: str) -> PinnedScope:
+        model, (_, newest) = self._tried[name], scope.catalog.pin()
         other = newest.other_models.get(model.id)
         if newest.model != model.id and (other is None or other["state"] == "preparing"):
             raise invalid(
@@ -193,6 +194,6 @@ class _Asker:
             )
         width = other["width"] if other else newest.width
         record = dataclasses.replace(
-            pin.record, model=model.id, model_name=model.name, width=width, table=None
+            scope.record, model=model.id, model_name=model.name, width=width, table=None
         )
-        return pin._replace(record=record, vectors_in_hindsight=True)
+        return scope._replace(record=record, vectors_in_hindsight=True)

@@ -1,38 +1,36 @@
-"""Sparing the channels and models from answering the same question for each of a replay's runs."""
+"""Caches around the channels and models, since a replay's runs mostly send them the same requests."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from cluster.channels.channels import ChannelQuery, Channels
+from cluster.channels.base import ChannelRequest, Channels
 from cluster.channels.warm import IndexVersion
 from cluster.models.embedders.base import Embedder, Purpose
 from cluster.models.embedding import Vectors
 from retrieval.ranking import ChannelResult
 
 
-class RememberingChannels:
-    def __init__(self, channels: Channels, with_spread: bool) -> None:
-        """Other methods ignore the spread that `z_sum` needs, so with it one answer serves all."""
+class CachedChannels:
+    def __init__(self, channels: Channels, with_distribution: bool) -> None:
+        """Other methods ignore the distribution that `z_sum` needs, so with it one result serves all."""
         self._channels = channels
-        self._with_spread = with_spread
-        self.known: dict[ChannelQuery, ChannelResult | Exception] = {}
+        self._with_distribution = with_distribution
+        self.known: dict[ChannelRequest, ChannelResult | Exception] = {}
 
-    async def search(self, questions: list[ChannelQuery]) -> list[ChannelResult | Exception]:
-        if self._with_spread:
-            questions = [
-                asked._replace(lookup=asked.lookup._replace(wants_spread=True)) for asked in questions
-            ]
-        if new := [question for question in dict.fromkeys(questions) if question not in self.known]:
+    async def search(self, requests: list[ChannelRequest]) -> list[ChannelResult | Exception]:
+        if self._with_distribution:
+            requests = [r._replace(query=r.query._replace(wants_distribution=True)) for r in requests]
+        if new := [request for request in dict.fromkeys(requests) if request not in self.known]:
             self.known.update(zip(new, await self._channels.search(new), strict=True))
-        return [self.known[question] for question in questions]
+        return [self.known[request] for request in requests]
 
     async def load(self, version: IndexVersion) -> None:
         await self._channels.load(version)
 
 
-class RememberingEmbedder:
-    """For queries alone."""
+class CachedEmbedder:
+    """Caches by text alone, so it serves only queries."""
 
     def __init__(self, embedder: Embedder) -> None:
         self._embedder = embedder

@@ -1,0 +1,196 @@
+"""A search's first half: plan it, and get a ranking from each channel."""
+
+import asyncio
+import functools
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from cluster.catalog.catalog import Catalog
+from cluster.channels.base import ChannelRequest, Channels, RetryAlone
+from cluster.channels.loading import IndexKey, VectorTableRef
+from cluster.channels.vector import UNCOVERED_SCRIPT
+from cluster.channels.warm import IndexVersion
+from cluster.concurrency.coalescer import Coalescer
+from cluster.concurrency.threads import COMPUTING
+from cluster.models.registry import Models
+from retrieval.fusion import POOL, Rankings
+from retrieval.index.passage_index import MANY_PASSAGES
+from retrieval.modes import best_mode, may_fall_back_to_text
+from retrieval.pipeline import Retrieval
+from retrieval.plan import mute_vectors, plan_search
+from retrieval.query import Pool
+from retrieval.ranking import ChannelResult, Ranking
+from schemas.api.search import SearchRequest
+from schemas.errors import ScopefuseError, invalid
+from schemas.families import ATOMIC, FAMILIES, TYPES_BY_MODE, Family, Mode
+from schemas.settings.root import Settings
+from schemas.storage.records import ScopeRecord
+
+CALLS_IN_FLIGHT = 2  # while one batch is being worked on, the next is already on its way
+# Past these, or with an explanation, a search takes milliseconds, and so shares no batch and no event loop.
+LIGHT_QUERY_BYTES, LIGHT_LIMIT = 128, 20
+TEXT_FALLBACK = "text-fallback"
+
+
+class PinnedScope(NamedTuple):
+    """A scope as of one sequence number, which every step of a search reads."""
+
+    scope_id: str
+    catalog: Catalog
+    seq: int
+    record: ScopeRecord
+    is_past: bool = False
+    """For a replay: artifacts that have since become inactive are still results."""
+    vectors_in_hindsight: bool = False
+    """For a replay: vectors that a job made later count too."""
+
+    def lexical_index(self, family: Family) -> IndexVersion:
+        key = IndexKey(self.scope_id, self.record.incarnation, family.name, self.record.analyzer)
+        return IndexVersion(key, self.seq)
+
+    def vector_index(self, family: Family, model_id: str) -> IndexVersion:
+        record = self.record
+        key = IndexKey(
+            self.scope_id, record.incarnation, family.name, model_id, record.width, self.vectors_in_hindsight
+        )
+        if (table := record.table) is None:
+            return IndexVersion(key, self.seq)
+        name = table["name"] if table["model"] == model_id and family.name in table["families"] else None
+        return IndexVersion(key, self.seq, VectorTableRef(table["seq"], name, table["rows"]))
+
+
+class Retriever:
+    def __init__(self, lexical: Channels, vector: Channels, models: Models, settings: Settings) -> None:
+        self._models = models
+        self._settings = settings
+        self._channels = {"lexical": lexical, "vector": vector}
+        # A queue per mode, not per channel: the quick lexical channel then gets batches as large as the model's.
+        self._queues = {
+            mode: Coalescer(functools.partial(self._send_batch, types), CALLS_IN_FLIGHT)
+            for mode, types in TYPES_BY_MODE.items()
+        }
+
+    async def warm(self, scope: PinnedScope) -> None:
+        model = await self._models.for_scope(scope.record) if scope.record.model else None
+        loads = []
+        for family in FAMILIES.values():
+            if scope.catalog.heads.ids(family.name):
+                loads.append(self._channels["lexical"].load(scope.lexical_index(family)))
+                if model and family.has_vectors:
+                    loads.append(self._channels["vector"].load(scope.vector_index(family, model.id)))
+        await asyncio.gather(*loads)
+
+    async def retrieve_in_best_mode(
+        self, scope: PinnedScope, family: Family, request: SearchRequest, profile: str, auto: bool
+    ) -> Retrieval:
+        """Falls back to text if the scope's model is unlisted or down: always with `auto`, else if text will do."""
+        weights = self._settings.profiles[profile].weights or self._settings.weights
+
+        def may_fall_back() -> bool:
+            return auto or may_fall_back_to_text(family, request, weights)
+
+        try:
+            mode = best_mode(family, request, bool(await self._models.listed()))
+            if mode == "text" or await self._models.for_scope(scope.record) or not may_fall_back():
+                return await self.retrieve(scope, family, request, profile, mode)
+        except ScopefuseError as error:
+            if error.status != 503 or not may_fall_back():
+                raise
+        retrieval = await self.retrieve(scope, family, request, profile, "text")
+        return retrieval._replace(degraded=(TEXT_FALLBACK,))
+
+    async def retrieve(
+        self, scope: PinnedScope, family: Family, request: SearchRequest, profile: str, mode: Mode
+    ) -> Retrieval:
+        started, record, settings = time.perf_counter(), scope.record, self._settings
+        is_long = len(request.query.encode()) > LIGHT_QUERY_BYTES
+        is_heavy = is_long or request.limit > LIGHT_LIMIT or request.wants_explanation
+        is_large = len(scope.catalog.heads.ids(family.name)) >= min(MANY_PASSAGES, settings.huge_scope_rows)
+        plan = await COMPUTING.run_if(
+            is_heavy, scope.scope_id, plan_search, family, request, mode, profile, settings, record.analyzer
+        )
+        query = plan.query
+        if query.wants_distribution and (is_large or record.table):  # too many scores to send them all
+            query = query._replace(distribution_ids=())
+        lexical = ChannelRequest(scope.lexical_index(family), query, not (is_large or is_heavy), is_heavy)
+        requests = [] if mode == "vector" else [lexical]
+        if mode != "text":
+            if (model := await self._models.for_scope(record)) is None:
+                raise _no_model_error(family, mode, await self._models.why_none_for(record))
+            requests.append(lexical._replace(version=scope.vector_index(family, model.id)))
+
+        results = await self._ask(mode, requests)
+        rankings = {name: ranking for result in results for name, ranking in result.rankings.items()}
+        degraded = tuple(reason for result in results for reason in result.degraded)
+        if UNCOVERED_SCRIPT in degraded:
+            plan = mute_vectors(plan)
+        # Two fusion methods need a second call, about the candidates of all channels together.
+        if plan.weights.get(POOL):
+            ids = _union({name: ranking for name, ranking in rankings.items() if plan.weights[name]})
+            pooled = query._replace(pool=Pool(ids, plan.params.k1, plan.params.b))
+            results += await self._ask("text", [lexical._replace(query=pooled)])
+            rankings |= results[-1].rankings
+        elif query.distribution_ids == () and len(rankings) > 1 and (ids := _union(rankings)):
+            listed, vector = query._replace(distribution_ids=ids), results[-1].query_vector
+            again = await self._ask(mode, [r._replace(query=listed, query_vector=vector) for r in requests])
+            for name, second in (pair for result in again for pair in result.rankings.items()):
+                rankings[name] = _with_distribution_of(second, rankings[name], ids)
+            results += again
+        return Retrieval(plan, rankings, degraded, time.perf_counter() - started, results)
+
+    async def _ask(self, mode: Mode, requests: list[ChannelRequest]) -> list[ChannelResult]:
+        """Sends a request to each of the mode's types of channel: in a batch, and alone where that fails."""
+        results: Sequence[ChannelResult | Exception] = [RetryAlone()] * len(requests)
+        if requests[0].is_batched:
+            results = await self._queues[mode].submit(requests)
+        if any(isinstance(result, RetryAlone) for result in results):
+            results = await asyncio.gather(*map(self._retry_alone, TYPES_BY_MODE[mode], requests, results))
+        checked = []
+        for result in results:
+            if isinstance(result, Exception):
+                raise result
+            checked.append(result)
+        return checked
+
+    async def _retry_alone(
+        self, type_: str, request: ChannelRequest, result: ChannelResult | Exception
+    ) -> ChannelResult | Exception:
+        if not isinstance(result, RetryAlone):
+            return result
+        alone = request._replace(is_batched=False, query_vector=result.query_vector or request.query_vector)
+        return (await self._send(type_, [alone]))[0]
+
+    async def _send_batch(
+        self, types: Sequence[str], batch: list[list[ChannelRequest]]
+    ) -> list[tuple[ChannelResult | Exception, ...]]:
+        """Each search of the batch has a request for each type of channel, and gets a result from each."""
+        results_by_type = await asyncio.gather(*map(self._send, types, zip(*batch, strict=True)))
+        return list(zip(*results_by_type, strict=True))
+
+    async def _send(self, type_: str, requests: Sequence[ChannelRequest]) -> list[ChannelResult | Exception]:
+        try:
+            return await self._channels[type_].search(list(requests))
+        except Exception as error:
+            return [error] * len(requests)
+
+
+def _union(rankings: Rankings) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(id_ for ranking in rankings.values() for id_ in ranking.artifact_ids))
+
+
+def _with_distribution_of(second: Ranking, first: Ranking, ids: tuple[str, ...]) -> Ranking:
+    """The first call's ranking, with the second call's scores of all of `ids`."""
+    assert second.distribution is not None
+    positions = np.array(list(map(ids.index, first.artifact_ids)), np.intp)
+    return first._replace(distribution=second.distribution._replace(positions=positions))
+
+
+def _no_model_error(family: Family, mode: Mode, why: str) -> ScopefuseError:
+    """PowerContext's API words this refusal differently for the two families that have vectors."""
+    reason = f"{mode!r} needs vectors, but {why}"
+    if family is ATOMIC:
+        return ScopefuseError("artifact_search_not_supported", f"mode: {reason}", {"field": "mode"})
+    return invalid(["mode"], reason)
