@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from cluster.failpoints import failpoint
 from cluster.maintenance.purge import purge
 from cluster.maintenance.reconciler import reconcile, salvage_revocations
 from cluster.maintenance.vector_indexing import (
@@ -52,6 +53,7 @@ def compact(job: Job, drops: Collection[str], only: Collection[str]) -> dict[str
             repaired += versions
         scopes += _drop(table, drops, [id_ for id_, r in records.items() if _without(drops, r, 0) != r])
     others = [] if only else [store.keys, store.analyzers, store.jobs, store.queries]
+    failpoint("compact.after_repair")
     if others:
         salvage_revocations(store)
     repaired += sum(_repair(job, table) for table in others)

@@ -14,7 +14,7 @@ from jobs.replay.cases import Cases
 from jobs.replay.running import Run, Trial, run_cases
 from jobs.runtime.job import Job
 from jobs.runtime.outputs import require_new_file
-from jobs.runtime.scopes import records_by_shard
+from jobs.runtime.scopes import records_by_table
 from retrieval.evaluation.metrics import ndcg_at
 from retrieval.evaluation.significance import paired_gain
 from schemas.api.search import DEFAULT_LIMIT, MethodName
@@ -36,7 +36,7 @@ def require_new(settings: Settings, name: str, out: Path) -> None:
 
 def present_profile(job: Job, only: Collection[str]) -> str:
     """The scopes' profile if they share one, and else the deployment's."""
-    shards = records_by_shard(job, only) if only else ()
+    shards = records_by_table(job, only) if only else ()
     names = {record.profile for _, records in shards for record in records.values()}
     shared = names.pop() if len(names) == 1 else None
     return shared if shared and shared in job.settings.profiles else job.settings.profile

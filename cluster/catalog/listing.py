@@ -36,7 +36,7 @@ def _recencies(catalog: Catalog, family: str) -> list[str]:
 
 def _sorted_in_runs(keys: list[str]) -> list[str]:
     """One sort would hold the interpreter from start to end."""
-    failpoint("listing.before_sort")
+    failpoint("listing.before_sort", len(keys))
     runs = [sorted(keys[start : start + SORTED_AT_ONCE]) for start in range(0, len(keys), SORTED_AT_ONCE)]
     return list(heapq.merge(*runs))
 

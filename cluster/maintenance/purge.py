@@ -46,6 +46,7 @@ def times_of(erasures: pa.Table) -> list[str]:
 
 def purge(store: Store, log_tables: Iterable[LogTable], settings: Settings) -> int:
     """Returns, with their number, once the tables' erasures have left no byte. Can be run again, or twice at once."""
+    failpoint("purge.before_start")
     if not (found := list(filter(len, map(pending_erasures, log_tables)))):
         return 0
     pending, done = pa.concat_tables(found), set[LogTable]()

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
+from cluster.failpoints import failpoint
 from cluster.maintenance.purge_scheduler import PurgeScheduler, Start
 from cluster.maintenance.reconciler import Reconciler
 from cluster.maintenance.vector_indexing import (
@@ -226,6 +227,7 @@ class Upkeep:
         ]:
             merges = small
         for merge in merges:
+            failpoint("upkeep.before_merge")
             run_merge(table, merge, self._tidier(table))
         if isinstance(table, LogTable) and not table.is_dedicated:
             refresh_index(table, INDEXED_ROWS)

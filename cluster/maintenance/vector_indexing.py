@@ -136,6 +136,7 @@ def renew_vector_table(store: Store, scope_id: str, huge_rows: int) -> None:
         keys = keys.filter(pc.field("family").isin(families)).sort_by(
             [("seq", "ascending"), (ADDRESS, "ascending")]
         )
+        failpoint("vector_table.before_write")
         try:
             rows = write_vector_table(
                 store.table(name), record.width, _passages(group.log, keys, record.width)

@@ -21,9 +21,7 @@ from schemas.storage.tables import ERASURE_ENTRY, SCOPE_ENTRY, SHARD
 
 FEW_ROWS = 64  # as quick to read whole as to sift first
 MANY_ROWS = 16_384  # quicker to scan for than to take one by one
-DEDICATED = np.uint64(
-    1 << 63
-)  # marks the addresses of a dedicated table, so that a shard's never pass for them
+DEDICATED = np.uint64(1 << 63)  # set in a dedicated table's addresses, so a shard's never pass for them
 
 
 class LogEnd(NamedTuple):
@@ -62,6 +60,10 @@ class LogTable(Table):
         if snapshot is None or not self.is_surely_latest(snapshot.version, max_staleness):
             return None
         return LogEnd(self, snapshot)
+
+    def recent(self) -> Snapshot:
+        """The newest snapshot that this process has seen, which saves a look at storage."""
+        return self.latest() if self.last_seen is None else self.last_seen
 
     def dedicated(self, hash_: int) -> "LogTable":
         """The table that a scope of this shard has, or would get."""
@@ -134,7 +136,7 @@ class LogTable(Table):
         fragments = known >> FRAGMENT_BITS
 
         def read(snapshot: Snapshot) -> pa.Table:
-            if (is_valid := np.isin(fragments, snapshot.fragment_ids())).all():
+            if (is_valid := np.isin(fragments, list(snapshot.fragment_ids()))).all():
                 return _take(snapshot, known, columns)
             self.moved(newest := self.latest())
             if newest.version > snapshot.version:
@@ -145,14 +147,12 @@ class LogTable(Table):
             found = addresses.drop_null()
             return _take(snapshot, found.to_numpy(), columns).take(pc.index_in(addresses, found))
 
-        return self.reading(self.latest() if self.last_seen is None else self.last_seen, read)
+        return self.reading(self.recent(), read)
 
     def stored_bytes(self, keys: pa.Table) -> NDArray[np.float64]:
         """An estimate for each row that `select` gave."""
         addresses = keys[ADDRESS].to_numpy() ^ self._address_mark
-        return self.fragment_map.stored_bytes(
-            self.latest() if self.last_seen is None else self.last_seen, addresses
-        )
+        return self.fragment_map.stored_bytes(self.recent(), addresses)
 
     def entries(
         self, columns: Sequence[str], where: str, after: Position = START

@@ -15,7 +15,7 @@ from cluster.store.cursor import BEGINNING, Cursor, Position
 from cluster.store.entries import NO_ROWS, ROW_KEY, scope_hash
 from cluster.store.erasures import has_nameless_erasure, last_wipe, of_scopes
 from cluster.store.log_table import MANY_ROWS, LogEnd, LogTable
-from cluster.store.table import Snapshot
+from cluster.store.table import Snapshot, Table
 from schemas.errors import ScopefuseError
 
 Result = TypeVar("Result")
@@ -91,7 +91,8 @@ class ScopeLog:
 
         Large columns come along if they fit one read, and are otherwise left to `pieces`. Erasures always pass `only`.
         """
-        columns, positions, seqs = [*ROW_KEY, "entry", *columns], {}, dict(cursor.seqs)
+        columns, seqs = [*ROW_KEY, "entry", *columns], dict(cursor.seqs)
+        positions: dict[Table, Position] = {}
         new, old = [], []
 
         def read(table: LogTable, scope_ids: list[str], snapshot: Snapshot) -> pa.Table:
@@ -108,7 +109,7 @@ class ScopeLog:
 
         for table, scope_ids in self._tables():
             failpoint("load.before_read", scope_ids[0])
-            snapshot = table.last_seen if end and end.table is table else table.latest()
+            snapshot = table.recent() if end and end.table is table else table.latest()
             rows = table.reading(snapshot, functools.partial(read, table, scope_ids))
             rows, numbers = of_scopes(rows, scope_ids)
             last = np.array([seqs.get(scope_id, 0) for scope_id in scope_ids])

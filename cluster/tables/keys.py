@@ -15,6 +15,7 @@ from datetime import UTC, datetime
 import pyarrow as pa
 
 from cluster.concurrency.coalescer import Coalescer
+from cluster.failpoints import failpoint
 from cluster.store import BEGINNING, START, Position, Snapshot, Store, scan
 from schemas.api.keys import CreateKey, KeyDescription, KeyRecord, KeyState, NewKey
 from schemas.errors import ScopefuseError, SetupError
@@ -201,6 +202,7 @@ class Keyring:
         return waiting
 
     def _refresh(self, with_revocations: bool = False) -> Snapshot:
+        failpoint("keys.before_read")
         with self._lock:
             try:
                 snapshot = self._store.keys.latest()

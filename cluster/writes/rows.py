@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from cluster.failpoints import failpoint
 from cluster.models.embedders.base import ModelInfo
 from cluster.models.embedding import Vectors, check_width
 from cluster.models.registry import Models
@@ -70,6 +71,7 @@ class RowBuilder:
             self._settle_model(draft, texts)
 
         record = draft.require_scope()
+        failpoint("write.before_tokenize", draft.scope_id)
         rows = []
         if record is not draft.base.record:
             rows.append(scope_row(draft.scope_id, draft.seq, record))

@@ -101,7 +101,7 @@ class _Exporter:
         self.write([{"type": "missing", "table": table.name, "reason": str(reason)}])
 
     def write_scopes(self, table: LogTable, scope_ids: Collection[str]) -> int:
-        lost = {}
+        lost: dict[tuple[str, ...], int] = {}
         if table.damaged_versions:  # which may have held an erasure
             survivors, _ = survivors_in(table, self._job.store.tombstones.read()[0])
             lost = {(scope_id, *subject): tombstone.seq for scope_id, subject, tombstone in survivors}

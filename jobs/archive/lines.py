@@ -8,7 +8,7 @@ import orjson
 from pydantic import Base64Bytes, BaseModel, Field, TypeAdapter
 
 from cluster.store import scope_hash, scope_row
-from cluster.writes.rows import Row, artifact_columns
+from cluster.writes.rows import LogRow, artifact_columns
 from schemas.api.keys import KeyRecord
 from schemas.families import FamilyName
 from schemas.fields import ArtifactId, RevisionNumber, ScopeId
@@ -19,7 +19,7 @@ from schemas.storage.tombstones import WHOLE_SCOPE, Revocation, Tombstone
 FORMAT, VERSION = "scopefuse-export", 2
 
 
-def line_of(row: Row) -> dict[str, Any]:
+def line_of(row: LogRow) -> dict[str, Any]:
     line = {"type": row["entry"], "scope": row["scope_id"], "seq": row["seq"]}
     if row["entry"] == tables.PASSAGES_ENTRY:
         line |= {name: row[name] for name in ("family", "artifact_id", "revision")}
@@ -96,7 +96,7 @@ class ScopeLine(_Entry):
     def subject(self) -> tuple[str, str]:
         return WHOLE_SCOPE
 
-    def row(self, offset: int) -> Row:
+    def row(self, offset: int) -> LogRow:
         dropped = {producer: seq + offset for producer, seq in self.record.dropped.items()}
         record = dataclasses.replace(self.record, dropped=dropped, table=None)  # upkeep makes a new one
         return scope_row(self.scope, self.seq + offset, record)
@@ -108,7 +108,7 @@ class _WithPassages(_Entry):
     model: str | None = None
     vectors: list[Base64Bytes] | None = None
 
-    def _columns(self, offset: int) -> Row:
+    def _columns(self, offset: int) -> LogRow:
         key = {"scope_id": self.scope, "scope_hash": scope_hash(self.scope), "seq": self.seq + offset}
         return key | {name: getattr(self, name) for name in ("analyzer", "tokens", "model", "vectors")}
 
@@ -121,7 +121,7 @@ class ArtifactLine(_WithPassages):
     def subject(self) -> tuple[str, str]:
         return self.record.family, self.record.artifact_id
 
-    def row(self, offset: int) -> Row:
+    def row(self, offset: int) -> LogRow:
         return self._columns(offset) | artifact_columns(self.record)
 
 
@@ -135,7 +135,7 @@ class PassagesLine(_WithPassages):
     def subject(self) -> tuple[str, str]:
         return self.family, self.artifact_id
 
-    def row(self, offset: int) -> Row:
+    def row(self, offset: int) -> LogRow:
         named = {"family": self.family, "artifact_id": self.artifact_id, "revision": self.revision}
         return self._columns(offset) | named | {"entry": tables.PASSAGES_ENTRY}
 

@@ -5,6 +5,7 @@ from typing import ClassVar, NamedTuple, Protocol
 import orjson
 import pyarrow as pa
 
+from cluster.failpoints import failpoint
 from cluster.models.failures import is_bad_text
 from jobs.runtime.worker import Worker
 from retrieval.passages.projection import Passage, passages_of
@@ -66,9 +67,9 @@ def make_passages(reindexing: Reindexing, bodies: pa.Array, worker: Worker) -> M
     def attempt(start: int, share: list[bytes | None]) -> list[object]:
         """Halves a share that fails, to find the records at fault. None is one that has been erased."""
         try:
-            return list(
-                reindexing.make(worker, [passages_of(_Texts(body)) if body else [] for body in share])
-            )
+            records = [passages_of(_Texts(body)) if body else [] for body in share]
+            failpoint("reindex.before_make", records)
+            return list(reindexing.make(worker, records))
         except SetupError:
             raise
         except Exception as error:

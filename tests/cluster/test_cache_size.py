@@ -23,9 +23,7 @@ from cluster.channels.loading import IndexKey
 from cluster.channels.warm import IndexVersion
 from cluster.concurrency.allocator import RECLAIMER
 from cluster.concurrency.cache import Cache
-from cluster.store import pieces
 from retrieval.analysis.standard import StandardAnalyzer
-from retrieval.index.lexical import LexicalIndex
 from retrieval.query import ChannelQuery
 from schemas.families import ATOMIC
 from tests.support import memory, ok, refusal
@@ -91,21 +89,15 @@ def test_a_load_takes_little_beside_its_result(api):
     assert load.peak < 20 * 2**20  # its two million tokens take 16 MB in each array that holds them all
 
 
-def test_large_rows_are_read_in_pieces_and_replaced_ones_not_at_all(open_api, monkeypatch):
+def test_large_rows_are_read_in_pieces_and_replaced_ones_not_at_all(open_api, monkeypatch, failpoints):
     writer, draw = open_api(), random.Random(0)
     for _ in range(3):
         writer.batch("s", *(memory(f"m{n}", f"text {draw.randbytes(1000).hex()}") for n in range(100)))
     expected = writer.search("s", "text", include_scores=True)
-    sizes, take = [], lance.LanceDataset._take_rows
-
-    def measuring(snapshot, addresses, columns):
-        rows = take(snapshot, addresses, columns)
-        sizes.append(rows.nbytes if {"body", "tokens"} & set(columns) else 0)
-        return rows
-
-    monkeypatch.setattr(lance.LanceDataset, "_take_rows", measuring)
-    monkeypatch.setattr(pieces, "READ_BYTES", 50_000)
+    reads = failpoints.record("log.after_take")
+    monkeypatch.setattr("cluster.store.scope_log.READ_BYTES", 50_000)
     assert open_api().search("s", "text", include_scores=True) == expected
+    sizes = [rows.nbytes for (rows,) in reads if {"body", "tokens"} & set(rows.column_names)]
     assert max(sizes) < 60_000
     assert 400_000 < sum(sizes) < 600_000
 
@@ -180,19 +172,18 @@ def test_missing_and_erased_scopes_evict_nothing(open_api, monkeypatch, cache_si
     assert api.ids("s", "text") == ["a"]
 
 
-def test_a_costly_extension_leaves_the_event_loop_and_searches_wait_for_it(api, monkeypatch):
+def test_a_costly_extension_leaves_the_event_loop_and_searches_wait_for_it(api, failpoints):
     api.batch("s", memory("a", "text"))
     api.batch("s", memory("b", "text"))
     channels = searched(api.engine.store, question(2))
     api.batch("s", memory("c", "text"))
-    threads, add, started, may_end = [], LexicalIndex._add, threading.Event(), threading.Event()
+    threads, started, may_end = [], threading.Event(), threading.Event()
 
-    def held_up(index, passages):
+    def held_up():
         threads.append(threading.current_thread())
         if threads[-1] is not threading.main_thread():
             started.set()
             assert may_end.wait(60)
-        add(index, passages)
 
     async def ids(seq):
         (result,) = await channels.search([question(seq)])
@@ -206,7 +197,7 @@ def test_a_costly_extension_leaves_the_event_loop_and_searches_wait_for_it(api, 
         may_end.set()
         return await older, await newer
 
-    monkeypatch.setattr(LexicalIndex, "_add", held_up)
+    failpoints.on("index.before_extend", held_up)
     assert asyncio.run(ids(3)) == ["a", "b", "c"]
     assert threads == [threading.main_thread()]
     api.batch("s", *(memory(id_, "text " * 1600) for id_ in "def"))

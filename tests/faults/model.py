@@ -59,7 +59,7 @@ class Model(Clients):
 
     def check_store(self, store, written_by, erased_by):
         """It holds what was written by one moment, and no row of what was erased by the other, if there is one."""
-        rows = [row for log in store.logs() for row in log.reading(log.latest(), _artifacts)]
+        rows = [row for log in store.log_tables() for row in log.reading(log.latest(), _artifacts)]
         self.pairs.check_rows(rows, written_by.versions)
         marks = {mark for row in rows for mark in MARK.findall(row["body"])}
         if lost := written_by.written - self.tenants.doomed.copy() - marks:

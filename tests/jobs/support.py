@@ -90,14 +90,13 @@ class Bench:
 
     def record(self, scope):
         store = Store(self.settings["data"])
-        store.shard_of(scope).moved()
-        return store.shard_of(scope).scope_records()[scope]
+        return next(records[scope] for _, records in store.records_by_table([scope]) if records)
 
     def rows(self):
         return [row for log in self.logs() for row in log.latest().to_table().to_pylist()]
 
     def logs(self):
-        for log in Store(self.settings["data"]).logs():
+        for log in Store(self.settings["data"]).log_tables():
             log.moved()
             yield log
 

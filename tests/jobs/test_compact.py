@@ -64,7 +64,7 @@ def test_a_reader_and_a_writer_that_held_a_removed_version_are_not_misled(scatte
 
 def test_of_two_merges_of_the_same_fragments_one_lands(scattered):
     rows = scattered.rows()
-    first, second = (Store(scattered.settings["data"]).shard(0) for _ in range(2))
+    first, second = (Store(scattered.settings["data"]).shards()[0] for _ in range(2))
     (merge,) = plan_merges(first)
 
     def while_reading(read):
@@ -101,7 +101,7 @@ def test_a_merge_holds_a_bounded_number_of_rows(scattered, monkeypatch):
 
 def test_of_two_that_index_at_once_one_lands(scattered, monkeypatch):
     monkeypatch.setattr("cluster.store.cleaning.INDEXED_ROWS", 1)
-    first, second = (Store(scattered.settings["data"]).shard(0) for _ in range(2))
+    first, second = (Store(scattered.settings["data"]).shards()[0] for _ in range(2))
     stale = first.latest()
     assert refresh_index(second)
     monkeypatch.setattr(first, "latest", lambda: stale)

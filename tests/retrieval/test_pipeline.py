@@ -66,4 +66,4 @@ def test_extreme_parameters_stay_in_range(weight):
 
 @pytest.mark.parametrize(("limit", "depth"), [(1, 20), (10, 20), (30, 60), (80, 100), (200, 200)])
 def test_classic_depth(limit, depth):
-    assert CLASSIC.depth(limit) == depth
+    assert Settings().profiles["classic"].depth(limit) == depth

@@ -9,7 +9,7 @@ from schemas.api.search import SearchRequest
 from schemas.errors import invalid_from
 from schemas.families import Family
 from schemas.fields import ScopeId
-from scopefuse.cli.output import tell
+from scopefuse.cli.output import print_stderr
 
 
 class Found(NamedTuple):
@@ -26,7 +26,7 @@ class Backend(Protocol):
 
 
 def tell_text_fallback(reason: object) -> None:
-    tell(f"note: searching by text alone ({reason})")
+    print_stderr(f"note: searching by text alone ({reason})")
 
 
 def check_scope_id(scope_id: str) -> None:

@@ -148,16 +148,15 @@ def test_a_store_replaced_under_a_reader_is_an_error(open_api, tmp_path):
 
 
 @pytest.fixture
-def taken(monkeypatch):
+def taken(failpoints):
     """The number of rows in each read of tokens, vectors or bodies."""
-    counts, take = [], lance.LanceDataset._take_rows
+    counts = []
 
-    def counting(snapshot, addresses, columns):
-        if {"tokens", "vectors", "body"} & set(columns):
-            counts.append(len(addresses))
-        return take(snapshot, addresses, columns)
+    def count(rows):
+        if {"tokens", "vectors", "body"} & set(rows.column_names):
+            counts.append(len(rows))
 
-    monkeypatch.setattr(lance.LanceDataset, "_take_rows", counting)
+    failpoints.on("log.after_take", count)
     return counts
 
 

@@ -11,7 +11,6 @@ import botocore.session
 import pytest
 
 from cluster.maintenance import purge, upkeep
-from cluster.maintenance import vector_indexing as huge_scopes
 from cluster.store import Store
 from cluster.store.cleaning import remove_history
 from schemas.settings.root import Settings
@@ -124,10 +123,9 @@ def test_a_folders_clock_that_is_behind_costs_no_write_under_way_and_old_strays_
     assert (len(bench.server().ids("mate", "apples")), stray.exists()) == (2, False)
 
 
-def test_an_erasure_is_pending_until_the_last_version_that_names_it_is_gone(bench, monkeypatch):
+def test_an_erasure_is_pending_until_the_last_version_that_names_it_is_gone(bench, failpoints):
     delete(with_a_secret(bench).api, MARKER)
-    steps = iter([remove_history, lambda *_: 1 / 0])
-    monkeypatch.setattr(purge, "remove_history", lambda *given: next(steps)(*given))
+    failpoints.fail("purge.after_pseudonyms", OSError("the store went away"))
     keeper = upkeep.Upkeep(Store(bench.settings["data"]), Settings(**bench.settings))
     keeper.run_round()
     assert (bench.command("status")["erasures"]["pending"], bool(bench.traces_of(MARKER))) == (1, True)
@@ -155,23 +153,22 @@ def keeper(bench):
             thread.join(60)
 
 
-def test_merges_go_on_while_a_purge_waits(bench, keeper, monkeypatch):
-    monkeypatch.setattr(purge, "remove_history", keeper.hold)
+def test_merges_go_on_while_a_purge_waits(bench, keeper, failpoints, monkeypatch):
+    failpoints.on("purge.after_rewrite", keeper.hold)
     delete(with_a_secret(bench).api, MARKER)
     keeper.start()
     assert keeper.held.wait(60)
     shard = bench.api.engine.store.shard_of("mate")
-    monkeypatch.setattr(
-        upkeep, "remove_versions", lambda *_: 0
-    )  # without a grace period, it would disturb writes
+    # Without a grace period, it would disturb writes.
+    monkeypatch.setattr(upkeep, "remove_versions", lambda *_: 0)
     for number in range(3):
         bench.api.batch("mate", *notes(1, 5 + number))
     until(lambda: len(shard.latest().fragment_ids()) == 1)
 
 
-def test_a_purge_does_not_wait_for_a_merge(bench, keeper, monkeypatch):
+def test_a_purge_does_not_wait_for_a_merge(bench, keeper, failpoints):
     with_a_secret(bench).api.batch("mate", *notes(1, 5))
-    monkeypatch.setattr(upkeep, "run_merge", keeper.hold)
+    failpoints.on("upkeep.before_merge", keeper.hold)
     keeper.start()
     assert keeper.held.wait(60)
     delete(bench.api, MARKER)
@@ -185,11 +182,13 @@ def huge(bench):
     return made_huge(bench)
 
 
-def test_an_erasure_that_runs_out_of_time_does_not_wait_for_its_vector_table(huge, keeper, monkeypatch):
+def test_an_erasure_that_runs_out_of_time_does_not_wait_for_its_vector_table(
+    huge, keeper, failpoints, monkeypatch
+):
     (bench := huge).api.batch("s", *notes(50), memory(MARKER, "apples"))
     bench.upkeep()
     with monkeypatch.context() as slowly:
-        slowly.setattr(huge_scopes, "write_vector_table", keeper.hold)
+        failpoints.once("vector_table.before_write", keeper.hold)
         delete(bench.api, "s", MARKER)
         keeper.start()
         assert keeper.held.wait(60)

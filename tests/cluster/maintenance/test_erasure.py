@@ -151,10 +151,9 @@ def test_erasure_wins_over_a_replays_pin_and_takes_the_searches_that_returned_it
 
 @pytest.mark.parametrize("purged", [False, True])
 @pytest.mark.parametrize("what", ["artifact", "scope"])
-def test_no_job_writes_an_erased_row_back(bench, monkeypatch, what, purged):
+def test_no_job_writes_an_erased_row_back(bench, monkeypatch, failpoints, what, purged):
     monkeypatch.setattr(Embedding, "task_sizes", (5, 5))
     bench.api.batch("s", memory(f"a-{MARKER}", "text"), *notes(12), memory(f"z-{MARKER}", "text"))
-    make = Embedding.make
 
     def erase_meanwhile():
         for artifact_id in (f"a-{MARKER}", f"z-{MARKER}") if what == "artifact" else [None]:
@@ -162,8 +161,7 @@ def test_no_job_writes_an_erased_row_back(bench, monkeypatch, what, purged):
         if purged:
             upkeep(bench)
 
-    interrupt = once(erase_meanwhile)
-    monkeypatch.setattr(Embedding, "make", lambda *given: interrupt(0) or make(*given))
+    failpoints.once("reindex.before_make", erase_meanwhile)
     assert bench.job(backfill, "new", True, ())["failed"] == 0
     upkeep(bench)
     assert bench.traces_of(MARKER) == set()
@@ -179,17 +177,10 @@ def test_a_load_that_an_erasure_overtakes_takes_nothing_from_the_erased_heads(be
     assert (len(bench.api.ids("s", "changed", limit=20)), bench.traces_of(MARKER)) == (10, set())
 
 
-@pytest.mark.parametrize("step", [1, 2])
-def test_an_erase_that_was_killed_can_be_run_again(bench, monkeypatch, step):
+@pytest.mark.parametrize("step", ["after_rewrite", "after_history", "after_pseudonyms"])
+def test_an_erase_that_was_killed_can_be_run_again(bench, failpoints, step):
     bench.api.batch(MARKER, memory("a", MARKER))
-    calls, remove = iter(range(1, 9)), purge.remove_history
-
-    def remove_or_die(*given):
-        if next(calls) == step:
-            raise Killed
-        remove(*given)
-
-    monkeypatch.setattr(purge, "remove_history", remove_or_die)
+    failpoints.fail(f"purge.{step}")
     with pytest.raises(Killed):
         bench.job(erase, [MARKER])
     assert bench.traces_of(MARKER)

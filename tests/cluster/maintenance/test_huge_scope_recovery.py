@@ -1,6 +1,5 @@
 """A huge scope's tables under other jobs, lost files and power cuts."""
 
-import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -8,12 +7,11 @@ from pathlib import Path
 import pytest
 
 from cluster.maintenance import purge
-from cluster.maintenance import vector_indexing as huge_scopes
 from cluster.maintenance.upkeep import Upkeep
+from cluster.maintenance.vector_indexing import renew_vector_table
 from cluster.store import Store, scope_hash
 from cluster.store.files import Folder
 from cluster.store.table import manifest, versions_in
-from jobs import erase
 from schemas.errors import ScopefuseError
 from schemas.settings.root import Settings
 from tests.cluster.maintenance.test_erasure import MARKER, delete, scope_ids
@@ -82,9 +80,12 @@ def test_a_restore_brings_back_a_lost_table_and_erasure_still_leaves_nothing(hug
 
 
 @pytest.mark.parametrize("during", ["the creation", "the copy"])
-def test_a_move_that_a_power_cut_has_torn_is_taken_up(huge, monkeypatch, during):
+def test_a_move_that_a_power_cut_has_torn_is_taken_up(huge, failpoints, during):
     store, expected = Store(huge.settings["data"]), huge.answers("s")
-    killed_move(huge, monkeypatch, "s") if during == "the copy" else store.create_own_table(scope_hash("s"))
+    if during == "the copy":
+        killed_move(huge, failpoints, "s")
+    else:
+        store.create_dedicated(store.shard_of("s").dedicated(scope_hash("s")))
     place = store.place_of(OWN)
     Path(place.uri, manifest(versions_in(place)[-1])).write_bytes(b"")
     huge.command("erase", "--scope", "mate", "--yes")
@@ -107,43 +108,32 @@ def test_a_write_to_the_new_table_waits_until_the_move_is_on_disk(huge, monkeypa
     assert [name for name in synced if "shard-0000.lance/_versions" in name]
 
 
-def test_erase_follows_a_scope_that_moves_before_its_purge(huge, monkeypatch):
-    def move_and_purge(*arguments):
-        move(huge)
-        return purge.purge(*arguments)
-
-    monkeypatch.setattr(erase, "purge", move_and_purge)
+def test_erase_follows_a_scope_that_moves_before_its_purge(huge, failpoints):
+    failpoints.once("purge.before_start", lambda: move(huge))
     huge.command("erase", "--scope", "s", "--yes")
     assert huge.traces_of(MARKER) == set()
 
 
-@pytest.mark.parametrize("fails", [False, True])
-def test_a_vector_table_that_a_purge_has_overtaken_is_removed_by_its_writer(huge, monkeypatch, fails):
-    own, write = move(huge), huge_scopes.write_vector_table
-
-    def be_overtaken_and_write(table, width, batches):
-        batches = list(batches)
-        monkeypatch.setattr(huge_scopes, "write_vector_table", write)
+@pytest.mark.parametrize("has_files", [False, True])
+def test_a_vector_table_that_a_purge_has_overtaken_is_removed_by_its_writer(huge, failpoints, has_files):
+    def overtake():
         delete(huge.api, "s", MARKER)
         huge.upkeep()
-        rows = write(table, width, iter(batches))
-        if fails:  # as when the purge takes its first files
-            raise ScopefuseError("store_unavailable", "a file is missing")
-        return rows
 
-    monkeypatch.setattr(huge_scopes, "write_vector_table", be_overtaken_and_write)
-    huge_scopes.renew_vector_table(Store(huge.settings["data"]), own, "s", 40)
+    move(huge)
+    if has_files:
+        failpoints.once("vector_table.before_index", overtake)
+    else:  # but it has read the rows
+        failpoints.once("vector_table.before_write", lambda: failpoints.once("log.after_take", overtake))
+    renew_vector_table(Store(huge.settings["data"]), "s", 40)
     assert huge.traces_of(MARKER) == set()
 
 
-def test_a_vector_table_that_fails_is_an_error_and_leaves_no_files(huge, monkeypatch):
-    def fail(*_, **__):
-        raise OSError("no space left")
-
-    own = move(huge)
-    monkeypatch.setattr("lance.LanceDataset.create_index", fail)
+def test_a_vector_table_that_fails_is_an_error_and_leaves_no_files(huge, failpoints):
+    move(huge)
+    failpoints.fail("vector_table.before_index", OSError("no space left"))
     with pytest.raises(ScopefuseError):
-        huge_scopes.renew_vector_table(Store(huge.settings["data"]), own, "s", 40)
+        renew_vector_table(Store(huge.settings["data"]), "s", 40)
     assert huge.tables("vectors-") == []
 
 
@@ -208,18 +198,17 @@ def test_a_resting_upkeep_rebuilds_a_vector_table_that_rots_or_is_lost(huge):
     assert huge.answers("s", huge.server()) == expected
 
 
-def test_a_search_under_way_keeps_its_results_when_its_index_takes_a_newer_table(huge, monkeypatch):
+def test_a_search_under_way_keeps_its_results_when_its_index_takes_a_newer_table(huge, mock):
     huge.upkeep()
     before = huge.api.ids("s", "apples running", mode="vector")
-    embed, held, released = huge.api.engine.vector._embed_queries, threading.Event(), threading.Event()
+    held, released = threading.Event(), threading.Event()
 
-    async def holding_the_first(questions):
-        if questions and not held.is_set():
+    def hold_the_first(body, usual):
+        if not held.is_set():
             held.set()
-            await asyncio.to_thread(released.wait, 60)
-        return await embed(questions)
+            released.wait(60)
 
-    monkeypatch.setattr(huge.api.engine.vector, "_embed_queries", holding_the_first)
+    mock.faults.service = hold_the_first
     with ThreadPoolExecutor(1) as thread:
         under_way = thread.submit(huge.api.ids, "s", "apples running", mode="vector")
         assert held.wait(60)

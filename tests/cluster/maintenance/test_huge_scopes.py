@@ -2,13 +2,12 @@
 
 import random
 
-import lance
 import pytest
 
 from cluster.maintenance import purge
 from cluster.maintenance.vector_indexing import renew_vector_table
-from cluster.store import Store, moving, scope_hash
-from cluster.store.moving import move_out
+from cluster.store import Store, scope_hash
+from cluster.store.moving import dedicate_table
 from jobs.backfill import Embedding, backfill
 from jobs.ingest.load import ingest
 from jobs.ingest.rows import RowFormat
@@ -45,7 +44,7 @@ def ordinary(tmp_path, open_api, mock):
 
 
 def move(bench, scope="s"):
-    return move_out(Store(bench.settings["data"]), scope_hash(scope))
+    return dedicate_table(Store(bench.settings["data"]), scope_hash(scope))
 
 
 def listed(api, scope="s"):
@@ -157,18 +156,16 @@ def test_a_second_call_gives_the_scores_of_one_and_embeds_nothing(open_api, mock
     assert len(mock.requests) == requests + 2
 
 
-def test_writes_that_come_during_a_move_are_kept(huge, monkeypatch):
+def test_writes_that_come_during_a_move_are_kept(huge, monkeypatch, failpoints):
     huge.api.batch("s", *notes(50))
-    other, copy, written = huge.server(), moving._copy_news, []
+    other, written = huge.server(), []
 
-    def copy_and_be_overtaken(*arguments):
-        copied = copy(*arguments)
+    def overtake():
         if len(written) < 3:
             written.append(memory(f"late{len(written)}", "latecomer"))
             other.batch("s", written[-1])
-        return copied
 
-    monkeypatch.setattr(moving, "_copy_news", copy_and_be_overtaken)
+    failpoints.on("move.after_copy", overtake)
     monkeypatch.setattr("cluster.store.files.TURN_SECONDS", 0)
     move(huge)
     for api in (huge.api, other):
@@ -178,23 +175,17 @@ def test_writes_that_come_during_a_move_are_kept(huge, monkeypatch):
     assert len(keys) == len(set(keys)) == 1 + 50 + 3 + 2
 
 
-def killed_move(bench, monkeypatch, scope):
-    copy = moving._copy_news
-
-    def copy_and_die(*arguments):
-        copy(*arguments)
-        raise Killed
-
-    with monkeypatch.context() as patches, pytest.raises(Killed):
-        patches.setattr(moving, "_copy_news", copy_and_die)
+def killed_move(bench, failpoints, scope):
+    failpoints.fail("move.after_copy")
+    with pytest.raises(Killed):
         move(bench, scope)
 
 
 @pytest.mark.parametrize("stage", ["half moved", "indexed"])
-def test_erasure_reaches_its_tables(anywhere, monkeypatch, stage):
+def test_erasure_reaches_its_tables(anywhere, failpoints, stage):
     bench, scope = made_huge(anywhere), "s"
     bench.api.batch(scope, *notes(50), memory(MARKER, "apples"), memory("secret", f"{MARKER} pears"))
-    killed_move(bench, monkeypatch, scope) if stage == "half moved" else bench.upkeep()
+    killed_move(bench, failpoints, scope) if stage == "half moved" else bench.upkeep()
     before = bench.tables("vectors-")
     assert any(name.startswith("scope-") for name, _ in bench.traces_of(MARKER))
     assert bench.api.ids(scope, "apples", mode="vector")[0] == MARKER
@@ -224,23 +215,16 @@ def test_an_id_that_is_used_again_does_not_get_the_erased_vector(huge):
         assert api.ids("s", "giraffe", mode="vector")[0] == "twice"
 
 
-def test_a_table_that_was_begun_before_an_erasure_is_not_taken_into_use(huge, monkeypatch):
+def test_a_table_that_was_begun_before_an_erasure_is_not_taken_into_use(huge, failpoints):
     huge.api.batch("s", *notes(50), memory(MARKER, "apples"))
-    own = move(huge)
-    from cluster.maintenance import vector_indexing as huge_scopes
+    move(huge)
 
-    write = huge_scopes.write_vector_table
-
-    def write_and_be_overtaken(*arguments):
-        monkeypatch.undo()
-        monkeypatch.setattr(purge, "LOG_DELAY_SECONDS", 0)
-        rows = write(*arguments)
+    def overtake():
         delete(huge.api, "s", MARKER)
         huge.upkeep()
-        return rows
 
-    monkeypatch.setattr(huge_scopes, "write_vector_table", write_and_be_overtaken)
-    renew_vector_table(Store(huge.settings["data"]), own, "s", 40)
+    failpoints.once("vector_table.before_publish", overtake)
+    renew_vector_table(Store(huge.settings["data"]), "s", 40)
     assert huge.tables("vectors-") == [huge.record("s").table["name"]]
     assert huge.traces_of(MARKER) == set()
 
@@ -289,21 +273,19 @@ def test_a_lost_vector_table_is_an_error_until_compact_makes_another(huge):
     assert huge.answers("s", api) == expected
 
 
-def test_a_load_in_pieces_survives_merges_between_them(huge, ordinary, monkeypatch):
+def test_a_load_in_pieces_survives_merges_between_them(huge, ordinary, monkeypatch, failpoints):
     for start in range(0, 60, 10):
         for bench in (huge, ordinary):
             bench.api.batch("s", *notes(10, start), memory("head", f"apples {start}"))
-    monkeypatch.setattr("cluster.store.pieces.MANY_ROWS", 8)
-    monkeypatch.setattr("cluster.store.pieces.MOST_ROWS_UNSEEN", 8)
-    take, compacted = lance.LanceDataset._take_rows, []
+    monkeypatch.setattr("cluster.store.scope_log.MANY_ROWS", 8)
+    monkeypatch.setattr("cluster.store.scope_log.MOST_ROWS_UNSEEN", 8)
+    compacted = []
 
-    def take_and_be_overtaken(snapshot, addresses, columns):
-        rows = take(snapshot, addresses, columns)
-        if "tokens" in columns and not compacted:
+    def overtake(rows):
+        if "tokens" in rows.column_names and not compacted:
             compacted.append(True)
             huge.command("compact", huge_scope_rows=1000)
-        return rows
 
-    monkeypatch.setattr(lance.LanceDataset, "_take_rows", take_and_be_overtaken)
+    failpoints.on("log.after_take", overtake)
     assert huge.answers("s", huge.server()) == ordinary.answers("s")
     assert compacted

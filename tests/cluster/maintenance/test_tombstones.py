@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 from pathlib import Path
-from unittest.mock import Mock
 
 import pyarrow as pa
 import pytest
@@ -16,7 +15,7 @@ from cluster.store import Store
 from cluster.store.cleaning import repair
 from cluster.store.table import manifest
 from cluster.store.tombstones import TombstoneTable
-from cluster.writes.rows import RowMaker
+from cluster.writes.rows import RowBuilder
 from jobs import compact
 from schemas.settings.root import Settings
 from tests.cluster.maintenance.test_erasure import delete
@@ -90,14 +89,14 @@ def old(bench):
 @pytest.fixture
 def as_the_first_release(monkeypatch):
     """Erases and revokes with no tombstone and no second copy, until the test undoes it."""
-    rows = RowMaker.rows
+    rows = RowBuilder.rows
 
     def without_tombstone(self, draft):
         draft.tombstone = None
         return rows(self, draft)
 
     with monkeypatch.context() as patch:
-        patch.setattr(RowMaker, "rows", without_tombstone)
+        patch.setattr(RowBuilder, "rows", without_tombstone)
         patch.setattr(TombstoneTable, "add", lambda *_: None)
         yield patch
 
@@ -231,12 +230,12 @@ def test_repairing_a_shard_does_not_undo_the_erasure_in_its_lost_commit(bench, a
 
 
 @pytest.mark.parametrize("by", ["compact", "upkeep"])
-def test_a_lost_erasure_is_made_again_though_compact_stops_after_the_repair(bench, monkeypatch, by):
+def test_a_lost_erasure_is_made_again_though_compact_stops_after_the_repair(bench, failpoints, by):
     bench.api.batch("s", memory("a", "apples"), memory("secret", "zq7x"))
     delete(bench.api, "s", "secret")
     damage_newest_version(Store(bench.settings["data"]).shard_of("s"))
     if by == "compact":
-        monkeypatch.setattr(compact, "salvage_revocations", Mock(side_effect=Killed))
+        failpoints.fail("compact.after_repair")
         with pytest.raises(Killed):
             bench.job(compact.compact, (), ())
     else:

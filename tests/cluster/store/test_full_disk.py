@@ -118,5 +118,5 @@ def test_a_write_that_fills_the_disk_at_any_step_leaves_nothing_behind(disk, ope
 def test_other_refusals_are_named_too(api, number, reason):
     in_lances_words = OSError(f"LanceError(IO): {os.strerror(number)} (os error {number})")
     for failure in (OSError(number, os.strerror(number)), in_lances_words):
-        with pytest.raises(ScopefuseError, match=reason), api.engine.store.shard(0).failing_clearly():
+        with pytest.raises(ScopefuseError, match=reason), api.engine.store.shards()[0].failing_clearly():
             raise failure

@@ -34,7 +34,7 @@ def scopes(bench):
 )
 def test_the_last_good_version_is_served_read_only_until_compact(bench, scopes, damage):
     hurt, sound = scopes
-    shard = bench.api.engine.store.shard(0)
+    shard = bench.api.engine.store.shards()[0]
     version = shard.latest().version
     good = Path(shard.place.uri, manifest(version)).read_bytes()
     Path(shard.place.uri, manifest(version + 1)).write_bytes(damage(good))
@@ -127,9 +127,9 @@ def test_a_server_that_read_a_commit_before_it_was_given_up_serves_and_writes_no
     hurt, _ = scopes
     bench.api.batch(hurt, memory("lost", "apples"))
     assert bench.api.ids(hurt, "apples") == ["a", "lost"]
-    shard = bench.api.engine.store.shard(0)
+    shard = bench.api.engine.store.shards()[0]
     Path(shard.place.uri, manifest(shard.latest().version)).write_bytes(b"")
-    repair(Store(bench.settings["data"]).shard(0))
+    repair(Store(bench.settings["data"]).shards()[0])
     bench.server().batch(hurt, memory("later", "apples"))
     for response in (bench.api.try_search(hurt, "apples"), bench.api.try_batch(hurt, memory("b", "apples"))):
         assert (response.status_code, "restart" in response.text) == (500, True)
@@ -146,10 +146,10 @@ def test_a_server_that_slept_through_a_restore_does_not_take_the_new_shard_for_t
     bench.command("export", "--all", "--out", bench.folder / "all")
     for number in range(2):
         bench.api.batch(hurt, memory(f"lost{number}", "apples"))
-    version = bench.api.engine.store.shard(0).latest().version
+    version = bench.api.engine.store.shards()[0].latest().version
     shutil.rmtree(bench.folder / "store/shard-0000.lance")
     bench.command("restore", bench.folder / "all")
     api = bench.server()
-    while (now := api.engine.store.shard(0).latest().version) < version + versions_ahead:
+    while (now := api.engine.store.shards()[0].latest().version) < version + versions_ahead:
         api.batch(hurt, memory(f"later{now}", "apples"))
     assert "restart" in bench.api.try_search(hurt, "apples").text

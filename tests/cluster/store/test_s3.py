@@ -43,7 +43,7 @@ def test_a_commit_whose_answer_is_lost_lands_once(s3, s3_server, open_api, monke
         api = open_api(data=s3)
         assert api.batch("s", memory("a", "apples")) == [1]
         assert (len(lost), open_api(data=s3).ids("s", "apples")) == (1, ["a"])
-        assert api.engine.store.shard(0).latest().count_rows() == 2
+        assert api.engine.store.shards()[0].latest().count_rows() == 2
 
 
 def test_while_the_server_fails_requests_fail_and_then_recover(s3, s3_server, open_api, monkeypatch):

@@ -23,7 +23,7 @@ def test_the_scope_hash_never_changes():
 
 
 def test_of_two_appends_on_one_snapshot_only_one_lands(tmp_path):
-    first, second = Store(str(tmp_path), 1).shard(0), Store(str(tmp_path)).shard(0)
+    first, second = Store(str(tmp_path), 1).shards()[0], Store(str(tmp_path)).shards()[0]
     stale = second.latest()
     first.append(row(1), first.latest())
     with pytest.raises(LostRace):
@@ -33,7 +33,7 @@ def test_of_two_appends_on_one_snapshot_only_one_lands(tmp_path):
 
 
 def test_a_compaction_does_not_trip_the_fence(tmp_path):
-    shard = Store(str(tmp_path), 1).shard(0)
+    shard = Store(str(tmp_path), 1).shards()[0]
     for seq in (1, 2):
         before = shard.append(row(seq), shard.latest())
     lance.dataset(before.uri).optimize.compact_files()
@@ -102,4 +102,4 @@ def test_a_folder_that_cannot_be_made_is_one_line():
 
 def test_an_interrupted_creation_is_finished(tmp_path):
     (tmp_path / "store.lance").mkdir()
-    assert Store(str(tmp_path), 2).shard(1).latest().count_rows() == 0
+    assert Store(str(tmp_path), 2).shards()[1].latest().count_rows() == 0

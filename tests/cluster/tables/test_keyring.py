@@ -95,13 +95,11 @@ def test_a_compaction_changes_nothing(open_keyring, tmp_path):
     assert states(follower) == states(open_keyring()) == ["revoked", "revoked", "active"]
 
 
-def test_wrong_tokens_do_not_read_the_table(open_keyring, monkeypatch):
+def test_wrong_tokens_do_not_read_the_table(open_keyring, monkeypatch, failpoints):
     monkeypatch.setattr("cluster.store.table.PROBE_TRUST_SECONDS", 3600)
     keyring = open_keyring()
     keyring.create(ADMIN)
-    readings = []
-    refresh = keyring._refresh
-    monkeypatch.setattr(keyring, "_refresh", lambda: readings.append(refresh()))
+    readings = failpoints.record("keys.before_read")
 
     async def guess():
         at_once = await asyncio.gather(*(keyring.find(f"wrong{number}") for number in range(50)))

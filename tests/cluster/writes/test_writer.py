@@ -30,7 +30,7 @@ def test_waiting_writes_share_a_commit_and_fail_alone(tmp_path):
     outcomes = asyncio.run(write())
     assert isinstance(outcomes.pop(10), ScopefuseError)
     assert [artifacts[0].revision for artifacts in outcomes] == [n // 2 + 1 for n in range(20)]
-    snapshot = engine.store.shard(0).latest()
+    snapshot = engine.store.shards()[0].latest()
     assert snapshot.version <= 3  # at most one commit for each scope
     assert "twice" not in snapshot.to_table()["artifact_id"].to_pylist()
 
@@ -57,23 +57,17 @@ def test_a_write_whose_caller_left_while_it_waited_is_dropped(tmp_path):
     assert asyncio.run(write()) == ["b"]
 
 
-def test_a_scope_evicted_after_its_draft_is_not_loaded_in_the_shards_turn(tmp_path, monkeypatch):
+def test_a_scope_evicted_after_its_draft_is_not_loaded_in_the_shards_turn(tmp_path, failpoints):
     engine = new_engine(tmp_path, shards=1)
-    shard, load, loads = engine.store.shard(0), engine.catalogs._load, []
-    committing = shard.committing
-
-    def evicting(*arguments):
-        engine.catalogs.cache.discard("s")
-        return committing(*arguments)
 
     async def write():
         await engine.batch("s", batch(memory("a", "apples")))
-        monkeypatch.setattr(shard, "committing", evicting)
-        monkeypatch.setattr(engine.catalogs, "_load", lambda *call: loads.append(call[0]) or load(*call))
-        await engine.batch("s", batch(memory("b", "pears")))
+        loads = failpoints.record("load.before_read")
+        failpoints.on("write.before_draft", engine.catalogs.cache.discard)
+        await engine.batch("s", BatchRequest(artifacts=[memory("b", "pears")], embed=False))
+        return loads
 
-    asyncio.run(write())
-    assert loads == []
+    assert asyncio.run(write()) == []
 
 
 def race(data, name, start, turn_seconds):
@@ -101,7 +95,7 @@ def check_a_race(data, turn_seconds):
         left, right = pool.map(race, [data] * 2, ["left", "right"], [start] * 2, [turn_seconds] * 2)
     assert sorted(left + right) == list(range(1, 2 * ROUNDS + 1))
 
-    rows = Store(data).shard(0).latest().to_table().to_pylist()
+    rows = Store(data).shards()[0].latest().to_table().to_pylist()
     artifacts = [row for row in rows if row["entry"] == "artifact"]
     assert len(rows) - len(artifacts) == 1
     assert Counter(row["seq"] for row in artifacts) == dict.fromkeys(range(1, 2 * ROUNDS + 1), 3)

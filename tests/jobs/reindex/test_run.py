@@ -152,17 +152,11 @@ def test_after_a_drop_going_back_makes_everything_again(change, bench):
     assert bench.answers("s") == bench.answers("s", bench.server()) == before
 
 
-def test_a_drop_that_comes_between_keeps_the_scope_from_going_back_to_nothing(change, bench, monkeypatch):
+def test_a_drop_that_comes_between_keeps_the_scope_from_going_back_to_nothing(change, bench, failpoints):
     bench.api.batch("s", *notes(5))
     change.run()
     bench.api.batch("s", *notes(1, 5))
-    make = change.reindexing.make
-
-    def make_during_a_drop(*arguments):
-        bench.job(compact, ["previous"], ())
-        return make(*arguments)
-
-    monkeypatch.setattr(change.reindexing, "make", make_during_a_drop)
+    failpoints.once("reindex.before_make", lambda: bench.job(compact, ["previous"], ()))
     assert "compact" in change.run(back=True)["failures"][0]["reason"]
     assert change.has_arrived("s")
 
@@ -176,16 +170,14 @@ def test_two_jobs_and_a_compaction_on_one_scope_all_succeed(change, bench):
     assert bench.answers("s") == bench.answers("s", bench.server()) == bench.answers("native")
 
 
-def test_a_bad_record_is_named_and_holds_back_only_its_scope(change, bench, monkeypatch):
+def test_a_bad_record_is_named_and_holds_back_only_its_scope(change, bench, failpoints):
     bench.api.batch("bad", *notes(15), memory("odd", "poison"), *notes(10, 15))
     bench.api.batch("good", *notes(5))
-    make = change.reindexing.make
 
-    def make_or_fail(reindexing, worker, records):
+    def refuse_poison(records):
         assert not any("poison" in passages[0].lexical for passages in records), "cannot be made"
-        return make(reindexing, worker, records)
 
-    monkeypatch.setattr(change.reindexing, "make", make_or_fail)
+    failpoints.on("reindex.before_make", refuse_poison)
     command = (
         ["retokenize", "--analyzer", "plain"]
         if change.reindexing is Analysis
@@ -213,16 +205,15 @@ def test_an_unknown_scope_is_refused(bench, command):
     assert (result.exit_code, result.stderr) == (2, "error: there is no scope 'nobody'\n")
 
 
-def test_writers_that_do_not_wait_for_the_last_few_cost_no_work(change, bench, monkeypatch):
+def test_writers_that_do_not_wait_for_the_last_few_cost_no_work(change, bench, monkeypatch, failpoints):
     monkeypatch.setattr("cluster.store.files.TURN_SECONDS", 0)
     bench.api.batch("s", *notes(3))
-    make, made = change.reindexing.make, []
+    made = []
 
-    def make_during_a_write(reindexing, worker, records):
+    def write_meanwhile(records):
         made.extend(records)
         if len(made) < 6:
             bench.api.batch("s", *notes(1, len(made)))
-        return make(reindexing, worker, records)
 
-    monkeypatch.setattr(change.reindexing, "make", make_during_a_write)
+    failpoints.on("reindex.before_make", write_meanwhile)
     assert (change.run()["records"], len(made), change.has_arrived("s")) == (6, 6, True)

@@ -11,11 +11,6 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from cluster.catalog import listing
-from cluster.store import table
-from retrieval import explaining
-from retrieval.analysis import load_analyzer
-from retrieval.index.lexical import LexicalIndex
 from tests.support import artifact_path, memory, ok, on_a_port, refusal, skill
 
 JSON = {"content-type": "application/json"}
@@ -43,17 +38,16 @@ def assert_the_quiet_tenant_is_served(api, **options):
 
 
 @contextmanager
-def holding(monkeypatch, owner, name, is_noisy, requests):
-    """Sends the requests, and holds each noisy call of the function until the block ends."""
-    original, reached, released = getattr(owner, name), threading.Event(), threading.Event()
+def holding(failpoints, name, is_noisy, requests):
+    """Sends the requests, and holds each noisy one at the failpoint until the block ends."""
+    reached, released = threading.Event(), threading.Event()
 
-    def held(*arguments):
-        if is_noisy(*arguments):
+    def hold(*details):
+        if is_noisy(*details):
             reached.set()
             released.wait()
-        return original(*arguments)
 
-    monkeypatch.setattr(owner, name, held)
+    failpoints.on(name, hold)
     with ThreadPoolExecutor(len(requests)) as clients:
         sent = [clients.submit(request) for request in requests]
         try:
@@ -133,71 +127,65 @@ def test_answers_that_are_never_read_are_bounded_for_their_scope_alone(serve):
     assert len(ok(again)["skills"]) == 100
 
 
-def test_a_short_text_is_embedded_beside_another_scopes_batches(serve, minilm, monkeypatch):
+def test_a_short_text_is_embedded_beside_another_scopes_batches(serve, minilm, failpoints):
     api = serve(minilm)
     batches = [
         lambda n=n: api.try_batch("noisy", *(memory(f"{n}-{m}", f"noise {n} {m}") for m in range(8)))
         for n in range(4)
     ]
-    with holding(monkeypatch, minilm, "_embed_text", lambda text: "noise" in text, batches):
+    with holding(failpoints, "embed.before_text", lambda text: "noise" in text, batches):
         assert_the_quiet_tenant_is_served(api, mode="hybrid")
 
 
-def test_long_queries_leave_the_model_to_others(serve, minilm, monkeypatch):
+def test_long_queries_leave_the_model_to_others(serve, minilm, failpoints):
     api = serve(minilm)
     searches = [lambda: api.try_search("noisy", "noise " * 1000, mode="hybrid")] * 4
-    with holding(monkeypatch, minilm, "_embed_text", lambda text: "noise" in text, searches):
+    with holding(failpoints, "embed.before_text", lambda text: "noise" in text, searches):
         assert_the_quiet_tenant_is_served(api, mode="hybrid")
 
 
-def test_tokenizing_a_batch_holds_up_no_scope_of_its_shard(serve, monkeypatch):
+def test_tokenizing_a_batch_holds_up_no_scope_of_its_shard(serve, failpoints):
     api = serve()
     batch = [lambda: api.try_batch("noisy", memory("n", "noise"))]
-    analyzer = type(load_analyzer("standard-1"))
-    with holding(monkeypatch, analyzer, "tokens", lambda _, text: "noise" in text, batch):
+    with holding(failpoints, "write.before_tokenize", lambda scope_id: scope_id == "noisy", batch):
         assert_the_quiet_tenant_is_served(api)
 
 
-def test_writing_a_large_batch_holds_up_no_scope_of_its_shard(serve, monkeypatch):
+def test_writing_a_large_batch_holds_up_no_scope_of_its_shard(serve, failpoints):
     api = serve()
     batch = [lambda: api.try_batch("noisy", *(memory(str(n), "noise " * 1000) for n in range(100)))]
-    with holding(monkeypatch, table.Table, "_write", lambda _, rows, __: len(rows) == 100, batch):
+    with holding(failpoints, "commit.before_upload", lambda _, rows: len(rows) == 100, batch):
         assert_the_quiet_tenant_is_served(api)
     assert len(api.ids("noisy", "noise", limit=100)) == 100
 
 
-def test_a_large_batch_that_another_replica_overtakes_lands_on_the_newer_state(serve, open_api, monkeypatch):
+def test_a_large_batch_that_another_replica_overtakes_lands_on_the_newer_state(serve, open_api, failpoints):
     api, other, first = serve(), open_api(), iter([True])
     batch = [lambda: api.try_batch("noisy", *(memory(str(n), "noise " * 1000) for n in range(100)))]
-    with holding(monkeypatch, table.Table, "_write", lambda *_: next(first, False), batch):
+    with holding(failpoints, "commit.before_upload", lambda *_: next(first, False), batch):
         assert other.batch("noisy", memory("7", "earlier")) == [1]
     assert [ok(other.read("noisy", id_))["revision"] for id_ in "678"] == [1, 2, 1]
 
 
 @pytest.mark.parametrize(
-    ("owner", "name", "is_noisy", "options"),
+    ("name", "is_noisy", "options"),
     [
-        (LexicalIndex, "search", lambda *call: "apples" in call[3].query, {"query": "apples " * 1000}),
-        (
-            LexicalIndex,
-            "search",
-            lambda *call: "apples" in call[3].query,
-            {"query": "apples", "explain": True},
-        ),
-        (explaining.Explainer, "result", lambda *_: True, {"query": "apples", "explain": True}),
+        ("lexical.before_search", lambda text: "apples" in text, {"query": "apples " * 1000}),
+        ("lexical.before_search", lambda text: "apples" in text, {"query": "apples", "explain": True}),
+        ("search.before_explain", lambda _: True, {"query": "apples", "explain": True}),
     ],
     ids=["a-long-query", "its-report", "its-explanation"],
 )
-def test_a_heavy_search_holds_up_no_other(serve, monkeypatch, owner, name, is_noisy, options):
+def test_a_heavy_search_holds_up_no_other(serve, failpoints, name, is_noisy, options):
     api = serve()
-    with holding(monkeypatch, owner, name, is_noisy, [lambda: api.try_search("noisy", **options)] * 4):
+    with holding(failpoints, name, is_noisy, [lambda: api.try_search("noisy", **options)] * 4):
         assert_the_quiet_tenant_is_served(api)
 
 
-def test_slow_listings_fill_no_pool(serve, monkeypatch):
+def test_slow_listings_fill_no_pool(serve, failpoints):
     api = serve(scope_searches=64)
     listings = [lambda: api.http.get("/v1/scopes/noisy/artifacts/skill")] * 40
-    with holding(monkeypatch, listing, "by_id", lambda _, family, __: family == "skill", listings):
+    with holding(failpoints, "listing.before_sort", lambda heads: heads == 0, listings):
         time.sleep(0.5)  # for the others to arrive
         assert_the_quiet_tenant_is_served(api)
 
