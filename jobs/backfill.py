@@ -44,10 +44,9 @@ def backfill(job: Job, name: str | None, switches: bool, only: Collection[str]) 
         raise invalid(["embedding"], "no embedding model is set")
 
     tally = Counter(records=0, scopes=0)
-    covers = itertools.chain[Covers](["those without a model too"], itertools.repeat("its own scopes"))
-    reindexings = [
-        _reindexing(job, name, covered, switches) for name, covered in zip(listed, covers, strict=False)
-    ]
+    default, *others = listed
+    reindexings = [_reindexing(job, default, "those without a model too", switches)]
+    reindexings += [_reindexing(job, other, "its own scopes", switches) for other in others]
     for reindexing in reindexings:
         tally.update(reindex(job, reindexing, only))
     for _, records in records_by_table(job, only):
@@ -107,9 +106,7 @@ class Embedding:
         return [list(itertools.islice(vectors, len(passages))) for passages in records]
 
     def while_preparing(self, record: ScopeRecord, made: pa.Array) -> ScopeRecord:
-        narrowest, widest = (
-            size // 4 for size in pc.min_max(pc.binary_length(made.flatten())).as_py().values()
-        )
+        narrowest, widest = (n // 4 for n in pc.min_max(pc.binary_length(made.flatten())).as_py().values())
         for width in (narrowest, widest):
             check_width(width, self._width_in(record) or narrowest)
         if record.model == self.producer:

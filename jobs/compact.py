@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any
 
 import pyarrow as pa
@@ -16,20 +16,12 @@ from cluster.maintenance.vector_indexing import (
     rebuild_damaged,
     remove_tables,
 )
-from cluster.store import NO_ROWS, LogTable, Table
+from cluster.store import NO_ROWS, LogTable, Table, merging
 from cluster.store.cleaning import refresh_index, remove_history, repair
-from cluster.store.merging import (
-    Dropped,
-    Merge,
-    fragments_with_dropped,
-    plan_merges,
-    run_merge,
-    tidy_log,
-    unchanged,
-)
+from cluster.store.merging import Merge, Tidy, fragments_with_dropped, plan_merges, run_merge, tidy_log
 from cluster.store.moving import dedicate_tables
-from cluster.store.refusals import DISK_FULL, OVER_QUOTA
 from cluster.store.scope_group import Decision, ScopeGroup
+from cluster.store.write_failures import DISK_FULL, OVER_QUOTA
 from cluster.tables.query_log import fragments_with_expired, without_expired
 from jobs.runtime.job import Job
 from jobs.runtime.scopes import in_groups, records_by_table
@@ -37,8 +29,6 @@ from jobs.runtime.worker import Worker
 from schemas.storage.records import ScopeRecord
 
 FEW_BYTES = 256 * 2**20  # up to here the work takes less time than starting Ray
-
-Tidy = Callable[[pa.Table], pa.Table]
 
 
 def compact(job: Job, drops: Collection[str], only: Collection[str]) -> dict[str, Any]:
@@ -57,38 +47,33 @@ def compact(job: Job, drops: Collection[str], only: Collection[str]) -> dict[str
     if others:
         salvage_revocations(store)
     repaired += sum(_repair(job, table) for table in others)
-    if store.keys.place.write_probe.refusal() in (DISK_FULL, OVER_QUOTA):  # which may make room for the rest
+    if store.write_failure() in (DISK_FULL, OVER_QUOTA):  # which may make room for the rest
         remove_history([*log_tables, *others], job.settings.jobs.cleanup_grace)
     reconcile(store, rebuild=True)  # a repair may have given up an erasure or a revocation
     erasures = purge(store, log_tables, job.settings)
-    shards, huge_rows = (
-        [table for table in log_tables if not table.is_dedicated],
-        job.settings.huge_scope_rows,
-    )
+    shards = [table for table in log_tables if not table.is_dedicated]
+    huge_rows = job.settings.huge_scope_rows
     new_tables = [table for shard in shards for table in dedicate_tables(store, shard, huge_rows)]
     log_tables += new_tables
 
     merges: list[tuple[Table, Merge, Tidy]] = []
+
+    def plan(table: Table, tidy: Tidy, stale: Collection[int] = ()) -> None:
+        merges.extend((table, merge, tidy) for merge in plan_merges(table, stale))
+
     for table in log_tables:
-        dropped: Dropped = {id_: r.dropped for id_, r in table.scope_records().items() if r.dropped}
+        dropped = {id_: r.dropped for id_, r in table.scope_records().items() if r.dropped}
         tidy = functools.partial(tidy_log, dropped=dropped)
-        merges += [
-            (table, merge, tidy) for merge in plan_merges(table, fragments_with_dropped(table, dropped))
-        ]
+        plan(table, tidy, fragments_with_dropped(table, dropped))
     if not only:
         others.remove(store.jobs)  # it looks after itself, and this job writes to it
-        merges += [
-            (table, merge, unchanged)
-            for table in (store.keys, store.analyzers)
-            for merge in plan_merges(table)
-        ]
-        expired = fragments_with_expired(store.queries)
-        merges += [(store.queries, merge, without_expired) for merge in plan_merges(store.queries, expired)]
+        plan(store.keys, merging.unchanged)
+        plan(store.analyzers, merging.unchanged)
+        plan(store.queries, without_expired, fragments_with_expired(store.queries))
 
     fragments = _merge_all(job, merges) if merges else 0
-    indexes = sum(
-        done for _, done in job.map((None, functools.partial(_index, shard.name)) for shard in shards)
-    )
+    tasks = ((None, functools.partial(_index, shard.name)) for shard in shards)
+    indexes = sum(done for _, done in job.map(tasks))
     job.begin("Indexing the vectors of huge scopes", None)
     dedicated = [table for table in log_tables if table.is_dedicated]
     indexes += sum(index_vectors(store, table, huge_rows) for table in dedicated)

@@ -7,7 +7,6 @@ from cluster.engine import Engine
 from cluster.maintenance.purge import purge
 from cluster.maintenance.reconciler import copy_tombstones
 from cluster.store.cleaning import remove_history
-from cluster.store.scope_group import ScopeGroup
 from cluster.store.tombstones import tombstones_in
 from jobs.runtime.job import Job
 from schemas.errors import scope_not_found
@@ -18,7 +17,7 @@ def erase(job: Job, scope_ids: Collection[str]) -> dict[str, Any]:
     store = job.store
     existing: list[str] = []
     for scope_id in scope_ids:
-        (group := ScopeGroup(store.shard_of(scope_id), [scope_id])).take_changes()
+        (group := store.group_of(scope_id)).take_changes()
         if not group.seqs[scope_id]:
             raise scope_not_found(scope_id)
         existing += group.records

@@ -16,7 +16,7 @@ from cluster.maintenance.reconciler import reconcile
 from cluster.store import Store
 from cluster.writes.draft import Draft
 from jobs.runtime.job import Job
-from jobs.runtime.packing import packed
+from jobs.runtime.packing import batched
 from schemas.api.scopes import ScopeDescription
 from schemas.errors import ScopefuseError, invalid, invalid_from
 from schemas.families import FAMILIES
@@ -85,7 +85,7 @@ class _Copier:
 
     async def copy_scope(self, scope_id: str, description: ScopeDescription) -> bool:
         """False if it has been erased."""
-        erased = self._engine.catalogs.recent(scope_id).erased
+        erased = self._engine.catalogs.recent(scope_id).floors
 
         def create(draft: Draft) -> bool:
             if draft.record is None and (self._including_erased or not draft.floor(*WHOLE_SCOPE).wiped_at):
@@ -99,7 +99,7 @@ class _Copier:
         for family in FAMILIES if exists else ():
             known_ids = list((await self._engine.catalogs.existing(scope_id)).heads.ids(family))
             heads = await self._origin.heads(scope_id, family, known_ids)
-            for share in packed(((head, 1, 0) for head in heads), ARTIFACTS_AT_ONCE, 0):
+            for share in batched(heads, ARTIFACTS_AT_ONCE):
                 # Side by side, so that their writes share commits.
                 await asyncio.gather(*(self._copy_or_report(scope_id, family, head) for head in share))
         return exists
@@ -120,7 +120,7 @@ class _Copier:
         catalog, id_ = await self._engine.catalogs.existing(scope_id), original.artifact_id
         known = (await catalog.fetch(family, [id_])).get(id_)
         seen = known.artifact() if known else None
-        if seen is None and not self._including_erased and family in catalog.erased.unnamed.values():
+        if seen is None and not self._including_erased and family in catalog.floors.unnamed.values():
             raise _Erased  # or it is new: a release that kept no tombstones has left no way to tell
         first = min(seen.revision, original.revision) if seen else 1
         revisions = await self._origin.revisions(scope_id, family, original, first)

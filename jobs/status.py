@@ -1,8 +1,8 @@
 """What a store's scopes are searched with, and what its jobs are doing."""
 
-import dataclasses
 from collections import Counter
 from contextlib import suppress
+from dataclasses import asdict
 from typing import Any
 
 from cluster.maintenance.purge import DEADLINE_SECONDS, pending_erasures, times_of
@@ -26,8 +26,8 @@ def status(store: Store) -> dict[str, Any]:
     models: Counter[tuple[object, ...]] = Counter()
     scopes = huge = without_model = fragments = 0
     problems, erased_at = tombstone_problems(store), []
-    if refusal := store.keys.place.write_probe.refusal():
-        problems["store"] = f"it takes no writes: {refusal.reason}"
+    if failure := store.write_failure():
+        problems["store"] = f"it takes no writes: {failure.reason}"
 
     def unreadable(table: LogTable, error: ScopefuseError) -> None:
         problems[table.name] = f"unreadable: {error.__cause__ or error}"
@@ -52,10 +52,8 @@ def status(store: Store) -> dict[str, Any]:
             if record.model:
                 models[record.model_name, record.model, record.width, IN_USE] += 1
             without_model += record.model is None
-            models.update(
-                (other["name"], id_, other["width"], other["state"])
-                for id_, other in record.other_models.items()
-            )
+            for id_, other in record.other_models.items():
+                models[other["name"], id_, other["width"], other["state"]] += 1
     return {
         "shards": store.shard_count,
         "fragments": fragments,
@@ -66,9 +64,7 @@ def status(store: Store) -> dict[str, Any]:
         "scopes_without_model": without_model,
         "analyzers": _counted(analyzers, "name", "version", "state"),
         "models": _counted(models, "name", "id", "width", "state"),
-        "jobs": [
-            dataclasses.asdict(job) | {"state": job.apparent_state} for job in read_jobs(store).values()
-        ],
+        "jobs": [asdict(job) | {"state": job.apparent_state} for job in read_jobs(store).values()],
     }
 
 

@@ -9,6 +9,7 @@ from typing import Any, get_args
 
 import numpy as np
 import yaml
+from numpy.typing import NDArray
 
 from jobs.replay.cases import Cases
 from jobs.replay.running import Run, Trial, run_cases
@@ -89,19 +90,17 @@ def tune(
         "metric": f"ndcg@{k}",
         "candidates": len(sections),
         "winner": sections[best - 1],
-        **{
-            part: {
-                "queries": len(half),
-                "base": float(half[:, 0].mean()),
-                "winner": float(half[:, best].mean()),
-            }
-            for part, half in (("tuning", tuning), ("held_out", held_out))
-        },
+        "tuning": _means(tuning, best),
+        "held_out": _means(held_out, best),
         "gain": gain._asdict(),
         "written": str(out) if is_written else None,
         "labels_without_query": cases.labels_without_query,
         "labels_without_record": labels_without_record,
     }
+
+
+def _means(half: NDArray[np.float64], best: int) -> dict[str, float]:
+    return {"queries": len(half), "base": float(half[:, 0].mean()), "winner": float(half[:, best].mean())}
 
 
 def is_held_out(query: str) -> bool:

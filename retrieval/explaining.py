@@ -100,10 +100,8 @@ class Explainer:
             candidates = self._selection.fused.candidates
             position = candidates.positions[candidates.columns[artifact_id]]
             if not math.isnan(distribution.scores[position]):
-                entry |= {
-                    "raw": float(distribution.raws[position]),
-                    "score": float(distribution.scores[position]),
-                }
+                entry["raw"] = float(distribution.raws[position])
+                entry["score"] = float(distribution.scores[position])
         return entry
 
     def why(self, artifact_id: str, head: Artifact | None) -> Json:

@@ -38,9 +38,8 @@ class CandidateSet:
         return row
 
     def _columns_of(self, ranking: Ranking) -> NDArray[np.intp]:
-        return np.fromiter(
-            map(self.columns.__getitem__, ranking.artifact_ids), np.intp, len(ranking.artifact_ids)
-        )
+        ids = ranking.artifact_ids
+        return np.fromiter(map(self.columns.__getitem__, ids), np.intp, len(ids))
 
 
 class Method(NamedTuple):
@@ -58,9 +57,8 @@ def _reciprocal_ranks(ranking: Ranking, candidates: CandidateSet, params: Fusion
 
 
 def _shares_of_the_best(ranking: Ranking, candidates: CandidateSet, params: FusionParams) -> Floats:
-    return candidates.filled(
-        ranking, [score / ranking.scores[0] if score > 0 else 0.0 for score in ranking.scores]
-    )
+    scores = ranking.scores
+    return candidates.filled(ranking, [score / scores[0] if score > 0 else 0.0 for score in scores])
 
 
 def _z_scores(ranking: Ranking, candidates: CandidateSet, params: FusionParams) -> Floats:
@@ -113,9 +111,8 @@ class Fused(NamedTuple):
         return float(self.shares[channel][self.candidates.columns[artifact_id]]) / self.divisor
 
     def priors_of(self, artifact_id: str) -> dict[str, float]:
-        return {
-            name: float(added[self.candidates.columns[artifact_id]]) for name, added in self.priors.items()
-        }
+        column = self.candidates.columns[artifact_id]
+        return {name: float(added[column]) for name, added in self.priors.items()}
 
 
 def fuse(name: str, params: FusionParams, rankings: Rankings, weights: Mapping[str, float]) -> Fused:
@@ -123,9 +120,7 @@ def fuse(name: str, params: FusionParams, rankings: Rankings, weights: Mapping[s
     method = METHODS[name]
     weights = _without_overflow(weights)
     candidates = CandidateSet([rankings[channel] for channel in weights])
-    shares = {
-        channel: w * method.values(rankings[channel], candidates, params) for channel, w in weights.items()
-    }
+    shares = {key: w * method.values(rankings[key], candidates, params) for key, w in weights.items()}
     if method.combine == "max":
         combined, divisor = reduce(np.maximum, shares.values()), max(weights.values())
     else:

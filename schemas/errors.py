@@ -91,7 +91,7 @@ def invalid_from(problems: Iterable[Mapping[str, Any]]) -> ScopefuseError:
         {
             "type": problem["type"],
             "loc": [
-                _cut(part, MAX_NAME_CHARACTERS) if isinstance(part, str) else part for part in problem["loc"]
+                _cut(key, MAX_NAME_CHARACTERS) if isinstance(key, str) else key for key in problem["loc"]
             ],
             "msg": _cut(problem["msg"].removeprefix("Value error, "), MAX_REASON_CHARACTERS),
         }

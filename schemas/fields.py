@@ -2,6 +2,8 @@
 
 import functools
 import unicodedata
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -18,6 +20,8 @@ from pydantic import (
     ValidationInfo,
     model_validator,
 )
+
+from schemas.errors import invalid_from
 
 MAX_BODY_BYTES = 16 * 2**20
 # These two fit the largest valid request of their routes, with every character escaped.
@@ -129,9 +133,22 @@ def _storable(metadata: dict[str, Any], info: ValidationInfo) -> dict[str, Any] 
     return orjson.Fragment(encoded) if info.context == KEEP_METADATA_ENCODED else metadata
 
 
+@contextmanager
+def refusing_invalid(locate: Callable[[Any], Iterable[str | int]] = list) -> Iterator[None]:
+    """Turns pydantic's error into ours. `locate` gives the path that the user knows for each of pydantic's."""
+    try:
+        yield
+    except ValidationError as error:
+        raise invalid_from({**problem, "loc": locate(problem["loc"])} for problem in error.errors()) from None
+
+
 def format_time(moment: datetime) -> str:
     text = moment.isoformat()
     return text if moment.utcoffset() else text.removesuffix("+00:00") + "Z"
+
+
+def current_time() -> str:
+    return format_time(datetime.now(UTC))
 
 
 def seconds_since(time: str) -> float:

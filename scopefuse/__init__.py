@@ -3,18 +3,15 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from scopefuse.client import (
+    from scopefuse.client.clients import AsyncClient, Client
+    from scopefuse.client.errors import (
         AccessError,
-        AsyncClient,
-        Client,
         Error,
-        Hit,
         InvalidRequestError,
-        Memory,
-        NewMemory,
         NotFoundError,
         UnavailableError,
     )
+    from scopefuse.client.memories import Hit, Memory, NewMemory
 
 __all__ = [
     "AccessError",

@@ -35,7 +35,7 @@ class Catalog:
         self.heads: Heads[Any] = ResidentHeads()
         self.lock = threading.Lock()
         self.refreshing = asyncio.Lock()
-        self.erased = Floors()
+        self.floors = Floors()
         self._newest: tuple[int, ScopeRecord | None] = 0, None
         self._orders: dict[tuple[str, Order], tuple[int, list[str]]] = {}
 
@@ -98,12 +98,12 @@ class Catalog:
 
     def floor(self, family: str, artifact_id: str) -> Floor:
         record = self.record
-        return self.erased.floor(family, artifact_id, record.incarnation if record else "")
+        return self.floors.floor(family, artifact_id, record.incarnation if record else "")
 
     def apply(self, rows: pa.Table, heads: Heads[Any]) -> None:
         """Lay new rows over these heads. An erasure of the scope must be the first row, and come with empty heads."""
         record = self._record_after(rows)
-        erased = Floors() if last_wipe(rows) else self.erased
+        floors = Floors() if last_wipe(rows) else self.floors
         for start in range(0, len(rows), ROWS_AT_ONCE):
             piece = rows.slice(start, ROWS_AT_ONCE)
             changed: defaultdict[str, dict[str, object]] = defaultdict(dict)
@@ -119,8 +119,8 @@ class Catalog:
                     )
             for family, newer in changed.items():
                 heads.change(family, newer)
-            erased.note(tombstones_among(piece))
-        self.heads, self.erased, self._orders = heads, erased, {}
+            floors.note(tombstones_among(piece))
+        self.heads, self.floors, self._orders = heads, floors, {}
         # The number last: whoever pins it finds everything up to it.
         self._newest = rows["seq"][-1].as_py(), record
 

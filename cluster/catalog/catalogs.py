@@ -107,7 +107,7 @@ class Catalogs:
         if (record := catalog.record) is None:
             self.cache.discard(catalog.scope_id)
         else:
-            rest = deep_bytes(record.description) + deep_bytes(catalog.erased)
+            rest = deep_bytes(record.description) + deep_bytes(catalog.floors)
             self.cache.put(catalog.scope_id, catalog, catalog.heads.nbytes + rest)
 
     def _stays_resident(self, heads: Heads[Any], new_rows: int = 0) -> bool:

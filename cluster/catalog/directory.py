@@ -47,13 +47,12 @@ class Directory:
             return scopes
         # The commit that cannot be read may have erased one of them.
         wipes = by_scope(tombstone for tombstone in self._store.tombstones.read()[0] if not tombstone.family)
-        kept = {
-            id_: (seq, body)
-            for id_, (seq, body) in scopes.records.items()
-            if not any(
+        kept = dict(scopes.records)
+        for id_, (seq, body) in scopes.records.items():
+            if any(
                 t.covers(ScopeRecord.decode(body).incarnation, seq) for t in wipes.get(pseudonym(id_), ())
-            )
-        }
+            ):
+                del kept[id_]
         return _TableScopes(scopes.position, kept, sorted(kept))
 
     def _caught_up(self, table: LogTable) -> _TableScopes:

@@ -27,8 +27,7 @@ class Floor(NamedTuple):
     def raised_by(self, tombstone: Tombstone) -> "Floor":
         if not tombstone.family:
             return Floor(wiped_at=tombstone.seq)
-        own = tombstone.seq, tombstone.revision, tombstone.generation, 0
-        return Floor(*map(max, self, own))
+        return Floor(*map(max, self, (tombstone.seq, tombstone.revision, tombstone.generation, 0)))
 
 
 NO_FLOOR = Floor()
@@ -58,7 +57,7 @@ class Floors:
             if tombstone.artifact:
                 self.unnamed.pop(tombstone.seq, None)
                 key = _key(tombstone.family, tombstone.artifact)
-                seq, revision, generation, _ = self._own_floor(key).raised_by(tombstone)
+                seq, revision, generation, _ = self._artifact_floor(key).raised_by(tombstone)
                 self._floors[key] = (seq << FIELD_BITS | revision) << FIELD_BITS | generation
             elif tombstone.family:
                 self.unnamed[tombstone.seq] = tombstone.family
@@ -67,17 +66,13 @@ class Floors:
                 if tombstone.seq > self.wiped_at:
                     self.wiped_at, self.last_wiped = tombstone.seq, tombstone.incarnation
 
-    def get(self, subject: tuple[str, str], default: int = 0) -> int:
-        """The sequence number at which the artifact of that family and id was last erased."""
-        return self.floor(*subject).erased_at or default
-
     def floor(self, family: str, artifact_id: str, incarnation: str = "") -> Floor:
-        own = self._own_floor(_key(family, pseudonym(artifact_id))) if self._floors else NO_FLOOR
+        floor = self._artifact_floor(_key(family, pseudonym(artifact_id))) if self._floors else NO_FLOOR
         if incarnation in self._wiped:  # it is back from an export, which may lack its last revisions
-            return Floor(*map(max, own, (0, self.wiped_at, self.wiped_at, 0)))
-        return own._replace(wiped_at=self.wiped_at) if self.wiped_at else own
+            return Floor(*map(max, floor, (0, self.wiped_at, self.wiped_at, 0)))
+        return floor._replace(wiped_at=self.wiped_at) if self.wiped_at else floor
 
-    def _own_floor(self, key: int) -> Floor:
+    def _artifact_floor(self, key: int) -> Floor:
         rest, generation = divmod(self._floors.get(key, 0), 1 << FIELD_BITS)
         seq, revision = divmod(rest, 1 << FIELD_BITS)
         return Floor(seq, revision, generation)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from cluster.concurrency.cache import Cache
 from cluster.store import ADDRESS, ScopeLog
-from cluster.store.entries import bodies, of_kind, sliced
+from cluster.store.entries import bodies, of_kind, sliced, tuples
 from schemas.families import TOPIC
 from schemas.storage.records import ACTIVE, Artifact
 from schemas.storage.tables import ARTIFACT_ENTRY
@@ -23,7 +23,7 @@ BYTES_PER_RECENCY = 80  # topics are also listed by a text of their age and id
 COPIED_BYTES = 2**20  # at once, with the GIL
 
 
-class Listing(NamedTuple):
+class SearchView(NamedTuple):
     """What a search needs of an artifact."""
 
     revision: int
@@ -33,29 +33,31 @@ class Listing(NamedTuple):
 
 
 class Head:
-    __slots__ = ("_listing", "body")
+    __slots__ = ("_search_view", "body")
 
     def __init__(self, body: bytes) -> None:
         self.body = body
-        self._listing: Listing | None = None
+        self._search_view: SearchView | None = None
 
     @property
     def nbytes(self) -> int:
-        """With room for the listing. The constant is Python's share."""
+        """With room for the search view. The constant is Python's share."""
         return 2 * len(self.body) + 200
 
     def artifact(self) -> Artifact:
         return Artifact.decode(self.body)
 
-    def listing(self) -> Listing:
-        if self._listing is None:
+    def search_view(self) -> SearchView:
+        if self._search_view is None:
             artifact = self.artifact()
             lineage = artifact.lineage() | {"publication_source": None, "publication_digest": None}
             lineage |= {"tags": artifact.tags, "context": artifact.context, "metadata": artifact.metadata}
             result = orjson.dumps(artifact.ref() | {"content": artifact.content, "lineage": lineage})
             # Copied, because orjson's bytes keep the whole of their growth buffer.
-            self._listing = Listing(artifact.revision, artifact.state == ACTIVE, bytes(memoryview(result)))
-        return self._listing
+            self._search_view = SearchView(
+                artifact.revision, artifact.state == ACTIVE, bytes(memoryview(result))
+            )
+        return self._search_view
 
 
 class Heads(ABC, Generic[Entry]):
@@ -126,7 +128,7 @@ class StoredHeads(Heads[int]):
         """Note old rows' new addresses, to spare fetches a search for them."""
         if not len(rows := of_kind(rows, ARTIFACT_ENTRY)):
             return
-        names = zip(rows["family"].to_pylist(), rows["artifact_id"].to_pylist(), strict=True)
+        names = tuples(rows, "family", "artifact_id")
         for (family, artifact_id), entry in zip(names, self.entries(rows), strict=True):
             entries = self._by_family.get(family, {})
             if entries.get(artifact_id, 0) >> ADDRESS_BITS == entry >> ADDRESS_BITS:

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from cluster.catalog.heads import Head
 from cluster.store import BEGINNING, Cursor, Store
-from cluster.store.entries import bodies, of_kind
+from cluster.store.entries import bodies, of_kind, tuples
 from cluster.store.erasures import Erasures
 from schemas.storage.records import Artifact, ScopeRecord
 from schemas.storage.tables import ARTIFACT_ENTRY, MIGRATED, SCOPE_ENTRY
@@ -23,8 +23,7 @@ def history(
     only = pc.field("artifact_id").isin(set(ids))
     only &= (pc.field("revision") >= min(numbers)) & (pc.field("revision") <= max(numbers))
     rows = _artifact_rows(store, scope_id, family, only, "body")
-    keys = zip(rows["artifact_id"].to_pylist(), rows["revision"].to_pylist(), strict=True)
-    return dict(zip(keys, map(Head, bodies(rows)), strict=True))
+    return dict(zip(tuples(rows, "artifact_id", "revision"), map(Head, bodies(rows)), strict=True))
 
 
 def revisions_up_to(

@@ -54,12 +54,8 @@ class LocalChannels(ABC, Generic[Index]):
         """A request that fails gets its exception as its result, and does not fail the others."""
         started = time.perf_counter()
         # Oldest first, so that one load also serves the later versions of its scope.
-        indexes = {
-            version: self.warm.start_loading(version)
-            if (index := self.warm.ready(version)) is None
-            else index
-            for version in sorted({request.version for request in requests}, key=attrgetter("seq"))
-        }
+        versions = sorted({request.version for request in requests}, key=attrgetter("seq"))
+        indexes = {each: self.warm.ready(each) or self.warm.start_loading(each) for each in versions}
         prepared = await self._prepare(requests)
         if loads := [load for load in indexes.values() if isinstance(load, asyncio.Task) and not load.done()]:
             patience = BATCH_WAIT_SECONDS * min(len(loads), MOST_LOADS_WAITED_FOR)

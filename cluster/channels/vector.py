@@ -56,14 +56,13 @@ class VectorChannels(LocalChannels[VectorIndex], Embedders):
                 positions_by_model[request.version.key.producer].append(position)
 
         async def embed(model_id: str, positions: list[int]) -> None:
+            scope_id = requests[0].version.key.scope_id
             texts = [requests[position].query.text for position in positions]
             try:
-                if (first := requests[0]).is_batched or len(requests) > 1:
+                if requests[0].is_batched or len(requests) > 1:
                     matrix = await self._embedders[model_id].embed(texts, "query")
                 else:
-                    matrix = await self._fair_models[model_id].embed_query(
-                        first.version.key.scope_id, texts[0]
-                    )
+                    matrix = await self._fair_models[model_id].embed_query(scope_id, texts[0])
                 for position, vector in zip(positions, matrix, strict=True):
                     prepared[position] = requests[position]._replace(query_vector=vector.tobytes())
             except Exception as error:
@@ -82,10 +81,8 @@ class VectorChannels(LocalChannels[VectorIndex], Embedders):
         if self._embedders[key.producer].info.latin_only and not is_mostly_latin(query.text):
             degraded += (UNCOVERED_SCRIPT,)
         rankings = {channel.name: index.search(channel, vector, query, seq) for channel in channels}
-        is_asked_again = query.distribution_ids == ()
-        return ChannelResult(
-            rankings, degraded, query_vector=request.query_vector if is_asked_again else None
-        )
+        for_second_call = request.query_vector if query.distribution_ids == () else None
+        return ChannelResult(rankings, degraded, query_vector=for_second_call)
 
 
 def _stack(vectors: pa.Array) -> Vectors:

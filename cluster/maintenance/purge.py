@@ -12,9 +12,9 @@ from cluster.failpoints import failpoint
 from cluster.maintenance.vector_indexing import obsolete_vector_tables, remove_tables, renew_vector_table
 from cluster.store import START, LogTable, Position, Snapshot, Store, Table, has_hash, scan, scope_hash
 from cluster.store.cleaning import data_files, remove_history, remove_orphans
-from cluster.store.entries import last_of_each
+from cluster.store.entries import last_of_each, tuples
 from cluster.store.erasures import COLUMNS, Erasures, marked
-from cluster.store.merging import SMALL_BYTES, Merge, fragments_where, plan_merges, run_merge, tidy_log
+from cluster.store.merging import SMALL_BYTES, Merge, Tidy, fragments_where, plan_merges, run_merge, tidy_log
 from cluster.store.moving import tables_with_traces
 from cluster.store.tombstones import tombstone_of
 from cluster.tables.query_log import FLUSH_SECONDS, search_id_bound
@@ -29,6 +29,7 @@ DEADLINE_SECONDS = 600
 # Searches that were under way may still reach the log.
 LOG_DELAY_SECONDS = 2 * FLUSH_SECONDS
 DEAD_UPLOAD_SECONDS = 60  # without a new part
+ENTRY = [*COLUMNS, "entry"]
 LOG_COLUMNS = ["scope_hash", "search_id", "search", "labels"]
 
 Selector = Callable[[pa.Table], pa.Array]
@@ -78,7 +79,7 @@ def _purge(store: Store, affected: set[LogTable], pending: pa.Table, settings: S
     failpoint("purge.after_history")
     remove_tables(store, obsolete)
     for table in affected:
-        remove_orphans(table, data_files(table), [*COLUMNS, "entry"], erasures.rule_out, grace)
+        remove_orphans(table, data_files(table), ENTRY, erasures.rule_out, grace)
     is_superseded = functools.partial(_holds_superseded_key, newest_keys)
     remove_orphans(store.keys, data_files(store.keys), ["key_id", "seq"], is_superseded, grace)
     files = data_files(queries)
@@ -89,13 +90,11 @@ def _purge(store: Store, affected: set[LogTable], pending: pa.Table, settings: S
     # Only now, since a purge that is killed finds its work by these names.
     is_done = functools.partial(_are_among, erasures)
     for table in affected:
-        _rewrite(table, [*COLUMNS, "entry"], is_done, functools.partial(_without_names, is_done))
+        _rewrite(table, ENTRY, is_done, functools.partial(_without_names, is_done))
     failpoint("purge.after_pseudonyms")
     remove_history([*affected, queries], grace)
     for table in affected:
-        remove_orphans(
-            table, data_files(table), [*COLUMNS, "entry"], lambda rows: pc.any(is_done(rows)).as_py(), grace
-        )
+        remove_orphans(table, data_files(table), ENTRY, lambda rows: pc.any(is_done(rows)).as_py(), grace)
 
 
 def _renew_vector_tables(store: Store, table: LogTable, erasures: Erasures, huge_rows: int) -> None:
@@ -105,9 +104,7 @@ def _renew_vector_tables(store: Store, table: LogTable, erasures: Erasures, huge
             renew_vector_table(store, scope_id, huge_rows)
 
 
-def _rewrite(
-    table: Table, columns: list[str], selects: Selector, tidy: Callable[[pa.Table], pa.Table]
-) -> None:
+def _rewrite(table: Table, columns: list[str], selects: Selector, tidy: Tidy) -> None:
     """Until no row is selected: another merge may move some away meanwhile."""
     while holding := fragments_where(table, columns, selects):
         for merge in plan_merges(table, holding, SMALL_BYTES):
@@ -116,7 +113,7 @@ def _rewrite(
 
 def _clear_query_log(log: Table, is_logged: Selector) -> None:
     # An empty commit, after which no file that was written before can be committed.
-    log.committing(lambda: log.append(tables.QUERIES.empty_table(), log.latest()))
+    log.add(tables.QUERIES.empty_table())
     _rewrite(log, LOG_COLUMNS, is_logged, lambda rows: rows.filter(pc.invert(is_logged(rows))))
 
 
@@ -128,7 +125,7 @@ def _keep_newest_keys(keys: Table) -> dict[str, int]:
 
     while len(newest(rows := keys.reading(snapshot := keys.latest(), Snapshot.to_table))) < len(rows):
         run_merge(keys, Merge(list(snapshot.fragment_ids()), 0), newest)
-    return dict(zip(rows["key_id"].to_pylist(), rows["seq"].to_pylist(), strict=True))
+    return dict(tuples(rows, "key_id", "seq"))
 
 
 def _holds_superseded_key(newest: dict[str, int], rows: pa.Table) -> bool:
@@ -137,7 +134,7 @@ def _holds_superseded_key(newest: dict[str, int], rows: pa.Table) -> bool:
 
 def _subjects_by_hash(log: Table, erasures: pa.Table) -> dict[int, list[tuple[str, str]]]:
     """What marks a row of the log: a search id up to the erasure's time, and an artifact's id as JSON."""
-    newest = log.reading(log.latest(), functools.partial(_newest_searches, erasures))
+    newest = log.read_latest(functools.partial(_newest_searches, erasures))
     subjects: dict[int, list[tuple[str, str]]] = {}
     for row, erased_at in zip(erasures.to_pylist(), times_of(erasures), strict=True):
         hash_ = scope_hash(row["scope_id"])
@@ -156,7 +153,7 @@ def _newest_searches(erasures: pa.Table, snapshot: Snapshot) -> dict[int, dict[i
     wanted = f"{has_hash(hashes)} AND search IS NOT NULL AND search_id > '{first_id}'"
     newest: dict[int, dict[int, str]] = {}
     for rows in scan(snapshot, ["scope_hash", "search_id", "search"], wanted):
-        for hash_, search_id, search in zip(*rows.to_pydict().values(), strict=True):
+        for hash_, search_id, search in tuples(rows):
             by_seq, seq = newest.setdefault(hash_, {}), orjson.loads(search)["seq"]
             by_seq[seq] = max(search_id, by_seq.get(seq, ""))
     return newest
@@ -178,12 +175,8 @@ def _are_among(erasures: Erasures, rows: pa.Table) -> pa.Array:
 
 def _without_names(selects: Selector, rows: pa.Table) -> pa.Table:
     chosen = selects(rows)
-    nameless = [
-        row
-        | {"artifact_id": "", "body": None, "state": tombstone_of(row).encode()}
-        | ({} if row["family"] else {"scope_id": pseudonym(row["scope_id"])})
-        for row in rows.filter(chosen).to_pylist()
-    ]
-    return tidy_log(
-        pa.concat_tables([rows.filter(pc.invert(chosen)), pa.Table.from_pylist(nameless, rows.schema)])
-    )
+    for row in (nameless := rows.filter(chosen).to_pylist()):
+        row |= {"artifact_id": "", "body": None, "state": tombstone_of(row).encode()}
+        row["scope_id"] = row["scope_id"] if row["family"] else pseudonym(row["scope_id"])
+    others = rows.filter(pc.invert(chosen))
+    return tidy_log(pa.concat_tables([others, pa.Table.from_pylist(nameless, rows.schema)]))

@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import orjson
@@ -12,17 +11,18 @@ import pyarrow as pa
 
 from cluster.store import START, LogTable, Position, Store
 from cluster.store.cleaning import repair
-from cluster.store.erasures import erasures_among
+from cluster.store.entries import tuples
+from cluster.store.erasures import COLUMNS, erasures_among
 from cluster.store.scope_group import ScopeGroup
 from cluster.store.tombstones import copy_rows, last_seqs_by_hash, rows_of_every_file, tombstones_in
 from cluster.tables.keys import Key, Keyring
 from schemas.api.keys import KeyRecord
 from schemas.errors import ScopefuseError, SetupError
-from schemas.fields import format_time
+from schemas.fields import current_time
 from schemas.storage import tables
 from schemas.storage.tombstones import (
     WHOLE_SCOPE,
-    Life,
+    Inventory,
     Revocation,
     Tombstone,
     by_scope,
@@ -36,43 +36,42 @@ SCOPES_AT_ONCE = 2000
 UNREADABLE = ScopefuseError, SetupError
 
 
-class Survivor(NamedTuple):
-    """Something that a log still holds, though a tombstone covers it."""
+class MissedErasure(NamedTuple):
+    """An artifact or scope that a log still holds, though a tombstone covers it."""
 
     scope_id: str
     subject: tuple[str, str]
     tombstone: Tombstone
 
 
-def lives_in(group: ScopeGroup) -> dict[str, Life]:
+def inventories_in(group: ScopeGroup) -> dict[str, Inventory]:
     """Of a new group's scopes that exist."""
     if not group.scope_ids:
         return {}
     keys = group.take_changes()
-    lives = {scope_id: Life(record.incarnation, {}) for scope_id, record in group.records.items()}
-    columns = ("scope_id", "family", "artifact_id", "seq", "entry")
-    for scope_id, family, id_, seq, entry in zip(*keys.select(columns).to_pydict().values(), strict=True):
-        if entry != tables.ERASURE_ENTRY and scope_id in lives:
-            lives[scope_id].created.setdefault((family, id_), seq)
-    return lives
+    inventories = {scope_id: Inventory(record.incarnation, {}) for scope_id, record in group.records.items()}
+    for scope_id, family, id_, seq, entry in tuples(keys, *COLUMNS, "entry"):
+        if entry != tables.ERASURE_ENTRY and scope_id in inventories:
+            inventories[scope_id].created.setdefault((family, id_), seq)
+    return inventories
 
 
-def life_of(store: Store, scope_id: str) -> Life | None:
-    return lives_in(ScopeGroup(store.shard_of(scope_id), [scope_id])).get(scope_id)
+def inventory_of(store: Store, scope_id: str) -> Inventory | None:
+    return inventories_in(store.group_of(scope_id)).get(scope_id)
 
 
-def survivors_in(table: LogTable, tombstones: Iterable[Tombstone]) -> tuple[list[Survivor], ScopeGroup]:
+def missed_erasures_in(
+    table: LogTable, tombstones: Iterable[Tombstone]
+) -> tuple[list[MissedErasure], ScopeGroup]:
     """With the group that has read their scopes."""
     grouped = by_scope(tombstones)
-    group = ScopeGroup(
-        table, [scope_id for scope_id in table.scope_records() if pseudonym(scope_id) in grouped]
-    )
-    survivors = [
-        Survivor(scope_id, subject, tombstone)
-        for scope_id, life in lives_in(group).items()
-        for subject, tombstone in life.covered_by(grouped[pseudonym(scope_id)]).items()
+    group = ScopeGroup(table, [id_ for id_ in table.scope_records() if pseudonym(id_) in grouped])
+    missed_erasures = [
+        MissedErasure(scope_id, subject, tombstone)
+        for scope_id, inventory in inventories_in(group).items()
+        for subject, tombstone in inventory.covered_by(grouped[pseudonym(scope_id)]).items()
     ]
-    return survivors, group
+    return missed_erasures, group
 
 
 class Reconciler:
@@ -145,30 +144,29 @@ class Reconciler:
         with suppress(*UNREADABLE):
             self._keyring.enforce([*spare, *recorded, *self._keyring.revocations()])
             applied = self._keyring.revocations()
-        unapplied = combined([*spare, *recorded]).items()
         with_keys = {revocation.key for revocation in applied}
-        self._store.tombstones.add(
-            {kept for key, kept in unapplied if key not in with_keys}.difference(spare)
-        )
+        unapplied = {kept for key, kept in combined([*spare, *recorded]).items() if key not in with_keys}
+        self._store.tombstones.add(unapplied.difference(spare))
 
     def _enter(self, table: LogTable, scopes: list[list[Tombstone]]) -> list[Tombstone]:
         """Put each scope's tombstones in its log, and erase what they cover. Returns those erasures' tombstones."""
         # Without an incarnation, it may be another scope's of that id.
-        survivors, group = survivors_in(table, (t for of_scope in scopes for t in of_scope if t.incarnation))
-        for survivor in survivors:
-            if survivor.subject == WHOLE_SCOPE:
-                self._keyring.leave_out(survivor.scope_id)
+        certain = (tombstone for of_scope in scopes for tombstone in of_scope if tombstone.incarnation)
+        missed_erasures, group = missed_erasures_in(table, certain)
+        for missed in missed_erasures:
+            if missed.subject == WHOLE_SCOPE:
+                self._keyring.leave_out(missed.scope_id)
 
         def attempt() -> list[Tombstone] | None:
             seqs = last_seqs_by_hash(end := table.end(), [of_scope[0].scope_hash for of_scope in scopes])
-            if survivors and len(erasures_among(group.take_changes())):  # an id may have been taken again
+            if missed_erasures and len(
+                erasures_among(group.take_changes())
+            ):  # an id may have been taken again
                 return None
-            rows = [
-                row for of_scope in scopes for row in copy_rows(of_scope, seqs.get(of_scope[0].scope_hash, 0))
-            ]
+            rows = [row for some in scopes for row in copy_rows(some, seqs.get(some[0].scope_hash, 0))]
             seqs |= {row["scope_hash"]: row["seq"] for row in rows}
             renewed = []
-            for scope_id, subject, old in survivors:
+            for scope_id, subject, old in missed_erasures:
                 seq = seqs[old.scope_hash] = seqs[old.scope_hash] + 1
                 renewed.append(tombstone := old.at(seq))
                 rows.append(_erasure_row(scope_id, subject, tombstone))
@@ -181,7 +179,7 @@ class Reconciler:
 
 def _erasure_row(scope_id: str, subject: tuple[str, str], tombstone: Tombstone) -> dict[str, Any]:
     key = {"scope_id": scope_id, "seq": tombstone.seq, "family": subject[0], "artifact_id": subject[1]}
-    body = orjson.dumps({"erased_at": format_time(datetime.now(UTC))})
+    body = orjson.dumps({"erased_at": current_time()})
     entry = {"entry": tables.ERASURE_ENTRY, "body": body, "state": tombstone.encode()}
     return key | entry | {"scope_hash": tombstone.scope_hash}
 
@@ -208,7 +206,7 @@ def drop_unreadable_copies(store: Store) -> None:
             for table in store.log_tables():
                 tombstones_in(table)
         with store.table(name).failing_clearly():
-            store.place_of(name).delete_all()
+            store.storage_of(name).delete_all()
 
 
 def tombstone_problems(store: Store) -> dict[str, str]:
@@ -218,9 +216,8 @@ def tombstone_problems(store: Store) -> dict[str, str]:
         try:
             copy.read()
         except ScopefuseError as error:
-            problems[copy.table.name] = (
-                f"unreadable: {error.__cause__ or error}; `scopefuse compact` makes another"
-            )
+            cause = error.__cause__ or error
+            problems[copy.table.name] = f"unreadable: {cause}; `scopefuse compact` makes another"
     return problems
 
 

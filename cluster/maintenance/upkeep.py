@@ -10,8 +10,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-import pyarrow as pa
-
 from cluster.failpoints import failpoint
 from cluster.maintenance.purge_scheduler import PurgeScheduler, Start
 from cluster.maintenance.reconciler import Reconciler
@@ -23,10 +21,10 @@ from cluster.maintenance.vector_indexing import (
 )
 from cluster.store import START, LogTable, Position, Store, Table
 from cluster.store.cleaning import INDEXED_ROWS, old_versions, refresh_index, remove_versions
-from cluster.store.merging import SMALL_BYTES, plan_merges, run_merge, tidy_log, unchanged
+from cluster.store.merging import SMALL_BYTES, Tidy, plan_merges, run_merge, tidy_log, unchanged
 from cluster.store.moving import dedicate_tables
-from cluster.store.refusals import Refusal
 from cluster.store.vector_tables import files_below
+from cluster.store.write_failures import WriteFailure
 from cluster.tables.query_log import fragments_with_expired, without_expired
 from schemas.settings.root import Settings
 
@@ -77,7 +75,7 @@ class Upkeep:
         self._expired_at = -math.inf
         self._purges = PurgeScheduler(store, settings)
         self._reconciler = Reconciler(store)
-        self._refusal: Refusal | None = None
+        self._failure: WriteFailure | None = None
         self._failing: set[tuple[str, str]] = set()
         """The tables that their last round could not look after, each with that kind of round."""
         self._stopped = threading.Event()
@@ -90,11 +88,7 @@ class Upkeep:
                 run()
                 self._stopped.wait(self._settings.upkeep_interval)
 
-        rounds = (
-            self._merging_round,
-            functools.partial(self._erasing_round, _in_a_thread),
-            self.run_slow_round,
-        )
+        rounds = self._merging_round, lambda: self._erasing_round(_in_a_thread), self.run_slow_round
         threads = [threading.Thread(target=repeat, args=[run], daemon=True) for run in rounds]
         for thread in threads:
             thread.start()
@@ -109,9 +103,9 @@ class Upkeep:
         self._erasing_round(lambda work: work())
 
     def _merging_round(self) -> None:
-        was_refusing, self._refusal = self._refusal, self._store.keys.place.write_probe.refusal()
-        if self._refusal and self._refusal != was_refusing:
-            logger.error("the store takes no writes: %s", self._refusal.reason)
+        earlier_failure, self._failure = self._failure, self._store.write_failure()
+        if self._failure and self._failure != earlier_failure:
+            logger.error("the store takes no writes: %s", self._failure.reason)
         self._try("reconciling", self._store.keys, self._reconciler.run_round)
         for table in itertools.chain(self._store.log_tables(), [self._store.keys, self._store.queries]):
             self._try("merging", table, functools.partial(self._compact, table))
@@ -138,21 +132,15 @@ class Upkeep:
             if not was_failing:
                 logger.exception("upkeep of the table %s failed", table.name)
             return
-        if not table.damaged_versions:
-            self._failing.discard(task)
-            return
-        self._failing.add(task)
-        if not was_failing:
+        (self._failing.add if table.damaged_versions else self._failing.discard)(task)
+        if table.damaged_versions and not was_failing:
             logger.error(
                 "the table %s is damaged, and read-only until `scopefuse compact` repairs it", table.name
             )
 
     def _look_after_huge_scopes(self, table: LogTable) -> None:
-        state, version, huge_rows = (
-            self._growth[table],
-            table.latest().version,
-            self._settings.huge_scope_rows,
-        )
+        state, version = self._growth[table], table.latest().version
+        huge_rows = self._settings.huge_scope_rows
         is_idle = version == state.version
         # A huge scope's purge builds its vector table, and removes the others.
         if table.damaged_versions or (table.is_dedicated and self._purges.is_pending(table)):
@@ -162,9 +150,7 @@ class Upkeep:
                 dedicate_tables(self._store, table, huge_rows)
             else:
                 index_vectors(self._store, table, huge_rows, 1 if is_idle else PATIENCE_WHILE_WRITTEN)
-                state.vector_tables = [
-                    record.table["name"] for record in table.scope_records().values() if record.table
-                ]
+                state.vector_tables = [r.table["name"] for r in table.scope_records().values() if r.table]
                 self._remove_obsolete(table, state)
         state.version, state.was_idle = version, is_idle
         if state.vector_tables:
@@ -173,16 +159,15 @@ class Upkeep:
     def _remove_obsolete(self, table: LogTable, state: _GrowthState) -> None:
         now, obsolete = time.monotonic(), obsolete_vector_tables(self._store, table)
         state.obsolete_since = {name: state.obsolete_since.get(name, now) for name in obsolete}
-        remove_tables(
-            self._store, [name for name, since in state.obsolete_since.items() if now >= since + self._grace]
-        )
+        due = [name for name, since in state.obsolete_since.items() if now >= since + self._grace]
+        remove_tables(self._store, due)
 
     def _rebuild_if_damaged(self, table: LogTable, state: _GrowthState) -> None:
         now = time.monotonic()
-        if not table.place.is_local and now < state.listed_at + SECONDS_BETWEEN_S3_LISTINGS:
+        if not table.storage.is_local and now < state.listed_at + SECONDS_BETWEEN_S3_LISTINGS:
             return
         with table.failing_clearly():
-            files = [files_below(self._store.place_of(name)) for name in state.vector_tables]
+            files = [files_below(self._store.storage_of(name)) for name in state.vector_tables]
         if files != state.sound_files or now >= state.read_at + SECONDS_BETWEEN_READINGS:
             for name in rebuild_damaged(self._store, table, self._settings.huge_scope_rows):
                 logger.warning("rebuilt the damaged vector table %s", name)
@@ -194,7 +179,7 @@ class Upkeep:
         return {
             "fragments": sum(state.fragments for state in list(self._merging.values())),
             "failing_tables": len({name for name, _ in self._failing.copy()}),
-            "store_unwritable": int(self._refusal is not None),
+            "store_unwritable": int(self._failure is not None),
             "erasure_backlog_seconds": max(self._purges.ages().values(), default=0),
         }
 
@@ -220,19 +205,14 @@ class Upkeep:
     def _merge(self, table: Table, is_idle: bool, stale: set[int]) -> None:
         least = 2 if is_idle else FRAGMENTS_WORTH_MERGING
         merges = [merge for merge in plan_merges(table) if len(merge.fragment_ids) >= FRAGMENTS_WORTH_MERGING]
-        if small := [
-            merge
-            for merge in plan_merges(table, stale, SMALL_BYTES)
-            if len(merge.fragment_ids) >= least or stale
-        ]:
-            merges = small
-        for merge in merges:
+        small = [m for m in plan_merges(table, stale, SMALL_BYTES) if len(m.fragment_ids) >= least or stale]
+        for merge in small or merges:
             failpoint("upkeep.before_merge")
             run_merge(table, merge, self._tidier(table))
         if isinstance(table, LogTable) and not table.is_dedicated:
             refresh_index(table, INDEXED_ROWS)
 
-    def _tidier(self, table: Table) -> Callable[[pa.Table], pa.Table]:
+    def _tidier(self, table: Table) -> Tidy:
         if isinstance(table, LogTable):
             return tidy_log
         return without_expired if table is self._store.queries else unchanged

@@ -24,6 +24,7 @@ from schemas.storage import tables
 from schemas.storage.records import ScopeRecord, VectorTable
 
 REVISION = ["family", "artifact_id", "revision"]
+LOG_ORDER = [("seq", "ascending"), (ADDRESS, "ascending")]
 ROWS_AT_ONCE = 4096
 CHECKS = 2  # one failure may be the network's
 # A vector table is written anew once it lacks this share of its rows, and of those that make a scope huge.
@@ -32,11 +33,8 @@ LACKING_SHARE, LACKING_SHARE_OF_HUGE = 1 / 16, 1 / 4
 
 def index_vectors(store: Store, log_table: LogTable, huge_rows: int, patience: int = 1) -> int:
     """Renew the vector tables that are due, or that many times overdue. Returns how many."""
-    due = [
-        id_
-        for id_, record in log_table.scope_records().items()
-        if _is_due(store, log_table, record, huge_rows, patience)
-    ]
+    records = log_table.scope_records()
+    due = [id_ for id_, record in records.items() if _is_due(store, log_table, record, huge_rows, patience)]
     for scope_id in due:
         renew_vector_table(store, scope_id, huge_rows)
     return len(due)
@@ -64,11 +62,8 @@ def rebuild_damaged(store: Store, log_table: LogTable, huge_rows: int) -> list[s
     replaced = []
     for scope_id, record in log_table.scope_records().items():
         # A table that another process has just replaced is missing too.
-        if (
-            record.table
-            and damage_of(store, record, True)
-            and log_table.scope_records().get(scope_id) == record
-        ):
+        is_damaged = damage_of(store, record, True)
+        if record.table and is_damaged and log_table.scope_records().get(scope_id) == record:
             renew_vector_table(store, scope_id, huge_rows)
             replaced.append(record.table["name"])
     return replaced
@@ -96,7 +91,7 @@ def give_up_vector_tables(log_table: LogTable, erasures: pa.Table) -> None:
 
 def _is_lost(store: Store, table: VectorTable) -> bool:
     with (handle := store.table(table["name"])).failing_clearly():
-        return bool(table["families"]) and not versions_in(handle.place)
+        return bool(table["families"]) and not versions_in(handle.storage)
 
 
 def _is_due(store: Store, log_table: LogTable, record: ScopeRecord, huge_rows: int, patience: int) -> bool:
@@ -107,14 +102,12 @@ def _is_due(store: Store, log_table: LogTable, record: ScopeRecord, huge_rows: i
         seq = table["seq"]
         enough = patience * max(LACKING_SHARE * table["rows"], LACKING_SHARE_OF_HUGE * huge_rows)
     lacking = (pc.field("seq") > seq) & (pc.field("model") == (record.model or ""))
-    return bool(
-        log_table.reading(log_table.latest(), lambda snapshot: snapshot.count_rows(lacking)) >= enough
-    )
+    return bool(log_table.read_latest(lambda snapshot: snapshot.count_rows(lacking)) >= enough)
 
 
 def renew_vector_table(store: Store, scope_id: str, huge_rows: int) -> None:
     """Once this has returned, no table that was begun at an earlier sequence number can be taken into use."""
-    keys = (group := ScopeGroup(store.shard_of(scope_id), [scope_id])).take_changes()
+    keys = (group := store.group_of(scope_id)).take_changes()
     record, seq = group.records.get(scope_id), group.seqs[scope_id]
     if record is None or record.model is None:
         return
@@ -126,21 +119,14 @@ def renew_vector_table(store: Store, scope_id: str, huge_rows: int) -> None:
 
     def is_overtaken() -> bool:
         now = group.records.get(scope_id)
-        return (
-            now is None
-            or now.incarnation != record.incarnation
-            or bool(now.table and now.table["seq"] >= seq)
-        )
+        is_gone = now is None or now.incarnation != record.incarnation
+        return is_gone or bool(now and now.table and now.table["seq"] >= seq)
 
-    if families and record.width:
-        keys = keys.filter(pc.field("family").isin(families)).sort_by(
-            [("seq", "ascending"), (ADDRESS, "ascending")]
-        )
+    if families and (width := record.width):
+        keys = keys.filter(pc.field("family").isin(families)).sort_by(LOG_ORDER)
         failpoint("vector_table.before_write")
         try:
-            rows = write_vector_table(
-                store.table(name), record.width, _passages(group.log, keys, record.width)
-            )
+            rows = write_vector_table(store.table(name), width, _passages(group.log, keys, width))
         except ScopefuseError:
             remove_tables(store, [name])
             group.take_changes()
@@ -167,19 +153,13 @@ def _passages(log: ScopeLog, keys: pa.Table, width: int) -> Iterator[pa.RecordBa
         counts = vectors.value_lengths().fill_null(0).to_numpy()
         numbers = np.frombuffer(b"".join(vectors.flatten().to_pylist()), "<f4")
         rows = piece.select(REVISION).take(np.arange(len(piece)).repeat(counts))
-        columns = [
-            *rows.columns,
-            runs(np.zeros_like(counts), counts),
-            pa.FixedSizeListArray.from_arrays(numbers, width),
-        ]
-        yield from pa.table(columns, schema=tables.vector_table(width)).to_batches()
+        parts, matrix = runs(np.zeros_like(counts), counts), pa.FixedSizeListArray.from_arrays(numbers, width)
+        yield from pa.table([*rows.columns, parts, matrix], schema=tables.vector_table(width)).to_batches()
 
 
 def vector_tables_of(store: Store, hashes: Iterable[int]) -> list[str]:
-    owners = {f"{hash_:016x}" for hash_ in hashes}
-    return [
-        name for name in store.table_names() if name.startswith("vectors-") and name.split("-")[1] in owners
-    ]
+    owners = {("vectors", f"{hash_:016x}") for hash_ in hashes}
+    return [name for name in store.table_names() if tuple(name.split("-")[:2]) in owners]
 
 
 def obsolete_vector_tables(store: Store, log_table: LogTable) -> list[str]:
@@ -203,7 +183,7 @@ def obsolete_vector_tables(store: Store, log_table: LogTable) -> list[str]:
 def remove_tables(store: Store, names: list[str]) -> None:
     for table in map(store.table, names):
         with table.failing_clearly():
-            table.place.delete_all()
+            table.storage.delete_all()
 
 
 def _new_name(scope_id: str, record: ScopeRecord, seq: int) -> str:

@@ -1,12 +1,12 @@
 """An embedding model at which scopes take turns."""
 
-import asyncio
 import math
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cluster.concurrency.fair_semaphore import Contention, FairSemaphore
+from cluster.concurrency.gathering import gather_or_cancel
 from cluster.models.embedders.base import Embedder
 from schemas.errors import ScopefuseError
 
@@ -40,13 +40,7 @@ class FairModel:
                     made = await self._embedder.embed([texts[n] for n in batch], "passage")
                 vectors.update(zip(batch, made, strict=True))
 
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                for _ in range(min(self._embedder.concurrency, len(texts))):
-                    tasks.create_task(embed_batches())
-        except ExceptionGroup as failures:
-            failure = failures.exceptions[0]
-            raise failure from failure.__cause__
+        await gather_or_cancel(embed_batches() for _ in range(min(self._embedder.concurrency, len(texts))))
         if len(widths := sorted(set(map(len, vectors.values())))) > 1:
             message = f"the model gave vectors of width {widths[0]} and of width {widths[-1]}"
             raise ScopefuseError("internal_error", message)

@@ -3,5 +3,3 @@
 from cluster.ray_runtime.connection import ray_cluster
 from cluster.ray_runtime.ports import require_free_port
 from cluster.ray_runtime.serve_run import serving, wait_while_serving
-
-__all__ = ["ray_cluster", "require_free_port", "serving", "wait_while_serving"]

@@ -26,7 +26,9 @@ class SearchOutcome(NamedTuple):
 
     def ranked(self) -> list[tuple[str, int, float]]:
         """Each hit's id and revision, and the score that placed it."""
-        return [(found.artifact_id, head.listing().revision, found.final_score) for head, found in self.hits]
+        return [
+            (found.artifact_id, head.search_view().revision, found.final_score) for head, found in self.hits
+        ]
 
     def matches(self, hit: Hit) -> Iterator[tuple[Channel, Ranking, int]]:
         """Each channel that returned the hit, with its ranking and the hit's position there."""

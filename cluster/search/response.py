@@ -14,7 +14,7 @@ from schemas.storage.query_log import SEARCH_ID_HEADER
 
 def unified_response(outcome: SearchOutcome) -> bytes:
     request = outcome.retrieval.plan.request
-    results = [hit.head.listing().result for hit in outcome.hits]
+    results = [hit.head.search_view().result for hit in outcome.hits]
     if request.include_scores:
         results = _each_with("scores", results, [_scores(outcome, hit) for hit in outcome.hits])
     if not request.wants_explanation:
@@ -24,9 +24,8 @@ def unified_response(outcome: SearchOutcome) -> bytes:
     explainer = Explainer(outcome.retrieval, outcome.selection)
     explanation = explainer.search()
     if request.why is not None:
-        explanation["why"] = explainer.why(
-            request.why, outcome.why_head.artifact() if outcome.why_head else None
-        )
+        head = outcome.why_head
+        explanation["why"] = explainer.why(request.why, head.artifact() if head else None)
     explained = [explainer.result(candidate, head.artifact()) for head, candidate in outcome.hits]
     results = _each_with("explain", results, explained)
     # Not orjson, which refuses a rank constant of more than 64 bits.
@@ -52,12 +51,6 @@ def _scores(outcome: SearchOutcome, hit: Hit) -> dict[str, Any]:
     channels = {}
     for channel, ranking, position in outcome.matches(hit):
         score = ranking.raw(position)
-        if channel.type == "lexical":
-            channels[channel.name] = {"raw": score, "metric": "bm25", "higher_is_better": True}
-        else:
-            channels[channel.name] = {
-                "raw": l2_distance(score),
-                "metric": "l2_distance",
-                "higher_is_better": False,
-            }
+        raw, metric = (score, "bm25") if channel.type == "lexical" else (l2_distance(score), "l2_distance")
+        channels[channel.name] = {"raw": raw, "metric": metric, "higher_is_better": metric == "bm25"}
     return {"retrieval": hit.candidate.score, "channels": channels}

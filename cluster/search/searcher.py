@@ -1,7 +1,6 @@
 """One search from start to end: pin the scope, retrieve, fuse, fetch, rerank and log."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from datetime import UTC, datetime
 from typing import TypeVar
 
 from cluster.catalog.catalogs import Catalogs
@@ -20,7 +19,7 @@ from retrieval.pipeline import Retrieval, Selection
 from schemas.api.search import SearchRequest
 from schemas.errors import ScopefuseError, invalid, scope_not_found
 from schemas.families import Family
-from schemas.fields import format_time
+from schemas.fields import current_time
 from schemas.settings.profiles import no_such_profile
 from schemas.settings.root import Settings
 from schemas.storage.query_log import LoggedSearch
@@ -94,9 +93,8 @@ class Searcher:
         if request.mode is None and (auto or family.prefers_hybrid):
             retrieval = await self._retriever.retrieve_in_best_mode(scope, family, request, profile, auto)
         else:
-            retrieval = await self._retriever.retrieve(
-                scope, family, request, profile, request.mode or "text"
-            )
+            mode = request.mode or "text"
+            retrieval = await self._retriever.retrieve(scope, family, request, profile, mode)
 
         reranker = self._reranker if family.is_reranked else None
         selection = Selection(retrieval.plan, retrieval.rankings, will_rerank=reranker is not None)
@@ -113,9 +111,7 @@ class Searcher:
         hits = [Hit(heads[found.artifact_id], found) for found in selection.candidates]
         if scope.catalog.log.table.damaged_versions:
             degraded += (DAMAGED_SHARD,)
-        why = (
-            (await scope.catalog.fetch(family.name, [request.why])).get(request.why) if request.why else None
-        )
+        why = (await scope.catalog.fetch(family.name, [id_])).get(id_) if (id_ := request.why) else None
         degraded, is_large = retrieval.degraded + degraded, _are_large(hit.head for hit in hits)
         return SearchOutcome(scope.scope_id, hits, retrieval, selection, degraded, is_large, why)
 
@@ -125,16 +121,16 @@ class Searcher:
         if catalog.incarnation != scope.record.incarnation:
             raise scope_not_found(scope_id)
         newest = await catalog.fetch(family, [found.artifact_id for found in selection.candidates])
-        if _are_large(newest.values()):  # a head caches its listing
-            await COMPUTING.run(scope_id, lambda: [head.listing() for head in newest.values()])
+        if _are_large(newest.values()):  # a head caches its view
+            await COMPUTING.run(scope_id, lambda: [head.search_view() for head in newest.values()])
         ranked: dict[str, int] = {}
         for ranking in retrieval.rankings.values():
             ranked.update(zip(ranking.artifact_ids, ranking.revisions, strict=True))
         heads, replaced = {}, []
         for id_, head in newest.items():
-            listing = head.listing()
-            if (listing.eligible or scope.is_past) and catalog.erased.get((family, id_), 0) <= scope.seq:
-                if listing.revision == ranked[id_]:
+            view = head.search_view()
+            if (view.eligible or scope.is_past) and catalog.floors.floor(family, id_).erased_at <= scope.seq:
+                if view.revision == ranked[id_]:
                     heads[id_] = head
                 else:
                     replaced.append((id_, ranked[id_]))
@@ -149,7 +145,7 @@ class Searcher:
     ) -> SearchOutcome:
         """Logs the request with its clock, mode and profile filled in, so that a replay can repeat it."""
         assert self._query_log
-        request = request.model_copy(update={"now": request.now or format_time(datetime.now(UTC))})
+        request = request.model_copy(update={"now": request.now or current_time()})
         outcome = await self.search_at(scope, family, request, auto)
         plan = outcome.retrieval.plan
         as_served = request.model_copy(update={"mode": plan.mode, "profile": plan.profile_name})

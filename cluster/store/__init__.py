@@ -6,25 +6,3 @@ from cluster.store.log_table import LogEnd, LogTable
 from cluster.store.scope_log import Changes, ScopeLog, StartAgain
 from cluster.store.store import Store
 from cluster.store.table import ADDRESS, LostRace, Snapshot, Table, scan
-
-__all__ = [
-    "ADDRESS",
-    "BEGINNING",
-    "NO_ROWS",
-    "START",
-    "Changes",
-    "Cursor",
-    "LogEnd",
-    "LogTable",
-    "LostRace",
-    "Position",
-    "ScopeLog",
-    "Snapshot",
-    "StartAgain",
-    "Store",
-    "Table",
-    "has_hash",
-    "scan",
-    "scope_hash",
-    "scope_row",
-]

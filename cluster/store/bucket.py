@@ -1,4 +1,4 @@
-"""A place on S3."""
+"""Storage on S3."""
 
 import copy
 import posixpath
@@ -11,9 +11,9 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, Self
 from urllib.parse import quote
 
-from cluster.store import files
+from cluster.store import folder as local
 from cluster.store.aws import CONNECTIONS, Connection, as_os_errors, encryption
-from cluster.store.refusals import DISK_FULL, NO_PERMISSION, OVER_QUOTA, WriteProbe, refusal_behind
+from cluster.store.write_failures import DISK_FULL, NO_PERMISSION, OVER_QUOTA, WriteProbe, failure_behind
 
 LOCK_SECONDS = 120  # after this long, its holder is taken for dead
 POLL_SECONDS = 0.01
@@ -96,7 +96,7 @@ class Bucket:
         try:
             idle, deadline = self._uploads(), time.monotonic() + idle_seconds
         except OSError as error:
-            if refusal_behind(error) == NO_PERMISSION:
+            if failure_behind(error) == NO_PERMISSION:
                 return  # then they are left to the bucket's lifecycle rule
             raise
         while idle and time.monotonic() < deadline:
@@ -130,7 +130,7 @@ class Bucket:
         try:
             self._claim(probe)
         except OSError as error:
-            if refusal_behind(error) in (DISK_FULL, NO_PERMISSION, OVER_QUOTA):
+            if failure_behind(error) in (DISK_FULL, NO_PERMISSION, OVER_QUOTA):
                 return  # searches can be served meanwhile
             raise
         try:
@@ -148,7 +148,7 @@ class Bucket:
 
     def turn(self, insists: bool) -> AbstractContextManager[None]:
         """Claiming it takes two more requests, so the others only give way to those who insist."""
-        return self._after_waiting(TURN, files.TURN_SECONDS, claims=insists)
+        return self._after_waiting(TURN, local.TURN_SECONDS, claims=insists)
 
     @contextmanager
     def _after_waiting(self, name: str, patience: float, claims: bool) -> Iterator[None]:

@@ -13,7 +13,7 @@ from lance.commit import CommitConflictError
 from lance.file import LanceFileReader
 
 from cluster.failpoints import failpoint
-from cluster.store.place import Place
+from cluster.store.storage import Storage
 from cluster.store.table import MAGIC, Snapshot, Table, fork_at, manifest, versions_in
 
 INDEXED_ROWS = 50_000  # fewer are as quick to scan
@@ -33,15 +33,17 @@ def refresh_index(table: Table, tolerated_rows: int = 0) -> bool:
         lacking = set(sizes).difference(*(segment.fragment_ids for segment in segments))
         if sum(sizes[number] for number in lacking) <= tolerated_rows:
             return False
-        own = snapshot.checkout_version(snapshot.version)  # the calls lock their handle, and move it on
-        segment = own.create_index_uncommitted(
+        handle = snapshot.checkout_version(snapshot.version)  # the calls lock their handle, and move it on
+        segment = handle.create_index_uncommitted(
             column, "BTREE", name=column, replace=True, fragment_ids=list(sizes)
         )
         folder = f"_indices/{segment.uuid}"
-        table.place.sync([*(f"{folder}/{name}" for name in table.place.listing(folder)), folder, "_indices"])
+        table.storage.sync(
+            [*(f"{folder}/{name}" for name in table.storage.listing(folder)), folder, "_indices"]
+        )
         # A conflict means that another process has just done the same.
-        with suppress(CommitConflictError), table.place.turn(insists=True):
-            table.make_durable(own.commit_existing_index_segments(column, column, [segment]))
+        with suppress(CommitConflictError), table.storage.turn(insists=True):
+            table.make_durable(handle.commit_existing_index_segments(column, column, [segment]))
             return True
     return False
 
@@ -50,33 +52,33 @@ def old_versions(table: Table) -> list[int]:
     """Reads and writes may still be using them, so wait a while before removing them."""
     newest = table.latest().version
     with table.failing_clearly():
-        return [version for version in versions_in(table.place) if version < newest]
+        return [version for version in versions_in(table.storage) if version < newest]
 
 
 def remove_versions(table: Table, versions: list[int]) -> int:
     """The oldest ones, with the files that only they name. Returns the bytes of data freed, once all is gone."""
     if not versions:
         return 0
-    newest, place = table.latest(), table.place
+    newest, storage = table.latest(), table.storage
     with table.failing_clearly():
         table.make_durable(newest)
         last = min(max(versions), newest.version - 1)
-        present = versions_in(place)
+        present = versions_in(storage)
         old = [version for version in present if version <= last]
         # A file that has left a table never returns, so the first version that stays speaks for all later ones.
         later = (table.checkout(version) for version in present if version > last)
         kept = next((snapshot for snapshot in later if snapshot is not None), newest)
         files, indexes = _named_only_by(table, old, kept)
         # The manifests last, since they are how a second attempt finds the rest.
-        _remove(place, "data", files)
+        _remove(storage, "data", files)
         failpoint("cleanup.after_data_files", table)
         for index in indexes:
-            place.below(f"_indices/{index}").delete_all()
-        _remove(place, "_versions", [manifest(version).partition("/")[2] for version in old])
+            storage.below(f"_indices/{index}").delete_all()
+        _remove(storage, "_versions", [manifest(version).partition("/")[2] for version in old])
         failpoint("cleanup.after_manifests", table)
         # Each is named for the version that it followed.
-        logs = [name for name in place.listing("_transactions") if name.partition("-")[0].isdecimal()]
-        _remove(place, "_transactions", [name for name in logs if int(name.partition("-")[0]) < last])
+        logs = [name for name in storage.listing("_transactions") if name.partition("-")[0].isdecimal()]
+        _remove(storage, "_transactions", [name for name in logs if int(name.partition("-")[0]) < last])
         _remove_abandoned(table, kept)
     return sum(files.values())
 
@@ -85,7 +87,7 @@ def _named_only_by(table: Table, versions: list[int], kept: Snapshot) -> tuple[d
     """Data files with their sizes, and indexes."""
     files: dict[str, int] = {}
     seen = set(kept.fragment_ids())
-    unused = table.place.listing("_indices").keys() - _indexes_of(kept)
+    unused = table.storage.listing("_indices").keys() - _indexes_of(kept)
     indexes: set[str] = set()
 
     def note(version: int) -> None:
@@ -101,9 +103,7 @@ def _named_only_by(table: Table, versions: list[int], kept: Snapshot) -> tuple[d
 
 def _files_of(snapshot: Snapshot, fragment_ids: Iterable[int]) -> dict[str, int]:
     fragments = filter(None, map(snapshot.get_fragment, fragment_ids))
-    return {
-        file.path: file.file_size_bytes or 0 for fragment in fragments for file in fragment.metadata.files
-    }
+    return {file.path: file.file_size_bytes or 0 for each in fragments for file in each.metadata.files}
 
 
 def _indexes_of(snapshot: Snapshot) -> set[str]:
@@ -112,29 +112,29 @@ def _indexes_of(snapshot: Snapshot) -> set[str]:
 
 def _remove_abandoned(table: Table, kept: Snapshot) -> None:
     """What killed writers left, a week before the oldest version by the store's own clock."""
-    place = table.place
-    cutoff = place.listing("_versions").get(manifest(kept.version).partition("/")[2], 0) - ABANDONED_SECONDS
-    files = {name for name, changed in place.listing("data").items() if changed < cutoff}
+    storage = table.storage
+    cutoff = storage.listing("_versions").get(manifest(kept.version).partition("/")[2], 0) - ABANDONED_SECONDS
+    files = {name for name, changed in storage.listing("data").items() if changed < cutoff}
     indexes = {
         name
-        for name in place.listing("_indices").keys() - _indexes_of(kept)
-        if max(place.listing(f"_indices/{name}").values(), default=cutoff) < cutoff
+        for name in storage.listing("_indices").keys() - _indexes_of(kept)
+        if max(storage.listing(f"_indices/{name}").values(), default=cutoff) < cutoff
     }
     if files or indexes:
         for snapshot in (kept, table.latest()):
             files -= _files_of(snapshot, snapshot.fragment_ids()).keys()
             indexes -= _indexes_of(snapshot)
-        _remove(place, "data", files)
+        _remove(storage, "data", files)
         for name in indexes:
-            place.below(f"_indices/{name}").delete_all()
+            storage.below(f"_indices/{name}").delete_all()
 
 
-def _remove(place: Place, folder: str, names: Collection[str]) -> None:
+def _remove(storage: Storage, folder: str, names: Collection[str]) -> None:
     """A server may answer a delete that it does not carry out."""
     if names:
-        place.delete(*(f"{folder}/{name}" for name in names))
-        place.sync([folder])
-        if left := place.listing(folder).keys() & names:
+        storage.delete(*(f"{folder}/{name}" for name in names))
+        storage.sync([folder])
+        if left := storage.listing(folder).keys() & names:
             raise OSError(f"{folder}/{min(left)} is still there after it was deleted")
 
 
@@ -147,43 +147,39 @@ def remove_history(changed: Iterable[Table], grace: float) -> tuple[int, int]:
 
 def data_files(table: Table) -> dict[str, float]:
     with table.failing_clearly():
-        return table.place.listing("data")
+        return table.storage.listing("data")
 
 
 def remove_orphans(
-    table: Table,
-    files: dict[str, float],
-    columns: list[str],
-    is_ruled_out: Callable[[pa.Table], bool],
-    age: float,
+    table: Table, files: dict[str, float], columns: list[str], is_dead: Callable[[pa.Table], bool], age: float
 ) -> None:
-    """Delete the data files that no version names, if their rows are ruled out or they stay unfinished that long.
+    """Delete the data files that no version names, if their rows are dead or they stay unfinished that long.
 
     The caller vouches that a file with such rows can no longer be committed.
     """
-    place, dead, unfinished = table.place, [], {}
+    storage, dead, unfinished = table.storage, [], {}
     with table.failing_clearly():
         snapshot = table.latest()
         for name in files.keys() - _files_of(snapshot, snapshot.fragment_ids()).keys():
             try:
-                if not name.endswith(".lance") or not place.read(f"data/{name}").endswith(MAGIC):
+                if not name.endswith(".lance") or not storage.read(f"data/{name}").endswith(MAGIC):
                     unfinished[name] = files[name]
                     continue
-                reader = LanceFileReader(f"{place.uri}/data/{name}", place.options, columns)
-                if is_ruled_out(reader.read_all().to_table()):
+                reader = LanceFileReader(f"{storage.uri}/data/{name}", storage.options, columns)
+                if is_dead(reader.read_all().to_table()):
                     dead.append(name)
             except (OSError, ValueError):
-                if place.has(f"data/{name}"):  # or its writer lost a race, and removed it
+                if storage.has(f"data/{name}"):  # or its writer lost a race, and removed it
                     raise
-        _remove(place, "data", dead + _idle_among(place, unfinished, age))
+        _remove(storage, "data", dead + _idle_among(storage, unfinished, age))
 
 
-def _idle_among(place: Place, files: dict[str, float], seconds: float) -> list[str]:
+def _idle_among(storage: Storage, files: dict[str, float], seconds: float) -> list[str]:
     """Watches the files until each has been finished, which renames it, or has not changed for that long."""
     changed_at = time.monotonic()
     while files and time.monotonic() < changed_at + seconds:
         time.sleep(POLL_SECONDS)
-        now = {name: changed for name, changed in place.listing("data").items() if name in files}
+        now = {name: changed for name, changed in storage.listing("data").items() if name in files}
         if not now.items() <= files.items():
             changed_at = time.monotonic()
         files = now
@@ -197,14 +193,14 @@ def repair(table: Table) -> int:
         good = table.latest()
         with table.failing_clearly():
             damaged = table.damaged_versions
-            table.place.delete(*map(manifest, damaged))
-            table.place.sync(["_versions"])
+            table.storage.delete(*map(manifest, damaged))
+            table.storage.sync(["_versions"])
             if damaged:
                 # Past the lost numbers, so that a process which had read those commits notices.
-                fork, own = fork_at(min(damaged)), good.checkout_version(good.version)
-                while own.version <= max(damaged):
-                    own.update_schema_metadata(fork)
-                    table.make_durable(own)
+                fork, handle = fork_at(min(damaged)), good.checkout_version(good.version)
+                while handle.version <= max(damaged):
+                    handle.update_schema_metadata(fork)
+                    table.make_durable(handle)
         return len(damaged)
 
     table.latest()

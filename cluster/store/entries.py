@@ -36,6 +36,11 @@ def bodies(rows: pa.Table) -> list[bytes]:
     return list(rows["body"].cast(pa.large_binary()).to_pylist())
 
 
+def tuples(rows: pa.Table, *columns: str) -> Iterator[tuple[Any, ...]]:
+    """Each row's values in these columns, or in all."""
+    return zip(*(rows[name].to_pylist() for name in columns or rows.column_names), strict=True)
+
+
 def of_kind(rows: pa.Table, entry: str) -> pa.Table:
     matches = pc.equal(rows["entry"], entry)
     return rows.filter(matches) if pc.any(matches).as_py() else rows.slice(0, 0)

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cluster.store.entries import of_kind
+from cluster.store.entries import of_kind, tuples
 from schemas.storage.tables import ERASURE_ENTRY
 from schemas.storage.tombstones import pseudonym
 
@@ -32,27 +32,25 @@ def erasures_among(rows: pa.Table) -> pa.Table:
 
 def last_wipe(rows: pa.Table) -> int:
     """The number at which one scope was last erased as a whole, or 0."""
-    erasures = erasures_among(rows)
-    return (
-        max(erasures.filter(pc.field("family") == "")["seq"].to_pylist(), default=0) if len(erasures) else 0
+    return max(
+        (seq for family, seq in tuples(erasures_among(rows), "family", "seq") if not family), default=0
     )
 
 
 def has_nameless_erasure(rows: pa.Table) -> bool:
     """Then some artifact's rows are gone, and a reader that holds earlier ones cannot tell which."""
-    erasures = erasures_among(rows)
-    return bool(
-        len(erasures) and len(erasures.filter((pc.field("family") != "") & (pc.field("artifact_id") == "")))
-    )
+    return any(family and not id_ for family, id_ in tuples(erasures_among(rows), "family", "artifact_id"))
 
 
 class Erasures:
+    """The erasures among some rows, to sift out the rows that they void."""
+
     def __init__(self) -> None:
         self.seqs: dict[tuple[str, ...], int] = {}
         """By scope, family and id."""
 
     def note(self, rows: pa.Table) -> None:
-        for *subject, seq in zip(*erasures_among(rows).select(COLUMNS).to_pydict().values(), strict=True):
+        for *subject, seq in tuples(erasures_among(rows), *COLUMNS):
             if subject[2] or not subject[1]:  # an artifact's that names none has nothing left to void
                 self.seqs[tuple(subject)] = max(seq, self.seqs.get(tuple(subject), 0))
 
@@ -70,15 +68,11 @@ class Erasures:
     def rule_out(self, rows: pa.Table) -> bool:
         """Whether a file of these rows can never be committed: some are void, or an erasure took their number."""
         taken = {(scope_id, seq) for (scope_id, *_), seq in self.seqs.items()}
-        writes = rows.filter(pc.not_equal(rows["entry"], ERASURE_ENTRY)).select(["scope_id", "seq"])
-        return bool(self.void(rows).any()) or not taken.isdisjoint(
-            zip(*writes.to_pydict().values(), strict=True)
-        )
+        writes = rows.filter(pc.not_equal(rows["entry"], ERASURE_ENTRY))
+        return bool(self.void(rows).any()) or not taken.isdisjoint(tuples(writes, "scope_id", "seq"))
 
-    def _voids(self, scope_id: str, family: str, artifact_id: str, seq: int) -> bool:
-        return seq < max(
-            self.seqs.get((scope_id, "", ""), 0), self.seqs.get((scope_id, family, artifact_id), 0)
-        )
+    def _voids(self, scope_id: str, family: str, id_: str, seq: int) -> bool:
+        return any(seq < self.seqs.get((scope_id, *subject), 0) for subject in (("", ""), (family, id_)))
 
 
 def marked(rows: pa.Table, suspects: pa.Array, test: Callable[..., bool]) -> NDArray[np.bool_]:

@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 
 from cluster.failpoints import failpoint
 from cluster.store.cursor import START, Position
-from cluster.store.entries import NO_ROWS, ROW_KEY, has_hash, scope_hash
+from cluster.store.entries import NO_ROWS, ROW_KEY, has_hash, scope_hash, tuples
 from cluster.store.fragment_map import FragmentMap
-from cluster.store.place import Place
+from cluster.store.storage import Storage
 from cluster.store.table import ADDRESS, FRAGMENT_BITS, Snapshot, Table, scan, scan_fragments
 from schemas.storage.records import ScopeRecord
 from schemas.storage.tables import ERASURE_ENTRY, SCOPE_ENTRY, SHARD
 
+IS_ERASURE = pc.field("entry") == ERASURE_ENTRY
 FEW_ROWS = 64  # as quick to read whole as to sift first
 MANY_ROWS = 16_384  # quicker to scan for than to take one by one
 DEDICATED = np.uint64(1 << 63)  # set in a dedicated table's addresses, so a shard's never pass for them
@@ -37,16 +38,16 @@ class LogTable(Table):
     def __init__(
         self,
         name: str,
-        place_of: Callable[[str], Place],
+        storage_of: Callable[[str], Storage],
         owner: int | None = None,
         shard: "LogTable | None" = None,
     ) -> None:
-        super().__init__(name, place_of(name))
+        super().__init__(name, storage_of(name))
         self.owner = owner
         """The hash of a dedicated table's scope. None for a shard."""
         self.is_dedicated = owner is not None
         self.fragment_map = FragmentMap()
-        self._place_of = place_of
+        self._storage_of = storage_of
         self._dedicated: dict[int, LogTable] = {}
         self._unsynced_shard = shard
         self._address_mark = np.uint64(0) if owner is None else DEDICATED
@@ -68,7 +69,7 @@ class LogTable(Table):
     def dedicated(self, hash_: int) -> "LogTable":
         """The table that a scope of this shard has, or would get."""
         return self._dedicated.get(hash_) or self._dedicated.setdefault(
-            hash_, LogTable(f"scope-{hash_:016x}", self._place_of, hash_, self)
+            hash_, LogTable(f"scope-{hash_:016x}", self._storage_of, hash_, self)
         )
 
     def holder(self, hash_: int) -> "LogTable":
@@ -115,9 +116,7 @@ class LogTable(Table):
         if len(addresses) > MANY_ROWS or only is not None:
             condition = f"{has_hash(hashes)} AND seq > {after_seq:d}"
             if only is not None:
-                condition = (only | (pc.field("entry") == ERASURE_ENTRY)) & pc.field("scope_hash").isin(
-                    hashes
-                )
+                condition = pc.field("scope_hash").isin(hashes) & (only | IS_ERASURE)
             fragments = np.unique(addresses >> FRAGMENT_BITS).tolist()
             if pieces := list(scan_fragments(snapshot, fragments, [*columns, ADDRESS], condition)):
                 rows = pa.concat_tables(pieces)
@@ -176,7 +175,7 @@ class LogTable(Table):
         rows, position = self.entries(["scope_id", "seq", "entry", "body"], "family = ''", after)
         newest: dict[str, tuple[int, bytes]] = {}
         for batch in rows.to_batches():
-            for scope_id, seq, entry, body in zip(*batch.to_pydict().values(), strict=True):
+            for scope_id, seq, entry, body in tuples(batch):
                 record = body.encode() if entry == SCOPE_ENTRY else b""
                 newest[scope_id] = max((seq, record), newest.get(scope_id, (0, b"")))
         records = {scope_id: record for scope_id, record in newest.items() if record[1]}
@@ -201,7 +200,7 @@ class LogTable(Table):
 
     def rows_by_scope_hash(self) -> Counter[int]:
         counts: Counter[int] = Counter()
-        for hash_, _, length in self.reading(self.latest(), self.fragment_map.ranges).T.tolist():
+        for hash_, _, length in self.read_latest(self.fragment_map.ranges).T.tolist():
             counts[hash_] += length
         return counts
 

@@ -9,11 +9,14 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cluster.store.entries import tuples
 from cluster.store.table import ADDRESS, FRAGMENT_BITS, FRAGMENT_BYTES, FRAGMENT_ROWS, Snapshot, Table, scan
 from schemas.storage import tables
 
 SMALL_BYTES = 4 * 2**20  # cheap enough to rewrite every few seconds
 
+Tidy = Callable[[pa.Table], pa.Table]
+"""Gives the rows of a merge as they are to be written."""
 Dropped = Mapping[str, Mapping[str, int]]
 """Each scope's `ScopeRecord.dropped`."""
 
@@ -37,26 +40,22 @@ def plan_merges(table: Table, stale: Collection[int] = (), most_bytes: int = FRA
                 rows = nbytes = 0
             packs[-1].append(number)
             rows, nbytes = rows + length, nbytes + size
-    return [
-        Merge(pack, sum(sizes[number] for number in pack))
-        for pack in packs
-        if len(pack) > 1 or pack[0] in stale
-    ]
+    worthwhile = (pack for pack in packs if len(pack) > 1 or pack[0] in stale)
+    return [Merge(pack, sum(sizes[number] for number in pack)) for pack in worthwhile]
 
 
-def run_merge(table: Table, merge: Merge, tidy: Callable[[pa.Table], pa.Table]) -> bool:
+def run_merge(table: Table, merge: Merge, tidy: Tidy) -> bool:
     """False if another process has merged some of these fragments."""
+
+    def is_whole(snapshot: Snapshot) -> bool:
+        return set(merge.fragment_ids).issubset(snapshot.fragment_ids())
 
     def read(snapshot: Snapshot) -> pa.Table | None:
         fragments = list(filter(None, map(snapshot.get_fragment, merge.fragment_ids)))
-        is_whole = len(fragments) == len(merge.fragment_ids)
-        return snapshot.scanner(fragments=fragments).to_table() if is_whole else None
+        return snapshot.scanner(fragments=fragments).to_table() if is_whole(snapshot) else None
 
-    rows = table.reading(table.latest(), read)
-    are_all_in = set(merge.fragment_ids).issubset
-    return rows is not None and table.append_if(
-        tidy(rows), lambda now: are_all_in(now.fragment_ids()), merge.fragment_ids
-    )
+    rows = table.read_latest(read)
+    return rows is not None and table.append_if(tidy(rows), is_whole, merge.fragment_ids)
 
 
 def unchanged(rows: pa.Table) -> pa.Table:
@@ -68,16 +67,15 @@ def fragments_where(table: Table, columns: list[str], holds: Callable[[pa.Table]
         for rows in scan(snapshot, [*columns, ADDRESS]):
             yield from pc.shift_right(rows[ADDRESS].filter(holds(rows)), FRAGMENT_BITS).unique().to_pylist()
 
-    return table.reading(table.latest(), lambda snapshot: set(find(snapshot)))
+    return table.read_latest(lambda snapshot: set(find(snapshot)))
 
 
 def fragments_with_dropped(table: Table, dropped: Dropped) -> set[int]:
     def holds(rows: pa.Table) -> pa.Array:
         return pc.or_(*(_is_dropped(rows, producer, dropped) for producer in tables.PASSAGES_BY_PRODUCER))
 
-    return (
-        fragments_where(table, ["scope_id", "seq", *tables.PASSAGES_BY_PRODUCER], holds) if dropped else set()
-    )
+    columns = ["scope_id", "seq", *tables.PASSAGES_BY_PRODUCER]
+    return fragments_where(table, columns, holds) if dropped else set()
 
 
 def tidy_log(rows: pa.Table, dropped: Dropped | None = None) -> pa.Table:
@@ -90,14 +88,9 @@ def tidy_log(rows: pa.Table, dropped: Dropped | None = None) -> pa.Table:
                 rows = rows.set_column(rows.column_names.index(column), rows.field(column), kept)
         has_passages = pc.field("tokens").is_valid() | pc.field("vectors").is_valid()
         rows = rows.filter(has_passages | (pc.field("entry") != tables.PASSAGES_ENTRY))
-    return rows.sort_by(
-        [("scope_hash", "ascending"), ("seq", "ascending")]
-    )  # stable, so a write keeps its order
+    return rows.sort_by([("scope_hash", "ascending"), ("seq", "ascending")])  # stable: a write stays in order
 
 
 def _is_dropped(rows: pa.Table, producer_column: str, dropped: Dropped) -> pa.Array:
-    columns = (rows[name].to_pylist() for name in ("scope_id", producer_column, "seq"))
-    void = [
-        seq <= dropped.get(scope, {}).get(producer, 0) for scope, producer, seq in zip(*columns, strict=True)
-    ]
-    return pa.array(void, pa.bool_())
+    keys = tuples(rows, "scope_id", producer_column, "seq")
+    return pa.array([seq <= dropped.get(id_, {}).get(producer, 0) for id_, producer, seq in keys], pa.bool_())

@@ -91,7 +91,7 @@ def _finish_moves(store: Store, shard: LogTable) -> None:
 
 def _drop_leftovers(shard: LogTable) -> None:
     while moved := list(shard.moved()):
-        hashes, starts, _ = shard.reading(shard.latest(), shard.fragment_map.ranges)
+        hashes, starts, _ = shard.read_latest(shard.fragment_map.ranges)
         if not (holding := set((starts[np.isin(hashes, moved)] >> FRAGMENT_BITS).tolist())):
             return
         for merge in plan_merges(shard, holding, SMALL_BYTES):

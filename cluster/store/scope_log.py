@@ -143,10 +143,8 @@ class ScopeLog:
             yield pa.table({name: rows[name] for rows in (piece, rest) for name in rows.column_names})
             note_freed(rest.nbytes)
             # The next rows are taken to be as large as these.
-            start, count = (
-                start + count,
-                min(FEWEST_ROWS * count, MANY_ROWS, count * READ_BYTES // rest.nbytes + 1),
-            )
+            start += count
+            count = min(FEWEST_ROWS * count, MANY_ROWS, count * READ_BYTES // rest.nbytes + 1)
 
     def append(
         self,

@@ -10,12 +10,14 @@ from typing import TypeVar
 import pyarrow as pa
 
 from cluster.store.entries import scope_hash
-from cluster.store.files import Folder
+from cluster.store.folder import Folder
 from cluster.store.log_table import LogTable
-from cluster.store.place import Place
+from cluster.store.scope_group import ScopeGroup
 from cluster.store.scope_log import ScopeLog
+from cluster.store.storage import Storage
 from cluster.store.table import Snapshot, Table, create_table, has_torn_first_version, versions_in
 from cluster.store.tombstones import TombstoneTable
+from cluster.store.write_failures import WriteFailure
 from schemas.errors import ScopefuseError, SetupError
 from schemas.storage import tables
 from schemas.storage.records import ScopeRecord
@@ -28,7 +30,7 @@ DEDICATED = re.compile(r"scope-([0-9a-f]{16})")
 OPTIONAL_TABLES = {"analyzers": tables.ANALYZERS, "jobs": tables.JOBS, "queries": tables.QUERIES}
 
 
-def place_at(location: str) -> Place:
+def open_storage(location: str) -> Storage:
     if location.startswith("s3://"):
         from cluster.store.bucket import Bucket
 
@@ -42,25 +44,28 @@ class Store:
     def __init__(
         self, location: str, create_with_shards: int | None = None, for_writing: bool = False
     ) -> None:
-        """Given a shard count, create the store if its place is new or empty."""
+        """Given a shard count, create the store if its location is new or empty."""
         try:
-            self._place = place_at(location)
+            self._storage = open_storage(location)
             if create_with_shards:
                 self._create_if_new(create_with_shards)
             self.shard_count = self._recorded_shard_count()
             if for_writing:
-                self._place.prepare_for_writing()
+                self._storage.prepare_for_writing()
         except (OSError, ValueError, ScopefuseError) as error:
             cause = error.__cause__ or error
             reason = getattr(cause, "strerror", None) or str(cause).splitlines()[0]
             raise SetupError(f"cannot use {location} as a store: {reason}") from None
-        self._shards = [LogTable(name, self.place_of) for name in _shard_names(self.shard_count)]
+        self._shards = [LogTable(name, self.storage_of) for name in _shard_names(self.shard_count)]
         create = functools.partial(self._create_if_missing, schema=tables.TOMBSTONES)
         self.tombstones = TombstoneTable(functools.partial(self.table, "tombstones"), create)
         self.revocations = TombstoneTable(functools.partial(self.table, "revocations"), create)
 
     def log(self, scope_id: str) -> ScopeLog:
         return ScopeLog(self.shard_of(scope_id), [scope_id])
+
+    def group_of(self, scope_id: str) -> ScopeGroup:
+        return ScopeGroup(self.shard_of(scope_id), [scope_id])
 
     def shards(self) -> list[LogTable]:
         return self._shards
@@ -95,14 +100,8 @@ class Store:
                         raise
                     unreadable(table, error)
                     continue
-                yield (
-                    table,
-                    {
-                        id_: record
-                        for id_, record in records.items()
-                        if id_ not in listed and (not wanted or id_ in wanted)
-                    },
-                )
+                ids = [id_ for id_ in records if id_ not in listed and (not wanted or id_ in wanted)]
+                yield table, {id_: records[id_] for id_ in ids}
                 listed.update(records)
 
     def by_table(self, items: Iterable[Item], hash_of: Callable[[Item], int]) -> dict[LogTable, list[Item]]:
@@ -128,23 +127,23 @@ class Store:
 
     def create_dedicated(self, table: LogTable) -> None:
         with table.failing_clearly():
-            if has_torn_first_version(table.place):
-                with self._place.locked():
-                    if has_torn_first_version(table.place):
-                        table.place.delete_all()
+            if has_torn_first_version(table.storage):
+                with self._storage.locked():
+                    if has_torn_first_version(table.storage):
+                        table.storage.delete_all()
         self._create_if_missing(table, tables.SHARD)
 
     def table_names(self) -> list[str]:
         with self.keys.failing_clearly():
-            return [name.removesuffix(".lance") for name in self._place.listing()]
+            return [name.removesuffix(".lance") for name in self._storage.listing()]
 
     def abort_dead_uploads(self, idle_seconds: float) -> None:
         with self.keys.failing_clearly():
-            self._place.abort_dead_uploads(idle_seconds)
+            self._storage.abort_dead_uploads(idle_seconds)
 
     def table(self, name: str) -> Table:
         """A handle of its own on any table."""
-        table = Table(name, self.place_of(name))
+        table = Table(name, self.storage_of(name))
         if name in OPTIONAL_TABLES:
             self._create_if_missing(table, OPTIONAL_TABLES[name])
         return table
@@ -168,32 +167,36 @@ class Store:
     def recreate_if_gone(self, table: Table) -> None:
         """Only for a restore: anywhere else a lost log must stay an error, and not become an empty one."""
         with table.failing_clearly():
-            if not table.place.listing():
-                with self._place.locked():
-                    create_table(table.place, tables.KEYS if table is self.keys else tables.SHARD)
+            if not table.storage.listing():
+                with self._storage.locked():
+                    create_table(table.storage, tables.KEYS if table is self.keys else tables.SHARD)
 
     def check(self) -> None:
         """Raise unless the store can still be read."""
         self._recorded_shard_count()
 
-    def place_of(self, table: str) -> Place:
-        return self._place.below(f"{table}.lance")
+    def write_failure(self) -> WriteFailure | None:
+        """Why it takes no writes now, if it does not."""
+        return self._storage.write_probe.failure()
+
+    def storage_of(self, table: str) -> Storage:
+        return self._storage.below(f"{table}.lance")
 
     def _create_if_missing(self, table: Table, schema: pa.Schema) -> None:
         with table.failing_clearly():
-            if not versions_in(table.place):
-                with self._place.locked():
-                    create_table(table.place, schema)
+            if not versions_in(table.storage):
+                with self._storage.locked():
+                    create_table(table.storage, schema)
 
     def _create_if_new(self, shard_count: int) -> None:
-        names = {name for name in self._place.listing() if not name.startswith(".")} - {"lost+found"}
+        names = {name for name in self._storage.listing() if not name.startswith(".")} - {"lost+found"}
         if names and f"{MARKER}.lance" not in names:
             raise SetupError(
-                f"{self._place.uri} is not a scopefuse store, and holds other files; choose another folder"
+                f"{self._storage.uri} is not a scopefuse store, and holds other files; choose another folder"
             )
-        self._place.prepare_for_writing()
+        self._storage.prepare_for_writing()
         if not self._marker_records():
-            with self._place.locked():
+            with self._storage.locked():
                 if not self._marker_records():
                     self._create(shard_count)
 
@@ -201,27 +204,23 @@ class Store:
         """The marker is begun first and filled last, so a creation that was killed can be run again."""
         shards = dict.fromkeys(_shard_names(shard_count), tables.SHARD)
         for name, schema in {MARKER: tables.STORE, **shards, "keys": tables.KEYS, **OPTIONAL_TABLES}.items():
-            create_table(self.place_of(name), schema)
+            create_table(self.storage_of(name), schema)
         marker = self.table(MARKER)
         record = {"format": tables.FORMAT, "shards": shard_count}
         marker.append(pa.Table.from_pylist([record], tables.STORE), marker.latest())
 
     def _marker_records(self) -> list[dict[str, int]]:
         marker = self.table(MARKER)
-        return (
-            list(marker.reading(marker.latest(), Snapshot.to_table).to_pylist())
-            if versions_in(marker.place)
-            else []
-        )
+        return list(marker.read_latest(Snapshot.to_table).to_pylist()) if versions_in(marker.storage) else []
 
     def _recorded_shard_count(self) -> int:
         records = self._marker_records()
         if not records:
-            raise SetupError(f"there is no scopefuse store in {self._place.uri}")
+            raise SetupError(f"there is no scopefuse store in {self._storage.uri}")
         record = max(records, key=lambda record: record["format"])
         if record["format"] > tables.FORMAT:
             raise SetupError(
-                f"the store in {self._place.uri} has format {record['format']}, and this scopefuse reads "
+                f"the store in {self._storage.uri} has format {record['format']}, and this scopefuse reads "
                 f"up to {tables.FORMAT}; upgrade scopefuse"
             )
         return record["shards"]

@@ -17,8 +17,8 @@ from lance.commit import CommitConflictError
 from lance.fragment import FragmentMetadata
 
 from cluster.failpoints import failpoint
-from cluster.store.place import Place
-from cluster.store.refusals import UNAVAILABLE, refusal_behind
+from cluster.store.storage import Storage
+from cluster.store.write_failures import UNAVAILABLE, failure_behind
 from schemas.errors import ScopefuseError
 
 Snapshot: TypeAlias = lance.LanceDataset
@@ -35,7 +35,9 @@ RACE_SECONDS = 60
 MAX_BACKOFF_SECONDS = 0.02
 REREADS = 2
 MAGIC = b"LANC"  # ends each of Lance's files
-ADDRESS = "_rowaddr"  # Lance's column: the fragment's id, shifted by FRAGMENT_BITS, and the row's place in it
+ADDRESS = (
+    "_rowaddr"  # Lance's column: the fragment's id, shifted by FRAGMENT_BITS, and the row's offset in it
+)
 FRAGMENT_BITS = 32
 FORK = "scopefuse:fork:"  # starts a key of the schema's metadata
 
@@ -48,9 +50,9 @@ def manifest(version: int) -> str:
     return f"_versions/{2**64 - 1 - version:020}.manifest"
 
 
-def versions_in(place: Place) -> list[int]:
+def versions_in(storage: Storage) -> list[int]:
     """Of the table there, oldest first."""
-    names = (name.removesuffix(".manifest") for name in place.listing("_versions"))
+    names = (name.removesuffix(".manifest") for name in storage.listing("_versions"))
     return sorted(2**64 - 1 - int(name) for name in names if name.isdecimal())
 
 
@@ -59,32 +61,24 @@ def fork_at(version: int) -> dict[str, str | None]:
     return {f"{FORK}{uuid.uuid4().hex}": str(version)}
 
 
-def open_snapshot(place: Place, version: int | None = None, session: Any = SESSION) -> Snapshot:
-    return lance.LanceDataset(place.uri, version, session=session, **place.lasting_access)
+def open_snapshot(storage: Storage, version: int | None = None, session: Any = SESSION) -> Snapshot:
+    return lance.LanceDataset(storage.uri, version, session=session, **storage.lasting_access)
 
 
-def has_torn_first_version(place: Place) -> bool:
+def has_torn_first_version(storage: Storage) -> bool:
     """As after a power cut. Such a table holds no rows."""
-    return versions_in(place) == [1] and not _is_whole(place.read(manifest(1)))
+    return versions_in(storage) == [1] and not _is_whole(storage.read(manifest(1)))
 
 
-def create_table(place: Place, schema: pa.Schema) -> None:
+def create_table(storage: Storage, schema: pa.Schema) -> None:
     """Create the table if it is missing. Not to be raced: Lance creates by overwriting."""
-    if not versions_in(place):
+    if not versions_in(storage):
         empty = schema.with_metadata(fork_at(1)).empty_table()
         lance.write_dataset(
-            empty, place.uri, data_storage_version="2.2", storage_options=place.options, session=SESSION
+            empty, storage.uri, data_storage_version="2.2", storage_options=storage.options, session=SESSION
         )
-    place.sync(
-        [
-            "",
-            *(
-                f"{folder}/{name}"
-                for folder in ("_transactions", "_versions")
-                for name in place.listing(folder)
-            ),
-        ]
-    )
+    folders = "_transactions", "_versions"
+    storage.sync(["", *(f"{folder}/{name}" for folder in folders for name in storage.listing(folder))])
 
 
 def scan(
@@ -113,9 +107,9 @@ def scan_fragments(
 class Table:
     """Safe to share between threads. Opened on first use, so that making one never blocks or fails."""
 
-    def __init__(self, name: str, place: Place) -> None:
+    def __init__(self, name: str, storage: Storage) -> None:
         self.name = name
-        self.place = place
+        self.storage = storage
         self.damaged_versions: list[int] = []
         """Newer than the one that `latest` gave, but unreadable. While there are any, nothing can be written."""
         self._snapshot: Snapshot | None = None
@@ -132,9 +126,7 @@ class Table:
         checked_at = time.monotonic()
         snapshot = self._snapshot
         with self.failing_clearly():
-            version = (
-                snapshot.latest_version if snapshot is not None else max(versions_in(self.place), default=0)
-            )
+            version = max([0, *versions_in(self.storage)]) if snapshot is None else snapshot.latest_version
             if not version:
                 raise FileNotFoundError("it is missing")
             self._require_same_history(version >= (snapshot.version if snapshot is not None else 0))
@@ -164,7 +156,7 @@ class Table:
     def _is_still_stored(self, snapshot: Snapshot) -> bool:
         """From the manifest's bytes, since Lance does not read a version again that it holds."""
         with suppress(FileNotFoundError):  # newer versions have come since it was listed
-            stored = self.place.read(manifest(snapshot.version)).decode("latin-1")
+            stored = self.storage.read(manifest(snapshot.version)).decode("latin-1")
             return set(re.findall(f"{FORK}[0-9a-f]{{32}}", stored)) <= snapshot.schema_metadata.keys()
         return True
 
@@ -181,11 +173,10 @@ class Table:
             with self.failing_clearly():
                 if self._snapshot is not None:
                     return self._snapshot.checkout_version(version)
-                return open_snapshot(self.place, version)
+                return open_snapshot(self.storage, version)
         except ScopefuseError as error:
-            if "failed to decode Protobuf" in str(error.__cause__) or not _is_whole(
-                self.place.read(manifest(version))
-            ):
+            is_garbled = "failed to decode Protobuf" in str(error.__cause__)
+            if is_garbled or not _is_whole(self.storage.read(manifest(version))):
                 return None
             raise
 
@@ -195,18 +186,18 @@ class Table:
 
     @contextmanager
     def failing_clearly(self) -> Iterator[None]:
-        """The cause is left out of the message, since it names paths and hosts."""
+        """Turns a failure of storage or Lance into `store_unavailable`. Its text names paths, so it is left out."""
         try:
             yield
         except BaseException as error:
             # Lance panics on some garbled files, with an exception that cannot be imported.
             if not isinstance(error, OSError | ValueError) and type(error).__name__ != "PanicException":
                 raise
-            self.place.write_probe.doubt()
-            refusal = refusal_behind(error)
-            state = "cannot be reached" if refusal is UNAVAILABLE else f"cannot be used: {refusal.reason}"
+            self.storage.write_probe.doubt()
+            failure = failure_behind(error)
+            state = "cannot be reached" if failure is UNAVAILABLE else f"cannot be used: {failure.reason}"
             message = f"the store's table {self.name} {state}"
-            details = None if refusal is UNAVAILABLE else {"cause": refusal.cause}
+            details = None if failure is UNAVAILABLE else {"cause": failure.cause}
             raise ScopefuseError("store_unavailable", message, details) from error
 
     def is_surely_latest(self, version: int, max_staleness: float = 0) -> bool:
@@ -217,8 +208,8 @@ class Table:
         if age < max_staleness:
             return True
         # A missing successor proves nothing once cleanup could have removed it, hence the other two tests.
-        can_probe = self.place.is_local and age < PROBE_TRUST_SECONDS
-        return can_probe and not self._is_kept(version + 1) and self._is_kept(version)
+        can_probe = self.storage.is_local and age < PROBE_TRUST_SECONDS
+        return can_probe and not self._has_version(version + 1) and self._has_version(version)
 
     def reading(self, snapshot: Snapshot, read: Callable[[Snapshot], Result]) -> Result:
         """Read the snapshot or, if a cleanup has removed its files, the newest one."""
@@ -232,13 +223,16 @@ class Table:
                     snapshot = self.latest()
             return read(snapshot)
 
+    def read_latest(self, read: Callable[[Snapshot], Result]) -> Result:
+        return self.reading(self.latest(), read)
+
     def committing(self, attempt: Callable[[], Result], insists: bool = False) -> Result:
         """Run an attempt to read, check and commit, until it no longer loses a race. A slow one should insist."""
         deadline = time.monotonic() + RACE_SECONDS
         while time.monotonic() < deadline:
             with suppress(LostRace), ExitStack() as held:
                 with self.failing_clearly():
-                    held.enter_context(self.place.turn(insists))
+                    held.enter_context(self.storage.turn(insists))
                 return attempt()
             insists = True
             time.sleep(random.uniform(0, MAX_BACKOFF_SECONDS))
@@ -253,6 +247,10 @@ class Table:
         except LostRace:
             self._discard(fragments)
             raise
+
+    def add(self, rows: pa.Table) -> Snapshot:
+        """Append rows that depend on no earlier ones."""
+        return self.committing(lambda: self.append(rows, self.latest()))
 
     def append_if(
         self,
@@ -276,7 +274,7 @@ class Table:
     def make_durable(self, snapshot: Snapshot) -> None:
         """For a write that finds its work done: whoever did it may have died before syncing."""
         if snapshot.version > self._synced_version:
-            self.place.sync([manifest(snapshot.version)])
+            self.storage.sync([manifest(snapshot.version)])
             self._synced_version = snapshot.version
 
     def _upload(self, rows: pa.Table | pa.RecordBatchReader, snapshot: Snapshot) -> list[FragmentMetadata]:
@@ -290,16 +288,16 @@ class Table:
                 snapshot,
                 max_rows_per_file=FRAGMENT_ROWS,
                 max_bytes_per_file=2 * FRAGMENT_BYTES,  # so that a full merge stays in one
-                **self.place.lasting_access,
+                **self.storage.lasting_access,
             )
             # First, so that no manifest ever names a file that a crash can lose. The folder may be new.
-            self.place.sync([*_files_of(fragments), *(["data"] if not snapshot.fragment_ids() else [])])
+            self.storage.sync([*_files_of(fragments), *(["data"] if not snapshot.fragment_ids() else [])])
         failpoint("commit.after_upload", self)
         return fragments
 
     def _discard(self, fragments: list[FragmentMetadata]) -> None:
         with self.failing_clearly():
-            self.place.delete(*_files_of(fragments))
+            self.storage.delete(*_files_of(fragments))
 
     @contextmanager
     def _discarding_on_failure(self, fragments: list[FragmentMetadata]) -> Iterator[None]:
@@ -308,7 +306,7 @@ class Table:
             yield
         except ScopefuseError:
             with suppress(ScopefuseError):
-                if self.place.is_local:
+                if self.storage.is_local:
                     named = _files_of([fragment.metadata for fragment in self.latest().get_fragments()])
                     if not self.damaged_versions and set(named).isdisjoint(_files_of(fragments)):
                         self._discard(fragments)
@@ -323,27 +321,23 @@ class Table:
         transaction = lance.Transaction(checked_against.version, operation)
         with self.failing_clearly():
             # A cleanup may have removed the very commits that the fence would meet.
-            if not self._is_kept(checked_against.version):
+            if not self._has_version(checked_against.version):
                 raise LostRace
             try:
                 committed = lance.LanceDataset.commit(
-                    checked_against, transaction, **self.place.lasting_access
+                    checked_against, transaction, **self.storage.lasting_access
                 )
             except CommitConflictError:
                 committed = self._own_commit(transaction)
             failpoint("commit.before_sync", self)
-            if not self._is_kept(checked_against.version):
+            if not self._has_version(checked_against.version):
                 raise ScopefuseError(
                     "server_overloaded", "the write stalled during a cleanup; check whether it landed"
                 )
             # The log's name starts with the version it followed, which changes if an index came between.
             followed = range(checked_against.version, committed.version)
-            self.place.sync(
-                [
-                    *(f"_transactions/{n}-{transaction.uuid}.txn" for n in followed),
-                    manifest(committed.version),
-                ]
-            )
+            logs = (f"_transactions/{n}-{transaction.uuid}.txn" for n in followed)
+            self.storage.sync([*logs, manifest(committed.version)])
         failpoint("commit.after_sync", self)
         self._synced_version = committed.version
         self._adopt(committed)
@@ -361,8 +355,8 @@ class Table:
                 break
         raise LostRace
 
-    def _is_kept(self, version: int) -> bool:
-        return self.place.has(manifest(version))
+    def _has_version(self, version: int) -> bool:
+        return self.storage.has(manifest(version))
 
 
 def _forks_from(known: Snapshot, stored: Snapshot) -> bool:

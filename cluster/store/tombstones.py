@@ -10,7 +10,7 @@ from lance.file import LanceFileReader
 
 from cluster.store.cleaning import data_files, old_versions, remove_versions, repair
 from cluster.store.cursor import BEGINNING, START, Cursor, Position
-from cluster.store.entries import has_hash, scope_hash
+from cluster.store.entries import has_hash, scope_hash, tuples
 from cluster.store.erasures import COLUMNS, erasures_among
 from cluster.store.log_table import LogEnd, LogTable
 from cluster.store.merging import SMALL_BYTES, plan_merges, run_merge, unchanged
@@ -54,22 +54,22 @@ def last_seqs_by_hash(end: LogEnd, hashes: Collection[int]) -> dict[int, int]:
 
 
 def copy_rows(tombstones: Collection[Tombstone], last_seq: int) -> list[dict[str, Any]]:
-    """Of one scope. They take its next numbers, and leave it beyond every tombstone's own."""
+    """Of one scope. They take its next numbers, and leave it beyond every tombstone's copy."""
     first = max(last_seq, *(tombstone.seq for tombstone in tombstones), 0) + 1
     common = {"entry": tables.ERASURE_ENTRY, "family": COPY, "artifact_id": ""}
     return [
-        common | {"scope_id": own.scope, "scope_hash": own.scope_hash, "seq": seq, "state": own.encode()}
-        for seq, own in enumerate(tombstones, first)
+        common | {"scope_id": copy.scope, "scope_hash": copy.scope_hash, "seq": seq, "state": copy.encode()}
+        for seq, copy in enumerate(tombstones, first)
     ]
 
 
 def rows_of_every_file(table: Table) -> Iterator[dict[str, Any]]:
     """Whether or not a version names it."""
-    place = table.place
+    storage = table.storage
     with table.failing_clearly():
         for name in data_files(table):
-            if name.endswith(".lance") and place.read(f"data/{name}").endswith(MAGIC):
-                reader = LanceFileReader(f"{place.uri}/data/{name}", place.options)
+            if name.endswith(".lance") and storage.read(f"data/{name}").endswith(MAGIC):
+                reader = LanceFileReader(f"{storage.uri}/data/{name}", storage.options)
                 yield from reader.read_all().to_table().to_pylist()
 
 
@@ -92,7 +92,7 @@ class TombstoneTable:
         except Exception:
             self.table = self._open_table()  # it may have been lost, or made anew
         with self.table.failing_clearly():
-            return self.table.latest() if versions_in(self.table.place) else None
+            return self.table.latest() if versions_in(self.table.storage) else None
 
     def read(
         self, after: Cursor = BEGINNING, hashes: Collection[int] | None = None
@@ -107,7 +107,7 @@ class TombstoneTable:
             where = None if hashes is None else has_hash(hashes)
             tombstones, revocations = [], []
             for rows in scan(kept, tables.TOMBSTONES.names, where, position.fragment):
-                for body, hash_ in zip(*rows.to_pydict().values(), strict=True):
+                for body, hash_ in tuples(rows):
                     if hash_ is None:
                         revocations.append(Revocation.decode(body))
                     else:
@@ -126,7 +126,7 @@ class TombstoneTable:
         bodies = [record.encode() for record in records]
         hashes = [getattr(record, "scope_hash", None) for record in records]
         rows = pa.table([bodies, hashes], schema=tables.TOMBSTONES)
-        if table.committing(lambda: table.append(rows, table.latest())).version % COMMITS_BETWEEN_MERGES == 0:
+        if table.add(rows).version % COMMITS_BETWEEN_MERGES == 0:
             for merge in plan_merges(table, (), SMALL_BYTES):
                 run_merge(table, merge, unchanged)
             remove_versions(table, old_versions(table)[:-COMMITS_BETWEEN_MERGES])

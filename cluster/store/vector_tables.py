@@ -15,7 +15,7 @@ from lance._dataset.scanner import serialize_row_addrs
 from numpy.typing import NDArray
 
 from cluster.failpoints import failpoint
-from cluster.store.place import Place
+from cluster.store.storage import Storage
 from cluster.store.table import CACHE_BYTES, Table, open_snapshot, scan
 from schemas.storage import tables
 
@@ -33,15 +33,15 @@ def write_vector_table(table: Table, width: int, batches: Iterator[pa.RecordBatc
     """Write and index the rows, sync them to disk, and return how many there are."""
     from lancedb.index import IvfSq
 
-    place, session = table.place, lance.Session(0, CACHE_BYTES)  # type: ignore[attr-defined]
+    storage, session = table.storage, lance.Session(0, CACHE_BYTES)  # type: ignore[attr-defined]
     with _failing_clearly(table):
         # Not through lancedb, which always starts a new fragment after 2**20 rows.
         written = lance.write_dataset(
             pa.RecordBatchReader.from_batches(tables.vector_table(width), batches),
-            place.uri,
+            storage.uri,
             max_rows_per_file=ONE_FRAGMENT,
             data_storage_version="2.2",
-            storage_options=place.options,
+            storage_options=storage.options,
             session=session,
         )
         if rows := int(written.count_rows()):
@@ -49,8 +49,8 @@ def write_vector_table(table: Table, width: int, batches: Iterator[pa.RecordBatc
             partitions = math.ceil(PARTITIONS_PER_ROOT * math.sqrt(rows))
             index = IvfSq(num_partitions=partitions, sample_rate=64, max_iterations=20)
             _open_in_lancedb(table, 0).create_index("vector", config=index)
-        if place.is_local:
-            place.sync(["", *files_below(place)])
+        if storage.is_local:
+            storage.sync(["", *files_below(storage)])
     return rows
 
 
@@ -60,8 +60,8 @@ def _open_in_lancedb(table: Table, index_cache_bytes: int) -> "LanceTable":
 
     # Connecting to the store itself would create a missing folder, and take credentials that are never renewed.
     database = lancedb.connect("memory://", session=lancedb.Session(index_cache_bytes, CACHE_BYTES))
-    access = {name: value for name, value in table.place.lasting_access.items() if name != "table_id"}
-    opened: LanceTable = LanceTable.open(database, table.name, location=table.place.uri, **access)
+    access = {name: value for name, value in table.storage.lasting_access.items() if name != "table_id"}
+    opened: LanceTable = LanceTable.open(database, table.name, location=table.storage.uri, **access)
     return opened
 
 
@@ -76,13 +76,13 @@ def _failing_clearly(table: Table) -> Iterator[None]:
             raise
 
 
-def files_below(place: Place, folder: str = "") -> dict[str, float]:
+def files_below(storage: Storage, folder: str = "") -> dict[str, float]:
     """Every file and folder below the folder, with the time of its last change."""
     times = {}
-    for name, changed in place.listing(folder).items():
+    for name, changed in storage.listing(folder).items():
         times[path := f"{folder}/{name}".removeprefix("/")] = changed
         if "." not in name:
-            times |= files_below(place, path)
+            times |= files_below(storage, path)
     return times
 
 
@@ -122,7 +122,7 @@ class IndexedVectors:
         self.nbytes = min(most_bytes, CACHE_BYTES + rows * (width + INDEX_BYTES_PER_ROW))
         session = lance.Session(self.nbytes, CACHE_BYTES)  # type: ignore[attr-defined]
         with _failing_clearly(table):
-            self._snapshot = open_snapshot(table.place, session=session)
+            self._snapshot = open_snapshot(table.storage, session=session)
             self._lancedb: LanceTable | None = _open_in_lancedb(table, self.nbytes)
 
     def key_columns(self) -> Iterator[pa.Table]:

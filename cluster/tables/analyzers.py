@@ -62,5 +62,5 @@ def load_default_dictionary(settings: Settings) -> None:
 
 def _by_version(store: Store, column: str) -> dict[str, str]:
     table = store.analyzers
-    pieces = table.reading(table.latest(), lambda kept: list(scan(kept, ["version", column])))
+    pieces = table.read_latest(lambda kept: list(scan(kept, ["version", column])))
     return {row["version"]: row[column] for rows in pieces for row in rows.to_pylist()}

@@ -13,7 +13,7 @@ KEPT_VERSIONS = 32
 
 def read_jobs(store: Store) -> dict[str, JobRecord]:
     """By id, oldest first."""
-    rows = store.jobs.reading(store.jobs.latest(), Snapshot.to_table).to_pylist()
+    rows = store.jobs.read_latest(Snapshot.to_table).to_pylist()
     return {row["job_id"]: JobRecord.decode(row["body"]) for row in rows}
 
 

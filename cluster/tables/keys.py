@@ -10,7 +10,7 @@ import time
 from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
 
 import pyarrow as pa
 
@@ -19,7 +19,7 @@ from cluster.failpoints import failpoint
 from cluster.store import BEGINNING, START, Position, Snapshot, Store, scan
 from schemas.api.keys import CreateKey, KeyDescription, KeyRecord, KeyState, NewKey
 from schemas.errors import ScopefuseError, SetupError
-from schemas.fields import format_time
+from schemas.fields import current_time
 from schemas.storage import tables
 from schemas.storage.tombstones import Revocation, combined, pseudonym
 
@@ -53,7 +53,7 @@ class Key:
         return "active" if time.time() < self._deadline else "expired"
 
     @property
-    def place(self) -> str:
+    def sort_key(self) -> str:
         """Sorts by age. Without the zone, a whole second comes before its fractions."""
         return f"{self.record.created_at.removesuffix('Z')} {self.id}"
 
@@ -79,15 +79,10 @@ class Key:
         return {"key_id": self.id, "seq": self.seq, "body": self.record.encode()}
 
     def description(self) -> KeyDescription:
-        return KeyDescription(
-            id=self.id,
-            role=self.record.role,
-            scopes=self.record.scopes,
-            state=self.state,
-            created_at=self.record.created_at,
-            expires_at=self.record.expires_at,
-            revoked_at=self.record.revoked_at,
-        )
+        shown = {
+            name: getattr(self.record, name) for name in KeyDescription.model_fields.keys() - {"id", "state"}
+        }
+        return KeyDescription(id=self.id, state=self.state, **shown)
 
 
 class Keyring:
@@ -118,11 +113,11 @@ class Keyring:
         return self._by_token_hash.get(_token_hash(token))
 
     def listed(self, after: str = "") -> list[Key]:
-        """The keys past a place, oldest first."""
+        """The keys past a sort key, oldest first."""
         self._refresh()
         with self._lock:
             keys = list(self._by_id.values())
-        return sorted((key for key in keys if key.place > after), key=lambda key: key.place)
+        return sorted((key for key in keys if key.sort_key > after), key=lambda key: key.sort_key)
 
     def create(self, request: CreateKey) -> NewKey:
         new = NewKey(id=ID_PREFIX + secrets.token_hex(8), token=TOKEN_PREFIX + secrets.token_hex(32))
@@ -130,7 +125,7 @@ class Keyring:
             token_sha256=_token_hash(new.token),
             role=request.role,
             scopes=None if request.scopes is None else sorted(set(request.scopes)),
-            created_at=format_time(datetime.now(UTC)),
+            created_at=current_time(),
             expires_at=request.expires,
         )
         self.enforce((), [Key(new.id, 1, record)])
@@ -142,7 +137,7 @@ class Keyring:
         if (key := self._by_id.get(key_id)) is None:
             # Not quoted, since it may be a token given by mistake.
             raise ScopefuseError("key_not_found", f"no key has that id; ids start with {ID_PREFIX}")
-        self.enforce([Revocation(pseudonym(key_id), key.record.revoked_at or format_time(datetime.now(UTC)))])
+        self.enforce([Revocation(pseudonym(key_id), key.record.revoked_at or current_time())])
         self._refresh()
         return self._by_id[key_id].description()
 
@@ -164,7 +159,7 @@ class Keyring:
         """Put the revocations in both tables, and add the offered keys that the store lacks. Returns those."""
         self._refresh(
             with_revocations=True
-        )  # before waiting for a turn, since the first reading is the long one
+        )  # before the commit lock, since the first reading is the long one
         table, new = self._store.keys, combined(revocations)
 
         def limited(key: Key) -> Key:
@@ -184,15 +179,12 @@ class Keyring:
             return added
 
         known = self._revocations
+        stricter = [
+            r for key, r in new.items() if key not in known or r.combined_with(known[key]) != known[key]
+        ]
         try:
             # First, so that no entry of the keys table is ever the only copy.
-            self._store.revocations.add(
-                [
-                    own
-                    for key, own in new.items()
-                    if key not in known or own.combined_with(known[key]) != known[key]
-                ]
-            )
+            self._store.revocations.add(stricter)
         finally:
             added = table.committing(attempt)
         return added
@@ -209,10 +201,10 @@ class Keyring:
                 if self._store.keys.damaged_versions:  # the unreadable version may revoke a key
                     self._revocations_due = -math.inf
                     raise ValueError("its newest version is damaged; run `scopefuse compact`")
-                has_news = snapshot.version > self._position.version
-                if has_news or with_revocations or time.monotonic() >= self._revocations_due:
+                has_changed = snapshot.version > self._position.version
+                if has_changed or with_revocations or time.monotonic() >= self._revocations_due:
                     self._read_revocations()
-                if has_news:
+                if has_changed:
                     self._store.keys.reading(snapshot, self._catch_up)
             # A TypeError is a field from a newer scopefuse, which might narrow the key.
             except (OSError, ValueError, TypeError, pa.ArrowException) as error:
@@ -222,8 +214,8 @@ class Keyring:
 
     def _read_revocations(self) -> None:
         with suppress(ScopefuseError):  # the keys table is whole without them
-            _, news, self._revocations_cursor = self._store.revocations.read(self._revocations_cursor)
-            for name, revocation in combined(news).items():
+            _, added, self._revocations_cursor = self._store.revocations.read(self._revocations_cursor)
+            for name, revocation in combined(added).items():
                 self._revocations[name] = revocation.combined_with(self._revocations.get(name, revocation))
                 if name in self._ids_by_pseudonym:
                     self._index(self._stored[self._ids_by_pseudonym[name]])

@@ -30,8 +30,6 @@ FLUSH_SECONDS = 1.0
 MAX_WAITING_BYTES = 64 * 2**20
 TIME_DIGITS = 14  # a search id starts with its time
 
-Row = dict[str, Any]
-
 
 def _now() -> int:
     return time.time_ns() // 1000
@@ -49,10 +47,10 @@ class QueryLog:
         self._table = store.queries
         self._sample = settings.sample
         self._retention = int(settings.retention_days * 86_400e6)
-        self._waiting: list[Row] = []
+        self._waiting: list[dict[str, Any]] = []
         self._waiting_bytes = 0
         self._timer: asyncio.Task[None] | None = None
-        self._commits: Coalescer[list[Row], None] = Coalescer(self._commit_in_thread, lanes=1)
+        self._commits: Coalescer[list[dict[str, Any]], None] = Coalescer(self._commit_in_thread, lanes=1)
         self._thread = ThreadPoolExecutor(1, "query-log")
 
     def samples(self) -> bool:
@@ -90,16 +88,14 @@ class QueryLog:
         labels = {"labels": orjson.dumps(feedback.labels), "expires_at": expires_at}
         await self._commits.submit([self._row(feedback.search_id, scope_id) | labels])
 
-    def _row(self, search_id: str, scope_id: str) -> Row:
+    def _row(self, search_id: str, scope_id: str) -> dict[str, Any]:
         now = _now()
         times = {"written_at": now, "expires_at": now + self._retention}
         return {"search_id": search_id, "scope_hash": scope_hash(scope_id), **times}
 
     def _expiry_of(self, scope_id: str, search_id: str) -> int | None:
         wanted = f"search_id = '{int(search_id, 16):032x}' AND {unexpired('search', [scope_id])}"
-        pieces = self._table.reading(
-            self._table.latest(), lambda kept: list(scan(kept, ["expires_at"], wanted))
-        )
+        pieces = self._table.read_latest(lambda snapshot: list(scan(snapshot, ["expires_at"], wanted)))
         return next((rows["expires_at"][0].as_py() for rows in pieces if len(rows)), None)
 
     async def _flush_soon(self) -> None:
@@ -107,14 +103,12 @@ class QueryLog:
         self._timer = None
         await self.flush()
 
-    async def _commit_in_thread(self, groups: list[list[Row]]) -> list[None]:
+    async def _commit_in_thread(self, groups: list[list[dict[str, Any]]]) -> list[None]:
         if rows := [row for group in groups for row in group]:
-            await asyncio.get_running_loop().run_in_executor(self._thread, self._commit, rows)
+            await asyncio.wrap_future(
+                self._thread.submit(lambda: self._table.add(pa.Table.from_pylist(rows, tables.QUERIES)))
+            )
         return [None] * len(groups)
-
-    def _commit(self, rows: list[Row]) -> None:
-        table, added = self._table, pa.Table.from_pylist(rows, tables.QUERIES)
-        table.committing(lambda: table.append(added, table.latest()))
 
 
 def fragments_with_expired(log: Table) -> set[int]:

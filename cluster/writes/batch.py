@@ -7,9 +7,10 @@ from typing import Any
 import orjson
 
 from cluster.writes.draft import Draft
+from cluster.writes.lifecycle import invalid_transition
 from schemas.api.artifacts import CheckedItem
 from schemas.api.scopes import ScopeDescription
-from schemas.errors import ScopefuseError, invalid
+from schemas.errors import invalid
 from schemas.storage.records import RETIRED, Artifact
 
 
@@ -41,11 +42,8 @@ def _put(index: int, item: CheckedItem, draft: Draft) -> Artifact:
 
     if head is None or not all(_same_json(value, getattr(head, name)) for name, value in revised.items()):
         if head and head.state == RETIRED:
-            field = f"artifacts.{index}"
             reason = f"the {head.family} {head.artifact_id!r} is retired, and takes no new revision"
-            raise ScopefuseError(
-                "invalid_lifecycle", f"{field}: {reason}", {"field": field, "reason": reason}
-            )
+            raise invalid_transition(f"artifacts.{index}", reason)
         return draft.add_revision(item["family"], item["artifact_id"], **revised, tags=tags)
     return head if tags == head.tags else draft.put(dataclasses.replace(head, tags=tags))
 

@@ -4,14 +4,13 @@ import dataclasses
 import os
 import uuid
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from typing import Any, Protocol
 
 from cluster.catalog.floors import NO_FLOOR, Floor
 from schemas.api.scopes import ScopeDescription
 from schemas.errors import artifact_not_found, scope_not_found
 from schemas.families import FAMILIES, SKILL
-from schemas.fields import format_time
+from schemas.fields import current_time
 from schemas.storage.records import Artifact, ScopeRecord
 from schemas.storage.tombstones import WHOLE_SCOPE, Tombstone
 
@@ -45,7 +44,7 @@ class Draft:
         self.scope_id = scope_id
         self.seq = base.seq + 1  # first, so that a base which advances meanwhile voids the draft
         self.record = base.record
-        self.now = format_time(datetime.now(UTC))
+        self.now = current_time()
         self.changed: dict[tuple[str, str], Artifact] = {}
         self.erased: tuple[str, str] | None = None
         """An artifact's family and id, or WHOLE_SCOPE. A write that erases does nothing else."""
@@ -111,28 +110,18 @@ class Draft:
         **changes: Any,
     ) -> Artifact:
         """The artifact's next revision. What is not content stays as the head has it, unless changed."""
-        fresh = {
-            "content": content,
-            "source_id": new_id("src"),
-            "created_at": self.now,
-            "created_by": self._caller,
-        }
+        fresh: dict[str, Any] = {"content": content, "source_id": new_id("src"), "created_at": self.now}
+        fresh |= {"created_by": self._caller, **changes}
         head = self.head(family, artifact_id)
         floor = NO_FLOOR if id_is_random else self.floor(family, artifact_id)
         if head is None:
             self._added += 1
-            first = {"context": {"time": self.now}, **fresh, **changes}
+            first = {"context": {"time": self.now}, **fresh}
             if family == SKILL.name and floor != NO_FLOOR:  # a memory's state is only named with its revision
                 first["state_version"] = max(floor.generation, floor.wiped_at) + 1
             revision = max(floor.revision, floor.wiped_at) + 1
             return self.put(Artifact(family=family, artifact_id=artifact_id, revision=revision, **first))
-        following = {
-            "parents": [head.revision] if FAMILIES[family].lineage_names_predecessor else [],
-            "restored_from_revision": None,
-            "reason": None,
-            **fresh,
-            **changes,
-        }
-        return self.put(
-            dataclasses.replace(head, revision=max(head.revision, floor.revision) + 1, **following)
-        )
+        parents = [head.revision] if FAMILIES[family].lineage_names_predecessor else []
+        following = {"parents": parents, "restored_from_revision": None, "reason": None, **fresh}
+        revision = max(head.revision, floor.revision) + 1
+        return self.put(dataclasses.replace(head, revision=revision, **following))

@@ -43,14 +43,14 @@ def restore(artifact_id: str, original: Artifact | None, draft: Draft) -> tuple[
 def govern_skill(change: SkillLifecycleChange, draft: Draft) -> Artifact:
     head = draft.require_head(SKILL.name, change.artifact_id)
     if head.state == RETIRED and change.lifecycle_state != RETIRED:
-        raise _impossible("lifecycle_state", "a retired skill stays retired")
+        raise invalid_transition("lifecycle_state", "a retired skill stays retired")
     if head.state_version != change.expected_generation:
         raise ScopefuseError("generation_conflict", f"the skill's generation is {head.state_version}")
     if (replacement := change.replacement_artifact_id) is not None:
         if replacement == head.artifact_id:
-            raise _impossible("replacement_artifact_id", "must name another skill")
+            raise invalid_transition("replacement_artifact_id", "must name another skill")
         if draft.require_head(SKILL.name, replacement).state == RETIRED:
-            raise _impossible("replacement_artifact_id", "names a retired skill")
+            raise invalid_transition("replacement_artifact_id", "names a retired skill")
         if change.lifecycle_state != DEPRECATED:
             raise invalid(["replacement_artifact_id"], "only a deprecated skill has a replacement")
     changed = dataclasses.replace(
@@ -62,5 +62,5 @@ def govern_skill(change: SkillLifecycleChange, draft: Draft) -> Artifact:
     return draft.put(changed)
 
 
-def _impossible(field: str, reason: str) -> ScopefuseError:
+def invalid_transition(field: str, reason: str) -> ScopefuseError:
     return ScopefuseError("invalid_lifecycle", f"{field}: {reason}", {"field": field, "reason": reason})

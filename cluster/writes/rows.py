@@ -60,12 +60,8 @@ class RowBuilder:
         common = {"scope_id": draft.scope_id, "scope_hash": scope_hash(draft.scope_id), "seq": draft.seq}
         if draft.erased:
             subject = dict(zip(("family", "artifact_id"), draft.erased, strict=True))
-            body, tombstone = orjson.dumps({"erased_at": draft.now}), draft.tombstone
-            return [
-                common
-                | subject
-                | {"entry": ERASURE_ENTRY, "body": body, "state": tombstone and tombstone.encode()}
-            ]
+            body, state = orjson.dumps({"erased_at": draft.now}), draft.tombstone and draft.tombstone.encode()
+            return [common | subject | {"entry": ERASURE_ENTRY, "body": body, "state": state}]
         revised = _new_passages(draft)
         if texts := self._embedded_texts(revised):
             self._settle_model(draft, texts)
@@ -78,10 +74,8 @@ class RowBuilder:
         for key, artifact in draft.changed.items():
             row = common | artifact_columns(artifact)
             if key in revised:
-                row |= {
-                    "analyzer": record.analyzer,
-                    "tokens": [self._tokenize(record, p) for p in revised[key]],
-                }
+                row["analyzer"] = record.analyzer
+                row["tokens"] = [self._tokenize(record, passage) for passage in revised[key]]
             elif draft.is_migration:
                 row["analyzer"] = MIGRATED
             if key in revised and self.embeds and FAMILIES[artifact.family].has_vectors:

@@ -20,9 +20,8 @@ def create_scope(request: CreateScope, draft: Draft) -> ScopeRecord:
     if draft.record is None:
         draft.create_scope(request)
     elif draft.record.description != request.model_dump(exclude={"idempotency_key"}):
-        raise ScopefuseError(
-            "scope_idempotency_conflict", "this idempotency_key created a scope with other values"
-        )
+        message = "this idempotency_key created a scope with other values"
+        raise ScopefuseError("scope_idempotency_conflict", message)
     return draft.require_scope()
 
 

@@ -139,12 +139,11 @@ class Writer:
         if is_large and await self._scope_threads.run(scope_id, self._commit_alone, drafted):
             return drafted.outcomes
         if (table := drafted.catalog.log.table) not in self._table_queues:
-            commit = functools.partial(self._commit_together, table)
-            in_thread = functools.partial(self._commit_threads.submit, commit)
-            self._table_queues[table] = Coalescer(
-                lambda group: asyncio.wrap_future(in_thread(group)), lanes=1
-            )
+            self._table_queues[table] = Coalescer(functools.partial(self._commit_in_thread, table), lanes=1)
         return await self._table_queues[table].submit(drafted)
+
+    async def _commit_in_thread(self, table: LogTable, group: list[_ScopeWrites]) -> list[Any]:
+        return await asyncio.wrap_future(self._commit_threads.submit(self._commit_together, table, group))
 
     def _commit_alone(self, drafted: _ScopeWrites) -> bool:
         """Uploads the rows before it holds up the table. False if another process wrote to the scope first."""

@@ -3,14 +3,13 @@
 import functools
 import hashlib
 from collections.abc import Callable, Collection, Iterable
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any
 
 import orjson
 import pyarrow.compute as pc
 
-from cluster.maintenance.reconciler import survivors_in
+from cluster.maintenance.reconciler import missed_erasures_in
 from cluster.store import ADDRESS, BEGINNING, Cursor, LogTable, ScopeLog, Snapshot, Table, scope_hash
 from cluster.store.erasures import Erasures
 from cluster.store.tombstones import TombstoneTable, tombstones_among, tombstones_in
@@ -20,7 +19,7 @@ from jobs.runtime.job import Job
 from jobs.runtime.outputs import CannotWrite, new_file
 from jobs.runtime.scopes import in_groups, records_by_table
 from schemas.errors import ScopefuseError, SetupError
-from schemas.fields import format_time
+from schemas.fields import current_time
 from schemas.storage import tables
 from schemas.storage.tombstones import Revocation, Tombstone, combined, essential
 
@@ -34,16 +33,14 @@ def export(job: Job, only: Collection[str], out: Path) -> dict[str, Any]:
         exporter = _Exporter(job, only, file)
         chosen = records_by_table(job, only) if only else store.records_by_table((), exporter.note_unreadable)
         job.begin("Exporting", None)
-        now = format_time(datetime.now(UTC))
+        now = current_time()
         exporter.write([{"type": "header", "format": FORMAT, "version": VERSION, "exported_at": now}])
         scopes = sum(exporter.part(table, exporter.write_scopes, records) for table, records in chosen)
         # A huge scope's table is worth having, though the shard that leads to it cannot be read.
         for shard in filter(exporter.unreadable.__contains__, store.shards()):
             for table in set(store.dedicated_tables(shard)) - exporter.tried:
-                scopes += exporter.part(
-                    table, lambda found: exporter.write_scopes(found, found.scope_records())
-                )
-        exporter.part(Table("analyzers", store.place_of("analyzers")), exporter.write_analyzers)
+                scopes += exporter.part(table, lambda t: exporter.write_scopes(t, t.scope_records()))
+        exporter.part(Table("analyzers", store.storage_of("analyzers")), exporter.write_analyzers)
         # Before the keys, which have then lost every scope that the export knows to be erased.
         for copy in (store.tombstones, store.revocations):
             exporter.read_copies(copy)
@@ -103,8 +100,8 @@ class _Exporter:
     def write_scopes(self, table: LogTable, scope_ids: Collection[str]) -> int:
         lost: dict[tuple[str, ...], int] = {}
         if table.damaged_versions:  # which may have held an erasure
-            survivors, _ = survivors_in(table, self._job.store.tombstones.read()[0])
-            lost = {(scope_id, *subject): tombstone.seq for scope_id, subject, tombstone in survivors}
+            missed_erasures, _ = missed_erasures_in(table, self._job.store.tombstones.read()[0])
+            lost = {(scope_id, *subject): tombstone.seq for scope_id, subject, tombstone in missed_erasures}
         count = 0
         for log in (ScopeLog(table, some) for some in in_groups(table, scope_ids)):
             count += log.follow(BEGINNING, functools.partial(self._write_log, log, lost, self._file.tell()))
@@ -134,7 +131,7 @@ class _Exporter:
         self._job.advance(len(rows))
 
     def write_analyzers(self, table: Table) -> int:
-        rows = table.reading(table.latest(), Snapshot.to_table).to_pylist()
+        rows = table.read_latest(Snapshot.to_table).to_pylist()
         used = [row for row in rows if row["version"] in self._analyzers]
         self.write(
             {"type": "analyzer", "definition": orjson.Fragment(row.pop("body")), **row} for row in used
@@ -157,6 +154,5 @@ class _Exporter:
 
     def write_erasures(self) -> None:
         self.write({"type": "tombstone", "record": t._asdict()} for t in essential(self._tombstones))
-        self.write(
-            {"type": "revocation", "record": r._asdict()} for r in combined(self._revocations).values()
-        )
+        revocations = combined(self._revocations).values()
+        self.write({"type": "revocation", "record": r._asdict()} for r in revocations)

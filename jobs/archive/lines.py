@@ -28,7 +28,7 @@ def line_of(row: LogRow) -> dict[str, Any]:
     if row["analyzer"] is not None:
         line |= {"analyzer": row["analyzer"], "tokens": row["tokens"]}
     if row["vectors"] is not None:
-        line |= {"model": row["model"], "vectors": [base64.b64encode(own).decode() for own in row["vectors"]]}
+        line |= {"model": row["model"], "vectors": [base64.b64encode(v).decode() for v in row["vectors"]]}
     return line
 
 

@@ -12,10 +12,10 @@ from cluster.store import scope_hash
 from cluster.tables.keys import Key
 from jobs.archive import lines
 from jobs.archive.lines import LINE, End, EntryLine, Header, Line
-from jobs.ingest.pieces import Place
+from jobs.ingest.pieces import Location
 from jobs.runtime.job import Job
 from schemas.errors import invalid, invalid_from
-from schemas.storage.tombstones import Life, Revocation, Tombstone
+from schemas.storage.tombstones import Inventory, Revocation, Tombstone
 
 MAX_LINE_BYTES = 128 * 2**20  # above an analyzer with the largest dictionary
 
@@ -57,11 +57,11 @@ class Export:
             case lines.MissingLine():
                 self.missing.append(line)
 
-    def life(self, scope_id: str) -> Life | None:
+    def inventory(self, scope_id: str) -> Inventory | None:
         if scope_id not in self.incarnations:
             return None
         found = self._of(scope_id, "family, artifact_id, min(seq)", "GROUP BY family, artifact_id")
-        return Life(self.incarnations[scope_id], {(family, id_): seq for family, id_, seq in found})
+        return Inventory(self.incarnations[scope_id], {(family, id_): seq for family, id_, seq in found})
 
     def span(self, scope_id: str) -> tuple[int, int]:
         """Its first and last sequence number."""
@@ -82,17 +82,19 @@ def _lines(file: Path) -> Iterator[tuple[Line, bytes]]:
     digest, is_whole = hashlib.sha256(), False
     with file.open("rb") as opened:
         for number, raw in enumerate(iter(functools.partial(opened.readline, MAX_LINE_BYTES), b""), 1):
-            place = Place(str(file), "line", number)
+            location = Location(str(file), "line", number)
             try:
                 line = LINE.validate_json(raw)
             except ValidationError as error:
                 fault = invalid_from(error.errors())
                 unknown = invalid([], f"is not the header of an export that this scopefuse reads ({fault})")
-                raise place.refusal(unknown if number == 1 else fault) from None
+                raise location.refusal(unknown if number == 1 else fault) from None
             if is_whole or isinstance(line, Header) != (number == 1):
-                raise place.refusal(invalid([], "is out of place: an export runs from its header to its end"))
+                raise location.refusal(
+                    invalid([], "is out of place: an export runs from its header to its end")
+                )
             if (is_whole := isinstance(line, End)) and line != End(type="end", sha256=digest.hexdigest()):
-                raise place.refusal(
+                raise location.refusal(
                     invalid(["sha256"], "does not match the lines before it, so the file has changed")
                 )
             digest.update(raw)

@@ -10,21 +10,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cluster.maintenance.purge import pending_erasures, purge
-from cluster.maintenance.reconciler import drop_unreadable_copies, life_of, reconcile
+from cluster.maintenance.reconciler import drop_unreadable_copies, inventory_of, reconcile
 from cluster.maintenance.vector_indexing import remove_tables, vector_tables_of
 from cluster.store import LogEnd, LogTable, ScopeLog, Store, scope_hash
-from cluster.store.entries import last_of_each
+from cluster.store.entries import last_of_each, tuples
 from cluster.store.moving import adopt_dedicated_tables
 from cluster.store.scope_group import ScopeGroup
 from cluster.store.tombstones import COPY, copy_rows, tombstones_in
 from cluster.tables.analyzers import publish_definition
 from cluster.tables.keys import Key, Keyring
-from jobs.archive.learning import adoptable, erasures_from, renumbered
+from jobs.archive.erasures import adoptable, erasures_from, renumbered
 from jobs.archive.lines import LINE, EntryLine
 from jobs.archive.reading import Export
-from jobs.archive.undoing import bring_back
+from jobs.archive.undelete import bring_back
 from jobs.runtime.job import Job
-from jobs.runtime.packing import packed
+from jobs.runtime.packing import batched, packed
 from jobs.runtime.scopes import GROUP_SCOPES
 from jobs.runtime.scratch import scratch_database
 from retrieval.analysis import Definition
@@ -65,9 +65,8 @@ def restore(
         stored = _stored_tombstones(store, only)
         binding = {tombstone for other in others for tombstone in other.tombstones}
         binding |= renumbered(store, export, binding - stored - set(export.tombstones))
-        learned = adoptable(
-            job, store, set(essential([*stored, *export.tombstones, *binding])) - stored, binding
-        )
+        offered = set(essential([*stored, *export.tombstones, *binding])) - stored
+        learned = adoptable(job, store, offered, binding)
         restorer = _Restorer(job, export, store, essential(stored | learned), including_erased)
         plans = restorer.plan()
 
@@ -130,9 +129,9 @@ class _Restorer:
         return {table: dict(self._states(table, scope_ids)) for table, scope_ids in by_table.items()}
 
     def _states(self, table: LogTable, scope_ids: list[str]) -> Iterator[tuple[str, _ScopeState]]:
-        for group in _groups(table, scope_ids):
+        for group in (ScopeGroup(table, some) for some in batched(scope_ids, GROUP_SCOPES)):
             last = last_of_each(group.take_changes().filter(pc.field("family") != COPY), ["scope_id"])
-            written = dict(zip(last["scope_id"].to_pylist(), last["seq"].to_pylist(), strict=True))
+            written = dict(tuples(last, "scope_id", "seq"))
             for scope_id, seq in group.seqs.items():
                 record = group.records.get(scope_id)
                 if record and record.incarnation == self._export.incarnations[scope_id]:
@@ -140,10 +139,8 @@ class _Restorer:
                 elif self._is_erased(scope_id) and not self._including_erased:
                     self.tally["erased_scopes"] += 1
                 elif record:
-                    reason = (
-                        f"the store has another scope {scope_id!r}; erase it, or restore into a new store"
-                    )
-                    raise invalid([], reason)
+                    advice = "erase it, or restore into a new store"
+                    raise invalid([], f"the store has another scope {scope_id!r}; {advice}")
                 else:
                     yield scope_id, _ScopeState(False, seq, written.get(scope_id, 0))
 
@@ -157,7 +154,11 @@ class _Restorer:
 
     def _erased_artifacts(self, scope_id: str) -> Collection[tuple[str, str]]:
         named = [tombstone for tombstone in self._of(scope_id) if tombstone.artifact]
-        return life.covered_by(named).keys() if named and (life := self._export.life(scope_id)) else ()
+        return (
+            inventory.covered_by(named).keys()
+            if named and (inventory := self._export.inventory(scope_id))
+            else ()
+        )
 
     def restore_scopes(self, table: LogTable, states: dict[str, _ScopeState]) -> None:
         if absent := {id_: state for id_, state in states.items() if not state.exists}:
@@ -168,15 +169,17 @@ class _Restorer:
 
     def restore_artifacts(self, scope_id: str) -> None:
         """The erased ones of a scope that the store has."""
-        if not (erased := self._erased_artifacts(scope_id)) or not (life := life_of(self._store, scope_id)):
+        if not (erased := self._erased_artifacts(scope_id)) or not (
+            inventory := inventory_of(self._store, scope_id)
+        ):
             return
         if self._including_erased:
             self.tally["artifacts_brought_back"] += bring_back(self._job, self._export, scope_id, erased)
         else:
-            self.tally["erased_artifacts"] += len(set(erased).difference(life.created))
+            self.tally["erased_artifacts"] += len(set(erased).difference(inventory.created))
 
     def _add(self, table: LogTable, absent: dict[str, _ScopeState]) -> None:
-        groups = list(_groups(table, list(absent)))
+        groups = [ScopeGroup(table, some) for some in batched(absent, GROUP_SCOPES)]
 
         def are_still_absent(_: LogEnd | None) -> bool:
             for group in groups:
@@ -184,9 +187,8 @@ class _Restorer:
             return all(seq == absent[id_].seq for group in groups for id_, seq in group.seqs.items())
 
         sized = (sized for scope_id, state in absent.items() for sized in self._rows(scope_id, state))
-        batches = (
-            pa.RecordBatch.from_pylist(rows, tables.SHARD) for rows in packed(sized, BATCH_ROWS, BATCH_BYTES)
-        )
+        packs = packed(sized, BATCH_ROWS, BATCH_BYTES)
+        batches = (pa.RecordBatch.from_pylist(rows, tables.SHARD) for rows in packs)
         rows = pa.RecordBatchReader.from_batches(tables.SHARD, batches)
         if not (are_still_absent(None) and ScopeLog(table, absent).append_if(rows, are_still_absent)):
             raise ScopefuseError(
@@ -230,8 +232,3 @@ class _Restorer:
 
         kept = tuple(pseudonym(scope_id) for scope_id in key.scopes or () if not was_erased_since(scope_id))
         return key if key.scopes is None else key.within(Revocation(pseudonym(key.id), None, kept))
-
-
-def _groups(table: LogTable, scope_ids: list[str]) -> Iterator[ScopeGroup]:
-    for start in range(0, len(scope_ids), GROUP_SCOPES):
-        yield ScopeGroup(table, scope_ids[start : start + GROUP_SCOPES])

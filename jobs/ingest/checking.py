@@ -8,7 +8,7 @@ import orjson
 
 from cluster.store import scope_hash
 from jobs.ingest.files import pieces_of
-from jobs.ingest.pieces import Piece, Place
+from jobs.ingest.pieces import Location, Piece
 from jobs.ingest.rows import RowFormat, column_name, parse_row
 from jobs.ingest.sources import Source
 from jobs.ingest.spool import Spool, SpooledRow
@@ -40,7 +40,7 @@ def check_files(
     Items are kept as a server takes them, or else as they are stored.
     """
 
-    def tasks() -> Iterator[tuple[Place, Callable[[Worker], _Checked]]]:
+    def tasks() -> Iterator[tuple[Location, Callable[[Worker], _Checked]]]:
         on_disk, read = sum(file.size for file in files), 0
         for file in files:
             for piece in pieces_of(file, row_format, job.display.remark):

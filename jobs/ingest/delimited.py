@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from jobs.ingest.pieces import PIECE_BYTES, Piece, Place, Values
+from jobs.ingest.pieces import PIECE_BYTES, Location, Piece, Values
 from jobs.ingest.rows import ID_FIELDS, RowFormat, column_name, listed_texts
 from jobs.ingest.sources import MAX_LINE_CHARACTERS, check_length
 from jobs.runtime.packing import packed
@@ -49,7 +49,7 @@ def table_pieces(
         header = header._replace(delimiter=NO_DELIMITER)
     records = _records(name, itertools.chain(top[header.number - 1 :], lines), header, remark)
     spelled = _trimmed(next(records)[1])
-    names = _checked_names(Place(name, "line", header.number), spelled, row_format)
+    names = _checked_names(Location(name, "line", header.number), spelled, row_format)
     fields = {column: field for field, column in row_format.table_columns().items()}
 
     def rows() -> Iterator[tuple[tuple[int, object], int, int]]:
@@ -63,10 +63,10 @@ def table_pieces(
                         sum(map(len, cells)) + len(cells),
                     )
                 except ScopefuseError as fault:
-                    raise Place(name, "line", number).refusal(fault) from None
+                    raise Location(name, "line", number).refusal(fault) from None
 
     for share in packed(rows(), PIECE_BYTES // 64, PIECE_BYTES):
-        yield Values(Place(name, "line", share[0][0]), share, len(repr(share)))
+        yield Values(Location(name, "line", share[0][0]), share, len(repr(share)))
 
 
 def _possible_headers(top: list[str], delimiters: str) -> Iterator[_Header]:
@@ -129,19 +129,19 @@ def _trimmed(cells: list[str]) -> list[str]:
     return names
 
 
-def _checked_names(place: Place, spelled: list[str], row_format: RowFormat) -> list[str]:
+def _checked_names(location: Location, spelled: list[str], row_format: RowFormat) -> list[str]:
     """A column without a name of its own gets its number."""
     known, names = set(row_format.table_columns().values()), list[str]()
     for number, name in enumerate(spelled, 1):
         if name in known and name in names:
-            raise place.refusal(invalid([], f"has two columns named {name!r}"))
-        own = name
-        while not own or own in names or (own != name and own in spelled):
-            own = f"{own or 'column'}_{number}"
-        names.append(own)
+            raise location.refusal(invalid([], f"has two columns named {name!r}"))
+        unique = name
+        while not unique or unique in names or (unique != name and unique in spelled):
+            unique = f"{unique or 'column'}_{number}"
+        names.append(unique)
     for field, column in row_format.columns:
         if column_name(column) not in names:
-            raise place.refusal(
+            raise location.refusal(
                 invalid([], f"has no column {column!r}, which --column {field}={column} names")
             )
     return names
@@ -185,7 +185,7 @@ def _records(
                 reason = (
                     f"has a quote out of place ({error}); quote the whole cell, and double the quotes in it"
                 )
-                raise Place(name, "line", number).refusal(invalid([], reason)) from None
+                raise Location(name, "line", number).refusal(invalid([], reason)) from None
             yield number, [cell.strip() for cell in cells]
             number += count
             again.extendleft(reversed(taken[count:]))

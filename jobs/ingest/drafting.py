@@ -19,14 +19,14 @@ from schemas.storage import tables
 from schemas.storage.records import Artifact, ScopeRecord
 
 
-class Part(NamedTuple):
+class ScopeBatch(NamedTuple):
     """Some items of one scope and family, and what the scope held of them."""
 
     scope_id: str
     record: ScopeRecord | None
     heads: dict[str, bytes]
     encoded_items: str
-    erased: dict[str, Floor]
+    floors: dict[str, Floor]
     """By id, for those that erasures bear on."""
     seq: int = 0
     """The commit sets the real one."""
@@ -41,21 +41,21 @@ class Part(NamedTuple):
         return len(self.heads)
 
     def floor(self, family: str, artifact_id: str) -> Floor:
-        return self.erased.get(artifact_id, NO_FLOOR)
+        return self.floors.get(artifact_id, NO_FLOOR)
 
     def head(self, family: str, artifact_id: str) -> Artifact | None:
         body = self.heads.get(artifact_id)
         return None if body is None else Artifact.decode(body)
 
 
-class Drafted(NamedTuple):
+class DraftedRows(NamedTuple):
     rows: pa.Table
     """Of artifacts."""
     records: dict[str, ScopeRecord]
     """The one that each scope's rows were made for."""
 
 
-def draft_rows(parts: list[Part], default_analyzer: str, embed: bool, worker: Worker) -> Drafted:
+def draft_rows(parts: list[ScopeBatch], default_analyzer: str, embed: bool, worker: Worker) -> DraftedRows:
     drafts = {Draft(part.scope_id, part, default_analyzer, None): RowBuilder(embed) for part in parts}
     for draft, part in zip(drafts, parts, strict=True):
         put_batch(part.items(), draft)
@@ -65,4 +65,4 @@ def draft_rows(parts: list[Part], default_analyzer: str, embed: bool, worker: Wo
     rows = [row for draft, builder in drafts.items() for row in builder.rows(draft)]
     artifacts = [row for row in rows if row["entry"] == tables.ARTIFACT_ENTRY]
     records = {draft.scope_id: draft.require_scope() for draft in drafts}
-    return Drafted(pa.Table.from_pylist(artifacts, tables.SHARD), records)
+    return DraftedRows(pa.Table.from_pylist(artifacts, tables.SHARD), records)

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from jobs.ingest.pieces import PIECE_BYTES, Piece, Place, Values
+from jobs.ingest.pieces import PIECE_BYTES, Location, Piece, Values
 from jobs.ingest.sources import check_length
 from jobs.runtime.packing import packed
 from schemas.errors import ScopefuseError, invalid
@@ -15,7 +15,7 @@ ROWS_PER_PIECE = 4096
 
 
 class Lines(NamedTuple):
-    start: Place
+    start: Location
     lines: list[str]
 
     @property
@@ -37,7 +37,7 @@ class Lines(NamedTuple):
 def line_pieces(name: str, lines: Iterator[str]) -> Iterator[Piece]:
     number = 1
     for share in packed(((line, 1, len(line)) for line in lines), PIECE_BYTES, PIECE_BYTES):
-        yield Lines(Place(name, "line", number), share)
+        yield Lines(Location(name, "line", number), share)
         number += len(share)
 
 
@@ -56,7 +56,7 @@ def array_pieces(name: str, lines: Iterator[str]) -> Iterator[Piece]:
     assert isinstance(rows, list)
     numbered = enumerate(rows, 1)
     while share := list(itertools.islice(numbered, ROWS_PER_PIECE)):
-        yield Values(Place(name, "row", share[0][0]), share, size * len(share) // len(rows))
+        yield Values(Location(name, "row", share[0][0]), share, size * len(share) // len(rows))
 
 
 def _parse(text: str, remedy: str) -> object:

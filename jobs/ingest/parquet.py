@@ -8,7 +8,7 @@ import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from jobs.ingest.pieces import PIECE_BYTES, Place
+from jobs.ingest.pieces import PIECE_BYTES, Location
 from jobs.ingest.sources import Source
 from schemas.errors import invalid
 
@@ -17,7 +17,7 @@ PANDAS_INDEX = "__index_level_0__"
 
 
 class Rows(NamedTuple):
-    start: Place
+    start: Location
     rows: pa.RecordBatch
 
     @property
@@ -62,7 +62,7 @@ def parquet_pieces(source: Source) -> Iterator[Rows]:
             if repeated := [name for name in names if names.count(name) > 1]:
                 raise invalid([], f"{source.name} has two columns named {repeated[0]!r}")
             for rows in parquet.iter_batches(ROWS_PER_READ):
-                yield Rows(Place(source.name, "row", number), rows.select(names))
+                yield Rows(Location(source.name, "row", number), rows.select(names))
                 number += len(rows)
     except (OSError, pa.ArrowException) as error:
         raise invalid(

@@ -8,7 +8,7 @@ from schemas.errors import ScopefuseError
 PIECE_BYTES = 2**20
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     file: str
     unit: str
     """`line` or `row`."""
@@ -24,7 +24,7 @@ class Place(NamedTuple):
 
 class Piece(Protocol):
     @property
-    def start(self) -> Place: ...
+    def start(self) -> Location: ...
 
     @property
     def nbytes(self) -> int: ...
@@ -36,7 +36,7 @@ class Piece(Protocol):
 class Values(NamedTuple):
     """Rows that had to be parsed to be told apart."""
 
-    start: Place
+    start: Location
     rows: list[tuple[int, object]]
     nbytes: int
 

@@ -9,13 +9,12 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import orjson
-from pydantic import ValidationError
 
 from jobs.ingest.times import iso_time
 from schemas.api.artifacts import BatchItem, Context
-from schemas.errors import invalid, invalid_from
+from schemas.errors import invalid
 from schemas.families import ATOMIC, FAMILIES, Family
-from schemas.fields import ScopeId, Shape, tag_key
+from schemas.fields import ScopeId, Shape, refusing_invalid, tag_key
 
 DEFAULT_KIND = "note"
 ID_FIELDS = ("id", "_id", "scope", "thread")
@@ -109,8 +108,8 @@ def _mapped(fields: Fields, columns: tuple[tuple[str, str], ...]) -> Fields:
         field: column if column in fields else keys.get(column_name(column)) for field, column in columns
     }
     rest = {
-        f"other_{key}" if key in sources else key: own
-        for key, own in fields.items()
+        f"other_{key}" if key in sources else key: value
+        for key, value in fields.items()
         if key not in sources.values()
     }
     return rest | {field: fields[key] for field, key in sources.items() if key is not None}
@@ -212,11 +211,8 @@ def parse_row(value: object, row_format: RowFormat) -> Row:
             )
         item["metadata"] = metadata | fields
 
-    try:
+    with refusing_invalid(lambda path: _path_in_row(path, id_field)):
         scoped = _ScopedItem.model_validate({"scope": scope, "item": item})
-    except ValidationError as error:
-        problems = ({**problem, "loc": _path_in_row(problem["loc"], id_field)} for problem in error.errors())
-        raise invalid_from(problems) from None
     if has_derived_id:
         item["artifact_id"] = scoped.item.artifact_id = _derived_id(scoped.item)
     return Row(scope, item, scoped.item, list(fields), has_derived_id)

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import orjson
 
+from cluster.concurrency.gathering import gather_or_cancel
 from cluster.models.failures import Pause, is_bad_text, is_busy
-from jobs.ingest.refusals import Refusal
+from jobs.ingest.rejected_texts import RejectedText
 from jobs.ingest.spool import Spool
 from jobs.runtime.job import Job
 from jobs.runtime.packing import packed
@@ -58,7 +59,7 @@ async def send_rows(job: Job, spool: Spool, send: Send, embed: bool) -> None:
         if is_bad_text(error):
             if len(batch.items) > 1:
                 return batch.halves()
-            Refusal(batch.scope_id, orjson.loads(batch.items[0])["artifact_id"], str(error)).report(job)
+            RejectedText(batch.scope_id, orjson.loads(batch.items[0])["artifact_id"], str(error)).report(job)
             return [batch._replace(embed=False)]
         if not (is_busy(error) or error.code in SERVER_IS_BUSY):
             raise error
@@ -68,12 +69,7 @@ async def send_rows(job: Job, spool: Spool, send: Send, embed: bool) -> None:
 
     sized = ((batch, len(batch.items), sum(map(len, batch.items))) for batch in _batches(spool, embed))
     for wave in packed(sized, WAVE_ROWS, WAVE_BYTES):
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                for batch in wave:
-                    tasks.create_task(write(batch))
-        except ExceptionGroup as failures:
-            raise failures.exceptions[0] from None
+        await gather_or_cancel(map(write, wave))
 
 
 def _batches(spool: Spool, embed: bool) -> Iterator[Batch]:

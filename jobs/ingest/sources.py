@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
-from jobs.ingest.pieces import Place
+from jobs.ingest.pieces import Location
 from schemas.errors import invalid
 
 S3 = "s3://"
@@ -58,7 +58,7 @@ class Source(NamedTuple):
             except UnicodeError as error:
                 if isinstance(error, UnicodeDecodeError):
                     number += error.object.count(b"\n", 0, error.start)
-                raise Place(self.name, "line", number).refusal(
+                raise Location(self.name, "line", number).refusal(
                     invalid([], f"is not {encoding.upper()}; {remedy}")
                 ) from None
 

@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Iterator
 
-from jobs.ingest.pieces import Place
+from jobs.ingest.pieces import Location
 from schemas.errors import invalid
 
 # No index, which would take longer to keep than the rows take to sort.
@@ -21,7 +21,7 @@ class Spool:
         self._database.execute(TABLE)
         self._files: dict[tuple[str, str], int] = {}
 
-    def add(self, start: Place, rows: list[SpooledRow]) -> None:
+    def add(self, start: Location, rows: list[SpooledRow]) -> None:
         file = self._files.setdefault((start.file, start.unit), len(self._files))
         self._database.executemany(f"INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, {file:d})", rows)
 
@@ -39,7 +39,7 @@ class Spool:
             places = "SELECT file, number FROM rows WHERE scope = ? AND id = ? ORDER BY rowid LIMIT 2"
             files = list(self._files)
             first, second = (
-                Place(files[file][0], files[file][1], number)
+                Location(files[file][0], files[file][1], number)
                 for file, number in self._database.execute(places, key)
             )
             raise second.refusal(invalid(["id"], f"{key[1]!r} is already in scope {key[0]!r}, from {first}"))

@@ -123,7 +123,7 @@ def _plain(given: str) -> str:
 def _plain_clock(clock: re.Match[str]) -> str:
     before, hour, half, minute, second, after = clock.groups()
     if hours := HOURS.get(before or after):
-        hour = next((own for own in hours if int(hour) in (own, own % 12 or 12)), None)
+        hour = next((h for h in hours if int(hour) in (h, h % 12 or 12)), None)
     return clock[0] if hour is None else f" {hour}:{30 if half else minute or 0:0>2}:{second or 0:0>2}"
 
 

@@ -17,7 +17,7 @@ from cluster.catalog.floors import Floors
 from cluster.engine import Engine
 from cluster.maintenance.vector_indexing import index_vectors
 from cluster.store import LogTable, scope_hash
-from cluster.store.entries import heads_among
+from cluster.store.entries import heads_among, tuples
 from cluster.store.erasures import erasures_among
 from cluster.store.moving import dedicate_table
 from cluster.store.scope_group import Decision, ScopeGroup
@@ -25,8 +25,8 @@ from cluster.store.tombstones import tombstones_among
 from cluster.tables.analyzers import publish_analyzer
 from cluster.writes.batch import put_batch
 from cluster.writes.draft import Draft
-from jobs.ingest.drafting import Drafted, Part
-from jobs.ingest.refusals import Refusal, draft_around_refusals
+from jobs.ingest.drafting import DraftedRows, ScopeBatch
+from jobs.ingest.rejected_texts import RejectedText, draft_around_rejections
 from jobs.ingest.spool import Spool
 from jobs.runtime.job import Job
 from jobs.runtime.packing import packed
@@ -35,6 +35,7 @@ from schemas.errors import ScopefuseError
 from schemas.families import SKILL
 from schemas.storage.records import ScopeRecord
 
+IDS = "scope_id", "artifact_id"
 TASK_CHARACTERS = 4 * 2**20
 # The fewest and the most rows that are worth a commit.
 TEXT_TASK_SIZES = 2048, 4096
@@ -51,40 +52,40 @@ class _Destination:
         self.group = ScopeGroup(table, scope_ids)
         self._family = family
         self._heads = self._of_the_family(keys := self.group.take_changes())
-        self._erased: defaultdict[str, Floors] = defaultdict(Floors)
+        self._floors: defaultdict[str, Floors] = defaultdict(Floors)
         erasures = erasures_among(keys)
-        for scope_id, tombstone in zip(
-            erasures["scope_id"].to_pylist(), tombstones_among(erasures), strict=True
-        ):
-            self._erased[scope_id].note([tombstone])
+        for (scope_id,), tombstone in zip(tuples(erasures, "scope_id"), tombstones_among(keys), strict=True):
+            self._floors[scope_id].note([tombstone])
         self._touched: set[tuple[str, str]] = set()
         self._erased_in: set[str] = set()
 
-    def parts(self, rows: list[SpooledItem]) -> list[Part]:
+    def parts(self, rows: list[SpooledItem]) -> list[ScopeBatch]:
         heads: dict[str, dict[str, bytes]] = {scope_id: {} for scope_id in self.group.scope_ids}
         if len(self._heads):
             wanted = pa.table({"scope_id": [row[0] for row in rows], "artifact_id": [row[1] for row in rows]})
             keys = self._heads.join(wanted, wanted.column_names, join_type="left semi")
-            for (scope_id, id_), body in zip(_ids(keys), self.group.bodies(keys).to_pylist(), strict=True):
+            for (scope_id, id_), body in zip(
+                tuples(keys, *IDS), self.group.bodies(keys).to_pylist(), strict=True
+            ):
                 heads[scope_id][id_] = body
         return [
             self._part(scope_id, list(rows_of_scope), heads[scope_id])
             for scope_id, rows_of_scope in itertools.groupby(rows, operator.itemgetter(0))
         ]
 
-    def _part(self, scope_id: str, rows: list[SpooledItem], heads: dict[str, bytes]) -> Part:
+    def _part(self, scope_id: str, rows: list[SpooledItem], heads: dict[str, bytes]) -> ScopeBatch:
         record, floors = self.group.records.get(scope_id), {}
-        if (erased := self._erased.get(scope_id)) is not None:
+        if (erased := self._floors.get(scope_id)) is not None:
             incarnation = record.incarnation if record else ""
             floors = {id_: erased.floor(self._family, id_, incarnation) for _, id_, _ in rows}
-        return Part(scope_id, record, heads, f"[{','.join(row[2] for row in rows)}]", floors)
+        return ScopeBatch(scope_id, record, heads, f"[{','.join(row[2] for row in rows)}]", floors)
 
-    def commit(self, rows: list[SpooledItem], drafted: Drafted) -> set[str]:
+    def commit(self, rows: list[SpooledItem], drafted: DraftedRows) -> set[str]:
         """Returns the scopes that it left out, because they changed under their drafts."""
         outdated: set[str] = set()
 
         def decide(changes: pa.Table) -> Decision:
-            self._touched.update(_ids(self._of_the_family(changes)))
+            self._touched.update(tuples(self._of_the_family(changes), *IDS))
             self._erased_in.update(erasures_among(changes)["scope_id"].to_pylist())
             outdated.update(self._erased_in & drafted.records.keys())
             if self._touched:
@@ -106,10 +107,10 @@ class _Destination:
         return heads_among(keys.filter(pc.equal(keys["family"], self._family)))
 
 
-class _Sent(NamedTuple):
+class _PendingTask(NamedTuple):
     destination: _Destination
     rows: list[SpooledItem]
-    parts: list[Part]
+    parts: list[ScopeBatch]
 
 
 def write_rows(job: Job, spool: Spool, family: str, embed: bool, total: int) -> None:
@@ -121,7 +122,7 @@ def write_rows(job: Job, spool: Spool, family: str, embed: bool, total: int) -> 
 
     def tasks(
         rows: Iterable[SpooledItem],
-    ) -> Iterator[tuple[_Sent, Callable[[Worker], tuple[Drafted, list[Refusal]]]]]:
+    ) -> Iterator[tuple[_PendingTask, Callable[[Worker], tuple[DraftedRows, list[RejectedText]]]]]:
         nonlocal destination
         for table, of_table in itertools.groupby(rows, lambda row: store.table_of_hash(scope_hash(row[0]))):
             for share in packed(((row, 1, len(row[2])) for row in of_table), task_size, TASK_CHARACTERS):
@@ -131,15 +132,14 @@ def write_rows(job: Job, spool: Spool, family: str, embed: bool, total: int) -> 
                 parts = destination.parts(share)
                 if family == SKILL.name:
                     parts = [_without_retired(job, part, analyzer) for part in parts]
-                task = functools.partial(draft_around_refusals, parts, analyzer, embed)
-                yield _Sent(destination, share, parts), task
+                task = functools.partial(draft_around_rejections, parts, analyzer, embed)
+                yield _PendingTask(destination, share, parts), task
 
-    for sent, (drafted, refusals) in job.map(tasks(spool.items(store.shard_count))):
+    for sent, (drafted, rejected) in job.map(tasks(spool.items(store.shard_count))):
         if outdated := sent.destination.commit(sent.rows, drafted):
-            job.driver.wait_for(
-                _write_in_turn(job, [part for part in sent.parts if part.scope_id in outdated], embed)
-            )
-        for refusal in refusals:
+            again = [part for part in sent.parts if part.scope_id in outdated]
+            job.driver.wait_for(_write_through_engine(job, again, embed))
+        for refusal in rejected:
             refusal.report(job)
         job.advance(len(sent.rows))
     for table in dedicated if embed else ():
@@ -147,7 +147,7 @@ def write_rows(job: Job, spool: Spool, family: str, embed: bool, total: int) -> 
         index_vectors(store, table, huge_rows)
 
 
-def _without_retired(job: Job, part: Part, analyzer: str) -> Part:
+def _without_retired(job: Job, part: ScopeBatch, analyzer: str) -> ScopeBatch:
     """A row that would revise a retired skill is named and left out, so that it does not block the others."""
     items = []
     for item in part.items():
@@ -162,7 +162,7 @@ def _without_retired(job: Job, part: Part, analyzer: str) -> Part:
     return part._replace(encoded_items=orjson.dumps(items).decode())
 
 
-async def _write_in_turn(job: Job, parts: list[Part], embed: bool) -> None:
+async def _write_through_engine(job: Job, parts: list[ScopeBatch], embed: bool) -> None:
     """As a server would: slower, but no other writer can come between."""
     engine = job.driver.kept("engine", lambda: Engine.in_process(job.settings, job.store, embed))
     edits = ((part.scope_id, functools.partial(put_batch, part.items())) for part in parts)
@@ -182,7 +182,3 @@ def _reconciled(current: ScopeRecord | None, assumed: ScopeRecord) -> ScopeRecor
             current, model=assumed.model, model_name=assumed.model_name, width=assumed.width
         )
     return None
-
-
-def _ids(keys: pa.Table) -> Iterator[tuple[str, str]]:
-    return zip(keys["scope_id"].to_pylist(), keys["artifact_id"].to_pylist(), strict=True)

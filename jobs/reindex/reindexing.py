@@ -45,7 +45,7 @@ class Reindexing(Protocol):
     def when_ready(self, record: ScopeRecord) -> ScopeRecord: ...
 
 
-class Made(NamedTuple):
+class TaskResult(NamedTuple):
     passages: pa.Array
     """Null for a record that failed."""
     failures: dict[int, str]
@@ -61,7 +61,7 @@ class _Texts:
         self.family, self.content, self.layers = fields["family"], fields["content"], fields["layers"]
 
 
-def make_passages(reindexing: Reindexing, bodies: pa.Array, worker: Worker) -> Made:
+def make_passages(reindexing: Reindexing, bodies: pa.Array, worker: Worker) -> TaskResult:
     failures, blocking = {}, []
 
     def attempt(start: int, share: list[bytes | None]) -> list[object]:
@@ -84,4 +84,4 @@ def make_passages(reindexing: Reindexing, bodies: pa.Array, worker: Worker) -> M
         return attempt(start, share[:half]) + attempt(start + half, share[half:])
 
     column = tables.SHARD.field(tables.PASSAGES_BY_PRODUCER[reindexing.producer_column])
-    return Made(pa.array(attempt(0, bodies.to_pylist()), column.type), failures, blocking)
+    return TaskResult(pa.array(attempt(0, bodies.to_pylist()), column.type), failures, blocking)

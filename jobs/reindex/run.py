@@ -11,7 +11,7 @@ from cluster.failpoints import failpoint
 from cluster.store import ADDRESS, NO_ROWS, scope_hash
 from cluster.store.entries import heads_among, look_up
 from cluster.store.scope_group import Decision, ScopeGroup
-from jobs.reindex.reindexing import Made, Reindexing, make_passages
+from jobs.reindex.reindexing import Reindexing, TaskResult, make_passages
 from jobs.runtime.job import Job
 from jobs.runtime.worker import Worker
 from schemas.storage import tables
@@ -24,7 +24,7 @@ FIRST_TASK_RECORDS = 256  # until their size is known
 LAST_FEW = 16
 CATCH_UPS = 20
 
-Task = Callable[[Worker], Made]
+Task = Callable[[Worker], TaskResult]
 
 
 class ReindexRun:
@@ -53,7 +53,7 @@ class ReindexRun:
             size = max(1, min(most, len(keys) * TASK_BYTES // (nbytes or 1)))
             yield keys, task
 
-    def commit(self, keys: pa.Table, made: Made) -> None:
+    def commit(self, keys: pa.Table, made: TaskResult) -> None:
         def decide(changes: pa.Table) -> Decision:
             self._note(changes)
             return self._decision(keys, made)
@@ -64,7 +64,7 @@ class ReindexRun:
 
     def try_to_finish(self, makes_last_few: bool = False) -> bool:
         """Switch each scope that is ready. Returns whether none is left."""
-        last: tuple[pa.Table, Made] | None = None
+        last: tuple[pa.Table, TaskResult] | None = None
         switched: dict[str, ScopeRecord] = {}
         unready: set[str] = set()
 
@@ -103,10 +103,8 @@ class ReindexRun:
         return functools.partial(make_passages, self._reindexing, bodies), bodies.nbytes
 
     def _dropped(self) -> dict[str, int]:
-        return {
-            id_: record.dropped.get(self._reindexing.producer, 0)
-            for id_, record in self._group.records.items()
-        }
+        producer = self._reindexing.producer
+        return {id_: record.dropped.get(producer, 0) for id_, record in self._group.records.items()}
 
     def _lacking_among(self, keys: pa.Table) -> pa.Table:
         heads = heads_among(keys).filter(
@@ -131,14 +129,12 @@ class ReindexRun:
                 self._open.remove(scope_id)
                 self._job.fail("a `compact --drop-…` came between; run the job again", scope=scope_id)
 
-    def _decision(self, keys: pa.Table, made: Made) -> tuple[pa.Table, dict[str, ScopeRecord]]:
+    def _decision(self, keys: pa.Table, made: TaskResult) -> tuple[pa.Table, dict[str, ScopeRecord]]:
         succeeded = pc.and_(made.passages.is_valid(), self._group.surviving(keys))
         keys, passages = keys.filter(succeeded), made.passages.filter(succeeded)
         scope_ids = keys["scope_id"].unique().to_pylist()
         columns = {name: keys[name] for name in (*REVISION, "seq")} | {
-            "scope_hash": look_up(
-                keys["scope_id"], {scope_id: scope_hash(scope_id) for scope_id in scope_ids}
-            ),
+            "scope_hash": look_up(keys["scope_id"], {id_: scope_hash(id_) for id_ in scope_ids}),
             "entry": pa.repeat(tables.PASSAGES_ENTRY, len(keys)),
             self._reindexing.producer_column: pa.repeat(self._reindexing.producer, len(keys)),
             tables.PASSAGES_BY_PRODUCER[self._reindexing.producer_column]: passages,
@@ -155,7 +151,7 @@ class ReindexRun:
         after = {id_: self._reindexing.when_ready(before[id_]) for id_ in sorted(self._open - unready)}
         return {id_: record for id_, record in after.items() if record != before[id_]}
 
-    def _count(self, keys: pa.Table, made: Made) -> None:
+    def _count(self, keys: pa.Table, made: TaskResult) -> None:
         for index, reason in made.failures.items():
             scope_id, family, artifact_id = (keys[name][index].as_py() for name in REVISION[:3])
             if index in made.blocking:

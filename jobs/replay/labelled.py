@@ -3,18 +3,17 @@
 import csv
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from datetime import UTC, datetime
 from pathlib import Path
 
 from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
 from jobs.ingest.json_files import line_pieces
-from jobs.ingest.pieces import Place
+from jobs.ingest.pieces import Location
 from jobs.ingest.sources import Source
 from jobs.replay.cases import Case, Cases
 from schemas.api.search import Query, SearchRequest
 from schemas.errors import ScopefuseError, invalid, invalid_from
-from schemas.fields import Label, ScopeId, Time, format_time
+from schemas.fields import Label, ScopeId, Time, current_time
 
 
 class _Row(BaseModel, coerce_numbers_to_str=True):
@@ -35,7 +34,7 @@ def labelled_cases(queries: Path, qrels: Path | None, family: str, only: Collect
     )
     if not wanted:
         raise invalid([], f"{queries} holds no query{' of that scope' if only else ''}")
-    now = format_time(datetime.now(UTC))
+    now = current_time()
     each = (
         Case(row.id, scope_id, family, SearchRequest(query=row.text, now=row.now or now), labels.get(row.id))
         for scope_id, _, row in wanted
@@ -45,7 +44,7 @@ def labelled_cases(queries: Path, qrels: Path | None, family: str, only: Collect
         len(wanted),
         sum(row.id in labels for *_, row in wanted),
         False,
-        sum(len(own) for id_, own in labels.items() if id_ not in rows),
+        sum(len(grades) for id_, grades in labels.items() if id_ not in rows),
     )
 
 
@@ -70,14 +69,14 @@ def _read_queries(file: Path, default_scope: str | None) -> dict[str, _Row]:
 
 def _read_qrels(file: Path) -> dict[str, dict[str, int]]:
     labels: defaultdict[str, dict[str, int]] = defaultdict(dict)
-    for is_first, place, cells in _tab_separated(file):
+    for is_first, location, cells in _tab_separated(file):
         try:
             query_id, artifact_id, grade = cells
             labels[query_id][artifact_id] = _grade(grade)
         except ValueError:
             if not (is_first and len(cells) == 3 and cells[2][:1].isalpha()):  # the header
                 reason = "must hold a query's id, a record's id and a whole grade, separated by tabs"
-                raise place.refusal(invalid([], reason)) from None
+                raise location.refusal(invalid([], reason)) from None
     if not labels:
         raise invalid([], f"{file} holds no label")
     return dict(labels)
@@ -89,13 +88,13 @@ def _grade(text: str) -> int:
     return int(grade)
 
 
-def _tab_separated(file: Path) -> Iterator[tuple[bool, Place, list[str]]]:
+def _tab_separated(file: Path) -> Iterator[tuple[bool, Location, list[str]]]:
     try:
         with file.open(encoding="utf-8-sig", newline="") as lines:
             reader = csv.reader(lines, delimiter="\t")
             rows = filter(any, ([cell.strip() for cell in row] for row in reader))
             for count, cells in enumerate(rows):
-                yield not count, Place(str(file), "line", reader.line_num), cells
+                yield not count, Location(str(file), "line", reader.line_num), cells
     except UnicodeDecodeError:
         raise invalid([], f"{file} is not UTF-8; save it as UTF-8") from None
     except (OSError, csv.Error) as error:

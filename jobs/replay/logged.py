@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 import orjson
 
 from cluster.store import Snapshot, Store, scan
+from cluster.store.entries import tuples
 from cluster.tables.query_log import unexpired
 from jobs.replay.cases import Case, Cases, Past
 from jobs.runtime.scratch import scratch_database
@@ -17,7 +18,7 @@ from schemas.storage.query_log import LoggedSearch
 def logged_cases(store: Store, family: str | None, only: Collection[str]) -> Cases:
     """Feedback is only taken for a logged search, and expires with it."""
     table = store.queries
-    if not (total := table.reading(table.latest(), lambda kept: kept.count_rows(unexpired("search", only)))):
+    if not (total := table.read_latest(lambda kept: kept.count_rows(unexpired("search", only)))):
         raise invalid([], "the query log holds no such search; turn on `query_log`, or give --queries")
     feedback = _read_feedback(store, only)
 
@@ -27,9 +28,7 @@ def logged_cases(store: Store, family: str | None, only: Collection[str]) -> Cas
             if family not in (None, logged.family):
                 continue
             request = SearchRequest.model_validate_json(logged.request)
-            past = Past(
-                logged.incarnation, logged.seq, [(id_, rev, score) for id_, rev, score in logged.results]
-            )
+            past = Past(logged.incarnation, logged.seq, [(id_, n, score) for id_, n, score in logged.results])
             yield Case(search_id, logged.scope_id, logged.family, request, feedback.get(search_id), past)
 
     return Cases(each(), total, len(feedback), True, 0)
@@ -44,12 +43,10 @@ def _read_searches(store: Store, scope_ids: Collection[str]) -> Iterator[tuple[s
     def copy(snapshot: Snapshot) -> None:
         database.executescript("DROP TABLE IF EXISTS searches; CREATE TABLE searches (hash, id, body)")
         for rows in scan(snapshot, ["scope_hash", "search_id", "search"], unexpired("search", scope_ids)):
-            database.executemany(
-                "INSERT INTO searches VALUES (?, ?, ?)", zip(*rows.to_pydict().values(), strict=True)
-            )
+            database.executemany("INSERT INTO searches VALUES (?, ?, ?)", tuples(rows))
 
     with scratch_database() as database:
-        store.queries.reading(store.queries.latest(), copy)
+        store.queries.read_latest(copy)
         yield from database.execute("SELECT id, body FROM searches ORDER BY hash, id")
 
 
@@ -57,10 +54,8 @@ def _read_feedback(store: Store, scope_ids: Collection[str]) -> dict[str, dict[s
     """By search id. A later grade for an artifact replaces an earlier one."""
     columns = ["written_at", "search_id", "labels"]
     table, wanted = store.queries, unexpired("labels", scope_ids)
-    pieces = table.reading(table.latest(), lambda kept: list(scan(kept, columns, wanted)))
+    pieces = table.read_latest(lambda kept: list(scan(kept, columns, wanted)))
     labels: defaultdict[str, dict[str, int]] = defaultdict(dict)
-    for _, search_id, given in sorted(
-        row for rows in pieces for row in zip(*rows.to_pydict().values(), strict=True)
-    ):
+    for _, search_id, given in sorted(row for rows in pieces for row in tuples(rows)):
         labels[search_id].update(orjson.loads(given))
     return dict(labels)

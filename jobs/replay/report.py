@@ -42,7 +42,7 @@ def report_html(store: Store, comparison: Comparison, figures: dict[str, Any]) -
         name: {kind: sorted(run.examples[kind], reverse=True) for kind in kinds}
         for name, run in rivals.items()
     }
-    texts = _texts(store, [each for own in examples.values() for some in own.values() for each in some])
+    texts = _texts(store, [each for run in examples.values() for some in run.values() for each in some])
     base = comparison.runs[0].scores["ndcg"]
 
     def side(example: Example, ranked: Ranked, other: Ranked) -> list[_Result]:
@@ -82,11 +82,11 @@ def _texts(store: Store, examples: list[Example]) -> dict[tuple[str, str], dict[
         shown = example.before[:SHOWN_RESULTS] + example.after[:SHOWN_RESULTS]
         wanted[example.case.scope_id, example.case.family] += [(id_, revision) for id_, revision, _ in shown]
     return {
-        place: {
+        location: {
             key: _shortened(passages_of(head.artifact())[0].embedded)
-            for key, head in history(store, *place, keys).items()
+            for key, head in history(store, *location, keys).items()
         }
-        for place, keys in wanted.items()
+        for location, keys in wanted.items()
     }
 
 

@@ -21,7 +21,7 @@ from cluster.tables.analyzers import load_dictionary
 from jobs.replay.caching import CachedChannels, CachedEmbedder
 from jobs.replay.cases import Case, Cases, Ranked
 from jobs.runtime.job import Job
-from jobs.runtime.packing import packed
+from jobs.runtime.packing import batched
 from jobs.runtime.worker import Worker
 from retrieval.analysis import CURRENT_VERSIONS
 from retrieval.fusion import METHODS
@@ -76,12 +76,10 @@ def run_cases(job: Job, cases: Cases, trial: Trial) -> Iterator[tuple[Case, Outc
     _runner(trial, job.driver)  # any download happens here, where its progress can be seen
     job.begin("Replaying queries", cases.total)
     job.report_to_store()
-    is_large = cases.total * len(trial.runs) > FEW_SEARCHES or bool(
-        models and cases.total > FEW_QUERIES_TO_EMBED
-    )
+    embeds_many = bool(models) and cases.total > FEW_QUERIES_TO_EMBED
+    is_large = embeds_many or cases.total * len(trial.runs) > FEW_SEARCHES
     job.scale_out(is_large, functools.partial(_prepare, trial), any(map(can_use_a_gpu, models.values())))
-    size = job.task_size(cases.total, *TASK_SIZES)
-    shares = packed(((case, 1, 0) for case in cases.each), size, 0)
+    shares = batched(cases.each, job.task_size(cases.total, *TASK_SIZES))
     for share, outcomes in job.map((share, functools.partial(_run_share, share, trial)) for share in shares):
         for case, outcome in zip(share, outcomes.each, strict=True):
             if outcome.failure:
@@ -101,8 +99,7 @@ def _prepare(trial: Trial, worker: Worker) -> None:
 
 
 def _run_share(cases: list[Case], trial: Trial, worker: Worker) -> _Outcomes:
-    runner = _runner(trial, worker)
-    groups = (cases[start : start + CASES_AT_ONCE] for start in range(0, len(cases), CASES_AT_ONCE))
+    runner, groups = _runner(trial, worker), batched(cases, CASES_AT_ONCE)
     return _Outcomes([outcome for group in groups for outcome in worker.wait_for(runner.run(group))])
 
 

@@ -10,14 +10,13 @@ import uuid
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
 from cluster.ray_runtime import ray_cluster
 from cluster.store import Store
 from cluster.tables.job_records import write_job
 from jobs.runtime.worker import Worker
-from schemas.fields import format_time
+from schemas.fields import current_time
 from schemas.settings.root import Settings
 from schemas.storage.jobs import HEARTBEAT_SECONDS, JobRecord
 
@@ -48,7 +47,7 @@ class Job:
         self.settings = settings
         self.display = display
         self.driver = Worker(settings, writes=writes)
-        self.progress = JobRecord(name=name, started_at=_now(), updated_at=_now())
+        self.progress = JobRecord(name=name, started_at=current_time(), updated_at=current_time())
         self.failures: list[dict[str, str]] = []
         """The first `MAX_LISTED_FAILURES`."""
         self._id = uuid.uuid4().hex
@@ -148,13 +147,9 @@ class Job:
         while True:
             is_last = self._ended.is_set()
             try:
-                write_job(store, self._id, dataclasses.replace(self.progress, updated_at=_now()))
+                write_job(store, self._id, dataclasses.replace(self.progress, updated_at=current_time()))
             except Exception as error:  # the work itself does not depend on it
                 logger.warning("note: cannot record the job's progress: %s", error)
             if is_last:
                 return
             self._ended.wait(HEARTBEAT_SECONDS)
-
-
-def _now() -> str:
-    return format_time(datetime.now(UTC))

@@ -6,6 +6,10 @@ from typing import TypeVar
 Item = TypeVar("Item")
 
 
+def batched(items: Iterable[Item], count: int) -> Iterator[list[Item]]:
+    return packed(((item, 1, 0) for item in items), count, 0)
+
+
 def packed(items: Iterable[tuple[Item, int, int]], max_count: int, max_size: int) -> Iterator[list[Item]]:
     """Groups consecutive `(item, count, size)`, as many as fit. An item that is too large goes alone."""
     batch: list[Item] = []

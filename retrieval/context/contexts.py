@@ -51,14 +51,11 @@ class Contexts:
     def add(self, arrays: list[str]) -> None:
         """Appends the next documents' contexts, given as JSON arrays."""
         first, positions = len(self.times), Growable(np.int64)
+        thread, author = self._thread_number, self._author_names.number
         for contexts in map(orjson.loads, arrays):
-            self._threads.extend(
-                [self._thread_number(c["thread"]) if "thread" in c else NONE for c in contexts]
-            )
+            self._threads.extend([thread(c["thread"]) if "thread" in c else NONE for c in contexts])
             self.times.extend([microseconds(c["time"]) for c in contexts])
-            self._authors.extend(
-                [self._author_names.number(c["author"]) if "author" in c else NONE for c in contexts]
-            )
+            self._authors.extend([author(c["author"]) if "author" in c else NONE for c in contexts])
             positions.extend([c.get("position", LAST) for c in contexts])
         keys, threads = np.empty(len(positions), SORT_KEY), self._threads.values[first:]
         keys["thread"], keys["position"] = threads, positions.values
@@ -80,10 +77,8 @@ class Contexts:
         return self._thread_numbers[thread]
 
     def passing(self, thread: str | None, since: int | None, until: int | None) -> NDArray[np.bool_]:
-        times = self.times.values
-        passing = (times >= (-LAST if since is None else since)) & (
-            times < (LAST if until is None else until)
-        )
+        start, end = -LAST if since is None else since, LAST if until is None else until
+        passing = (start <= self.times.values) & (self.times.values < end)
         if thread is not None:
             passing &= self._threads.values == self._thread_numbers.get(thread, len(self._thread_numbers))
         return passing

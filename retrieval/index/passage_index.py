@@ -118,10 +118,8 @@ class PassageIndex(ABC, Generic[Passages]):
         """Caches the last view with a filter and the last without, since a search asks for each more than once."""
         slot, subject = (channel, wanted == NO_FILTER), (seq, wanted)
         if (known := self._views.get(slot)) is None or known[0] != subject:
-            known = self._views[slot] = (
-                subject,
-                IndexView(self, channel, self.timeline.eligible(seq, wanted), seq),
-            )
+            eligible = self.timeline.eligible(seq, wanted)
+            known = self._views[slot] = subject, IndexView(self, channel, eligible, seq)
             self.timeline.on_growth()
         return known[1]
 

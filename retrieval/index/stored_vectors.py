@@ -45,10 +45,8 @@ class StoredVectors:
         """Take rows that will be asked for again and again."""
         if len(missing := np.setdiff1d(rows, self._kept_rows)):
             order = (joined := np.concatenate([self._kept_rows, missing])).argsort()
-            self._kept_rows, self._kept = (
-                joined[order],
-                np.concatenate([self._kept, self.take(missing)])[order],
-            )
+            vectors = np.concatenate([self._kept, self.take(missing)])
+            self._kept_rows, self._kept = joined[order], vectors[order]
         return self._kept[self._kept_rows.searchsorted(rows)]
 
     def take(self, rows: Rows) -> Matrix:

@@ -77,11 +77,8 @@ class Timeline:
         """
         ids, first_span, first_document = events.artifact_ids, len(self._spans), len(self.artifact_ids)
         closed_at: dict[int, int] = {}
-        are_new = (
-            all(events.eligible)
-            and len(set(ids)) == len(ids)
-            and self._newest_document.keys().isdisjoint(ids)
-        )
+        are_distinct = all(events.eligible) and len(set(ids)) == len(ids)
+        are_new = are_distinct and self._newest_document.keys().isdisjoint(ids)
         documents, contexts = self._add_artifacts(events) if are_new else self._apply(events, closed_at)
         self._other_bytes += sum(map(len, self.artifact_ids[first_document:]))
         if contexts:

@@ -145,10 +145,10 @@ def as_listed(name: str, names: Iterable[str]) -> str:
     raise ValueError(no_such_profile(name, names))
 
 
-def with_built_in(own: Mapping[str, Profile]) -> dict[str, Profile]:
+def with_built_in(defined: Mapping[str, Profile]) -> dict[str, Profile]:
     """Every profile, each complete with what it extends."""
-    every = BUILT_IN | dict(own)
-    for name in own:
+    every = BUILT_IN | dict(defined)
+    for name in defined:
         if name in BUILT_IN or as_listed(name, every) != name:
             raise ValueError(f"{name}: the name is taken; give another, with `extends: {name.lower()}`")
 

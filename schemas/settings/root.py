@@ -58,10 +58,12 @@ class Settings(Section):
 
     @field_validator("analyzers")
     @classmethod
-    def _with_built_in_analyzers(cls, own: dict[str, AnalyzerSettings]) -> dict[str, AnalyzerSettings]:
-        for name in own.keys() & BUILT_IN_ANALYZERS:
+    def _with_built_in_analyzers(cls, defined: dict[str, AnalyzerSettings]) -> dict[str, AnalyzerSettings]:
+        for name in defined.keys() & BUILT_IN_ANALYZERS:
             raise ValueError(f"{name}: the name is taken; give another, with `extends: {name}`")
-        return {name: AnalyzerSettings.model_validate({"extends": name}) for name in BUILT_IN_ANALYZERS} | own
+        return {
+            name: AnalyzerSettings.model_validate({"extends": name}) for name in BUILT_IN_ANALYZERS
+        } | defined
 
     @field_validator("analyzer")
     @classmethod
@@ -108,8 +110,8 @@ class Settings(Section):
 
     @field_validator("profiles")
     @classmethod
-    def _complete_profiles(cls, own: dict[str, Profile]) -> dict[str, Profile]:
-        return with_built_in(own)
+    def _complete_profiles(cls, defined: dict[str, Profile]) -> dict[str, Profile]:
+        return with_built_in(defined)
 
     @field_validator("profile")
     @classmethod

@@ -40,9 +40,7 @@ SHARD = pa.schema(
     ]
 )
 
-MIGRATED = (
-    "migrate"  # as the `analyzer` of an entry without tokens: `migrate` made this change of tags or state
-)
+MIGRATED = "migrate"  # as the `analyzer` of an entry without tokens: `migrate` changed the tags or state
 PASSAGES_BY_PRODUCER = {"analyzer": "tokens", "model": "vectors"}
 
 

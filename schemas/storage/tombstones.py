@@ -55,8 +55,8 @@ class Tombstone(NamedTuple):
         return created_at_seq < self.seq and self.incarnation in (None, incarnation)
 
 
-class Life(NamedTuple):
-    """A scope, as a store or an export holds it."""
+class Inventory(NamedTuple):
+    """What a store or an export holds of one scope, for tombstones to be checked against."""
 
     incarnation: str
     created: dict[tuple[str, str], int]
@@ -115,7 +115,7 @@ class Revocation(NamedTuple):
 
     def combined_with(self, other: "Revocation") -> "Revocation":
         revoked_at = min(filter(None, (self.revoked_at, other.revoked_at)), default=None)
-        limits = [set(own.scopes) for own in (self, other) if own.scopes is not None]
+        limits = [set(each.scopes) for each in (self, other) if each.scopes is not None]
         scopes = tuple(sorted(set.intersection(*limits))) if limits else None
         return Revocation(self.key, revoked_at, scopes)
 
@@ -123,6 +123,6 @@ class Revocation(NamedTuple):
 def combined(revocations: Iterable[Revocation]) -> dict[str, Revocation]:
     """One for each key."""
     by_key: dict[str, Revocation] = {}
-    for own in revocations:
-        by_key[own.key] = own.combined_with(by_key.get(own.key, own))
+    for revocation in revocations:
+        by_key[revocation.key] = revocation.combined_with(by_key.get(revocation.key, revocation))
     return by_key

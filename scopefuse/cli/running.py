@@ -43,12 +43,8 @@ class _ProgressBar:
 
 def run_job(name: str, settings: Settings, work: Callable[[Job], Json], writes: bool = True) -> Json:
     console = Console(stderr=True)
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeRemainingColumn(),
-    )
+    stage = TextColumn("{task.description}", markup=False)
+    columns = stage, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     with (
         Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress,
         Job(name, settings, _ProgressBar(progress), writes) as job,

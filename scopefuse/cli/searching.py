@@ -2,15 +2,14 @@
 
 from typing import Any
 
-from pydantic import ValidationError
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
 from schemas.api.search import SearchRequest
-from schemas.errors import invalid_from
 from schemas.families import ATOMIC, EXPERIENCE, SKILL, TOPIC
+from schemas.fields import refusing_invalid
 from scopefuse.cli.backends.base import Found
 from scopefuse.cli.output import print_stderr, printable
 
@@ -32,10 +31,8 @@ MAX_ID_COLUMNS = 28
 def search_request(**fields: object) -> SearchRequest:
     """A field that is None was not given."""
     given = {name: value for name, value in fields.items() if value is not None}
-    try:
+    with refusing_invalid():
         return SearchRequest.model_validate(given | {"include_scores": True})
-    except ValidationError as error:
-        raise invalid_from(error.errors()) from None
 
 
 def tell_if_degraded(found: Found) -> None:

@@ -3,16 +3,3 @@
 from scopefuse.client.clients import AsyncClient, Client
 from scopefuse.client.errors import AccessError, Error, InvalidRequestError, NotFoundError, UnavailableError
 from scopefuse.client.memories import Hit, Memory, NewMemory
-
-__all__ = [
-    "AccessError",
-    "AsyncClient",
-    "Client",
-    "Error",
-    "Hit",
-    "InvalidRequestError",
-    "Memory",
-    "NewMemory",
-    "NotFoundError",
-    "UnavailableError",
-]

@@ -41,13 +41,9 @@ def _awaitable(
 def _documented_as(operation: Callable[..., Any], method: Method) -> Method:
     """For `help` and notebooks. Type checkers follow the parameters by themselves."""
     signature = inspect.signature(operation)
-    parameters = [
-        inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY),
-        *signature.parameters.values(),
-    ]
-    vars(method)["__signature__"] = inspect.Signature(
-        parameters, return_annotation=signature.return_annotation.__args__[-1]
-    )
+    self = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+    parameters, result = [self, *signature.parameters.values()], signature.return_annotation.__args__[-1]
+    vars(method)["__signature__"] = inspect.Signature(parameters, return_annotation=result)
     method.__name__ = method.__qualname__ = operation.__name__
     method.__doc__ = operation.__doc__
     return method

@@ -1,13 +1,12 @@
 """What the clients' methods do. Their signatures and documentation are those of the methods."""
 
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any, Literal, Unpack
 
-from scopefuse.client.errors import invalid_argument
-from scopefuse.client.exchange import Call, Operation, path_of
-from scopefuse.client.fallback import search_with_fallback
+from scopefuse.client.errors import Error, InvalidRequestError, invalid_argument
+from scopefuse.client.exchange import Call, Operation, Reply, path_of
 from scopefuse.client.memories import Facts, Hit, Memory, NewMemory, Tags, memory_fields
 
 FAMILY = "atomic-memory"
@@ -63,6 +62,19 @@ def search(
         )
         for result in reply.body["results"]
     ]
+
+
+def search_with_fallback(
+    path: str, body: dict[str, Any], on_fallback: Callable[[Error], None] = lambda _: None
+) -> Operation[Reply]:
+    """The search route has no mode `auto`: a body without a mode goes as hybrid, and as text if that is refused."""
+    try:
+        return (yield Call("POST", path, {"mode": "hybrid"} | body))
+    except InvalidRequestError as refusal:
+        if "mode" in body or refusal.parameter != "mode":
+            raise
+        on_fallback(refusal)
+    return (yield Call("POST", path, body | {"mode": "text"}))
 
 
 def get(scope: str, id: str) -> Operation[Memory]:

@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Collection
-from datetime import UTC, datetime
 from typing import Any, get_args
 
 from jobs.migrate import Original
 from schemas.api.scopes import ScopeDescription
 from schemas.errors import ScopefuseError
 from schemas.families import ATOMIC, SKILL, EmptyFamilyName
-from schemas.fields import format_time, tag_key
+from schemas.fields import current_time, tag_key
 from schemas.storage.records import ACTIVE, FORGOTTEN, RETIRED, Artifact
 from scopefuse.cli.backends.remote import RemoteBackend
 from scopefuse.client.exchange import Call, path_of, single
@@ -111,15 +110,15 @@ def _artifact_path(scope_id: str, family: str, artifact_id: str) -> str:
 
 
 def _artifact(revision: Json, facts: Json) -> Artifact:
-    own = revision["family"], revision["artifact_id"]
+    subject = revision["family"], revision["artifact_id"]
     # Early versions of that server kept no time.
-    created_at = revision.get("created_at") or format_time(datetime.now(UTC))
+    created_at = revision.get("created_at") or current_time()
     return Artifact(
         **{name: revision[name] for name in ("family", "artifact_id", "revision", "content")},
         created_at=created_at,
         source_id=next((source["source_id"] for source in revision["sources"]), "migrated"),
         parents=[
-            ref["revision"] for ref in revision["artifacts"] if (ref["family"], ref["artifact_id"]) == own
+            ref["revision"] for ref in revision["artifacts"] if (ref["family"], ref["artifact_id"]) == subject
         ],
         created_by=(revision.get("created_by") or {}).get("id"),
         restored_from_revision=revision.get("restored_from_revision"),

@@ -70,7 +70,7 @@ def test_the_counted_size_of_an_odd_scope_covers_its_allocations(api, kind):
     with allocations() as fusion:
         heads = asyncio.run(catalogs.existing("s")).heads
         for head in heads.fetch(ATOMIC.name, heads.ids(ATOMIC.name)).values():
-            head.listing()
+            head.search_view()
     assert 0.95 * fusion.held - 20_000 < catalogs.cache.nbytes < 1.5 * fusion.held
 
 
@@ -121,7 +121,7 @@ def test_an_evicted_index_is_freed_without_the_collector(api):
 
 
 def test_evicted_scopes_that_only_a_cycle_holds_are_collected():
-    cache, cycle = Cache(1), [Catalog()]
+    cache, cycle = Cache(1), [Catalog("s", None)]
     cycle.append(cycle)
     catalog = weakref.ref(cycle[0])
     cache.put("a", cycle[0], 2**40)

@@ -42,7 +42,7 @@ def kinds(violations):
 
 @pytest.mark.parametrize("is_fenced", [True, False])
 def test_the_model_notices_a_missing_fence(open_model, monkeypatch, is_fenced):
-    monkeypatch.setattr("cluster.store.files.TURN_SECONDS", 0)
+    monkeypatch.setattr("cluster.store.folder.TURN_SECONDS", 0)
     if not is_fenced:
         monkeypatch.setattr(table, "_fence", lambda schema: None)
     model = open_model(replicas=2)

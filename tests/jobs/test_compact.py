@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from cluster.store import LostRace, Store, merging
+from cluster.store import BEGINNING, LostRace, Store, merging
 from cluster.store.cleaning import refresh_index
 from cluster.store.merging import plan_merges, run_merge
 from jobs.compact import compact
@@ -52,12 +52,12 @@ def test_whatever_it_makes_is_synced_before_the_old_files_go(scattered, monkeypa
 
 
 def test_a_reader_and_a_writer_that_held_a_removed_version_are_not_misled(scattered):
-    shard = Store(scattered.settings["data"]).shard_of("s0")
-    stale = shard.latest()
+    log = Store(scattered.settings["data"]).log("s0")
+    shard, stale = end = log.table.end()
     rows = stale.to_table()
     scattered.api.batch("s0", memory("later", "text"))
     scattered.job(compact, [], ())
-    assert "later" in shard.read(stale, "s0", ["artifact_id"])["artifact_id"].to_pylist()
+    assert "later" in log.changes(BEGINNING, end=end).rows["artifact_id"].to_pylist()
     with pytest.raises(LostRace):
         shard.append(rows, stale)
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from cluster.models.embedders.base import Embedder, Purpose
 from schemas.settings.models import EmbeddingSettings
 
-E5_PREFIXES = {"query": "query: ", "passage": "passage: "}
+E5_PREFIXES = "query: ", "passage: "
 
 
 class PrefixedEmbedder:
@@ -29,13 +29,10 @@ class PrefixedEmbedder:
 
 def with_prefixes(bare: Embedder, settings: EmbeddingSettings, prompts: Mapping[str, str]) -> Embedder:
     """The settings' prefixes, else those that the model's files name, else e5's for an e5 model."""
-    own = {
-        "query": prompts.get("query") or "",
-        "passage": prompts.get("document") or prompts.get("passage") or "",
-    }
-    usual = E5_PREFIXES if _is_e5(settings.model) and not any(own.values()) else own
-    query = usual.get("query", "") if settings.query_prefix is None else settings.query_prefix
-    passage = usual.get("passage", "") if settings.passage_prefix is None else settings.passage_prefix
+    named = prompts.get("query") or "", prompts.get("document") or prompts.get("passage") or ""
+    query, passage = E5_PREFIXES if _is_e5(settings.model) and not any(named) else named
+    query = query if settings.query_prefix is None else settings.query_prefix
+    passage = passage if settings.passage_prefix is None else settings.passage_prefix
     return PrefixedEmbedder(bare, query, passage) if query or passage else bare
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, ValidationError
 
+from cluster.concurrency.gathering import gather_or_cancel
 from cluster.models.embedders.base import ModelInfo, Purpose, sendable
 from cluster.models.endpoint import PROBE_TEXT, SHORTEST_CUT, Endpoint
 from cluster.models.failures import bad_text, is_bad_text
@@ -126,10 +127,4 @@ class RemoteEmbedder:
 
 
 async def _joined(parts: Iterable[Awaitable[list[Outcome]]]) -> list[Outcome]:
-    """Runs the parts side by side. One that fails stops the others, which would be paid for in vain."""
-    tasks = [asyncio.ensure_future(part) for part in parts]
-    try:
-        return [outcome for outcomes in await asyncio.gather(*tasks) for outcome in outcomes]
-    finally:
-        for task in tasks:
-            task.cancel()
+    return [outcome for outcomes in await gather_or_cancel(parts) for outcome in outcomes]

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from schemas.api.search import SearchRequest
-from schemas.errors import invalid_from
 from schemas.families import Family
-from schemas.fields import ScopeId
+from schemas.fields import ScopeId, refusing_invalid
 from scopefuse.cli.output import print_stderr
 
 
@@ -30,7 +29,5 @@ def tell_text_fallback(reason: object) -> None:
 
 
 def check_scope_id(scope_id: str) -> None:
-    try:
+    with refusing_invalid(lambda _: ["scope"]):
         TypeAdapter(ScopeId).validate_python(scope_id)
-    except ValidationError as error:
-        raise invalid_from({**problem, "loc": ["scope"]} for problem in error.errors()) from None

@@ -14,7 +14,7 @@ from scopefuse.cli.backends.base import Found, tell_text_fallback
 from scopefuse.client import Error
 from scopefuse.client.clients import RETRIES
 from scopefuse.client.exchange import Call, Operation, http_options, path_of, run_async, single
-from scopefuse.client.fallback import search_with_fallback
+from scopefuse.client.operations import search_with_fallback
 
 Result = TypeVar("Result")
 

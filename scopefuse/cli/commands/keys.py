@@ -37,20 +37,15 @@ def create(
     \b
       TOKEN=$(scopefuse keys create --scope team --write --expires 30d)
     """
-    from pydantic import ValidationError
-
     from schemas.api.keys import CreateKey
-    from schemas.errors import invalid_from
+    from schemas.fields import refusing_invalid
 
     if bool(scopes) + all_scopes + admin != 1:
         raise click.UsageError("Give exactly one of --scope, --all-scopes and --admin.")
     fields = {"all_scopes": all_scopes, "admin": admin, "write": write, "scopes": list(scopes) or None}
     given = {name: value for name, value in (fields | {"expires": expires}).items() if value is not None}
-    try:
+    with refusing_invalid(lambda path: [FLAG_OF_FIELD[path[0]]]):
         request = CreateKey.model_validate(given)
-    except ValidationError as error:
-        problems = ({**problem, "loc": [FLAG_OF_FIELD[str(problem["loc"][0])]]} for problem in error.errors())
-        raise invalid_from(problems) from None
 
     new = _keyring(cli, create_store=True).create(request)
     if cli.as_json:

@@ -2,20 +2,14 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from schemas.json import Json
 from scopefuse.cli.commands import main
 from scopefuse.cli.invocation import Invocation
-from scopefuse.cli.options import (
-    all_of,
-    job_options,
-    other_model_option,
-    scopes_option,
-    store_options,
-)
+from scopefuse.cli.options import all_of, job_options, other_model_option, scopes_option, store_options
 from scopefuse.cli.output import print_stderr, print_table
 
 if TYPE_CHECKING:
@@ -70,12 +64,9 @@ def replay(
     profiles: tuple[str, ...],
     model: str | None,
     out: Path,
-    queries: Path | None,
-    qrels: Path | None,
     mode: "Mode | None",
     limit: int | None,
-    family: str | None,
-    scope_ids: tuple[str, ...],
+    **source: Any,
 ) -> None:
     """Compare rankings on logged searches or a labelled set.
 
@@ -93,7 +84,7 @@ def replay(
         raise click.UsageError("--embedding has no effect in --mode text.")
 
     def work(job: "Job") -> Json:
-        return replay(job, _cases(job, queries, qrels, family, scope_ids), profiles, mode, limit, model, out)
+        return replay(job, _cases(job, **source), profiles, mode, limit, model, out)
 
     done = cli.run_job(work, writes=False)
     _print_unmatched(done)
@@ -120,12 +111,9 @@ def tune(
     base: str | None,
     name: str,
     out: Path,
-    queries: Path | None,
-    qrels: Path | None,
     mode: "Mode | None",
     limit: int | None,
-    family: str | None,
-    scope_ids: tuple[str, ...],
+    **source: Any,
 ) -> None:
     """Search for a better fusion method and weights.
 
@@ -141,8 +129,8 @@ def tune(
     require_new(cli.settings, name, out)
 
     def work(job: "Job") -> Json:
-        cases = _cases(job, queries, qrels, family, scope_ids)
-        return tune(job, cases, base or present_profile(job, scope_ids), mode, limit, name, out)
+        cases = _cases(job, **source)
+        return tune(job, cases, base or present_profile(job, source["scope_ids"]), mode, limit, name, out)
 
     done = cli.run_job(work, writes=False)
     _print_unmatched(done)
@@ -163,7 +151,7 @@ def tune(
 
 
 def _cases(
-    job: "Job", queries: Path | None, qrels: Path | None, family: str | None, only: tuple[str, ...]
+    job: "Job", queries: Path | None, qrels: Path | None, family: str | None, scope_ids: tuple[str, ...]
 ) -> "Cases":
     from jobs.replay.labelled import labelled_cases
     from jobs.replay.logged import logged_cases
@@ -172,10 +160,10 @@ def _cases(
     if family is not None:
         searchable_family(family)
     if queries:
-        return labelled_cases(queries, qrels, family or ATOMIC.name, only)
+        return labelled_cases(queries, qrels, family or ATOMIC.name, scope_ids)
     if qrels:
         raise click.UsageError("--qrels needs --queries; logged searches get their labels from feedback.")
-    return logged_cases(job.store, family, only)
+    return logged_cases(job.store, family, scope_ids)
 
 
 def _require_profiles(settings: "Settings", names: Iterable[str]) -> None:

@@ -20,22 +20,12 @@ from scopefuse.cli.output import print_json
 )
 @click.option("--limit", metavar="N", type=int, help="The most results to show.  [default: 10]")
 @click.option("--profile", metavar="NAME", help="The ranking profile.  [default: the scope's]")
-@click.option("--explain", is_flag=True, help="Show how each score came about.")
+@click.option("--explain", is_flag=True, default=None, help="Show how each score came about.")
 @click.option("--why", metavar="ID", help="Say at which stage this record was lost.")
 @common_options()
 @server_options
 def search(
-    cli: Invocation,
-    scope: str,
-    query: str,
-    family: str,
-    mode: str | None,
-    limit: int | None,
-    profile: str | None,
-    explain: bool,
-    why: str | None,
-    url: str | None,
-    token: str | None,
+    cli: Invocation, scope: str, family: str, url: str | None, token: str | None, **fields: object
 ) -> None:
     """Search one scope.
 
@@ -56,9 +46,7 @@ def search(
     cli.check_destination(url)
     check_scope_id(scope)
     searched_family = searchable_family(family)
-    request = search_request(
-        query=query, mode=mode, limit=limit, profile=profile, explain=explain or None, why=why
-    )
+    request = search_request(**fields)
 
     async def run() -> Found:
         async with open_backend(cli.settings, url, token) as backend:
@@ -70,7 +58,7 @@ def search(
         print_json(found.response)
         return
     print_results(found.response["results"])
-    if explain:
+    if request.explain:
         print_explanation(found.response)
-    if why is not None:
+    if request.why is not None:
         print_why(found.response["explain"]["why"])

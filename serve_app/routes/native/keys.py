@@ -27,7 +27,7 @@ async def list_keys(request: Annotated[PageInUrl, Query()], engine: TheEngine, c
     """Every key, expired and revoked ones too, oldest first."""
 
     def entries(after: str) -> Iterator[tuple[str, Json]]:
-        return ((key.place, key.description().model_dump()) for key in engine.keyring.listed(after))
+        return ((key.sort_key, key.description().model_dump()) for key in engine.keyring.listed(after))
 
     return await page_response(request, caller, None, ["keys"], entries)
 

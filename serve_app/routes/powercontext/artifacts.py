@@ -6,7 +6,6 @@ from typing import Annotated, Any
 from urllib.parse import quote
 
 from fastapi import APIRouter, Path, Query, Response
-from pydantic import ValidationError
 
 from cluster.catalog import listing
 from cluster.catalog.history import revisions_up_to
@@ -28,9 +27,9 @@ from schemas.api.artifacts import (
 )
 from schemas.api.pages import Page, PageInUrl
 from schemas.api.search import Filters
-from schemas.errors import invalid, invalid_from
+from schemas.errors import invalid
 from schemas.families import ATOMIC, FAMILIES, TOPIC
-from schemas.fields import MAX_DOCUMENT_BYTES
+from schemas.fields import MAX_DOCUMENT_BYTES, refusing_invalid
 from schemas.json import Json
 from schemas.storage.records import Artifact
 from serve_app.http.etags import CONDITIONAL_READ, IfMatch, IfNoneMatch, expected_etags, unless_known
@@ -117,12 +116,8 @@ async def replace_artifact(
     if_match: IfMatch = None,
 ) -> Response:
     """Add a revision, unless another has been added since the ETag was read."""
-    try:
+    with refusing_invalid(lambda path: ["content", *path]):
         content = FAMILIES[family].content.model_validate(request.content).stored()
-    except ValidationError as error:
-        raise invalid_from(
-            {**problem, "loc": ["content", *problem["loc"]]} for problem in error.errors()
-        ) from None
     etags = expected_etags(if_match)
     facts = request.model_dump(exclude={"content"}, exclude_none=True)
     if facts:

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 
 from cluster.engine import Engine
 from cluster.failpoints import failpoint
-from cluster.store.refusals import Refusal
+from cluster.store.write_failures import WriteFailure
 from schemas.api.service import Capabilities, Liveness, Readiness
 from schemas.families import FAMILIES
 from serve_app.http.responses import json_response
@@ -63,7 +63,7 @@ async def _checks(engine: Engine) -> dict[str, str]:
     failpoint("health.before_probes")
     probes: dict[str, Awaitable[object]] = {
         "store": asyncio.to_thread(engine.store.check),
-        "writes": asyncio.to_thread(engine.store.keys.place.write_probe.refusal),
+        "writes": asyncio.to_thread(engine.store.write_failure),
         "lexical": engine.lexical.search([]),
         "vector": engine.vector.search([]),
     }
@@ -79,4 +79,4 @@ async def _outcome(probe: Awaitable[object]) -> str:
         result = await asyncio.wait_for(probe, CHECK_SECONDS)
     except Exception:
         return "unavailable"
-    return result.cause if isinstance(result, Refusal) else "ready"
+    return result.cause if isinstance(result, WriteFailure) else "ready"

@@ -103,7 +103,7 @@ def test_an_erasure_takes_the_uploads_that_a_killed_writer_left(s3, open_api, mo
 
 def test_a_folders_clock_that_is_ahead_keeps_no_file(bench):
     shard = with_a_secret(bench).api.engine.store.shard_of(MARKER)
-    Path(shard.place.uri, "data/.tmp-of-a-killed-writer").write_text(MARKER)
+    Path(shard.storage.uri, "data/.tmp-of-a-killed-writer").write_text(MARKER)
     shift_times(bench, 3600)
     bench.command("erase", "--scope", MARKER, "--yes", jobs={"cleanup_grace": 0.1})
     assert bench.traces_of(MARKER) == set()
@@ -111,7 +111,7 @@ def test_a_folders_clock_that_is_ahead_keeps_no_file(bench):
 
 def test_a_folders_clock_that_is_behind_costs_no_write_under_way_and_old_strays_still_go(bench):
     shard = with_a_secret(bench).api.engine.store.shard_of("mate")
-    (stray := Path(shard.place.uri, "data/stray.lance")).touch()
+    (stray := Path(shard.storage.uri, "data/stray.lance")).touch()
     os.utime(stray, (0, time.time() - WEEKS))
     rows = shard.latest().to_table()
 

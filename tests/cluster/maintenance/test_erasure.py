@@ -63,7 +63,7 @@ def test_an_erased_scope_leaves_no_byte_and_its_shard_mates_as_they_were(anywher
         "artifact_id": "x",
         "body": MARKER,
     }
-    shard._write(pa.Table.from_pylist([stray], tables.SHARD), shard.latest())
+    shard._upload(pa.Table.from_pylist([stray], tables.SHARD), shard.latest())
     before, traces = bench.answers(mate), bench.traces_of(MARKER)
     assert {name for name, _ in traces} == {f"{shard.name}.lance", "queries.lance", "keys.lance"}
     assert {type(where) for _, where in traces} == {str, int}

@@ -10,7 +10,7 @@ from cluster.maintenance import purge
 from cluster.maintenance.upkeep import Upkeep
 from cluster.maintenance.vector_indexing import renew_vector_table
 from cluster.store import Store, scope_hash
-from cluster.store.files import Folder
+from cluster.store.folder import Folder
 from cluster.store.table import manifest, versions_in
 from schemas.errors import ScopefuseError
 from schemas.settings.root import Settings
@@ -32,7 +32,7 @@ def huge(bench, monkeypatch):
 
 
 def lose(bench, table):
-    Store(bench.settings["data"]).place_of(table).delete_all()
+    Store(bench.settings["data"]).storage_of(table).delete_all()
 
 
 def test_dropping_vectors_keeps_the_entries_that_have_no_body(huge):
@@ -86,8 +86,8 @@ def test_a_move_that_a_power_cut_has_torn_is_taken_up(huge, failpoints, during):
         killed_move(huge, failpoints, "s")
     else:
         store.create_dedicated(store.shard_of("s").dedicated(scope_hash("s")))
-    place = store.place_of(OWN)
-    Path(place.uri, manifest(versions_in(place)[-1])).write_bytes(b"")
+    storage = store.storage_of(OWN)
+    Path(storage.uri, manifest(versions_in(storage)[-1])).write_bytes(b"")
     huge.command("erase", "--scope", "mate", "--yes")
     huge.upkeep()
     assert huge.record("s").table
@@ -147,8 +147,8 @@ def test_its_damaged_newest_version_is_served_around_and_repaired(huge):
     huge.upkeep()
     expected = huge.answers("s")
     huge.api.batch("s", memory("torn", "apples running"))
-    place = Store(huge.settings["data"]).place_of(OWN)
-    Path(place.uri, manifest(versions_in(place)[-1])).write_bytes(b"")
+    storage = Store(huge.settings["data"]).storage_of(OWN)
+    Path(storage.uri, manifest(versions_in(storage)[-1])).write_bytes(b"")
     api = huge.server()
     assert huge.answers("s", api) == [(results, "damaged-shard") for results, _ in expected]
     assert OWN in huge.command("status")["problems"]
@@ -159,7 +159,9 @@ def test_its_damaged_newest_version_is_served_around_and_repaired(huge):
 
 def vector_files(bench, folder):
     return list(
-        Path(Store(bench.settings["data"]).place_of(bench.record("s").table["name"]).uri, folder).rglob("*.*")
+        Path(Store(bench.settings["data"]).storage_of(bench.record("s").table["name"]).uri, folder).rglob(
+            "*.*"
+        )
     )
 
 

@@ -166,7 +166,7 @@ def test_writes_that_come_during_a_move_are_kept(huge, monkeypatch, failpoints):
             other.batch("s", written[-1])
 
     failpoints.on("move.after_copy", overtake)
-    monkeypatch.setattr("cluster.store.files.TURN_SECONDS", 0)
+    monkeypatch.setattr("cluster.store.folder.TURN_SECONDS", 0)
     move(huge)
     for api in (huge.api, other):
         api.batch("s", memory("m0", f"latecomer {id(api)}"))
@@ -267,7 +267,7 @@ def test_a_lost_vector_table_is_an_error_until_compact_makes_another(huge):
     huge.api.batch("s", *notes(50))
     huge.upkeep()
     expected = huge.answers("s")
-    Store(huge.settings["data"]).place_of(huge.record("s").table["name"]).delete_all()
+    Store(huge.settings["data"]).storage_of(huge.record("s").table["name"]).delete_all()
     assert refusal((api := huge.server()).try_search("s", "apples", mode="vector"))[1] == "store_unavailable"
     huge.command("compact")
     assert huge.answers("s", api) == expected

@@ -55,7 +55,7 @@ def lose(bench, *tables, data=None):
 
 
 def damage_newest_version(table):
-    Path(table.place.uri, manifest(table.latest().version)).write_bytes(b"")
+    Path(table.storage.uri, manifest(table.latest().version)).write_bytes(b"")
 
 
 def fill(bench):
@@ -212,7 +212,7 @@ def test_repairing_the_keys_table_revives_no_key(bench, monkeypatch, second_copy
 def test_a_key_stays_revoked_though_the_repair_is_stopped_halfway(bench):
     bench.command("keys", "revoke", fill(bench)[0])
     keys = Store(bench.settings["data"]).keys
-    Path(keys.place.uri, manifest(keys.latest().version)).unlink()
+    Path(keys.storage.uri, manifest(keys.latest().version)).unlink()
     assert held(bench)[1][0] == ("revoked", ["kept"])
 
 

@@ -13,7 +13,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from cluster.ray_runtime import environment
-from cluster.store.store import place_at
+from cluster.store.store import open_storage
 from tests.cluster.maintenance.test_huge_scopes import made_huge
 from tests.jobs.support import Bench, notes
 from tests.s3_proxy import Answer, error, stand_in, through_a_proxy
@@ -49,9 +49,9 @@ def check_writing_and_reading(open_api, data):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "place", ["endpoint_url = {}", "services = own\n[services own]\ns3 =\n  endpoint_url = {}"]
+    "storage", ["endpoint_url = {}", "services = own\n[services own]\ns3 =\n  endpoint_url = {}"]
 )
-def test_a_profiles_endpoint_and_region_hold_for_both(s3, s3_server, open_api, monkeypatch, profile, place):
+def test_a_profiles_endpoint_and_region_hold_for_both(s3, s3_server, open_api, monkeypatch, profile, storage):
     seen = set()
 
     def note(request, forward):
@@ -59,8 +59,8 @@ def test_a_profiles_endpoint_and_region_hold_for_both(s3, s3_server, open_api, m
         return forward()
 
     with through_a_proxy(s3_server, monkeypatch, note) as url:
-        profile(f"region = eu-north-1\n{place.format(url)}", "AWS_ENDPOINT_URL", "AWS_REGION")
-        assert place_at(s3).options.get("aws_endpoint", "").startswith(url)  # before anything goes astray
+        profile(f"region = eu-north-1\n{storage.format(url)}", "AWS_ENDPOINT_URL", "AWS_REGION")
+        assert open_storage(s3).options.get("aws_endpoint", "").startswith(url)  # before anything goes astray
         check_writing_and_reading(open_api, s3)
     assert seen == {(True, "eu-north-1"), (False, "eu-north-1")}
 

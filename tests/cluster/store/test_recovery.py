@@ -36,8 +36,8 @@ def test_the_last_good_version_is_served_read_only_until_compact(bench, scopes, 
     hurt, sound = scopes
     shard = bench.api.engine.store.shards()[0]
     version = shard.latest().version
-    good = Path(shard.place.uri, manifest(version)).read_bytes()
-    Path(shard.place.uri, manifest(version + 1)).write_bytes(damage(good))
+    good = Path(shard.storage.uri, manifest(version)).read_bytes()
+    Path(shard.storage.uri, manifest(version + 1)).write_bytes(damage(good))
 
     apis = bench.api, bench.server()
     for api in apis:
@@ -91,16 +91,16 @@ def test_upkeep_brings_many_small_writes_down_to_one_file_and_then_rests(anywher
         bench.api.batch("s", *notes(1, number))
         if number % 18 == 0:
             upkeep.run_round()
-    before, place = bench.answers("s"), store.shard_of("s").place
+    before, storage = bench.answers("s"), store.shard_of("s").storage
     assert len(store.shard_of("s").latest().fragment_ids()) == 4
     for _ in range(4):
         upkeep.run_round()
     assert (
-        len(files := place.listing("data")),
-        sum(name.endswith("manifest") for name in place.listing("_versions")),
+        len(files := storage.listing("data")),
+        sum(name.endswith("manifest") for name in storage.listing("_versions")),
     ) == (1, 1)
     upkeep.run_round()
-    assert place.listing("data") == files
+    assert storage.listing("data") == files
     assert bench.answers("s") == bench.answers("s", bench.server()) == before
 
 
@@ -128,7 +128,7 @@ def test_a_server_that_read_a_commit_before_it_was_given_up_serves_and_writes_no
     bench.api.batch(hurt, memory("lost", "apples"))
     assert bench.api.ids(hurt, "apples") == ["a", "lost"]
     shard = bench.api.engine.store.shards()[0]
-    Path(shard.place.uri, manifest(shard.latest().version)).write_bytes(b"")
+    Path(shard.storage.uri, manifest(shard.latest().version)).write_bytes(b"")
     repair(Store(bench.settings["data"]).shards()[0])
     bench.server().batch(hurt, memory("later", "apples"))
     for response in (bench.api.try_search(hurt, "apples"), bench.api.try_batch(hurt, memory("b", "apples"))):

@@ -67,7 +67,7 @@ def test_everything_is_synced_before_the_answer(open_keyring, tmp_path, monkeypa
 @pytest.mark.parametrize("with_lock", [True, False])
 def test_racing_writers_lose_nothing(open_keyring, tmp_path, monkeypatch, with_lock):
     if not with_lock:  # as between machines
-        monkeypatch.setattr("cluster.store.files.TURN_SECONDS", 0)
+        monkeypatch.setattr("cluster.store.folder.TURN_SECONDS", 0)
     doomed = open_keyring().create(ADMIN)
 
     def revoke_and_create(keyring):

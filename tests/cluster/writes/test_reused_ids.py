@@ -104,7 +104,7 @@ def test_an_erased_id_costs_its_catalog_little_and_is_counted(bench):
         delete(bench.api, "s", f"{'long' * 30}{number}")
     engine = bench.api.engine
     catalog = bench.api.http.portal.call(engine.catalogs.existing, "s")
-    assert 0 < catalog.erased.nbytes <= min(engine.catalogs.cache.nbytes, 5 * 200)
+    assert 0 < catalog.floors.nbytes <= min(engine.catalogs.cache.nbytes, 5 * 200)
 
 
 def test_a_retired_skill_takes_no_revision_from_a_batch_or_a_load(bench):

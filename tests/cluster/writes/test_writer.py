@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
-from cluster.store import Store, files
+from cluster.store import Store, folder
 from schemas.api.artifacts import BatchRequest
 from schemas.errors import ScopefuseError
 from tests.support import memory, new_engine
@@ -16,7 +16,7 @@ ROUNDS = 40
 
 
 def batch(*artifacts):
-    return BatchRequest(artifacts=list(artifacts))
+    return BatchRequest(artifacts=list(artifacts), embed=False)
 
 
 def test_waiting_writes_share_a_commit_and_fail_alone(tmp_path):
@@ -46,7 +46,7 @@ def test_a_write_whose_caller_left_while_it_waited_is_dropped(tmp_path):
     async def write():
         first = asyncio.create_task(engine.writer.write("s", hold))
         await asyncio.to_thread(reached.wait, 30)
-        requests = (BatchRequest(artifacts=[memory(id_, "apples")], embed=False) for id_ in "ab")
+        requests = (batch(memory(id_, "apples")) for id_ in "ab")
         left, stays = (asyncio.create_task(engine.batch("s", request)) for request in requests)
         await asyncio.sleep(0)
         left.cancel()
@@ -64,7 +64,7 @@ def test_a_scope_evicted_after_its_draft_is_not_loaded_in_the_shards_turn(tmp_pa
         await engine.batch("s", batch(memory("a", "apples")))
         loads = failpoints.record("load.before_read")
         failpoints.on("write.before_draft", engine.catalogs.cache.discard)
-        await engine.batch("s", BatchRequest(artifacts=[memory("b", "pears")], embed=False))
+        await engine.batch("s", batch(memory("b", "pears")))
         return loads
 
     assert asyncio.run(write()) == []
@@ -72,7 +72,7 @@ def test_a_scope_evicted_after_its_draft_is_not_loaded_in_the_shards_turn(tmp_pa
 
 def race(data, name, start, turn_seconds):
     """Create the store, then write batches that each hold a new id and two ids that the rival also writes."""
-    files.TURN_SECONDS = turn_seconds
+    folder.TURN_SECONDS = turn_seconds
     start.wait()
     engine = new_engine(data, shards=1)
 
@@ -103,7 +103,7 @@ def check_a_race(data, turn_seconds):
 
 
 with_and_without_turns = pytest.mark.parametrize(
-    "turn_seconds", [files.TURN_SECONDS, 0], ids=["taking-turns", "the-fence-alone"]
+    "turn_seconds", [folder.TURN_SECONDS, 0], ids=["taking-turns", "the-fence-alone"]
 )
 
 

@@ -206,7 +206,7 @@ def test_an_unknown_scope_is_refused(bench, command):
 
 
 def test_writers_that_do_not_wait_for_the_last_few_cost_no_work(change, bench, monkeypatch, failpoints):
-    monkeypatch.setattr("cluster.store.files.TURN_SECONDS", 0)
+    monkeypatch.setattr("cluster.store.folder.TURN_SECONDS", 0)
     bench.api.batch("s", *notes(3))
     made = []
 

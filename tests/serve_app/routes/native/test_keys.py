@@ -119,9 +119,9 @@ def test_another_replica_sees_a_creation_and_a_revocation_at_once(api, guarded):
 def test_a_revocation_arrives_within_a_second_even_if_file_probes_are_stale(api, guarded, monkeypatch):
     key = new_key(api, scopes=["s"])
     ok(search(guarded, bearer(key)))
-    [newest] = sorted(Path(guarded.engine.store.keys.place.uri).glob("_versions/*.manifest"))[:1]
+    [newest] = sorted(Path(guarded.engine.store.keys.storage.uri).glob("_versions/*.manifest"))[:1]
     monkeypatch.setattr(
-        "cluster.store.files.os.access",
+        "cluster.store.folder.os.access",
         lambda path, mode: path == str(newest) if "keys.lance" in path else Path(path).exists(),
     )
     assert api.http.delete(f"/v1/keys/{key['id']}").status_code == 204
@@ -185,7 +185,7 @@ def test_openapi_asks_for_a_key_only_where_the_server_does(api, guarded):
 
 def test_damaged_keys_let_nobody_in_since_the_lost_version_may_revoke_one(api, guarded):
     key, table = new_key(api, admin=True), api.engine.store.keys
-    Path(table.place.uri, manifest(table.latest().version + 1)).touch()
+    Path(table.storage.uri, manifest(table.latest().version + 1)).touch()
     assert (
         ok(search(guarded, bearer(key)), 500)["error"]["message"]
         == "the server cannot read its keys; see its log"

@@ -1,4 +1,4 @@
-"""Learning what an export, or another store, knows to be erased and revoked."""
+"""The erasures and revocations that an export or another store records, for a restore to honour."""
 
 import functools
 from collections.abc import Callable, Collection
@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from cluster.maintenance.reconciler import UNREADABLE, life_of, survivors_in
+from cluster.maintenance.reconciler import UNREADABLE, inventory_of, missed_erasures_in
 from cluster.store import Store
 from cluster.store.tombstones import tombstones_in
 from cluster.tables.keys import Keyring
@@ -16,7 +16,7 @@ from jobs.runtime.scratch import scratch_database
 from schemas.errors import ScopefuseError
 from schemas.storage.tombstones import (
     WHOLE_SCOPE,
-    Life,
+    Inventory,
     Revocation,
     Tombstone,
     by_scope,
@@ -25,28 +25,28 @@ from schemas.storage.tombstones import (
 )
 
 
-class Erasures(NamedTuple):
+class KnownErasures(NamedTuple):
     tombstones: list[Tombstone]
     revocations: list[Revocation]
 
 
-def erasures_from(job: Job, source: str, export: Export) -> Erasures:
+def erasures_from(job: Job, source: str, export: Export) -> KnownErasures:
     """Of a store or an export, to be held against this export."""
-    life: Callable[[str], Life | None]
+    inventory: Callable[[str], Inventory | None]
     with ExitStack() as stack:
         if Path(source).is_file():
             other = Export(job, Path(source), stack.enter_context(scratch_database()))
             _require_one_copy(source, {line.table for line in other.missing})
-            tombstones, revocations, life = other.tombstones, other.revocations, other.life
+            tombstones, revocations, inventory = other.tombstones, other.revocations, other.inventory
         else:
             job.begin(f"Reading the erasures of {source}", None)
             tombstones, revocations = _of_store(source, store := Store(source))
-            life = functools.partial(life_of, store)
-        return Erasures(_with_names(essential(tombstones), export, life), revocations)
+            inventory = functools.partial(inventory_of, store)
+        return KnownErasures(_with_names(essential(tombstones), export, inventory), revocations)
 
 
-def _of_store(source: str, store: Store) -> Erasures:
-    known, unreadable = Erasures([], []), set()
+def _of_store(source: str, store: Store) -> KnownErasures:
+    known, unreadable = KnownErasures([], []), set()
     for copy in (store.tombstones, store.revocations):
         try:
             tombstones, revocations, cursor = copy.read()
@@ -79,7 +79,7 @@ def _require_one_copy(source: str, unreadable: set[str]) -> None:
 
 
 def _with_names(
-    tombstones: list[Tombstone], export: Export, life_there: Callable[[str], Life | None]
+    tombstones: list[Tombstone], export: Export, inventory_there: Callable[[str], Inventory | None]
 ) -> list[Tombstone]:
     """A tombstone that names no artifact stands for those of the export that its store no longer has."""
     unnamed = by_scope(filter(lambda tombstone: tombstone.is_unnamed, tombstones))
@@ -87,7 +87,7 @@ def _with_names(
     for scope_id in export.incarnations:
         if not (relevant := unnamed.get(pseudonym(scope_id))):
             continue
-        here, there = export.life(scope_id), life_there(scope_id)
+        here, there = export.inventory(scope_id), inventory_there(scope_id)
         if not (here and there and here.incarnation == there.incarnation):
             continue
         shift = there.created[WHOLE_SCOPE] - here.created[WHOLE_SCOPE]  # by a restore
@@ -106,7 +106,7 @@ def renumbered(store: Store, export: Export, tombstones: Collection[Tombstone]) 
     grouped, shifted = by_scope(tombstones), set(tombstones)
     for scope_id, incarnation in export.incarnations.items():
         relevant = [t for t in grouped.get(pseudonym(scope_id), ()) if t.incarnation == incarnation]
-        if relevant and (here := life_of(store, scope_id)) and here.incarnation == incarnation:
+        if relevant and (here := inventory_of(store, scope_id)) and here.incarnation == incarnation:
             shift = max(0, here.created[WHOLE_SCOPE] - export.span(scope_id)[0])
             shifted.update(tombstone._replace(seq=tombstone.seq + shift) for tombstone in relevant)
     return shifted
@@ -120,12 +120,12 @@ def adoptable(
     doubtful = (t for t in offered if t not in binding or not t.incarnation)
     for table, relevant in store.by_table(doubtful, lambda tombstone: tombstone.scope_hash).items():
         try:
-            survivors, _ = survivors_in(table, relevant)
+            missed_erasures, _ = missed_erasures_in(table, relevant)
         except ScopefuseError as error:
             job.fail(f"{error}, so it has not learned its scopes' erasures", table=table.name)
             refused.update(relevant)
             continue
-        for scope_id, (family, id_), tombstone in survivors:
+        for scope_id, (family, id_), tombstone in missed_erasures:
             refused.add(tombstone)
             advice = ", or name the export in --erasures-from" if tombstone.incarnation else ""
             names = {"family": family, "id": id_} if family else {}

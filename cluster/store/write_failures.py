@@ -1,4 +1,4 @@
-"""Why a store refuses, where its owner can do something about it."""
+"""Why a store takes no writes, where its owner can do something about it."""
 
 import errno
 import math
@@ -10,16 +10,16 @@ from typing import NamedTuple
 PROBE_SECONDS = 1.0
 
 
-class Refusal(NamedTuple):
+class WriteFailure(NamedTuple):
     cause: str
     reason: str
 
 
-DISK_FULL = Refusal("disk_full", "the disk is full")
-OVER_QUOTA = Refusal("over_quota", "the storage quota is used up")
-READ_ONLY = Refusal("read_only", "the file system is read-only")
-NO_PERMISSION = Refusal("no_permission", "permission is denied")
-UNAVAILABLE = Refusal("unavailable", "it cannot be reached")
+DISK_FULL = WriteFailure("disk_full", "the disk is full")
+OVER_QUOTA = WriteFailure("over_quota", "the storage quota is used up")
+READ_ONLY = WriteFailure("read_only", "the file system is read-only")
+NO_PERMISSION = WriteFailure("no_permission", "permission is denied")
+UNAVAILABLE = WriteFailure("unavailable", "it cannot be reached")
 
 BY_ERRNO = {
     errno.ENOSPC: DISK_FULL,
@@ -36,14 +36,12 @@ BY_S3_ANSWER = {
 }
 
 
-def refusal_behind(error: BaseException) -> Refusal:
+def failure_behind(error: BaseException) -> WriteFailure:
     text = str(error)
-    number = (
-        int(match[1]) if (match := re.search(r"\(os error (\d+)\)", text)) else getattr(error, "errno", 0)
-    )
-    if number:
+    match = re.search(r"\(os error (\d+)\)", text)
+    if number := int(match[1]) if match else getattr(error, "errno", 0):
         return BY_ERRNO.get(number, UNAVAILABLE)
-    return next((refusal for answer, refusal in BY_S3_ANSWER.items() if re.search(answer, text)), UNAVAILABLE)
+    return next((failure for answer, failure in BY_S3_ANSWER.items() if re.search(answer, text)), UNAVAILABLE)
 
 
 class WriteProbe:
@@ -52,21 +50,21 @@ class WriteProbe:
     def __init__(self, write: Callable[[], None], seconds: float = 0) -> None:
         self._write = write
         self._seconds = seconds
-        self._refusal: Refusal | None = None
+        self._failure: WriteFailure | None = None
         self._is_in_doubt = False
         self._probed_at = -math.inf
 
-    def refusal(self) -> Refusal | None:
-        seconds = 0 if self._refusal or self._is_in_doubt else self._seconds
+    def failure(self) -> WriteFailure | None:
+        seconds = 0 if self._failure or self._is_in_doubt else self._seconds
         if time.monotonic() >= self._probed_at + max(seconds, PROBE_SECONDS):
             self._is_in_doubt = False
             try:
                 self._write()
-                self._refusal = None
+                self._failure = None
             except OSError as error:
-                self._refusal = refusal_behind(error)
+                self._failure = failure_behind(error)
             self._probed_at = time.monotonic()
-        return self._refusal
+        return self._failure
 
     def doubt(self) -> None:
         self._is_in_doubt = True

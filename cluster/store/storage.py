@@ -1,13 +1,13 @@
-"""Where a store or one of its tables lies, and what Lance leaves to us there."""
+"""The folder or S3 prefix of a store or a table, with the file operations that Lance leaves to us."""
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, Self
 
-from cluster.store.refusals import WriteProbe
+from cluster.store.write_failures import WriteProbe
 
 
-class Place(Protocol):
+class Storage(Protocol):
     """Names are paths below it. Failures are `OSError`."""
 
     @property
@@ -55,7 +55,7 @@ class Place(Protocol):
     def locked(self) -> AbstractContextManager[None]: ...
 
     def turn(self, insists: bool) -> AbstractContextManager[None]:
-        """For fairness only: a large write would lose every race against a stream of small ones.
+        """An advisory lock for committing, or a large write would lose every race against a stream of small ones.
 
-        It waits for other processes, but not for ever: one of them may have been suspended.
+        It times out, since its holder may have been suspended. On S3 only a writer that insists takes it.
         """

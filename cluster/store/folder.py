@@ -1,4 +1,4 @@
-"""A place on a local disk."""
+"""Storage on a local disk."""
 
 import copy
 import errno
@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from cluster.store.refusals import WriteProbe
+from cluster.store.write_failures import WriteProbe
 
 TURN_SECONDS = 2
 PROBE_BYTES = 2**20

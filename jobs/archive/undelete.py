@@ -10,7 +10,7 @@ from cluster.writes.draft import Draft
 from jobs.archive.lines import LINE, ArtifactLine
 from jobs.archive.reading import Export
 from jobs.runtime.job import Job
-from jobs.runtime.packing import packed
+from jobs.runtime.packing import batched
 from schemas.storage.records import Artifact
 
 ARTIFACTS_AT_ONCE = 100
@@ -35,7 +35,7 @@ def bring_back(job: Job, export: Export, scope_id: str, subjects: Collection[tup
     async def write_all(share: list[list[Artifact]]) -> int:
         return sum(await asyncio.gather(*map(write, share)))
 
-    shares = packed(((list(history.values()), 1, 0) for history in histories.values()), ARTIFACTS_AT_ONCE, 0)
+    shares = batched((list(history.values()) for history in histories.values()), ARTIFACTS_AT_ONCE)
     return sum(job.driver.wait_for(write_all(share)) for share in shares)
 
 
