@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from cluster.maintenance.upkeep import Upkeep
 from cluster.models.embedders import load_embedders
 from cluster.store import Store
-from cluster.store.store import place_at
+from cluster.store.store import open_storage
 from cluster.store.table import versions_in
 from jobs.runtime.job import Job
 from schemas.settings.root import Settings
@@ -115,7 +115,7 @@ class Bench:
 
     def traces_of(self, word):
         """The files whose bytes hold the word, and the versions of tables whose rows do."""
-        root = place_at(self.settings["data"])
+        root = open_storage(self.settings["data"])
         found = set()
         for name in (name for name in root.listing() if name.endswith(".lance")):
             table = root.below(name)

@@ -17,6 +17,15 @@ from tests.failpoints import NAMES
 
 # The others may need a thread that the paused one holds, since all run in one process. They then run side by side.
 LONGEST_PAUSE_SECONDS = 2
+IN_EVERY_STEP = (
+    "load.",
+    "log.",
+    "keys.",
+    "write.",
+    "commit.",
+    "compact.",
+    "purge.before",
+)  # they hide later ones
 
 
 class Crash(Exception):
@@ -42,7 +51,7 @@ class Dice(random.Random):
         self._passes = Counter()
 
     def trigger(self, group, share=1.0):
-        """Only that share of the failpoints can fire, so that a long step gets past its first ones.
+        """Only about that share of the failpoints can fire, so that a long step gets past its first ones.
 
         The passes of each group are counted apart. Luck does not depend on the order in which threads arrive.
         """
@@ -52,7 +61,7 @@ class Dice(random.Random):
             return random.Random(repr((salt, *of))).random()
 
         def fires(name):
-            if luck(name) >= share:
+            if luck(name) >= share * (1 / 2 if name.startswith(IN_EVERY_STEP) else 2):
                 return False
             self._passes[group, name] += 1
             return luck(name, passes := self._passes[group, name]) < 4 / (6 + passes)

@@ -49,9 +49,9 @@ def check_writing_and_reading(open_api, data):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "storage", ["endpoint_url = {}", "services = own\n[services own]\ns3 =\n  endpoint_url = {}"]
+    "where", ["endpoint_url = {}", "services = own\n[services own]\ns3 =\n  endpoint_url = {}"]
 )
-def test_a_profiles_endpoint_and_region_hold_for_both(s3, s3_server, open_api, monkeypatch, profile, storage):
+def test_a_profiles_endpoint_and_region_hold_for_both(s3, s3_server, open_api, monkeypatch, profile, where):
     seen = set()
 
     def note(request, forward):
@@ -59,7 +59,7 @@ def test_a_profiles_endpoint_and_region_hold_for_both(s3, s3_server, open_api, m
         return forward()
 
     with through_a_proxy(s3_server, monkeypatch, note) as url:
-        profile(f"region = eu-north-1\n{storage.format(url)}", "AWS_ENDPOINT_URL", "AWS_REGION")
+        profile(f"region = eu-north-1\n{where.format(url)}", "AWS_ENDPOINT_URL", "AWS_REGION")
         assert open_storage(s3).options.get("aws_endpoint", "").startswith(url)  # before anything goes astray
         check_writing_and_reading(open_api, s3)
     assert seen == {(True, "eu-north-1"), (False, "eu-north-1")}
