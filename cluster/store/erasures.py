@@ -1,6 +1,7 @@
 """Erasure entries. Each voids the earlier rows of its artifact or scope, and stays when those are gone."""
 
 from collections.abc import Callable
+from itertools import starmap
 
 import numpy as np
 import pyarrow as pa
@@ -67,9 +68,15 @@ class Erasures:
 
     def rule_out(self, rows: pa.Table) -> bool:
         """Whether a file of these rows can never be committed: some are void, or an erasure took their number."""
-        taken = {(scope_id, seq) for (scope_id, *_), seq in self.seqs.items()}
-        writes = rows.filter(pc.not_equal(rows["entry"], ERASURE_ENTRY))
-        return bool(self.void(rows).any()) or not taken.isdisjoint(tuples(writes, "scope_id", "seq"))
+        taken = {(subject[0], seq): subject for subject, seq in self.seqs.items()}
+
+        def lost_its_number(scope_id: str, family: str, id_: str, seq: int, entry: str) -> bool:
+            winner = taken.get((scope_id, seq))
+            # The erasure itself, with or without its artifact's id, may be in a merge that has yet to land.
+            is_winner = winner and entry == ERASURE_ENTRY and family == winner[1] and id_ in ("", winner[2])
+            return bool(winner) and not is_winner
+
+        return bool(self.void(rows).any()) or any(starmap(lost_its_number, tuples(rows, *COLUMNS, "entry")))
 
     def _voids(self, scope_id: str, family: str, id_: str, seq: int) -> bool:
         return any(seq < self.seqs.get((scope_id, *subject), 0) for subject in (("", ""), (family, id_)))

@@ -189,6 +189,18 @@ def test_an_erase_that_was_killed_can_be_run_again(bench, failpoints, step):
     assert bench.try_command("erase", "--scope", "never", "--yes").exit_code == 2
 
 
+@pytest.mark.parametrize("crashed", ["a write", "another erasure"])
+def test_the_file_of_a_crashed_commit_goes_when_an_erasure_takes_its_number(bench, failpoints, crashed):
+    bench.api.batch(MARKER, memory("a", "apples"))
+    failpoints.fail("commit.after_upload", RuntimeError)
+    if crashed == "a write":
+        assert bench.api.try_batch(MARKER, memory("b", "pears")).status_code == 500
+    else:
+        assert bench.api.http.delete(artifact_path(MARKER, "a")).status_code == 500
+    bench.job(erase, [MARKER])
+    assert bench.traces_of(MARKER) == set()
+
+
 def test_a_full_scope_takes_changes_but_no_new_record_until_one_is_erased(bench):
     api = bench.server(limits={"scope_records": 2})
     api.batch("s", *notes(2))
