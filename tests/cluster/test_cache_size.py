@@ -125,7 +125,7 @@ def test_evicted_scopes_that_only_a_cycle_holds_are_collected():
     cycle.append(cycle)
     catalog = weakref.ref(cycle[0])
     cache.put("a", cycle[0], 2**40)
-    cache.put("b", Catalog(), 0)
+    cache.put("b", Catalog("t", None), 0)
     gc.disable()
     try:
         del cycle
