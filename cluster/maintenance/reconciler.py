@@ -159,10 +159,8 @@ class Reconciler:
 
         def attempt() -> list[Tombstone] | None:
             seqs = last_seqs_by_hash(end := table.end(), [of_scope[0].scope_hash for of_scope in scopes])
-            if missed_erasures and len(
-                erasures_among(group.take_changes())
-            ):  # an id may have been taken again
-                return None
+            if missed_erasures and len(erasures_among(group.take_changes())):
+                return None  # an id may have been taken again
             rows = [row for some in scopes for row in copy_rows(some, seqs.get(some[0].scope_hash, 0))]
             seqs |= {row["scope_hash"]: row["seq"] for row in rows}
             renewed = []

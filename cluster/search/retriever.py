@@ -4,7 +4,7 @@ import asyncio
 import functools
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -148,12 +148,10 @@ class Retriever:
             results = await self._queues[mode].submit(requests)
         if any(isinstance(result, RetryAlone) for result in results):
             results = await asyncio.gather(*map(self._retry_alone, TYPES_BY_MODE[mode], requests, results))
-        checked = []
         for result in results:
             if isinstance(result, Exception):
                 raise result
-            checked.append(result)
-        return checked
+        return cast(list[ChannelResult], list(results))
 
     async def _retry_alone(
         self, type_: str, request: ChannelRequest, result: ChannelResult | Exception

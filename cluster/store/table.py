@@ -35,9 +35,7 @@ RACE_SECONDS = 60
 MAX_BACKOFF_SECONDS = 0.02
 REREADS = 2
 MAGIC = b"LANC"  # ends each of Lance's files
-ADDRESS = (
-    "_rowaddr"  # Lance's column: the fragment's id, shifted by FRAGMENT_BITS, and the row's offset in it
-)
+ADDRESS = "_rowaddr"  # Lance's column: the fragment's id, shifted by FRAGMENT_BITS, plus the row's offset
 FRAGMENT_BITS = 32
 FORK = "scopefuse:fork:"  # starts a key of the schema's metadata
 
@@ -163,9 +161,8 @@ class Table:
     def _require_same_history(self, is_same: bool) -> None:
         if self.was_replaced or not is_same:
             self.was_replaced = True
-            raise ScopefuseError(
-                "internal_error", "the store was replaced while it was open; restart scopefuse"
-            )
+            message = "the store was replaced while it was open; restart scopefuse"
+            raise ScopefuseError("internal_error", message)
 
     def _open(self, version: int) -> Snapshot | None:
         """None if its manifest is damaged. Repair deletes such a one, so no passing failure may count."""

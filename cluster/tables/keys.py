@@ -157,9 +157,7 @@ class Keyring:
 
     def enforce(self, revocations: Iterable[Revocation], offered: Collection[Key] = ()) -> list[Key]:
         """Put the revocations in both tables, and add the offered keys that the store lacks. Returns those."""
-        self._refresh(
-            with_revocations=True
-        )  # before the commit lock, since the first reading is the long one
+        self._refresh(with_revocations=True)  # the first reading is long, so before the commit lock
         table, new = self._store.keys, combined(revocations)
 
         def limited(key: Key) -> Key:

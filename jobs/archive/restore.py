@@ -154,11 +154,8 @@ class _Restorer:
 
     def _erased_artifacts(self, scope_id: str) -> Collection[tuple[str, str]]:
         named = [tombstone for tombstone in self._of(scope_id) if tombstone.artifact]
-        return (
-            inventory.covered_by(named).keys()
-            if named and (inventory := self._export.inventory(scope_id))
-            else ()
-        )
+        inventory = self._export.inventory(scope_id) if named else None
+        return inventory.covered_by(named).keys() if inventory else ()
 
     def restore_scopes(self, table: LogTable, states: dict[str, _ScopeState]) -> None:
         if absent := {id_: state for id_, state in states.items() if not state.exists}:
@@ -169,9 +166,8 @@ class _Restorer:
 
     def restore_artifacts(self, scope_id: str) -> None:
         """The erased ones of a scope that the store has."""
-        if not (erased := self._erased_artifacts(scope_id)) or not (
-            inventory := inventory_of(self._store, scope_id)
-        ):
+        erased = self._erased_artifacts(scope_id)
+        if not erased or not (inventory := inventory_of(self._store, scope_id)):
             return
         if self._including_erased:
             self.tally["artifacts_brought_back"] += bring_back(self._job, self._export, scope_id, erased)

@@ -64,9 +64,8 @@ class _Destination:
         if len(self._heads):
             wanted = pa.table({"scope_id": [row[0] for row in rows], "artifact_id": [row[1] for row in rows]})
             keys = self._heads.join(wanted, wanted.column_names, join_type="left semi")
-            for (scope_id, id_), body in zip(
-                tuples(keys, *IDS), self.group.bodies(keys).to_pylist(), strict=True
-            ):
+            bodies = self.group.bodies(keys).to_pylist()
+            for (scope_id, id_), body in zip(tuples(keys, *IDS), bodies, strict=True):
                 heads[scope_id][id_] = body
         return [
             self._part(scope_id, list(rows_of_scope), heads[scope_id])
@@ -156,9 +155,8 @@ def _without_retired(job: Job, part: ScopeBatch, analyzer: str) -> ScopeBatch:
                 put_batch([item], Draft(part.scope_id, part, analyzer, None))
             items.append(item)
         except ScopefuseError as error:
-            job.fail(
-                (error.details or {}).get("reason", str(error)), scope=part.scope_id, id=item["artifact_id"]
-            )
+            reason = (error.details or {}).get("reason", str(error))
+            job.fail(reason, scope=part.scope_id, id=item["artifact_id"])
     return part._replace(encoded_items=orjson.dumps(items).decode())
 
 

@@ -9,6 +9,7 @@ HAN_SUPPLEMENT = "\u3005\u3007\U00030000-\U000323af"
 HIRAGANA = "\u3041-\u3096\u309d\u309e"
 KATAKANA = "\u30a1-\u30fa\u30fc-\u30fe\u31f0-\u31ff"
 HANGUL = "\u1100-\u11ff\uac00-\ud7a3"
+CJK = HAN + HIRAGANA + KATAKANA + HANGUL
 # Thai, Lao, Myanmar and Khmer, less their digits and punctuation.
 SOUTHEAST_ASIAN = "\u0e01-\u0e3a\u0e40-\u0e4e\u0e81-\u0ece\u1000-\u103f\u1050-\u108f\u1780-\u17d3"
 # Skin tones (U+1F3FB to U+1F3FF) are left out, so that every tone of an emoji is the same token.

@@ -4,12 +4,11 @@ import re
 from collections import defaultdict
 
 from retrieval.analysis.normalization import fold_width_and_accents
-from retrieval.analysis.scripts import HAN, HANGUL, HIRAGANA, KATAKANA
+from retrieval.analysis.scripts import CJK
 from retrieval.analysis.stop_words import STOP_WORDS
 from retrieval.index.sizes import entry_bytes
 
-_UNSPACED = HAN + HIRAGANA + KATAKANA + HANGUL
-_UNIT = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
+_UNIT = re.compile(rf"[{CJK}]|[^\W_{CJK}]+")
 """A word, or one character of a script without spaces."""
 CONTAINER_BYTES_PER_NAME = 340  # its two lists and its set
 

@@ -96,9 +96,8 @@ class LexicalIndex(PassageIndex[pa.Array]):
             found = found.only(corpus.live)
         holding = found.tokens
         if corpus.has_layers:  # a head counts once
-            holding = (
-                np.unique(holding << PASSAGE_BITS | self.documents.values[found.passages]) >> PASSAGE_BITS
-            )
+            pairs = holding << PASSAGE_BITS | self.documents.values[found.passages]
+            holding = np.unique(pairs) >> PASSAGE_BITS
         frequencies = np.diff(holding.searchsorted(np.arange(len(terms.weights) + 1)))
         token_weights = bm25.idf(frequencies, corpus.size) * list(terms.weights.values())
         return links.shared(found) if links and len(found.passages) else found, token_weights
@@ -117,9 +116,8 @@ class LexicalIndex(PassageIndex[pa.Array]):
             return np.zeros(len(corpus.live))
         lengths, mean_length = corpus.derived(("lengths", links), lambda: self._lengths(corpus, links))
         saturations = bm25.saturation(found.counts, lengths[found.passages], mean_length, k1, b)
-        return np.asarray(
-            np.bincount(found.passages, token_weights[found.tokens] * saturations, len(lengths))
-        )
+        terms = token_weights[found.tokens] * saturations
+        return np.asarray(np.bincount(found.passages, terms, len(lengths)))
 
     def _lengths(self, corpus: IndexView, links: Links | None) -> tuple[NDArray[Any], float]:
         lengths = self._postings.lengths.values

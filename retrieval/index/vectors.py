@@ -95,11 +95,8 @@ class VectorIndex(PassageIndex[Matrix]):
             scores, cosines = self._score_all(corpus, vector, query)
             admitted, sample = cosines >= query.min_similarity, None
         else:
-            sample = (
-                self._sample(self._stored, corpus, links)
-                if query.centred or query.wants_distribution
-                else None
-            )
+            needs_statistics = query.centred or query.wants_distribution
+            sample = self._sample(self._stored, corpus, links) if needs_statistics else None
             passing = self.view(channel, seq, query.filter).live
             wanted = self._candidates(self._stored, corpus, passing, vector, query, links, sample)
             scores, cosines = self._score_some(self._stored, wanted, vector, query, links, sample)

@@ -5,16 +5,15 @@ from bisect import bisect_right
 from collections.abc import Collection
 
 from retrieval.analysis import Analyzer
-from retrieval.analysis.scripts import HAN, HANGUL, HIRAGANA, KATAKANA
+from retrieval.analysis.scripts import CJK
 
 LONGEST = 480  # characters, with the marks
 MARK = "…"
 ROOM = LONGEST - 2 * len(MARK)
 # Analyzers give no offsets, so matches are located to within one of these short stretches.
 STRETCH = re.compile(r".{1,40}(?:[ ，。！？；、]|$)|.{1,40}")
-UNSPACED = HAN + HIRAGANA + KATAKANA + HANGUL
-LETTER = rf"(?:[^\W{UNSPACED}]|[\u0300-\u036f])"
-WORD = re.compile(rf"(?P<unspaced>[{UNSPACED}]+)|{LETTER}+(?:[-.'’]{LETTER}+)*[+#]*")
+LETTER = rf"(?:[^\W{CJK}]|[\u0300-\u036f])"
+WORD = re.compile(rf"(?P<unspaced>[{CJK}]+)|{LETTER}+(?:[-.'’]{LETTER}+)*[+#]*")
 
 
 def snippet_of(chunk: str, analyzer: Analyzer, weights: dict[str, float]) -> str:

@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple, Self
 import orjson
 from pydantic import Field
 
-Count = Annotated[int, Field(ge=0, lt=2**53)]
+from schemas.fields import Count
 
 WHOLE_SCOPE = "", ""
 """In place of a family and an artifact's id."""

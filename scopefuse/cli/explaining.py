@@ -63,9 +63,6 @@ def _of_a_result(rank: int, artifact_id: str, result: Json) -> Iterator[str]:
     for name, added in result["priors"].items():
         if added:
             yield f"   {added:+.3f}  {name} prior"
-    for label, terms in (
-        ("terms", result["matched_terms"]),
-        ("terms of neighbours", result["neighbour_terms"]),
-    ):
-        if terms:
-            yield f"   {label}: {' '.join(terms)}"
+    for label, key in (("terms", "matched_terms"), ("terms of neighbours", "neighbour_terms")):
+        if result[key]:
+            yield f"   {label}: {' '.join(result[key])}"

@@ -48,13 +48,9 @@ class UnavailableError(Error):
 
 
 def error_class(status: int) -> type[Error]:
-    known = {
-        401: AccessError,
-        403: AccessError,
-        404: NotFoundError,
-        429: UnavailableError,
-        503: UnavailableError,
-    }
+    if status in (429, 503):
+        return UnavailableError
+    known = {401: AccessError, 403: AccessError, 404: NotFoundError}
     return known.get(status, InvalidRequestError if status < 500 else Error)
 
 

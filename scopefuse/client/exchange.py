@@ -67,12 +67,8 @@ def http_options(
         base = httpx.URL(url)
     except (httpx.InvalidURL, UnicodeError, TypeError):
         raise refusal from None
-    if (
-        base.scheme not in ("http", "https")
-        or not base.host
-        or base.query
-        or not 0 <= (base.port or 0) < 2**16
-    ):
+    has_address = base.host and 0 <= (base.port or 0) < 2**16
+    if base.scheme not in ("http", "https") or not has_address or base.query:
         raise refusal
     if not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
         raise invalid_argument("timeout", "must be a number of seconds above 0")

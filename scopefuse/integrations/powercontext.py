@@ -2,19 +2,18 @@
 
 from collections import Counter
 from collections.abc import Collection
-from typing import Any, get_args
+from typing import get_args
 
 from jobs.migrate import Original
 from schemas.api.scopes import ScopeDescription
 from schemas.errors import ScopefuseError
 from schemas.families import ATOMIC, SKILL, EmptyFamilyName
 from schemas.fields import current_time, tag_key
+from schemas.json import Json
 from schemas.storage.records import ACTIVE, FORGOTTEN, RETIRED, Artifact
 from scopefuse.cli.backends.remote import RemoteBackend
 from scopefuse.client.exchange import Call, path_of, single
 from scopefuse.client.operations import every_item
-
-Json = dict[str, Any]
 
 LIBRARY_LIMIT = 200  # it has no pages
 
@@ -36,9 +35,7 @@ class PowerContext:
 
     async def heads(self, scope_id: str, family: str, known_ids: Collection[str] = ()) -> list[Original]:
         try:
-            items = await self._server.run(
-                every_item(path_of("scopes", ("scope", scope_id), "artifacts", family))
-            )
+            items = await self._server.run(every_item(_path(scope_id, family)))
         except ScopefuseError as error:
             if error.code != "artifact_family_not_found":  # a server can turn a family off
                 raise
@@ -46,7 +43,7 @@ class PowerContext:
         # It lists nothing that has been retired or merged, but reads it to whoever knows its id.
         for artifact_id in set(known_ids).difference(item["artifact_id"] for item in items):
             try:
-                items.append(await self._get(_artifact_path(scope_id, family, artifact_id)))
+                items.append(await self._get(_path(scope_id, family, artifact_id)))
             except ScopefuseError as error:
                 if error.status != 404:
                     raise
@@ -61,7 +58,7 @@ class PowerContext:
         )
 
     async def revisions(self, scope_id: str, family: str, head: Original, first: int) -> list[Artifact]:
-        path = _artifact_path(scope_id, family, head.artifact_id)
+        path = _path(scope_id, family, head.artifact_id)
         revisions = [
             await self._get(f"{path}/revisions/{number}") for number in range(first, head.revision + 1)
         ]
@@ -96,17 +93,15 @@ class PowerContext:
 
     async def _library(self, scope_id: str, **query: str) -> dict[str, Json]:
         body = {"scope_id": scope_id, "include_deprecated": True, "limit": LIBRARY_LIMIT, **query}
-        skills = (await self._server.run(single(Call("POST", path_of("skill", "library"), body)))).body[
-            "skills"
-        ]
-        return {skill["artifact"]["artifact_id"]: skill["governance"] for skill in skills}
+        library = await self._server.run(single(Call("POST", path_of("skill", "library"), body)))
+        return {skill["artifact"]["artifact_id"]: skill["governance"] for skill in library.body["skills"]}
 
     async def _get(self, path: str) -> Json:
         return dict((await self._server.run(single(Call("GET", path)))).body)
 
 
-def _artifact_path(scope_id: str, family: str, artifact_id: str) -> str:
-    return path_of("scopes", ("scope", scope_id), "artifacts", family, ("id", artifact_id))
+def _path(scope_id: str, family: str, *artifact_id: str) -> str:
+    return path_of("scopes", ("scope", scope_id), "artifacts", family, *(("id", id_) for id_ in artifact_id))
 
 
 def _artifact(revision: Json, facts: Json) -> Artifact:
