@@ -98,7 +98,7 @@ class Embedding:
             raise SetupError(
                 f"the files of the model {self.model.name!r} differ between the cluster's machines"
             )
-        texts = [passage.embedded for passages in records for passage in passages]
+        texts = [passage.to_embed for passages in records for passage in passages]
         matrix = worker.wait_for(embedder.embed(texts, "passage"))
         if not np.isfinite(matrix).all():
             raise bad_text("the model gave a vector that is all zero or not finite")

@@ -71,7 +71,7 @@ class Explainer:
                 position = ranking.artifact_ids.index(artifact_id)
                 parts.add(ranking.parts[position])
                 passage = passages[ranking.parts[position]]
-                snippet = snippet_of(passage.embedded, self._analyzer, self._terms.weights)
+                snippet = snippet_of(passage.to_embed, self._analyzer, self._terms.weights)
                 highlights = matches_in(snippet, self._analyzer, self._terms.weights)
                 shown = {"name": passage.name, "snippet": snippet, "highlights": highlights}
                 entry |= {"rank": ranking.ranks[position], "passage": shown}
@@ -132,7 +132,7 @@ class Explainer:
         return "returned", f"it is result {still[0][0]}"
 
     def _loss(self, step: StageResult, rank: int, candidate: Candidate) -> str:
-        request, floor = self._plan.request, self._selection.floor
+        request, floor = self._plan.request, self._selection.threshold
         match step.stage:
             case "min_score":
                 return f"its score of {candidate.score:.4g} is under the min_score of {request.min_score:g}"

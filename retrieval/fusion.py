@@ -15,7 +15,7 @@ from schemas.api.search import FusionParams
 
 Rankings = Mapping[str, Ranking]
 
-POOL = "pool_bm25"  # the channel that `bm25_scored` adds
+POOL_BM25 = "pool_bm25"  # the channel that `bm25_scored` adds
 LOGISTIC_SCALE = 4
 
 

@@ -1,4 +1,4 @@
-"""The mode of a search that names none: hybrid if possible, and else text."""
+"""The mode of a search that leaves it to the server: hybrid if possible, and else text."""
 
 from retrieval.plan import channel_weights
 from schemas.api.search import SearchRequest

@@ -44,7 +44,7 @@ class Selection:
         self._clock = time.perf_counter()
         self.stages: list[StageResult] = []
         self.candidates: list[Candidate] = []
-        self.floor = 0.0
+        self.threshold = 0.0
         """The lowest score that passes the thresholds: the reranker's if it ran, else the retrieval score."""
         self.fused = fuse(plan.method, plan.params, rankings, plan.weights)
         # Every later cut keeps the best, so only an explanation needs the rest.
@@ -68,15 +68,15 @@ class Selection:
     def finish(self) -> None:
         """Applies the profile's thresholds, and the limit."""
         left = self.candidates
-        self.floor = floor = self._threshold(left[0]) if left else 0
-        if floor > 0:
+        self.threshold = least = self._threshold_for(left[0]) if left else 0
+        if least > 0:
             scores = [found.final_score for found in left]
-            passing, positive = sum(score >= floor for score in scores), sum(score > 0 for score in scores)
+            passing, positive = sum(score >= least for score in scores), sum(score > 0 for score in scores)
             left = left[: max(passing, min(self._profile.min_results, positive))]
         self._end_stage("thresholds", left)
         self._end_stage("limit", left[: self._limit])
 
-    def _threshold(self, best: Candidate) -> float:
+    def _threshold_for(self, best: Candidate) -> float:
         profile = self._profile
         if best.rerank_score is None:
             return profile.min_score_ratio_uncalibrated * best.score

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from retrieval.analysis import load_analyzer
 from retrieval.context.contexts import MICROSECOND, microseconds
 from retrieval.context.dates import Period, periods_in
-from retrieval.fusion import METHODS, POOL, SATURATION
+from retrieval.fusion import METHODS, POOL_BM25, SATURATION
 from retrieval.query import NO_FILTER, ChannelQuery, Filter, PriorWeights, Window
 from schemas.api.search import Admission, Filters, FusionParams, SearchRequest
 from schemas.errors import invalid
@@ -46,7 +46,7 @@ def plan_search(
     method = fusion.method if len(family.channels) > 1 else SATURATION
     weights = channel_weights(family, request, mode, profile.weights or settings.weights)
     if method == "bm25_scored" and fusion.params.lexical_weight:
-        weights[POOL] = fusion.params.lexical_weight
+        weights[POOL_BM25] = fusion.params.lexical_weight
     signals = profile if family.takes_whole_profile else NO_SIGNALS
     admission = _admission(request, mode, signals.admission)
     wants_distribution = METHODS[method].needs_distribution

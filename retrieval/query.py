@@ -28,6 +28,7 @@ class Filter(NamedTuple):
 
 
 NO_FILTER = Filter()
+OWN_CANDIDATES: tuple[str, ...] = ()
 
 
 class Pool(NamedTuple):
@@ -56,4 +57,4 @@ class ChannelQuery(NamedTuple):
     why: str | None = None
     pool: Pool | None = None
     distribution_ids: tuple[str, ...] | None = None
-    """The artifacts that the distribution lists. None is all of them, and empty is the channel's candidates."""
+    """The artifacts that the distribution lists. None is all, and `OWN_CANDIDATES` the channel's own."""

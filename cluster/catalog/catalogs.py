@@ -35,7 +35,7 @@ class Catalogs:
         self._end_requests: dict[LogTable, Coalescer[None, LogEnd]] = {}
 
     async def existing(self, scope_id: str) -> Catalog:
-        """The scope with every write that was acknowledged before this call, by any process."""
+        """The scope with every write that any process had acknowledged by now, or `max_staleness` ago."""
         catalog = self._cached(scope_id)
         table = catalog.log.table
         end = table.known_end(self._max_staleness) or await self._ask_for_end(table)

@@ -45,26 +45,26 @@ class Channels(Protocol):
 
 
 class LocalChannels(ABC, Generic[Index]):
-    warm: WarmIndexes[Index]
+    indexes: WarmIndexes[Index]
 
     async def load(self, version: IndexVersion) -> None:
-        await asyncio.shield(self.warm.start_loading(version))
+        await asyncio.shield(self.indexes.start_loading(version))
 
     async def search(self, requests: list[ChannelRequest]) -> list[ChannelResult | Exception]:
         """A request that fails gets its exception as its result, and does not fail the others."""
         started = time.perf_counter()
         # Oldest first, so that one load also serves the later versions of its scope.
         versions = sorted({request.version for request in requests}, key=attrgetter("seq"))
-        indexes = {each: self.warm.ready(each) or self.warm.start_loading(each) for each in versions}
+        found = {each: self.indexes.ready(each) or self.indexes.start_loading(each) for each in versions}
         prepared = await self._prepare(requests)
-        if loads := [load for load in indexes.values() if isinstance(load, asyncio.Task) and not load.done()]:
+        if loads := [load for load in found.values() if isinstance(load, asyncio.Task) and not load.done()]:
             patience = BATCH_WAIT_SECONDS * min(len(loads), MOST_LOADS_WAITED_FOR)
             await asyncio.wait(loads, timeout=patience if requests[0].is_batched else None)
 
         results: list[ChannelResult | Exception] = []
         for request, ready in zip(requests, prepared, strict=True):
             try:
-                result = await self._run(request, ready, indexes[request.version])
+                result = await self._run(request, ready, found[request.version])
                 results.append(result._replace(seconds=time.perf_counter() - started))
             except RetryAlone as retry:
                 retry.query_vector = None if isinstance(ready, Exception) else ready.query_vector
@@ -84,13 +84,13 @@ class LocalChannels(ABC, Generic[Index]):
             if not index.done():
                 raise RetryAlone
             index = index.result()
-        if (is_slow := index.is_slow) and request.is_batched:
+        if (needs_thread := index.needs_thread) and request.is_batched:
             raise RetryAlone
         if isinstance(prepared, Exception):
             raise prepared
-        if not (is_slow or request.is_heavy):
+        if not (needs_thread or request.is_heavy):
             return self._search_index(prepared, index)
-        await (lock := self.warm.exclusive(index)).acquire()
+        await (lock := self.indexes.exclusive(index)).acquire()
         scope_id = request.version.key.scope_id
         thread = asyncio.create_task(COMPUTING.run(scope_id, self._search_index, prepared, index))
         thread.add_done_callback(lambda _: lock.release())  # it runs on if the caller leaves

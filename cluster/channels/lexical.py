@@ -7,7 +7,7 @@ from cluster.failpoints import failpoint
 from cluster.store import Store
 from cluster.tables.analyzers import learn_analyzer
 from retrieval.analysis import load_analyzer
-from retrieval.fusion import POOL
+from retrieval.fusion import POOL_BM25
 from retrieval.index.lexical import LexicalIndex
 from retrieval.ranking import ChannelResult
 from schemas.families import FAMILIES, Channel
@@ -20,14 +20,14 @@ class LexicalChannels(LocalChannels[LexicalIndex]):
             return LexicalIndex()
 
         index_type = IndexType("analyzer", "tokens", new_index, lambda tokens: tokens)
-        self.warm = WarmIndexes(store, index_type, cache_bytes)
+        self.indexes = WarmIndexes(store, index_type, cache_bytes)
 
     def _search_index(self, request: ChannelRequest, index: LexicalIndex) -> ChannelResult:
         key, seq, query = request.version.key, request.version.seq, request.query
         failpoint("lexical.before_search", query.text)
         terms, family = load_analyzer(key.producer).query(query.text), FAMILIES[key.family]
         if query.pool:
-            everything = Channel(POOL, "lexical", "layers" if family.has_layers else "all")
-            return ChannelResult({POOL: index.search_pool(everything, terms, query.pool, seq)})
+            everything = Channel(POOL_BM25, "lexical", "layers" if family.has_layers else "all")
+            return ChannelResult({POOL_BM25: index.search_pool(everything, terms, query.pool, seq)})
         channels = family.channels_of("lexical")
         return ChannelResult({channel.name: index.search(channel, terms, query, seq) for channel in channels})

@@ -22,6 +22,7 @@ from cluster.store import Store
 from cluster.store.vector_tables import IndexedVectors
 from retrieval.analysis.latin import is_mostly_latin
 from retrieval.index.vectors import VectorIndex
+from retrieval.query import OWN_CANDIDATES
 from retrieval.ranking import ChannelResult
 from schemas.families import FAMILIES
 
@@ -38,7 +39,7 @@ class VectorChannels(LocalChannels[VectorIndex], Embedders):
         super().__init__(embedders)
         attach = functools.partial(_attach_table, store, cache_bytes // 2)
         index_type = IndexType("model", "vectors", lambda key: VectorIndex(key.width or 0), _stack, attach)
-        self.warm = WarmIndexes(store, index_type, cache_bytes)
+        self.indexes = WarmIndexes(store, index_type, cache_bytes)
         self._contention = Contention()
         self._fair_models = {model.info.id: FairModel(model, self._contention) for model in embedders}
 
@@ -81,7 +82,7 @@ class VectorChannels(LocalChannels[VectorIndex], Embedders):
         if self._embedders[key.producer].info.latin_only and not is_mostly_latin(query.text):
             degraded += (UNCOVERED_SCRIPT,)
         rankings = {channel.name: index.search(channel, vector, query, seq) for channel in channels}
-        for_second_call = request.query_vector if query.distribution_ids == () else None
+        for_second_call = request.query_vector if query.distribution_ids == OWN_CANDIDATES else None
         return ChannelResult(rankings, degraded, query_vector=for_second_call)
 
 

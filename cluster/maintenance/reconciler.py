@@ -171,7 +171,7 @@ class Reconciler:
             table.append(pa.Table.from_pylist(rows, tables.SHARD), end.snapshot)
             return renewed
 
-        renewed = table.committing(attempt, insists=True)
+        renewed = table.committing(attempt, takes_lock=True)
         return self._enter(table, scopes) if renewed is None else renewed
 
 

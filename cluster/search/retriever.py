@@ -16,12 +16,12 @@ from cluster.channels.warm import IndexVersion
 from cluster.concurrency.coalescer import Coalescer
 from cluster.concurrency.threads import COMPUTING
 from cluster.models.registry import Models
-from retrieval.fusion import POOL, Rankings
+from retrieval.fusion import POOL_BM25, Rankings
 from retrieval.index.passage_index import MANY_PASSAGES
 from retrieval.modes import best_mode, may_fall_back_to_text
 from retrieval.pipeline import Retrieval
 from retrieval.plan import mute_vectors, plan_search
-from retrieval.query import Pool
+from retrieval.query import OWN_CANDIDATES, Pool
 from retrieval.ranking import ChannelResult, Ranking
 from schemas.api.search import SearchRequest
 from schemas.errors import ScopefuseError, invalid
@@ -114,7 +114,7 @@ class Retriever:
         )
         query = plan.query
         if query.wants_distribution and (is_large or record.table):  # too many scores to send them all
-            query = query._replace(distribution_ids=())
+            query = query._replace(distribution_ids=OWN_CANDIDATES)
         lexical = ChannelRequest(scope.lexical_index(family), query, not (is_large or is_heavy), is_heavy)
         requests = [] if mode == "vector" else [lexical]
         if mode != "text":
@@ -128,12 +128,12 @@ class Retriever:
         if UNCOVERED_SCRIPT in degraded:
             plan = mute_vectors(plan)
         # Two fusion methods need a second call, about the candidates of all channels together.
-        if plan.weights.get(POOL):
+        if plan.weights.get(POOL_BM25):
             ids = _union({name: ranking for name, ranking in rankings.items() if plan.weights[name]})
             pooled = query._replace(pool=Pool(ids, plan.params.k1, plan.params.b))
             results += await self._ask("text", [lexical._replace(query=pooled)])
             rankings |= results[-1].rankings
-        elif query.distribution_ids == () and len(rankings) > 1 and (ids := _union(rankings)):
+        elif query.distribution_ids == OWN_CANDIDATES and len(rankings) > 1 and (ids := _union(rankings)):
             listed, vector = query._replace(distribution_ids=ids), results[-1].query_vector
             again = await self._ask(mode, [r._replace(query=listed, query_vector=vector) for r in requests])
             for name, second in (pair for result in again for pair in result.rankings.items()):
@@ -143,7 +143,7 @@ class Retriever:
 
     async def _ask(self, mode: Mode, requests: list[ChannelRequest]) -> list[ChannelResult]:
         """Sends a request to each of the mode's types of channel: in a batch, and alone where that fails."""
-        results: Sequence[ChannelResult | Exception] = [RetryAlone()] * len(requests)
+        results: Sequence[ChannelResult | Exception] = [RetryAlone()] * len(requests)  # none is sent yet
         if requests[0].is_batched:
             results = await self._queues[mode].submit(requests)
         if any(isinstance(result, RetryAlone) for result in results):

@@ -146,9 +146,9 @@ class Bucket:
     def locked(self) -> AbstractContextManager[None]:
         return self._after_waiting(LOCK, LOCK_SECONDS, claims=True)
 
-    def turn(self, insists: bool) -> AbstractContextManager[None]:
+    def turn(self, takes_lock: bool) -> AbstractContextManager[None]:
         """Claiming it takes two more requests, so the others only give way to those who insist."""
-        return self._after_waiting(TURN, local.TURN_SECONDS, claims=insists)
+        return self._after_waiting(TURN, local.TURN_SECONDS, claims=takes_lock)
 
     @contextmanager
     def _after_waiting(self, name: str, patience: float, claims: bool) -> Iterator[None]:

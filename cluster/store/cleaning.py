@@ -42,7 +42,7 @@ def refresh_index(table: Table, tolerated_rows: int = 0) -> bool:
             [*(f"{folder}/{name}" for name in table.storage.listing(folder)), folder, "_indices"]
         )
         # A conflict means that another process has just done the same.
-        with suppress(CommitConflictError), table.storage.turn(insists=True):
+        with suppress(CommitConflictError), table.storage.turn(takes_lock=True):
             table.make_durable(handle.commit_existing_index_segments(column, column, [segment]))
             return True
     return False
@@ -204,4 +204,4 @@ def repair(table: Table) -> int:
         return len(damaged)
 
     table.latest()
-    return table.committing(attempt, insists=True) if table.damaged_versions else 0
+    return table.committing(attempt, takes_lock=True) if table.damaged_versions else 0

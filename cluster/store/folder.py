@@ -89,7 +89,7 @@ class Folder:
             yield
 
     @contextmanager
-    def turn(self, insists: bool) -> Iterator[None]:
+    def turn(self, takes_lock: bool) -> Iterator[None]:
         """Every writer takes the lock, since it costs nothing."""
         deadline = time.monotonic() + TURN_SECONDS
         with _opened(self._path) as descriptor:

@@ -47,7 +47,7 @@ def dedicate_table(store: Store, hash_: int) -> LogTable:
             marker = key | {"scope_hash": ~hash_, "entry": tables.MOVED_ENTRY}
             shard.append(pa.Table.from_pylist([marker], tables.SHARD), snapshot)
 
-    shard.committing(attempt, insists=True)
+    shard.committing(attempt, takes_lock=True)
     failpoint("move.after_marker")
     _drop_leftovers(shard)
     return table

@@ -82,7 +82,7 @@ class ScopeGroup:
                 self.records.update(records)
                 written.update(records)
 
-        self.log.append(numbered_rows, committed, insists=True)
+        self.log.append(numbered_rows, committed, takes_lock=True)
         return written
 
     def _catch_up(self, end: LogEnd | None) -> None:

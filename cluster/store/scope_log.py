@@ -150,7 +150,7 @@ class ScopeLog:
         self,
         decide: Callable[[LogEnd, list[str]], pa.Table | None],
         committed: Callable[[LogEnd, LogEnd], None],
-        insists: bool = False,
+        takes_lock: bool = False,
     ) -> None:
         """Commit the rows that `decide` makes for those scopes, on their state as of that end.
 
@@ -169,7 +169,7 @@ class ScopeLog:
                 committed(end, after)
 
         for table, scope_ids in self._tables():
-            table.committing(functools.partial(attempt, table, scope_ids), insists)
+            table.committing(functools.partial(attempt, table, scope_ids), takes_lock)
 
     def append_if(self, rows: pa.Table | pa.RecordBatchReader, holds: Callable[[LogEnd], bool]) -> bool:
         """For many rows, which are uploaded before other writers are held up. False if nothing was committed."""

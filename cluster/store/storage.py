@@ -54,8 +54,8 @@ class Storage(Protocol):
 
     def locked(self) -> AbstractContextManager[None]: ...
 
-    def turn(self, insists: bool) -> AbstractContextManager[None]:
+    def turn(self, takes_lock: bool) -> AbstractContextManager[None]:
         """An advisory lock for committing, or a large write would lose every race against a stream of small ones.
 
-        It times out, since its holder may have been suspended. On S3 only a writer that insists takes it.
+        It times out, since its holder may have been suspended. On S3 it is only waited for, unless `takes_lock`.
         """

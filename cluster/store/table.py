@@ -223,15 +223,15 @@ class Table:
     def read_latest(self, read: Callable[[Snapshot], Result]) -> Result:
         return self.reading(self.latest(), read)
 
-    def committing(self, attempt: Callable[[], Result], insists: bool = False) -> Result:
-        """Run an attempt to read, check and commit, until it no longer loses a race. A slow one should insist."""
+    def committing(self, attempt: Callable[[], Result], takes_lock: bool = False) -> Result:
+        """Run an attempt to read, check and commit, until it no longer loses a race. A slow one `takes_lock`."""
         deadline = time.monotonic() + RACE_SECONDS
         while time.monotonic() < deadline:
             with suppress(LostRace), ExitStack() as held:
                 with self.failing_clearly():
-                    held.enter_context(self.storage.turn(insists))
+                    held.enter_context(self.storage.turn(takes_lock))
                 return attempt()
-            insists = True
+            takes_lock = True
             time.sleep(random.uniform(0, MAX_BACKOFF_SECONDS))
         raise ScopefuseError("server_overloaded", "other writers kept the store busy; nothing was written")
 
@@ -266,7 +266,7 @@ class Table:
             return is_wanted
 
         with self._discarding_on_failure(fragments):
-            return self.committing(attempt, insists=True)
+            return self.committing(attempt, takes_lock=True)
 
     def make_durable(self, snapshot: Snapshot) -> None:
         """For a write that finds its work done: whoever did it may have died before syncing."""

@@ -79,13 +79,13 @@ class RowBuilder:
             elif draft.is_migration:
                 row["analyzer"] = MIGRATED
             if key in revised and self.embeds and FAMILIES[artifact.family].has_vectors:
-                row |= {"model": record.model, "vectors": [self._vectors[p.embedded] for p in revised[key]]}
+                row |= {"model": record.model, "vectors": [self._vectors[p.to_embed] for p in revised[key]]}
             rows.append(row)
         return rows
 
     def _embedded_texts(self, revised: dict[tuple[str, str], list[Passage]]) -> list[str]:
         keys = [key for key in revised if self.embeds and FAMILIES[key[0]].has_vectors]
-        return list(dict.fromkeys(passage.embedded for key in keys for passage in revised[key]))
+        return list(dict.fromkeys(passage.to_embed for key in keys for passage in revised[key]))
 
     def _missing(self, draft: Draft, texts: list[str]) -> list[str]:
         has_model = self._model and draft.record and draft.record.model in (None, self._model.id)

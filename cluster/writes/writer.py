@@ -46,7 +46,7 @@ class _Write:
     result: Any = None
 
 
-class _ScopeWrites(NamedTuple):
+class _DraftedWrites(NamedTuple):
     """One scope's waiting writes, as they would land on the sequence number `base_seq`."""
 
     writes: list[_Write]
@@ -63,10 +63,10 @@ class Writer:
         self._store = store
         self._catalogs = catalogs
         self._models = models
-        self._most_records = settings.limits.scope_records
+        self._max_artifacts = settings.limits.scope_records
         self._default_analyzer = functools.cache(lambda: publish_analyzer(store, settings))
         self._scope_queues: WeakValueDictionary[str, Coalescer[_Write, Any]] = WeakValueDictionary()
-        self._table_queues: dict[LogTable, Coalescer[_ScopeWrites, list[Any]]] = {}
+        self._table_queues: dict[LogTable, Coalescer[_DraftedWrites, list[Any]]] = {}
         # Their own threads, so that a search never waits behind a disk sync.
         self._scope_threads = FairThreads("draft", SCOPE_THREADS, 1)
         self._commit_threads = ThreadPoolExecutor(COMMIT_THREADS, "commit")
@@ -79,7 +79,7 @@ class Writer:
         # Admission no longer counts a write whose caller has left, so such writes could pile up without bound.
         queue = self._scope_queues.setdefault(
             scope_id,
-            Coalescer(functools.partial(self._commit_scope, scope_id), lanes=1, drops_abandoned=True),
+            Coalescer(functools.partial(self._draft_and_submit, scope_id), lanes=1, drops_abandoned=True),
         )
         while True:
             # Before the queue, so that no other write waits for the model.
@@ -104,13 +104,13 @@ class Writer:
             failpoint("write.before_draft", scope_id)
             draft = Draft(scope_id, state, self._default_analyzer(), write.caller)
             result = write.edit(draft)
-            if draft.head_count() > max(self._most_records, state.head_count()):
-                limit = f"a scope may hold {self._most_records:,} artifacts"
+            if draft.head_count() > max(self._max_artifacts, state.head_count()):
+                limit = f"a scope may hold {self._max_artifacts:,} artifacts"
                 raise ScopefuseError("scope_full", f"{limit}; erase some, or raise limits.scope_records")
             write.draft, write.result = draft, result
         return draft
 
-    def _draft(self, writes: list[_Write], catalog: Catalog) -> _ScopeWrites:
+    def _build_rows(self, writes: list[_Write], catalog: Catalog) -> _DraftedWrites:
         base_seq = catalog.seq  # first, so that a catalog which advances meanwhile voids the drafts
         state: ScopeState = catalog
         rows: list[LogRow] = []
@@ -129,33 +129,35 @@ class Writer:
             pa.Table.from_pylist(rows[start : start + ROWS_PER_CONVERSION], tables.SHARD)
             for start in range(0, len(rows), ROWS_PER_CONVERSION)
         ]
-        return _ScopeWrites(writes, catalog, base_seq, pa.concat_tables(pieces) if pieces else None, outcomes)
-
-    async def _commit_scope(self, scope_id: str, writes: list[_Write]) -> list[Any]:
-        drafted = await self._scope_threads.run(
-            scope_id, lambda: self._draft(writes, self._catalogs.recent(scope_id, RECENT_SECONDS))
+        return _DraftedWrites(
+            writes, catalog, base_seq, pa.concat_tables(pieces) if pieces else None, outcomes
         )
-        is_large = drafted.rows is not None and drafted.rows.get_total_buffer_size() > LARGE_BYTES
-        if is_large and await self._scope_threads.run(scope_id, self._commit_alone, drafted):
+
+    async def _draft_and_submit(self, scope_id: str, writes: list[_Write]) -> list[Any]:
+        drafted = await self._scope_threads.run(
+            scope_id, lambda: self._build_rows(writes, self._catalogs.recent(scope_id, RECENT_SECONDS))
+        )
+        is_large_write = drafted.rows is not None and drafted.rows.get_total_buffer_size() > LARGE_BYTES
+        if is_large_write and await self._scope_threads.run(scope_id, self._commit_alone, drafted):
             return drafted.outcomes
         if (table := drafted.catalog.log.table) not in self._table_queues:
             self._table_queues[table] = Coalescer(functools.partial(self._commit_in_thread, table), lanes=1)
         return await self._table_queues[table].submit(drafted)
 
-    async def _commit_in_thread(self, table: LogTable, group: list[_ScopeWrites]) -> list[Any]:
+    async def _commit_in_thread(self, table: LogTable, group: list[_DraftedWrites]) -> list[Any]:
         return await asyncio.wrap_future(self._commit_threads.submit(self._commit_together, table, group))
 
-    def _commit_alone(self, drafted: _ScopeWrites) -> bool:
+    def _commit_alone(self, drafted: _DraftedWrites) -> bool:
         """Uploads the rows before it holds up the table. False if another process wrote to the scope first."""
         catalog = drafted.catalog
         return catalog.log.append_if(
             drafted.rows, lambda end: self._catalogs.catch_up(catalog, end).seq == drafted.base_seq
         )
 
-    def _commit_together(self, table: LogTable, group: list[_ScopeWrites]) -> list[list[Any] | Exception]:
+    def _commit_together(self, table: LogTable, group: list[_DraftedWrites]) -> list[list[Any] | Exception]:
         waiting = {drafted.catalog.scope_id: drafted for drafted in group}
         outcomes: dict[str, list[Any] | Exception] = {}
-        decided: dict[str, _ScopeWrites] = {}
+        decided: dict[str, _DraftedWrites] = {}
 
         def decide(end: LogEnd, scope_ids: list[str]) -> pa.Table | None:
             decided.clear()
@@ -164,7 +166,7 @@ class Writer:
                     drafted = waiting[scope_id]
                     if self._catalogs.catch_up(drafted.catalog, end).seq != drafted.base_seq:
                         # Here, where no other process can overtake it again.
-                        drafted = self._draft(drafted.writes, drafted.catalog)
+                        drafted = self._build_rows(drafted.writes, drafted.catalog)
                     decided[scope_id] = drafted
                 except Exception as error:
                     outcomes[scope_id] = error

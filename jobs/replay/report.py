@@ -83,7 +83,7 @@ def _texts(store: Store, examples: list[Example]) -> dict[tuple[str, str], dict[
         wanted[example.case.scope_id, example.case.family] += [(id_, revision) for id_, revision, _ in shown]
     return {
         location: {
-            key: _shortened(passages_of(head.artifact())[0].embedded)
+            key: _shortened(passages_of(head.artifact())[0].to_embed)
             for key, head in history(store, *location, keys).items()
         }
         for location, keys in wanted.items()

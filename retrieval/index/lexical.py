@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from retrieval.analysis.base import AnalyzedQuery
 from retrieval.context.neighbours import Links
 from retrieval.index import bm25
-from retrieval.index.folding import Scored, fold, rank
+from retrieval.index.cutting import Scored, best_per_artifact, rank
 from retrieval.index.passage_index import IndexView, PassageIndex
 from retrieval.index.postings import PASSAGE_BITS, Occurrences, Postings
 from retrieval.query import ChannelQuery, Pool
@@ -51,24 +51,24 @@ class LexicalIndex(PassageIndex[pa.Array]):
         corpus = self.view(channel, seq)  # unfiltered: filters do not change the statistics
         links = self.links(corpus, query.lexical_neighbours)
         found, token_weights = self._find(corpus, terms, links)
-        holders = _holders_of_each_word(terms, found)
-        held = np.zeros(len(corpus.live), np.min_scalar_type(len(holders)))
-        for passages in holders:
-            held[passages] += 1
+        passages_by_word = _passages_with_each_word(terms, found)
+        matches = np.zeros(len(corpus.live), np.min_scalar_type(len(passages_by_word)))
+        for passages in passages_by_word:
+            matches[passages] += 1
         needed = words_needed(len(terms.words), query.coverage, query.min_matched_terms)
-        admitted = held >= needed
-        if self.is_slow and not query.wants_distribution:  # most passages hold one word, and need no score
-            found = found.only(admitted)
+        admitted = matches >= needed
+        if self.needs_thread and not query.wants_distribution:
+            found = found.only(admitted)  # most passages hold one word, and need no score
         scores = self._bm25(corpus, found, token_weights, links, K1, B)
 
         def shortfall(passages: NDArray[np.intp]) -> str:
-            return f"it holds {held[passages].max()} of {len(terms.words)} terms, and needs {needed}"
+            return f"it holds {matches[passages].max()} of {len(terms.words)} terms, and needs {needed}"
 
         def matched_words(passages: NDArray[np.intp]) -> list[Sequence[str]]:
-            wanted, by_passage = np.zeros(len(held), np.bool_), defaultdict(list)
+            wanted, by_passage = np.zeros(len(matches), np.bool_), defaultdict(list)
             wanted[passages] = True
-            for word, holding in zip(terms.words, holders, strict=True):
-                for passage in holding[wanted[holding]].tolist():
+            for word, with_word in zip(terms.words, passages_by_word, strict=True):
+                for passage in with_word[wanted[with_word]].tolist():
                     by_passage[passage].append(word.text)
             return [by_passage[passage] for passage in passages.tolist()]
 
@@ -81,11 +81,9 @@ class LexicalIndex(PassageIndex[pa.Array]):
         pooled[self.timeline.heads_of(pool.artifact_ids, eligible)] = True
         corpus = IndexView(self, channel, pooled, seq)
         scores = self._bm25(corpus, *self._find(corpus, terms, None), None, pool.k1, pool.b)
-        passages = scores.nonzero()[0]
-        ranking, _ = fold(self, channel, passages, scores[passages], scores, len(pool.artifact_ids))
-        return ranking._replace(
-            report=ChannelReport(len(pool.artifact_ids), len(ranking.artifact_ids), (), None)
-        )
+        passages, size = scores.nonzero()[0], len(pool.artifact_ids)
+        ranking, _ = best_per_artifact(self, channel, passages, scores[passages], scores, size)
+        return ranking._replace(report=ChannelReport(size, len(ranking.artifact_ids), (), None))
 
     def _find(
         self, corpus: IndexView, terms: AnalyzedQuery, links: Links | None
@@ -94,11 +92,11 @@ class LexicalIndex(PassageIndex[pa.Array]):
         found = self._postings.find(list(terms.weights))
         if not corpus.sees_all_passages:
             found = found.only(corpus.live)
-        holding = found.tokens
+        tokens = found.tokens
         if corpus.has_layers:  # a head counts once
-            pairs = holding << PASSAGE_BITS | self.documents.values[found.passages]
-            holding = np.unique(pairs) >> PASSAGE_BITS
-        frequencies = np.diff(holding.searchsorted(np.arange(len(terms.weights) + 1)))
+            pairs = tokens << PASSAGE_BITS | self.documents.values[found.passages]
+            tokens = np.unique(pairs) >> PASSAGE_BITS
+        frequencies = np.diff(tokens.searchsorted(np.arange(len(terms.weights) + 1)))
         token_weights = bm25.idf(frequencies, corpus.size) * list(terms.weights.values())
         return links.shared(found) if links and len(found.passages) else found, token_weights
 
@@ -116,8 +114,8 @@ class LexicalIndex(PassageIndex[pa.Array]):
             return np.zeros(len(corpus.live))
         lengths, mean_length = corpus.derived(("lengths", links), lambda: self._lengths(corpus, links))
         saturations = bm25.saturation(found.counts, lengths[found.passages], mean_length, k1, b)
-        terms = token_weights[found.tokens] * saturations
-        return np.asarray(np.bincount(found.passages, terms, len(lengths)))
+        addends = token_weights[found.tokens] * saturations
+        return np.asarray(np.bincount(found.passages, addends, len(lengths)))
 
     def _lengths(self, corpus: IndexView, links: Links | None) -> tuple[NDArray[Any], float]:
         lengths = self._postings.lengths.values
@@ -126,14 +124,14 @@ class LexicalIndex(PassageIndex[pa.Array]):
         return lengths, float(lengths[corpus.counted].mean()) or 1.0  # 0 if only layers have tokens
 
 
-def _holders_of_each_word(terms: AnalyzedQuery, found: Occurrences) -> list[NDArray[np.int64]]:
+def _passages_with_each_word(terms: AnalyzedQuery, found: Occurrences) -> list[NDArray[np.int64]]:
     edges = found.tokens.searchsorted(np.arange(len(terms.weights) + 1)).tolist()
-    holding = {
+    by_token = {
         token: found.passages[start:end]
         for token, start, end in zip(terms.weights, edges, edges[1:], strict=False)
     }
     return [
-        reduce(np.union1d, [reduce(_in_both, [holding[token] for token in form]) for form in word.forms])
+        reduce(np.union1d, [reduce(_in_both, [by_token[token] for token in form]) for form in word.forms])
         for word in terms.words
     ]
 

@@ -20,7 +20,10 @@ MANY_PASSAGES = 20_000
 
 
 class IndexView:
-    """What one channel sees of the eligible documents."""
+    """What one channel sees, as masks: `eligible` over documents, and `arrived`, `live` and `counted` over passages.
+
+    A passage is live if its document is eligible, it had arrived by the sequence number, and the channel sees it.
+    """
 
     def __init__(
         self, index: "PassageIndex[Any]", channel: Channel, eligible: NDArray[np.bool_], seq: int
@@ -76,7 +79,7 @@ class PassageIndex(ABC, Generic[Passages]):
         return len(self.parts.values) >= MANY_PASSAGES
 
     @property
-    def is_slow(self) -> bool:
+    def needs_thread(self) -> bool:
         """Whether a search would hold up the event loop, or has to wait for a thread."""
         return self.is_large or self.is_in_a_thread()
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from retrieval.context.neighbours import Links
-from retrieval.index.folding import Scored, rank
+from retrieval.index.cutting import Scored, rank
 from retrieval.index.growable import Growable
 from retrieval.index.passage_index import IndexView, PassageIndex
 from retrieval.index.stored_vectors import Matrix, Rows, StoredVectors, VectorTable

@@ -11,7 +11,7 @@ from schemas.families import ATOMIC, EXPERIENCE, SKILL, TOPIC
 class Passage(NamedTuple):
     name: str
     lexical: str
-    embedded: str
+    to_embed: str
 
 
 class HasTexts(Protocol):

@@ -52,7 +52,7 @@ class ScopeRecord(Record):
     model_name: str | None = None
     width: int | None = None
     table: VectorTable | None = None
-    """Only a huge scope has one."""
+    """The indexed copy of a huge scope's vectors. Not the table that holds its log."""
     profile: str | None = None
     """The name of the scope's ranking profile; None for the deployment's."""
     other_models: dict[str, OtherModel] = field(default_factory=dict)

@@ -136,7 +136,9 @@ class Lexical(LexicalChannels, _StoreHealthCheck):
         self._store = _open_store("lexical", settings)
         super().__init__(self._store, settings.cache_size)
         load_default_dictionary(settings)
-        self._reporting = _keep_reporting_cache("lexical", settings, keeper, lambda: self.warm.cache.nbytes)
+        self._reporting = _keep_reporting_cache(
+            "lexical", settings, keeper, lambda: self.indexes.cache.nbytes
+        )
 
 
 @_returning_failures("vector")
@@ -144,7 +146,7 @@ class Vector(VectorChannels, _StoreHealthCheck):
     def __init__(self, settings: Settings, keeper: Handle) -> None:
         self._store = _open_store("vector", settings)
         super().__init__(self._store, settings.cache_size, load_embedders(settings))
-        self._reporting = _keep_reporting_cache("vector", settings, keeper, lambda: self.warm.cache.nbytes)
+        self._reporting = _keep_reporting_cache("vector", settings, keeper, lambda: self.indexes.cache.nbytes)
 
 
 @_returning_failures("reranker")

@@ -26,7 +26,7 @@ class RoutePolicy(NamedTuple):
 
     operation: str
     permission: Permission
-    writes: bool
+    writes: bool  # admitted and timed as a write, as administration and long reads also are
     body_model: type[BaseModel] | None
     max_body_bytes: int
     skips_admission: bool = False

@@ -64,7 +64,7 @@ def test_the_counted_size_of_an_odd_scope_covers_its_allocations(api, kind):
     searched(store, *questions)  # everything that is loaded once
     with allocations() as lexical:
         channels = searched(store, *questions)
-    assert 0.95 * lexical.held - 20_000 < channels.warm.cache.nbytes < 1.5 * lexical.held
+    assert 0.95 * lexical.held - 20_000 < channels.indexes.cache.nbytes < 1.5 * lexical.held
 
     catalogs = Catalogs(store, api.engine.settings)
     with allocations() as fusion:
@@ -108,7 +108,7 @@ def test_an_evicted_index_is_freed_without_the_collector(api):
     channels = LexicalChannels(api.engine.store, 1)
 
     async def first_index():
-        index = weakref.ref(await channels.warm.load(question(1).version))
+        index = weakref.ref(await channels.indexes.load(question(1).version))
         for scope in "st":
             await channels.search([question(1, REACHES[0], scope)])
         return index

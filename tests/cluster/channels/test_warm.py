@@ -79,13 +79,13 @@ def test_a_record_replaced_during_a_search_comes_back_as_it_was_ranked(tmp_path)
 
     async def run():
         await engine.batch("s", BatchRequest(artifacts=[memory("a", "old text")]))
-        load = engine.lexical.warm.load
+        load = engine.lexical.indexes.load
 
         async def load_after_a_write(*pin):
             await engine.batch("s", BatchRequest(artifacts=[memory("a", "unrelated")]))
             return await load(*pin)
 
-        engine.lexical.warm.load = load_after_a_write
+        engine.lexical.indexes.load = load_after_a_write
         return await engine.searcher.search("s", ATOMIC, SearchRequest(query="old"))
 
     assert [hit.head.artifact().content["text"] for hit in asyncio.run(run()).hits] == ["old text"]
@@ -106,8 +106,8 @@ def test_a_small_cache_stays_within_its_bound_and_answers_alike(open_api):
         api.batch(f"s{number}", memory(f"m{number}", "text"))
     for number in [*range(20), 0]:
         assert api.ids(f"s{number}", "text") == [f"m{number}"]
-        assert api.engine.lexical.warm.cache.nbytes <= 30_000
-    assert 1 < len(api.engine.lexical.warm.cache) < 20
+        assert api.engine.lexical.indexes.cache.nbytes <= 30_000
+    assert 1 < len(api.engine.lexical.indexes.cache) < 20
 
 
 @pytest.mark.parametrize("reach", [(), ((-1, 0.5), (-2, 0.25), (1, 0.25), (2, 0.125))])
@@ -123,14 +123,14 @@ def test_the_stated_size_of_an_index_covers_its_real_size(api, reach):
     gc.collect()
     real, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert real < channels.warm.cache.nbytes < 1.5 * real
+    assert real < channels.indexes.cache.nbytes < 1.5 * real
 
 
 def test_retagging_does_not_make_every_later_write_a_rebuild(api):
     def index_after(*artifacts):
         api.batch("s", *artifacts)
         api.search("s", "text")
-        ((warm, _),) = api.engine.lexical.warm.cache._entries.values()
+        ((warm, _),) = api.engine.lexical.indexes.cache._entries.values()
         return warm.index
 
     indexes = [index_after(*(memory(str(n), "text", tags=[tag]) for n in range(1000))) for tag in "abcde"]

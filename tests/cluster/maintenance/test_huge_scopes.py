@@ -127,7 +127,7 @@ def test_the_index_finds_what_an_exact_search_finds_under_every_method_and_filte
         assert len(found) == len(exact) > 0
         # The index knows nothing of neighbours, whose vectors are unrelated here.
         assert len(found & exact) >= (0.75 if "profile" in options else 0.95) * len(exact), options
-    ((warm, _),) = huge.api.engine.vector.warm.cache._entries.values()
+    ((warm, _),) = huge.api.engine.vector.indexes.cache._entries.values()
     assert len(warm.index._matrix) == 0
 
     stages = (

@@ -48,7 +48,7 @@ def obvious_bm25(corpus, words, document):
 
 
 class LargeIndex(LexicalIndex):
-    is_slow = True
+    needs_thread = True
 
 
 @pytest.mark.parametrize("new_index", [LexicalIndex, LargeIndex])

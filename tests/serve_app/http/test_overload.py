@@ -147,7 +147,7 @@ def test_a_scopes_rate_covers_every_route_and_no_other_scope(api, open_api):
 def test_a_cold_scope_holds_up_no_other(tmp_path):
     async def run():
         async with serving(tmp_path) as (http, ask):
-            warm = http._transport.app._app._server.engine.lexical.warm
+            warm = http._transport.app._app._server.engine.lexical.indexes
             load, loaded = warm.load, asyncio.Event()
 
             async def slow_load(need):

@@ -39,22 +39,22 @@ def rank(
     corpus = index.view(channel, seq)
     searched = index.view(channel, seq, query.filter)
     admitted = (scored.admitted & searched.live).nonzero()[0]
-    keys = scored.scores[admitted]
+    cut_scores = scored.scores[admitted]
     distribution = None
     if query.wants_distribution:
         heads = corpus.derived("heads", lambda: corpus.eligible.nonzero()[0])
         distribution = _distribution(index, corpus, heads, scored, query.wants_report)
-        lifts = None
+        boosts = None
         for name, weight in query.priors:
             if (signal := PRIORS[name].signal(index, corpus, query)) is not None:
                 values = signal * np.float32(weight)
                 distribution.priors[name] = values if len(heads) == len(values) else values[heads]
                 if PRIORS[name].before_cut:
-                    lifts = values if lifts is None else lifts + values
-        if lifts is not None:
-            keys = keys + (distribution.deviation or 1) * lifts[index.documents.values[admitted]]
+                    boosts = values if boosts is None else boosts + values
+        if boosts is not None:
+            cut_scores = cut_scores + (distribution.deviation or 1) * boosts[index.documents.values[admitted]]
 
-    ranking, passages = fold(index, channel, admitted, keys, scored.scores, query.depth)
+    ranking, passages = best_per_artifact(index, channel, admitted, cut_scores, scored.scores, query.depth)
     if scored.plain_cosines is not None:
         ranking = ranking._replace(plain_cosines=scored.plain_cosines[passages].tolist())
     if distribution:
@@ -70,24 +70,24 @@ def rank(
             int(np.count_nonzero(searched.eligible)),
             len(np.unique(index.documents.values[admitted])),
             scored.terms(passages) if scored.terms else [],
-            _verdict(index, query, corpus, searched, scored, admitted, keys, ranking),
+            _verdict(index, query, corpus, searched, scored, admitted, cut_scores, ranking),
         )
         ranking = ranking._replace(report=report)
     return ranking
 
 
-def fold(
+def best_per_artifact(
     index: PassageIndex[Any],
     channel: Channel,
     admitted: NDArray[np.intp],
-    keys: Floats,
+    cut_scores: Floats,
     scores: Floats,
     depth: int,
 ) -> tuple[Ranking, NDArray[np.intp]]:
-    """The `depth` artifacts with the highest keys, in order of score, and the best passage of each."""
+    """The `depth` artifacts that lead by `cut_scores`, which include priors, by score; and each one's best passage."""
     if not len(admitted):
         return Ranking(), admitted
-    chosen, positions = _best_passages(index, admitted, keys, depth)
+    chosen, positions = _best_passages(index, admitted, cut_scores, depth)
     chosen = _best_first(index, chosen, scores[chosen])
     owners = index.documents.values[chosen].tolist()
     ids = list(map(index.timeline.artifact_ids.__getitem__, owners))
@@ -99,16 +99,16 @@ def fold(
 
 
 def _best_passages(
-    index: PassageIndex[Any], admitted: NDArray[np.intp], keys: Floats, depth: int
+    index: PassageIndex[Any], admitted: NDArray[np.intp], cut_scores: Floats, depth: int
 ) -> tuple[NDArray[np.intp], Sequence[int]]:
     """The best passage of each of the `depth` best documents, and their sorted positions among all passages."""
     documents, count = index.documents.values, depth
     while True:
-        leading = _highest(keys, count)
+        leading = _highest(cut_scores, count)
         passages = admitted[leading]
         if len(passages) <= depth and len(set(documents[passages].tolist())) == len(passages):
-            return passages, range(len(passages))  # nothing to fold, and no tie at the cut
-        passages = _best_first(index, passages, keys[leading])
+            return passages, range(len(passages))  # no document twice, and no tie at the cut
+        passages = _best_first(index, passages, cut_scores[leading])
         # Backwards, so that a document is left with its first position.
         firsts = dict(zip(documents[passages[::-1]].tolist(), range(len(passages) - 1, -1, -1), strict=True))
         if len(firsts) >= depth or count >= len(admitted):
@@ -117,21 +117,21 @@ def _best_passages(
         count *= 4
 
 
-def _best_first(index: PassageIndex[Any], passages: NDArray[np.intp], keys: Floats) -> NDArray[np.intp]:
-    """Sorts passages by key. Ties go by artifact id, then by position in the artifact."""
-    values = keys.tolist()
+def _best_first(index: PassageIndex[Any], passages: NDArray[np.intp], scores: Floats) -> NDArray[np.intp]:
+    """Highest first. Ties go by artifact id, then by position in the artifact."""
+    values = scores.tolist()
     if len(set(values)) == len(values):
-        return passages[keys.argsort(kind="stable")[::-1]]  # the default is slow to start on a few values
+        return passages[scores.argsort(kind="stable")[::-1]]  # the default is slow to start on a few values
     ids = map(index.timeline.artifact_ids.__getitem__, index.documents.values[passages].tolist())
-    rows = sorted(zip((-keys).tolist(), ids, passages.tolist(), strict=True))
+    rows = sorted(zip((-scores).tolist(), ids, passages.tolist(), strict=True))
     return np.array([row[2] for row in rows], np.intp)
 
 
-def _highest(keys: Floats, count: int) -> NDArray[np.intp] | slice:
-    """Selects the highest keys, and all that tie with the last of them, since ids break ties."""
-    if len(keys) <= count:
+def _highest(scores: Floats, count: int) -> NDArray[np.intp] | slice:
+    """Selects the highest scores, and all that tie with the last of them, since ids break ties."""
+    if len(scores) <= count:
         return slice(None)
-    leading: NDArray[np.bool_] = keys >= np.partition(keys, -count)[-count]
+    leading: NDArray[np.bool_] = scores >= np.partition(scores, -count)[-count]
     return leading.nonzero()[0]
 
 
@@ -170,7 +170,7 @@ def _verdict(
     searched: IndexView,
     scored: Scored,
     admitted: NDArray[np.intp],
-    keys: Floats,
+    cut_scores: Floats,
     ranking: Ranking,
 ) -> Verdict | None:
     if query.why is None or (document := index.timeline.head_of(query.why, corpus.eligible)) is None:
@@ -185,6 +185,6 @@ def _verdict(
     if not scored.admitted[passages].any():
         return Verdict("not_admitted", scored.shortfall(passages))
     owners = index.documents.values[admitted]
-    rivals = np.unique(owners[keys >= keys[owners == document].max()])
-    order = "score" if np.array_equal(keys, scored.scores[admitted]) else "score and priors"
+    rivals = np.unique(owners[cut_scores >= cut_scores[owners == document].max()])
+    order = "score" if np.array_equal(cut_scores, scored.scores[admitted]) else "score and priors"
     return Verdict("below_depth", f"rank {len(rivals)} by {order}, and the depth is {query.depth}")
