@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from cluster.failpoints import failpoint
-from cluster.maintenance.purge import purge
+from cluster.maintenance.purge import purge, remove_purged_names
 from cluster.maintenance.reconciler import reconcile, salvage_revocations
 from cluster.maintenance.vector_indexing import (
     index_vectors,
@@ -86,6 +86,8 @@ def compact(job: Job, drops: Collection[str], only: Collection[str]) -> dict[str
     obsolete = [name for table in dedicated for name in obsolete_vector_tables(store, table)]
     versions, freed = remove_history([*log_tables, *others], job.settings.jobs.cleanup_grace)
     remove_tables(store, obsolete)
+    for table in log_tables:
+        remove_purged_names(store, table, job.settings.jobs.cleanup_grace)
     return {
         "fragments_merged": fragments,
         "indexes_refreshed": indexes,

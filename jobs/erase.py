@@ -4,9 +4,8 @@ from collections.abc import Collection
 from typing import Any
 
 from cluster.engine import Engine
-from cluster.maintenance.purge import purge
+from cluster.maintenance.purge import finish_purge, purge
 from cluster.maintenance.reconciler import copy_tombstones
-from cluster.store.cleaning import remove_history
 from cluster.store.tombstones import tombstones_in
 from jobs.runtime.job import Job
 from schemas.errors import scope_not_found
@@ -29,6 +28,5 @@ def erase(job: Job, scope_ids: Collection[str]) -> dict[str, Any]:
     # A run that was killed may have left one copy.
     copy_tombstones(store, [t for table in store.log_tables(scope_ids) for t in tombstones_in(table)[0]])
     if not purge(store, store.log_tables(scope_ids), job.settings):
-        # The last step of a purge, which may be another process's.
-        remove_history(store.log_tables(scope_ids), job.settings.jobs.cleanup_grace)
+        finish_purge(store, store.log_tables(scope_ids), job.settings.jobs.cleanup_grace)
     return {"scopes": len(scope_ids)}

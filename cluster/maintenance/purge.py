@@ -30,6 +30,7 @@ DEADLINE_SECONDS = 600
 LOG_DELAY_SECONDS = 2 * FLUSH_SECONDS
 DEAD_UPLOAD_SECONDS = 60  # without a new part
 ENTRY = [*COLUMNS, "entry"]
+IS_ERASURE = f"entry = '{tables.ERASURE_ENTRY}'"
 LOG_COLUMNS = ["scope_hash", "search_id", "search", "labels"]
 
 Selector = Callable[[pa.Table], pa.Array]
@@ -37,8 +38,7 @@ Selector = Callable[[pa.Table], pa.Array]
 
 def pending_erasures(table: LogTable, after: Position = START) -> pa.Table:
     """Those that have not been purged yet, and so still name what they erased."""
-    is_pending = f"entry = '{tables.ERASURE_ENTRY}' AND body IS NOT NULL"
-    return table.entries([*COLUMNS, "entry", "body"], is_pending, after)[0]
+    return table.entries([*ENTRY, "body"], f"{IS_ERASURE} AND body IS NOT NULL", after)[0]
 
 
 def times_of(erasures: pa.Table) -> list[str]:
@@ -92,9 +92,34 @@ def _purge(store: Store, affected: set[LogTable], pending: pa.Table, settings: S
     for table in affected:
         _rewrite(table, ENTRY, is_done, functools.partial(_without_names, is_done))
     failpoint("purge.after_pseudonyms")
-    remove_history([*affected, queries], grace)
+    finish_purge(store, affected, grace)
+
+
+def finish_purge(store: Store, log_tables: Iterable[LogTable], grace: float) -> None:
+    """The last step, after which no file names what was erased. It needs no names, so it can be done again."""
+    affected = set(log_tables)
+    affected |= {store.shard_of_hash(table.owner) for table in affected if table.owner is not None}
+    remove_history([*affected, store.queries], grace)
     for table in affected:
-        remove_orphans(table, data_files(table), ENTRY, lambda rows: pc.any(is_done(rows)).as_py(), grace)
+        remove_orphans(table, data_files(table), ENTRY, functools.partial(_names_purged, store), grace)
+
+
+def remove_purged_names(store: Store, table: LogTable, grace: float) -> None:
+    """For a purge that may have been killed in its last step. Uploads that are under way are left alone."""
+    files = {name: changed for name, changed in data_files(table).items() if name.endswith(".lance")}
+    remove_orphans(table, files, ENTRY, functools.partial(_names_purged, store), grace)
+
+
+def _names_purged(store: Store, rows: pa.Table) -> bool:
+    """Whether a crashed erasure or merge left these rows: they name an erasure that no longer has names."""
+    (erasures := Erasures()).note(rows)
+    for (scope_id, family, _), seq in erasures.seqs.items():
+        hash_ = scope_hash(scope_id)
+        is_purged = f"{has_hash([hash_])} AND seq = {seq:d} AND {IS_ERASURE} AND body IS NULL"
+        found, _ = store.table_of_hash(hash_).entries(["scope_id"], is_purged)
+        if (scope_id if family else pseudonym(scope_id)) in found["scope_id"].to_pylist():
+            return True
+    return False
 
 
 def _renew_vector_tables(store: Store, table: LogTable, erasures: Erasures, huge_rows: int) -> None:

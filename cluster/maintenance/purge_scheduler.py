@@ -4,10 +4,9 @@ import logging
 import threading
 from collections.abc import Callable
 
-from cluster.maintenance.purge import DEADLINE_SECONDS, pending_erasures, purge, times_of
+from cluster.maintenance.purge import DEADLINE_SECONDS, finish_purge, pending_erasures, purge, times_of
 from cluster.maintenance.vector_indexing import give_up_vector_tables
 from cluster.store import START, LogTable, Position, Store
-from cluster.store.cleaning import remove_history
 from schemas.fields import seconds_since
 from schemas.settings.root import Settings
 
@@ -85,8 +84,7 @@ class PurgeScheduler:
                 if is_urgent and table.is_dedicated:
                     give_up_vector_tables(table, pending_erasures(table))
             if not purge(self._store, tables, self._settings) or not self._failed.isdisjoint(tables):
-                # The last step of a purge, after which it no longer finds its erasures.
-                remove_history([*tables, self._store.queries], self._settings.jobs.cleanup_grace)
+                finish_purge(self._store, tables, self._settings.jobs.cleanup_grace)
         except Exception:
             if not self._failed.issuperset(tables):
                 logger.exception("a purge failed, and will be tried again")

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from cluster.failpoints import failpoint
+from cluster.maintenance.purge import remove_purged_names
 from cluster.maintenance.purge_scheduler import PurgeScheduler, Start
 from cluster.maintenance.reconciler import Reconciler
 from cluster.maintenance.vector_indexing import (
@@ -45,6 +46,7 @@ class _MergeState:
     is_settled: bool = False
     old_versions: list[int] = field(default_factory=list)
     old_since: float = 0
+    cleanups: int = 0
 
 
 @dataclass
@@ -199,6 +201,10 @@ class Upkeep:
         finally:  # on a full disk, this is what makes room
             if is_due := time.monotonic() >= state.old_since + self._grace:
                 remove_versions(table, state.old_versions)
+                # Once the versions from before this keeper have gone. It sees all later purges begin.
+                if state.cleanups == 1 and isinstance(table, LogTable):
+                    remove_purged_names(self._store, table, self._grace)
+                state.cleanups += 1
                 state.old_versions, state.old_since = old_versions(table), time.monotonic()
         state.is_settled = is_due and is_idle and not state.old_versions
 

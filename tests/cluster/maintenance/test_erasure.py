@@ -8,6 +8,7 @@ from cluster.maintenance.upkeep import Upkeep
 from cluster.store import Store
 from cluster.tables import query_log
 from jobs.backfill import Embedding, backfill
+from jobs.compact import compact
 from jobs.erase import erase
 from jobs.ingest.load import ingest
 from jobs.ingest.rows import RowFormat
@@ -198,6 +199,34 @@ def test_the_file_of_a_crashed_commit_goes_when_an_erasure_takes_its_number(benc
     else:
         assert bench.api.http.delete(artifact_path(MARKER, "a")).status_code == 500
     bench.job(erase, [MARKER])
+    assert bench.traces_of(MARKER) == set()
+
+
+@pytest.mark.parametrize("then", ["erase", "compact", "upkeep"])
+@pytest.mark.parametrize("crashed", ["the erasure", "a merge"])
+def test_no_file_of_a_crashed_commit_outlives_a_purge_that_was_killed_in_its_last_step(
+    bench, failpoints, crashed, then
+):
+    bench.api.batch(MARKER, memory("a", "apples"))
+    if crashed == "a merge":
+        delete(bench.api, MARKER)
+        failpoints.fail("commit.after_upload")
+        with pytest.raises(Killed):
+            purge.purge(
+                store := Store(bench.settings["data"]), store.log_tables(), Settings(**bench.settings)
+            )
+    else:
+        failpoints.fail("commit.after_upload", RuntimeError)
+        assert bench.api.http.delete(scope_path(MARKER)).status_code == 500
+    failpoints.fail("purge.after_pseudonyms")
+    with pytest.raises(Killed):
+        bench.job(erase, [MARKER])
+    assert bench.traces_of(MARKER)
+
+    if then == "upkeep":
+        bench.upkeep()
+    else:
+        bench.job(*((erase, [MARKER]) if then == "erase" else (compact, (), ())))
     assert bench.traces_of(MARKER) == set()
 
 
