@@ -10,12 +10,13 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 
 from tests.stateful import bulk, reads
 from tests.stateful import strategies as draw
-from tests.stateful.faults import Dice
+from tests.stateful.faults import Dice, at
 from tests.stateful.model import TOPIC
 from tests.stateful.steps import SCOPES
 from tests.stateful.world import World
 
 RULES = 25  # for each store
+PAUSES_IN_A_MOVE = ["move.before_copy", "move.after_copy", "move.after_copy", "move.after_marker"]
 
 
 class Cast(NamedTuple):
@@ -71,6 +72,14 @@ class StoreMachine(RuleBasedStateMachine):
         pause, crash = self.dice.trigger(type(step), 1 / 2), self.dice.trigger("race", 1 / 5)
         faults = self.world.run(step, cast.on, crash, pause, meanwhile)
         self.check([step, *meanwhile] if faults.paused_at else [step], cast)
+
+    @rule(requests=traffic, step=draw.cleanups, meanwhile=draw.writes_to_each_scope, cast=casts)
+    def write_during_a_move(self, requests, step, meanwhile, cast):
+        """A scope moves only once, so `race` seldom meets that."""
+        self.serve(requests)
+        pause = at(self.dice.choice(PAUSES_IN_A_MOVE))
+        self.world.run(step, cast.on, self.dice.trigger("race", 1 / 5), pause, meanwhile)
+        self.check([step], cast)
 
     @rule(requests=traffic, meanwhile=draw.cleanups, cast=casts)
     def export_and_restore(self, requests, meanwhile, cast):

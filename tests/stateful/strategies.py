@@ -112,5 +112,6 @@ def _race_in(scope_id):
     return st.tuples(paused, st.lists(meanwhile, min_size=1, max_size=3))
 
 
+writes_to_each_scope = st.tuples(*(any_write(st.just(scope_id)) for scope_id in SCOPES))
 races = st.one_of(*map(_race_in, SCOPES))
 """A step, and what the other node does in the middle of it, mostly to the same scope."""
