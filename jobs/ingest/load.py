@@ -26,11 +26,7 @@ ROWS_SHOWN = 20
 
 
 def ingest(
-    job: Job,
-    paths: Iterable[Path | str],
-    row_format: RowFormat,
-    embed: bool = True,
-    send: Send | None = None,
+    job: Job, paths: Iterable[Path | str], row_format: RowFormat, embed: bool = True, send: Send | None = None
 ) -> dict[str, Any]:
     """Straight to the store, or with `send` through a server."""
     settings, family = job.settings, FAMILIES[row_format.family]

@@ -3,14 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import (
-    AliasChoices,
-    BeforeValidator,
-    Field,
-    StringConstraints,
-    field_validator,
-    model_validator,
-)
+from pydantic import AliasChoices, BeforeValidator, Field, StringConstraints, field_validator, model_validator
 
 from schemas.api.search import Admission, Fusion, FusionParams, Share
 from schemas.settings.sections import Section
