@@ -43,6 +43,7 @@ class RowBuilder:
     def __init__(self, embeds: bool) -> None:
         self.embeds = embeds
         self._model: ModelInfo | None = None
+        self._is_default_model = False
         self._vectors: dict[str, bytes] = {}
         self._tokens: dict[tuple[str, str], str] = {}
 
@@ -51,7 +52,8 @@ class RowBuilder:
         missing = self._missing(draft, self._embedded_texts(_new_passages(draft)))
         return TextsToEmbed(self, draft.require_scope(), missing) if missing else None
 
-    def supply(self, model: ModelInfo, vectors: dict[str, bytes]) -> None:
+    def supply(self, model: ModelInfo, is_default: bool, vectors: dict[str, bytes]) -> None:
+        self._is_default_model = is_default
         if model != self._model:
             self._model, self._vectors = model, {}
         self._vectors.update(vectors)
@@ -88,7 +90,8 @@ class RowBuilder:
         return list(dict.fromkeys(passage.to_embed for key in keys for passage in revised[key]))
 
     def _missing(self, draft: Draft, texts: list[str]) -> list[str]:
-        has_model = self._model and draft.record and draft.record.model in (None, self._model.id)
+        named = draft.record and draft.record.model
+        has_model = self._model and (named == self._model.id if named else self._is_default_model)
         return [text for text in texts if not has_model or text not in self._vectors]
 
     def _settle_model(self, draft: Draft, texts: list[str]) -> None:
@@ -131,7 +134,7 @@ async def embed_texts(models: Models, requests: list[TextsToEmbed], scope_id: st
             made = await models.embedding.embed_passages(model.id, share, scope_id)
             vectors.update(zip(share, stored_vectors(made), strict=True))
         for request in served:
-            request.builder.supply(model, {text: vectors[text] for text in request.texts})
+            request.builder.supply(model, not request.record.model, {t: vectors[t] for t in request.texts})
 
 
 def stored_vectors(vectors: Vectors) -> list[bytes]:

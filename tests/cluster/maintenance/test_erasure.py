@@ -169,6 +169,15 @@ def test_no_job_writes_an_erased_row_back(bench, monkeypatch, failpoints, what, 
     assert scope_ids(bench.api) == [] if what == "scope" else bench.record("s").model_name == "new"
 
 
+def test_a_write_that_an_erasure_overtakes_does_not_bring_back_the_scopes_model(bench, failpoints):
+    bench.api.batch("s", *notes(3))
+    bench.job(backfill, "new", True, ())
+    other = bench.server()
+    failpoints.once("write.before_draft", lambda: delete(other, "s"))
+    bench.server().batch("s", memory("late", "pears"))
+    assert (bench.record("s").model_name, other.ids("s", "pears", mode="vector")) == ("old", ["late"])
+
+
 def test_a_load_that_an_erasure_overtakes_takes_nothing_from_the_erased_heads(bench, monkeypatch):
     monkeypatch.setattr("jobs.ingest.writing.EMBEDDING_TASK_SIZES", (5, 5))
     bench.api.batch("s", *(note | {"metadata": {"secret": MARKER}} for note in notes(15)))
