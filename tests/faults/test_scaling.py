@@ -35,7 +35,7 @@ def busy_nodes(site, job):
     seconds = {}
     while job.poll() is None:
         for node in ("head", "worker"):
-            for worker in site.workers("Worker.run", [node]):
+            for worker in site.workers("Actor.run", [node]):
                 with suppress(psutil.Error):
                     seconds.setdefault(node, []).append(worker.cpu_times().user)
         time.sleep(0.2)
