@@ -58,6 +58,7 @@ class Catalogs:
     def catch_up(self, catalog: Catalog, end: LogEnd) -> Catalog:
         """Bring it to that end of its log, or further. Blocks."""
         with catalog.lock:
+            catalog.cursor = catalog.log.skip(catalog.cursor, end)
             if not catalog.cursor.has_reached(*end):
                 with self.cache.reserving() as reserve:
                     catalog.log.follow(catalog.cursor, functools.partial(self._read, catalog, end, reserve))

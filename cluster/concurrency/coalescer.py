@@ -5,6 +5,7 @@ import contextvars
 import math
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import nullcontext
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
@@ -18,6 +19,7 @@ class Coalescer(Generic[Item, Result]):
 
     `call` returns a result or an exception for each item of a group.
     With `drops_abandoned`, it is not given an item whose future was cancelled.
+    A call holds one of `shared_slots`, and items still join its group while it waits for that.
     """
 
     def __init__(
@@ -25,10 +27,12 @@ class Coalescer(Generic[Item, Result]):
         call: Callable[[list[Item]], Awaitable[Sequence[Result | Exception]]],
         lanes: int,
         drops_abandoned: bool = False,
+        shared_slots: asyncio.Semaphore | None = None,
     ) -> None:
+        self._shared_slots = shared_slots or nullcontext()
         self._call = call
         self._drops_abandoned = drops_abandoned
-        self._lanes = self._free_slots = lanes
+        self._lanes = self._free_lanes = lanes
         self._items_in_flight = 0
         self._waiting: deque[tuple[Item, asyncio.Future[Result]]] = deque()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -40,8 +44,8 @@ class Coalescer(Generic[Item, Result]):
         return future
 
     def _start_call(self) -> None:
-        if self._free_slots and self._waiting:
-            self._free_slots -= 1
+        if self._free_lanes and self._waiting:
+            self._free_lanes -= 1
             # In the first caller's context, Serve would cancel the whole group when that client left.
             task = asyncio.create_task(self._drain(), context=contextvars.Context())
             self._tasks.add(task)
@@ -49,21 +53,26 @@ class Coalescer(Generic[Item, Result]):
 
     async def _drain(self) -> None:
         try:
-            while waiting := len(self._waiting):
-                # An even share, or the caller would sit idle while the callee works on nearly everything.
-                size = min(MAX_GROUP, waiting, math.ceil((waiting + self._items_in_flight) / self._lanes))
-                group = [self._waiting.popleft() for _ in range(size)]
-                self._start_call()
-                self._items_in_flight += size
-                try:
-                    await self._call_with(group)
-                finally:
-                    self._items_in_flight -= size
+            while self._waiting:
+                async with self._shared_slots:
+                    await self._call_next_group()
         finally:
-            self._free_slots += 1
+            self._free_lanes += 1
+
+    async def _call_next_group(self) -> None:
+        waiting = len(self._waiting)
+        # An even share, or the caller would sit idle while the callee works on nearly everything.
+        size = min(MAX_GROUP, waiting, math.ceil((waiting + self._items_in_flight) / self._lanes))
+        group = [self._waiting.popleft() for _ in range(size)]
+        self._start_call()
+        self._items_in_flight += size
+        try:
+            await self._call_with(group)
+        finally:
+            self._items_in_flight -= size
 
     async def _call_with(self, group: list[tuple[Item, asyncio.Future[Result]]]) -> None:
-        if self._drops_abandoned and not (group := [pair for pair in group if not pair[1].cancelled()]):
+        if not (group := [pair for pair in group if not (self._drops_abandoned and pair[1].cancelled())]):
             return
         outcomes: Sequence[Result | Exception]
         try:

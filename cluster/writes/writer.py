@@ -70,6 +70,7 @@ class Writer:
         # Their own threads, so that a search never waits behind a disk sync.
         self._scope_threads = FairThreads("draft", SCOPE_THREADS, 1)
         self._commit_threads = ThreadPoolExecutor(COMMIT_THREADS, "commit")
+        self._commit_slots = asyncio.Semaphore(COMMIT_THREADS)
 
     async def write(
         self, scope_id: str, edit: Edit[Result], caller: str | None = None, embed: bool = True
@@ -141,7 +142,8 @@ class Writer:
         if is_large_write and await self._scope_threads.run(scope_id, self._commit_alone, drafted):
             return drafted.outcomes
         if (table := drafted.catalog.log.table) not in self._table_queues:
-            self._table_queues[table] = Coalescer(functools.partial(self._commit_in_thread, table), lanes=1)
+            commit = functools.partial(self._commit_in_thread, table)
+            self._table_queues[table] = Coalescer(commit, lanes=1, shared_slots=self._commit_slots)
         return await self._table_queues[table].submit(drafted)
 
     async def _commit_in_thread(self, table: LogTable, group: list[_DraftedWrites]) -> list[Any]:

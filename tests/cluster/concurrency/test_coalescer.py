@@ -51,3 +51,22 @@ def test_a_failed_call_frees_its_lane():
 
     failure, result = asyncio.run(run())
     assert (type(failure), result) == (ZeroDivisionError, 0.5)
+
+
+def test_items_join_a_group_while_it_waits_for_a_shared_slot():
+    calls = []
+
+    async def run():
+        async def call(numbers):
+            calls.append(numbers)
+            return numbers
+
+        slots = asyncio.Semaphore(1)
+        coalescer = Coalescer(call, lanes=1, shared_slots=slots)
+        async with slots:
+            early = coalescer.submit(1)
+            await asyncio.sleep(0)
+            late = coalescer.submit(2)
+        return await asyncio.gather(early, late)
+
+    assert (asyncio.run(run()), calls) == ([1, 2], [[1, 2]])

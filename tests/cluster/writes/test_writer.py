@@ -57,6 +57,19 @@ def test_a_write_whose_caller_left_while_it_waited_is_dropped(tmp_path):
     assert asyncio.run(write()) == ["b"]
 
 
+def test_a_write_reads_nothing_when_only_another_scope_of_its_shard_was_written_to(tmp_path, failpoints):
+    engine = new_engine(tmp_path, shards=1)
+
+    async def write():
+        for scope_id in "st":
+            await engine.batch(scope_id, batch(memory("a", "apples")))
+        loads = failpoints.record("load.before_read")
+        await engine.batch("s", batch(memory("b", "pears")))
+        return loads
+
+    assert asyncio.run(write()) == []
+
+
 def test_a_scope_evicted_after_its_draft_is_not_loaded_in_the_shards_turn(tmp_path, failpoints):
     engine = new_engine(tmp_path, shards=1)
 
