@@ -82,14 +82,22 @@ def _trim(value: object) -> object:
     return value.strip() if isinstance(value, str) else value
 
 
+def _no_controls(text: str) -> str:
+    if not text.isprintable() and any(unicodedata.category(c) == "Cc" for c in text):
+        raise ValueError("must not hold a control character")
+    return text
+
+
+def _may_be_in_an_id(text: str) -> str:
+    if "/" in text:
+        raise ValueError("must not hold '/'")
+    return _no_controls(text)
+
+
 def _fits_in_a_url(identifier: str) -> str:
     if identifier in (".", ".."):
         raise ValueError("must not be '.' or '..'")
-    if "/" in identifier:
-        raise ValueError("must not hold '/'")
-    if not identifier.isprintable() and any(unicodedata.category(c) == "Cc" for c in identifier):
-        raise ValueError("must not hold a control character")
-    return identifier
+    return _may_be_in_an_id(identifier)
 
 
 def _printable_ascii(identifier: str) -> str:
@@ -174,8 +182,11 @@ def length(longest: int, shortest: int = 1) -> StringConstraints:
 NOT_BLANK = AfterValidator(_not_blank)
 TRIMMED = BeforeValidator(_trim)
 ALREADY_TRIMMED = AfterValidator(_already_trimmed)
+NO_CONTROLS = AfterValidator(_no_controls)
 
 ScopeId = Annotated[str, length(MAX_SCOPE_ID_LENGTH), AfterValidator(_fits_in_a_url)]
+ScopePrefix = Annotated[str, length(MAX_SCOPE_ID_LENGTH), AfterValidator(_may_be_in_an_id)]
+ScopePrefixIfAny = Annotated[str, length(MAX_SCOPE_ID_LENGTH, shortest=0), AfterValidator(_may_be_in_an_id)]
 ArtifactId = Annotated[str, length(128), AfterValidator(_printable_ascii), AfterValidator(_fits_in_a_url)]
 Label = Annotated[str, length(256), NOT_BLANK]
 Kind = Annotated[str, length(128), NOT_BLANK]

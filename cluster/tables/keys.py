@@ -124,9 +124,11 @@ class Keyring:
         record = KeyRecord(
             token_sha256=_token_hash(new.token),
             role=request.role,
-            scopes=None if request.scopes is None else sorted(set(request.scopes)),
+            scopes=None if request.all_scopes or request.admin else sorted(set(request.scopes or ())),
             created_at=current_time(),
             expires_at=request.expires,
+            name=request.name,
+            scope_prefix=request.scope_prefix,
         )
         self.enforce((), [Key(new.id, 1, record)])
         return new
@@ -142,7 +144,10 @@ class Keyring:
         return self._by_id[key_id].description()
 
     def leave_out(self, scope_id: str) -> None:
-        """Take the scope from every key that names it, so that a later scope of that id is not opened by them."""
+        """Take the scope from every key that names it, so that a later scope of that id is not opened by them.
+
+        A prefix stays, since it stands for future scopes too.
+        """
         narrowings = [
             Revocation(pseudonym(key.id), None, tuple(map(pseudonym, key.scopes - {scope_id})))
             for key in self.listed()

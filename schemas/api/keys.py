@@ -1,13 +1,14 @@
 """Access keys: how one is asked for, stored and shown."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal, Self
 
+import orjson
 from pydantic import AfterValidator, Field, model_validator
 
-from schemas.fields import Omittable, ScopeId, Shape, format_time, length
+from schemas.fields import NO_CONTROLS, Label, Omittable, ScopeId, ScopePrefix, Shape, format_time, length
 from schemas.storage.records import Record
 
 Role = Literal["read", "write", "admin"]
@@ -35,9 +36,16 @@ def _future_time(text: str) -> str:
 
 
 class CreateKey(Shape):
-    """Give exactly one of `scopes`, `all_scopes` and `admin`."""
+    """Give `scopes`, `scope_prefix` or both; or else exactly one of `all_scopes` and `admin`."""
 
+    name: Omittable[Annotated[Label, NO_CONTROLS]] = Field(
+        None, description="A label for people. It need not be unique."
+    )
     scopes: Omittable[Annotated[list[ScopeId], Field(min_length=1, max_length=MAX_SCOPES_PER_KEY)]] = None
+    scope_prefix: Omittable[ScopePrefix] = Field(
+        None,
+        description="Opens every scope whose id starts with this text, in the same letter case, future ones too.",
+    )
     all_scopes: bool = False
     admin: bool = False
     write: bool = False
@@ -47,8 +55,8 @@ class CreateKey(Shape):
 
     @model_validator(mode="after")
     def _has_one_reach(self) -> Self:
-        if (self.scopes is not None) + self.all_scopes + self.admin != 1:
-            raise ValueError("give exactly one of scopes, all_scopes and admin")
+        if bool(self.scopes or self.scope_prefix) + self.all_scopes + self.admin != 1:
+            raise ValueError("give scopes, scope_prefix or both; or else exactly one of all_scopes and admin")
         return self
 
     @property
@@ -63,8 +71,10 @@ class NewKey(Shape):
 
 class KeyDescription(Shape):
     id: str
+    name: str | None
     role: Role
-    scopes: list[str] | None = Field(description="`null` is every scope.")
+    scopes: list[str] | None = Field(description="The scopes that it names. `null` is every scope.")
+    scope_prefix: str | None = Field(description="It also opens every scope whose id starts with this.")
     state: KeyState
     created_at: str
     expires_at: str | None
@@ -76,7 +86,17 @@ class KeyRecord(Record):
     token_sha256: str
     role: Role
     scopes: list[str] | None
-    """None is every scope; an empty list is none."""
+    """None is every scope; an empty list names none."""
     created_at: str
     expires_at: str | None = None
     revoked_at: str | None = None
+    name: str | None = None
+    scope_prefix: str | None = None
+
+    def encode(self) -> bytes:
+        """A release that does not know a field refuses the whole table, and may be serving the same store."""
+        fields = asdict(self)
+        for optional in ("name", "scope_prefix"):
+            if fields[optional] is None:
+                del fields[optional]
+        return orjson.dumps(fields)

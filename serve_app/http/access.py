@@ -24,13 +24,28 @@ class Caller:
     key_id: str | None = None
     role: Role | None = "admin"
     scopes: frozenset[str] | None = None
-    """None is every scope."""
+    """Those that the key names. None is every scope."""
+    scope_prefix: str | None = None
+    """The key also opens every scope whose id starts with this."""
 
     def require(self, permission: Permission, scope_id: str | None = None) -> None:
         if permission not in GRANTED[self.role]:
             raise ScopefuseError("forbidden", f"this needs a key with {permission} permission")
-        if scope_id is not None and self.scopes is not None and scope_id not in self.scopes:
+        if scope_id is not None and not self._opens(scope_id):
             raise ScopefuseError("forbidden", f"the key does not open the scope {scope_id!r}")
+
+    def _opens(self, scope_id: str) -> bool:
+        if self.scopes is None or scope_id in self.scopes:
+            return True
+        return self.scope_prefix is not None and scope_id.startswith(self.scope_prefix)
+
+    def opened_under(self, prefix: str) -> tuple[frozenset[str], str | None]:
+        """What it opens of the ids with that prefix: some by name, and all with the prefix returned, if any."""
+        own = "" if self.scopes is None else self.scope_prefix
+        named = frozenset(scope_id for scope_id in self.scopes or () if scope_id.startswith(prefix))
+        if own is not None and (own.startswith(prefix) or prefix.startswith(own)):
+            return named, max(own, prefix, key=len)
+        return named, None
 
     def tenant(self, scope_id: str | None = None) -> str:
         """The name under which a request is rate-limited: its scope's id or, without one, its key's."""
@@ -57,4 +72,4 @@ async def authenticate(keyring: Keyring, authorization: str) -> Caller:
         raise ScopefuseError("unauthorized", "no key has this token")
     if (state := key.state) != "active":
         raise ScopefuseError("unauthorized", f"the key {key.id} is {state}")
-    return Caller(key.id, key.record.role, key.scopes)
+    return Caller(key.id, key.record.role, key.scopes, key.record.scope_prefix)

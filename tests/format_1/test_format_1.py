@@ -95,6 +95,8 @@ def test_it_holds_every_kind_of_record(bench):
 
 def test_its_contents_and_rankings_are_as_they_were_also_after_upkeep_and_a_write(bench, expected):
     told = told_by(bench)
+    for key in expected["told"]["keys"][0]:
+        key |= {"name": None, "scope_prefix": None}  # that release's listing lacked them
     assert with_ties_settled(bench, told) == with_ties_settled(bench, expected["told"])
     assert bench.command("compact")["erasures_purged"] == 1
     assert told_by(bench) == told

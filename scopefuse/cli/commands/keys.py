@@ -1,5 +1,6 @@
 """`scopefuse keys`."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import click
@@ -13,8 +14,13 @@ if TYPE_CHECKING:
     from cluster.tables.keys import Keyring
     from schemas.api.keys import KeyDescription
 
-FLAG_OF_FIELD = {"scopes": "--scope", "expires": "--expires"}
-LIST_LINE = "{:<20}  {:<5}  {:<7}  {:<20}  {:<20}  {}"
+FLAG_OF_FIELD = {
+    "name": "--name",
+    "scopes": "--scope",
+    "scope_prefix": "--scope-prefix",
+    "expires": "--expires",
+}
+LIST_LINE = "{:<20}  {:<5}  {:<7}  {:<20}  {:<20}  {}  {}"
 
 
 @main.group()
@@ -23,27 +29,48 @@ def keys() -> None:
 
 
 @keys.command()
+@click.option("--name", metavar="TEXT", help="A label for people, shown in listings.")
 @click.option("--scope", "scopes", metavar="SCOPE", multiple=True, help="A scope that it opens. May repeat.")
+@click.option(
+    "--scope-prefix",
+    "scope_prefixes",
+    metavar="TEXT",
+    multiple=True,  # so that a second one is refused, instead of replacing the first unnoticed
+    help="Open every scope whose id starts with this text, future ones too.",
+)
 @click.option("--all-scopes", is_flag=True, help="Open every scope, future ones too.")
 @click.option("--admin", is_flag=True, help="Allow everything, managing scopes and keys included.")
 @click.option("--write", is_flag=True, help="Allow writing as well as searching and reading.")
 @click.option("--expires", metavar="WHEN", help="45s, 10m, 12h, 30d, or an ISO 8601 time.  [default: never]")
 @store_options()
 def create(
-    cli: Invocation, scopes: tuple[str, ...], all_scopes: bool, admin: bool, write: bool, expires: str | None
+    cli: Invocation,
+    name: str | None,
+    scopes: tuple[str, ...],
+    scope_prefixes: tuple[str, ...],
+    all_scopes: bool,
+    admin: bool,
+    write: bool,
+    expires: str | None,
 ) -> None:
     """Create a key and print its token, which is shown only this once.
 
     \b
       TOKEN=$(scopefuse keys create --scope team --write --expires 30d)
+      scopefuse keys create --name "Org 7" --scope-prefix org-7:
     """
     from schemas.api.keys import CreateKey
     from schemas.fields import refusing_invalid
 
-    if bool(scopes) + all_scopes + admin != 1:
-        raise click.UsageError("Give exactly one of --scope, --all-scopes and --admin.")
+    if bool(scopes or scope_prefixes) + all_scopes + admin != 1:
+        raise click.UsageError(
+            "Give --scope, --scope-prefix or both; or else exactly one of --all-scopes and --admin."
+        )
+    if len(scope_prefixes) > 1:
+        raise click.UsageError("Give --scope-prefix only once: a key has one prefix.")
     fields = {"all_scopes": all_scopes, "admin": admin, "write": write, "scopes": list(scopes) or None}
-    given = {name: value for name, value in (fields | {"expires": expires}).items() if value is not None}
+    texts = {"name": name, "scope_prefix": next(iter(scope_prefixes), None), "expires": expires}
+    given = {field: value for field, value in (fields | texts).items() if value is not None}
     with refusing_invalid(lambda path: [FLAG_OF_FIELD[path[0]]]):
         request = CreateKey.model_validate(given)
 
@@ -67,8 +94,7 @@ def list_(cli: Invocation) -> None:
     if cli.as_json:
         print_json({"keys": [key.model_dump() for key in listed]})
     elif listed:
-        click.echo(LIST_LINE.format("id", "role", "state", "created", "expires", "scopes"))
-        click.echo("\n".join(map(_line, listed)))
+        click.echo("\n".join(_lines(listed)))
     else:
         click.echo("No keys.")
 
@@ -96,13 +122,24 @@ def _keyring(cli: Invocation, create_store: bool = False) -> "Keyring":
     return Keyring(Store(cli.settings.data, create_with_shards=cli.settings.shards if create_store else None))
 
 
-def _line(key: "KeyDescription") -> str:
-    created, expires = (
-        _to_the_second(time) if time else "never" for time in (key.created_at, key.expires_at)
-    )
+def _lines(listed: list["KeyDescription"]) -> Iterator[str]:
+    from rich.cells import cell_len, set_cell_size
+
+    # Quoted, so that a name cannot pass for the scopes after it.
+    names = ["-" if key.name is None else printable(repr(key.name)) for key in listed]
+    width = max(map(cell_len, ["name", *names]))
+    yield LIST_LINE.format("id", "role", "state", "created", "expires", "name".ljust(width), "scopes")
+    for key, name in zip(listed, names, strict=True):
+        times = (_to_the_second(time) if time else "never" for time in (key.created_at, key.expires_at))
+        yield LIST_LINE.format(key.id, key.role, key.state, *times, set_cell_size(name, width), _reach(key))
+
+
+def _reach(key: "KeyDescription") -> str:
+    if key.scopes is None:
+        return "all"
+    prefixes = [] if key.scope_prefix is None else [f"prefix {key.scope_prefix!r}"]
     # Quoted, so that a scope named "all" cannot pass for all of them.
-    scopes = "all" if key.scopes is None else printable(", ".join(map(repr, key.scopes)))
-    return LIST_LINE.format(key.id, key.role, key.state, created, expires, scopes)
+    return printable(", ".join([*prefixes, *map(repr, key.scopes)]))
 
 
 def _to_the_second(utc_time: str) -> str:

@@ -45,6 +45,23 @@ def test_the_stored_format(open_keyring, tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    ("asked", "stored"),
+    [
+        ({"scope_prefix": "org-7:"}, {"scopes": [], "scope_prefix": "org-7:"}),
+        ({"name": "CI", "all_scopes": True}, {"scopes": None, "name": "CI"}),
+    ],
+)
+def test_a_name_and_a_prefix_are_stored_only_when_set(open_keyring, tmp_path, asked, stored):
+    keyring = open_keyring()
+    keyring.revoke(keyring.create(CreateKey(**asked)).id)
+    always = {"token_sha256", "role", "created_at", "expires_at", "revoked_at"}
+    bodies = [
+        json.loads(row["body"]) for row in lance.dataset(tmp_path / "keys.lance").to_table().to_pylist()
+    ]
+    assert [{field: body[field] for field in body.keys() - always} for body in bodies] == [stored] * 2
+
+
 def test_no_file_holds_the_token(open_keyring, tmp_path):
     new = open_keyring().create(ADMIN)
     stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())

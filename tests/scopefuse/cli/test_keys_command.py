@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from schemas.errors import SetupError
 from scopefuse.cli import main
-from tests.support import COMMAND, free_port, ok, served
+from tests.support import COMMAND, free_port, memory, ok, served
 
 
 @pytest.fixture(autouse=True)
@@ -39,11 +39,47 @@ def test_create_list_and_revoke():
         (third["id"], "admin", None, "active", None),
     ]
     assert answer("keys", "revoke", second["id"]) == listed[1]
-    rows = [line.split(maxsplit=5) for line in run("keys", "list").stdout.splitlines()]
+    rows = [line.split(maxsplit=6) for line in run("keys", "list").stdout.splitlines()]
     assert [row[:3] + row[4:] for row in rows[:3]] == [
-        ["id", "role", "state", "expires", "scopes"],
-        [first["id"], "write", "active", "2999-01-01T00:00:00Z", "'b', '数据'"],
-        [second["id"], "read", "revoked", "never", "all"],
+        ["id", "role", "state", "expires", "name", "scopes"],
+        [first["id"], "write", "active", "2999-01-01T00:00:00Z", "-", "'b', '数据'"],
+        [second["id"], "read", "revoked", "never", "-", "all"],
+    ]
+
+
+def test_a_name_and_a_prefix_are_listed_as_plain_text():
+    name = "[red]{0}\u202e"
+    first = answer("keys", "create", "--name", name, "--scope-prefix", "org-7:", "--scope", "shared")
+    answer("keys", "create", "--name", "数据 team", "--scope-prefix", "all")
+    listed = answer("keys", "list")["keys"]
+    assert [(key["name"], key["scope_prefix"], key["scopes"]) for key in listed] == [
+        (name, "org-7:", ["shared"]),
+        ("数据 team", "all", []),
+    ]
+    assert [line.split(maxsplit=5)[5] for line in run("keys", "list").stdout.splitlines()] == [
+        "name              scopes",
+        "'[red]{0}\\u202e'  prefix 'org-7:', 'shared'",
+        "'数据 team'       prefix 'all'",
+    ]
+    revoked = answer("keys", "revoke", first["id"])
+    assert (revoked["name"], revoked["scope_prefix"]) == (name, "org-7:")
+
+
+def test_a_name_and_a_prefix_survive_export_and_restore(api):
+    store = ["--data", api.engine.settings.data]
+    api.batch("gone", memory("a", "apples"))
+    answer("keys", "create", "--name", "Org 7", "--scope-prefix", "org-7:", "--scope", "gone", *store)
+    answer("keys", "revoke", answer("keys", "create", "--scope-prefix", "org-8:", *store)["id"], *store)
+    answer("keys", "create", "--admin", *store)
+    answer("export", "--all", "--out", "all.jsonl", *store)
+    assert api.http.delete("/v1/scopes/gone").status_code == 204
+    answer("restore", "all.jsonl", "--erasures-from", store[1])
+    restored = answer("keys", "list")["keys"]
+    assert restored == answer("keys", "list", *store)["keys"]
+    assert [(key["name"], key["scope_prefix"], key["scopes"], key["state"]) for key in restored] == [
+        ("Org 7", "org-7:", [], "active"),
+        (None, "org-8:", [], "revoked"),
+        (None, None, None, "active"),
     ]
 
 
@@ -58,9 +94,17 @@ def test_standard_output_holds_the_token_alone():
 @pytest.mark.parametrize(
     ("arguments", "status", "cause"),
     [
-        (["create"], 2, "exactly one of --scope"),
-        (["create", "--admin", "--scope", "s"], 2, "exactly one of --scope"),
-        (["create", "--all-scopes", "--scope", "s"], 2, "exactly one of --scope"),
+        (["create"], 2, "Give --scope, --scope-prefix or both"),
+        (["create", "--admin", "--scope", "s"], 2, "or else exactly one of"),
+        (["create", "--all-scopes", "--scope", "s"], 2, "or else exactly one of"),
+        (["create", "--admin", "--scope-prefix", "p"], 2, "or else exactly one of"),
+        (["create", "--all-scopes", "--scope-prefix", ""], 2, "or else exactly one of"),
+        (["create", "--scope-prefix", "p", "--scope-prefix", "q"], 2, "--scope-prefix only once"),
+        (["create", "--scope-prefix", ""], 2, "--scope-prefix: "),
+        (["create", "--scope", "s", "--scope-prefix", ""], 2, "--scope-prefix: "),
+        (["create", "--scope-prefix", "a/"], 2, "--scope-prefix: must not hold '/'"),
+        (["create", "--admin", "--name", " "], 2, "--name: must not be blank"),
+        (["create", "--admin", "--name", "a\nb"], 2, "--name: must not hold a control character"),
         (["create", "--scope", ""], 2, "--scope: "),
         (["create", "--scope", "a/b"], 2, "--scope: must not hold '/'"),
         (["create", "--admin", "--expires", ""], 2, "--expires: "),

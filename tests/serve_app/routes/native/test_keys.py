@@ -50,10 +50,48 @@ def test_create_list_and_revoke(api):
         (second["id"], "write", None, "revoked"),
         (third["id"], "admin", None, "active"),
     ]
-    assert listed[0].keys() == {"id", "role", "scopes", "state", "created_at", "expires_at", "revoked_at"}
+    assert listed[0].keys() == {
+        *("id", "name", "role", "scopes", "scope_prefix"),
+        *("state", "created_at", "expires_at", "revoked_at"),
+    }
+    assert (listed[0]["name"], listed[0]["scope_prefix"]) == (None, None)
     life = datetime.fromisoformat(listed[0]["expires_at"]) - datetime.fromisoformat(listed[0]["created_at"])
     assert round(life / timedelta(hours=1), 1) == 2
     assert refusal(api.http.delete("/v1/keys/key_0"))[:2] == (404, "key_not_found")
+
+
+def test_a_prefix_opens_scopes_that_are_made_later(api, guarded):
+    guarded.http.headers["authorization"] = bearer(new_key(api, scope_prefix="org-7:", write=True))
+    api.batch("org-7:theirs", memory("a", "apples"))
+    guarded.batch("org-7:own", memory("a", "apples"))
+    assert guarded.ids("org-7:theirs", "apples") == guarded.ids("org-7:own", "apples") == ["a"]
+    for foreign in ("org-7", "org-70:a", "ORG-7:a", "my-org-7:a"):
+        assert refusal(guarded.try_batch(foreign, memory("a", "apples")))[:2] == (403, "forbidden")
+
+
+@pytest.mark.parametrize("prefix", [".", "..", "团队 ", "x" * 255])
+def test_whatever_can_start_an_id_is_a_prefix(api, guarded, prefix):
+    guarded.http.headers["authorization"] = bearer(new_key(api, scope_prefix=prefix, write=True))
+    assert guarded.batch(f"{prefix}a", memory("a", "apples")) == [1]
+
+
+def test_an_erasure_takes_a_named_scope_and_leaves_the_name_and_the_prefix(api, guarded):
+    def listed():
+        [key] = ok(api.http.get("/v1/keys"))["items"]
+        return key["name"], key["scope_prefix"], key["scopes"], key["state"]
+
+    api.batch("org-7:a", memory("a", "apples"))
+    key = new_key(api, name="<b>Org 7</b>", scope_prefix="org-7:", scopes=["s", "org-7:a"])
+    assert listed() == ("<b>Org 7</b>", "org-7:", ["org-7:a", "s"], "active")
+    for scope in ("s", "org-7:a"):
+        assert api.http.delete(f"/v1/scopes/{scope}").status_code == 204
+        api.batch(scope, memory("again", "apples"))
+    assert listed() == ("<b>Org 7</b>", "org-7:", [], "active")
+    guarded.http.headers["authorization"] = bearer(key)
+    assert [guarded.try_search(scope, "apples").status_code for scope in ("s", "org-7:a")] == [403, 200]
+    api.http.delete(f"/v1/keys/{key['id']}")
+    assert listed() == ("<b>Org 7</b>", "org-7:", [], "revoked")
+    assert guarded.try_search("org-7:a", "apples").status_code == 401
 
 
 def test_the_list_is_paged(api):
@@ -74,6 +112,11 @@ def test_the_list_is_paged(api):
         ({"scopes": []}, "scopes"),
         ({"scopes": None}, "scopes"),
         ({"scopes": ["a/b"]}, "scopes.0"),
+        ({"name": "CI"}, None),
+        ({"scope_prefix": "p", "admin": True}, None),
+        ({"scope_prefix": "p", "all_scopes": True}, None),
+        *(({"scope_prefix": bad}, "scope_prefix") for bad in ("", None, ["p"], "a/", "a\n", "x" * 257)),
+        *(({"admin": True, "name": bad}, "name") for bad in ("", " ", None, 7, "a\nb", "x" * 257)),
         ({"admin": "true"}, "admin"),
         ({"admin": True, "token": "mine"}, "token"),
         *(
