@@ -3,7 +3,7 @@
 import heapq
 import itertools
 import sys
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -23,10 +23,20 @@ class _TableScopes(NamedTuple):
     """Encoded, each with its sequence number."""
     sorted_ids: list[str]
 
-    def after(self, scope_id: str, among: frozenset[str] | None) -> Iterator[tuple[str, int, bytes]]:
-        ids = self.sorted_ids if among is None else sorted(self.records.keys() & among)
-        for number in range(bisect_right(ids, scope_id), len(ids)):
-            yield ids[number], *self.records[ids[number]]
+    def entries(
+        self, after: str, named: frozenset[str], prefix: str | None
+    ) -> Iterator[tuple[str, int, bytes]]:
+        """A named id that also has the prefix comes twice."""
+        by_name = sorted(id_ for id_ in self.records.keys() & named if id_ > after)
+        for id_ in heapq.merge(by_name, () if prefix is None else self._starting_with(prefix, after)):
+            yield id_, *self.records[id_]
+
+    def _starting_with(self, prefix: str, after: str) -> Iterator[str]:
+        ids = self.sorted_ids
+        for number in range(max(bisect_left(ids, prefix), bisect_right(ids, after)), len(ids)):
+            if not ids[number].startswith(prefix):
+                return
+            yield ids[number]
 
 
 class Directory:
@@ -34,10 +44,15 @@ class Directory:
         self._store = store
         self._cache = cache
 
-    def scopes(self, after: str, among: frozenset[str] | None = None) -> Iterator[tuple[str, ScopeRecord]]:
-        """Blocks."""
-        tables = self._store.log_tables(among or ()) if among is None or among else ()
-        merged = heapq.merge(*(self._scopes_in(table).after(after, among) for table in tables))
+    def scopes(
+        self, after: str, *, named: frozenset[str] = frozenset(), prefix: str | None = ""
+    ) -> Iterator[tuple[str, ScopeRecord]]:
+        """The named scopes, and those whose ids start with the prefix unless it is None. Blocks."""
+        if prefix is None and not named:
+            return
+        # Scopes are placed by their hash, so any table may hold some with the prefix.
+        tables = self._store.log_tables(named if prefix is None else ())
+        merged = heapq.merge(*(self._scopes_in(table).entries(after, named, prefix) for table in tables))
         for scope_id, found in itertools.groupby(merged, lambda entry: entry[0]):
             yield scope_id, ScopeRecord.decode(max(found)[2])
 

@@ -5,7 +5,17 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field
 
 from schemas.api.pages import PageInUrl
-from schemas.fields import ALREADY_TRIMMED, TRIMMED, Kind, Label, Omittable, ScopeId, Shape, length
+from schemas.fields import (
+    ALREADY_TRIMMED,
+    TRIMMED,
+    Kind,
+    Label,
+    Omittable,
+    ScopeId,
+    ScopePrefixIfAny,
+    Shape,
+    length,
+)
 
 
 def _distinct(references: list[Any]) -> list[Any]:
@@ -49,6 +59,12 @@ NO_BINDINGS = "Matches nothing, since scopes have no bindings here."
 
 
 class ScopeListing(PageInUrl):
+    prefix: ScopePrefixIfAny = Field(
+        "",
+        description="Text that the id must start with, in the same letter case.",
+        # A cursor is bound to the dumped filters, and must hold on every replica of a rolling upgrade.
+        exclude_if=lambda prefix: not prefix,
+    )
     query: Annotated[str, length(256, shortest=0), TRIMMED] = Field(
         "", description="Text that `query_field` must hold, in the same letter case."
     )

@@ -52,7 +52,8 @@ async def list_scopes(
         raise invalid(["query"], "must be given together with query_field")
 
     def entries(after: str) -> Iterator[tuple[str, Json]]:
-        for scope_id, record in engine.directory.scopes(after, caller.scopes):
+        named, prefix = caller.opened_under(request.prefix)
+        for scope_id, record in engine.directory.scopes(after, named=named, prefix=prefix):
             if _is_asked_for(scope := scope_view(scope_id, record), request):
                 yield scope_id, scope
 

@@ -63,6 +63,13 @@ KEYS = {
     "read": ({"scopes": ["mine"]}, {"key", "read"}),
     "write": ({"scopes": ["mine"], "write": True}, {"key", "read", "write"}),
     "other scope's": ({"scopes": ["Mine", "mine ", "min", "other"], "write": True}, {"key"}),
+    "prefix read": ({"scope_prefix": "mi"}, {"key", "read"}),
+    "prefix write": ({"scope_prefix": "mine", "write": True}, {"key", "read", "write"}),
+    "named beside a prefix": ({"scope_prefix": "ot", "scopes": ["mine"]}, {"key", "read"}),
+    **{
+        f"other prefix {prefix}": ({"scope_prefix": prefix, "write": True}, {"key"})
+        for prefix in ("Mi", "ine", "mine:", " mi", "m*", "m.", "m%")
+    },
     "all-scopes read": ({"all_scopes": True}, {"key", "read"}),
     "all-scopes write": ({"all_scopes": True, "write": True}, {"key", "read", "write"}),
     "admin": ({"admin": True}, {"key", "read", "write", "admin"}),
@@ -149,9 +156,10 @@ def test_each_kind_of_key(api, headers, route):
 
 
 @pytest.mark.parametrize("route", ROUTES["read"] + ROUTES["write"])
-def test_a_foreign_scope_is_not_read_and_looks_like_an_absent_one(api, headers, route, monkeypatch):
+@pytest.mark.parametrize("kind", ["write", "prefix write"])
+def test_a_foreign_scope_is_not_read_and_looks_like_an_absent_one(api, headers, kind, route, monkeypatch):
     monkeypatch.delattr(api.engine.store, "shard_count")  # no scope can be found without it
-    existing, absent = (call(api, route, headers["write"], scope) for scope in ("other", "absent"))
+    existing, absent = (call(api, route, headers[kind], scope) for scope in ("other", "absent"))
     assert (existing.status_code, absent.status_code) == (403, 403)
     assert existing.text.replace("other", "absent") == absent.text
 
@@ -185,4 +193,6 @@ def test_a_list_leaves_foreign_scopes_out(api, headers):
 
     assert listed("read") == {"mine"}
     assert listed("other scope's") == {"other"}
+    assert listed("prefix read") == {"mine"}
+    assert listed("other prefix Mi") == set()
     assert listed("all-scopes read") == {"mine", "other"}

@@ -2,6 +2,7 @@
 
 import pytest
 
+from cluster.catalog.directory import Directory
 from serve_app.http import paging
 from tests.support import memory, ok, refusal, skill, topic
 
@@ -78,6 +79,62 @@ def test_scopes_are_listed_across_shards_and_processes(open_api):
         other.batch(name, memory("a", "x"))
         assert ids(api.pages("/v1/scopes"), "scope_id") == [names[-count:]]
     assert ids(api.pages("/v1/scopes", limit=3), "scope_id") == [names[:3], names[3:6], names[6:]]
+
+
+def test_a_prefix_lists_its_scopes_within_what_the_key_opens(api, open_api):
+    names = ["A:1", "a", "a*", "a:", "a:1", "a:10", "a:2", "a:\U0010ffff", "a;", "b 1", "b:1", "团队"]
+    for name in names:
+        api.batch(name, memory("a", "x"))
+    guarded = open_api(auth=True)
+    for reach, opened in (
+        ({"all_scopes": True}, names),
+        ({"scopes": ["a:1", "a:absent", "b:1"]}, ["a:1", "b:1"]),
+        ({"scope_prefix": "a:"}, names[3:8]),
+        ({"scope_prefix": "a:1", "scopes": ["A:1", "a:10", "a:2", "团队"]}, ["A:1", *names[4:7], "团队"]),
+    ):
+        guarded.http.headers["authorization"] = f"Bearer {ok(api.post('keys', **reach), 201)['token']}"
+        for prefix in ("", "a", "a*", "a:", "a:1", "a:10", "a:100", "A", "b ", "团", "z"):
+            pages = ids(guarded.pages("/v1/scopes", prefix=prefix, limit=2), "scope_id")
+            listed = [name for page in pages for name in page]
+            assert listed == [name for name in opened if name.startswith(prefix)], (reach, prefix)
+
+
+def test_a_prefix_joins_the_other_filters_and_binds_the_cursor(api):
+    for name in ("a1", "a2", "b2"):
+        api.batch(name, memory("a", "x"))
+    assert ids(api.pages("/v1/scopes", prefix="a", query="2", query_field="scope_id"), "scope_id") == [["a2"]]
+    cursor = ok(api.http.get("/v1/scopes", params={"prefix": "a", "limit": 1}))["next_cursor"]
+    assert (
+        refusal(api.http.get("/v1/scopes", params={"prefix": "b", "cursor": cursor}))[1] == "invalid_cursor"
+    )
+    for bad in ("a/", "a\n", "x" * 257):
+        assert refusal(api.http.get("/v1/scopes", params={"prefix": bad})) == (
+            422,
+            "invalid_request",
+            "prefix",
+        )
+
+
+def test_a_prefix_is_sought_and_not_walked_to(api, monkeypatch):
+    looked_at = set()
+
+    class Watched(list):
+        def __getitem__(self, number):
+            looked_at.add(id_ := super().__getitem__(number))
+            return id_
+
+        def __iter__(self):
+            return map(self.__getitem__, range(len(self)))
+
+    def among_many(directory, table, real=Directory._scopes_in):
+        scopes = real(directory, table)
+        others = [f"{letter}{number}" for letter in "az" for number in range(5000)]
+        return scopes._replace(sorted_ids=Watched(sorted([*scopes.sorted_ids, *others])))
+
+    api.batch("m:1", memory("a", "x"))
+    monkeypatch.setattr(Directory, "_scopes_in", among_many)
+    assert ids(api.pages("/v1/scopes", prefix="m:"), "scope_id") == [["m:1"]]
+    assert 0 < len(looked_at) < 100
 
 
 def test_scopes_are_filtered(api):
