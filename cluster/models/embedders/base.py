@@ -36,6 +36,7 @@ class Embedder(Protocol):
     async def embed(self, texts: Sequence[str], purpose: Purpose) -> NDArray[np.float32]:
         """One row of unit length per text, which does not depend on the other texts.
 
+        A passage is read whole, however long. Of a query, the model reads the beginning.
         Queries come from different searches, so one that fails by itself may get a row of NaN instead.
         """
 
@@ -46,7 +47,7 @@ def sendable(text: str) -> str:
 
 
 def readable(text: str, max_tokens: int) -> str:
-    """What a model can come to read. A tokenizer goes through all that it is given before it cuts."""
+    """What a model can come to read at once. A tokenizer goes through all that it is given before it cuts."""
     return sendable(text[: max_tokens * CHARACTERS_PER_TOKEN])
 
 

@@ -3,8 +3,10 @@
 import asyncio
 import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from threading import Event
 
 import numpy as np
 import onnxruntime
@@ -15,6 +17,7 @@ from cluster.failpoints import failpoint
 from cluster.models.embedders import onnx_files
 from cluster.models.embedders.base import ModelInfo, Purpose, is_latin_only, readable
 from cluster.models.embedders.model_files import MINILM_FINGERPRINT, ModelFiles, fingerprint, model_error
+from cluster.models.embedders.windows import count_tokens, mean_of, windows_of
 
 Floats = NDArray[np.float32]
 
@@ -63,20 +66,37 @@ class OnnxEmbedder:
             purpose: ThreadPoolExecutor(threads, f"embed-{purpose}") for purpose in ("query", "passage")
         }
 
-    async def embed(self, texts: Sequence[str], purpose: Purpose) -> Floats:
+    async def embed(self, texts: Sequence[str], purpose: Purpose, prefix: str = "") -> Floats:
         if not texts:
             return np.empty((0, self._dimensions), np.float32)
         share = min(math.ceil(len(texts) / self.concurrency), MAX_TEXTS_PER_HANDOFF)
         loop = asyncio.get_running_loop()
+        is_over = Event()
+
+        def embed_texts(some: Sequence[str]) -> Floats:
+            # One run per text: an int8 model scales its activations over everything in the run.
+            if purpose == "query":
+                return np.stack([self._embed_text(prefix + text) for text in some])
+            return np.stack([self._embed_passage(prefix, text, is_over) for text in some])
+
         shares = [
-            loop.run_in_executor(self._pools[purpose], self._embed_texts, texts[start : start + share])
+            loop.run_in_executor(self._pools[purpose], embed_texts, texts[start : start + share])
             for start in range(0, len(texts), share)
         ]
-        return np.concatenate(await asyncio.gather(*shares))
+        try:
+            return np.concatenate(await asyncio.gather(*shares))
+        finally:
+            is_over.set()
 
-    def _embed_texts(self, texts: Sequence[str]) -> Floats:
-        # One run per text: an int8 model scales its activations over everything in the run.
-        return np.stack([self._embed_text(text) for text in texts])
+    def _embed_passage(self, prefix: str, text: str, is_over: Event) -> Floats:
+        """All on one thread, so that a long passage leaves the others to other scopes."""
+        windows, weights = windows_of(text, prefix, self._max_tokens, partial(count_tokens, self._tokenizer))
+        vectors = []
+        for window in windows:
+            if is_over.is_set():
+                raise CancelledError
+            vectors.append(self._embed_text(window))
+        return mean_of(vectors, weights)
 
     def _embed_text(self, text: str) -> Floats:
         failpoint("embed.before_text", text)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from cluster.models.embedders.torch_extra import (
     max_tokens_of,
     sentence_transformers,
 )
+from cluster.models.embedders.windows import count_tokens, mean_of, windows_of
 
 MULTILINGUAL_REPO = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 MULTILINGUAL_COMMIT = "e8f8c211226b894fcb81acc59f3b34ba3efd5f42"
@@ -42,6 +44,9 @@ class PyTorchEmbedder:
             check_weights(self._model)
             self._max_tokens = max_tokens_of(self._model)
             self._dimensions = self._embed_texts(["ready"]).shape[1]
+            # The library may put a chat template around each text.
+            sent = self._model.preprocess(["ready"])["input_ids"].shape[-1]
+            self._room = self._max_tokens - max(int(sent - self._count("ready")), 0)
             model_id = f"torch-{fingerprint(_defining_files(_folder_of(source, revision)))}"
         except Exception as error:  # the hub's, the disk's and three libraries' own
             raise model_error(f"{foreign}, and sentence-transformers cannot load it", error) from error
@@ -54,7 +59,24 @@ class PyTorchEmbedder:
             purpose: ThreadPoolExecutor(1, f"embed-{purpose}") for purpose in ("query", "passage")
         }
 
-    async def embed(self, texts: Sequence[str], purpose: Purpose) -> NDArray[np.float32]:
+    async def embed(self, texts: Sequence[str], purpose: Purpose, prefix: str = "") -> NDArray[np.float32]:
+        if purpose == "query" or not texts:
+            return await self._embed_in_runs([prefix + text for text in texts], purpose)
+        cut = await asyncio.get_running_loop().run_in_executor(
+            self._threads[purpose],
+            lambda: [windows_of(text, prefix, self._room, self._count) for text in texts],
+        )
+        rows = iter(await self._embed_in_runs([window for windows, _ in cut for window in windows], purpose))
+        return np.stack([mean_of(list(islice(rows, len(weights))), weights) for _, weights in cut])
+
+    def _count(self, text: str) -> float:
+        # Calling the wrapper would change the cut and the padding under the other thread's feet.
+        tokenizer = getattr(self._model.tokenizer, "backend_tokenizer", self._model.tokenizer)
+        if hasattr(tokenizer, "encode_batch_fast"):
+            return count_tokens(tokenizer, text)
+        return len(tokenizer.tokenize(text))  # one in Python, which keeps no such state
+
+    async def _embed_in_runs(self, texts: Sequence[str], purpose: Purpose) -> NDArray[np.float32]:
         # Texts of like length share a run, since each is padded to the longest.
         order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
         vectors = np.empty((len(texts), self._dimensions), np.float32)

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from cluster.concurrency.gathering import gather_or_cancel
 from cluster.models.embedders.base import ModelInfo, Purpose, sendable
+from cluster.models.embedders.windows import halves, mean_of
 from cluster.models.endpoint import PROBE_TEXT, SHORTEST_CUT, Endpoint
 from cluster.models.failures import bad_text, is_bad_text
 from schemas.errors import ScopefuseError
@@ -44,7 +45,7 @@ class RemoteEmbedder:
         # Without the url: a model that moves to another host makes the same vectors.
         self.info = ModelInfo(f"remote-{settings.dimensions or 'full'}-{settings.model}", name, False)
 
-    async def embed(self, texts: Sequence[str], purpose: Purpose) -> NDArray[np.float32]:
+    async def embed(self, texts: Sequence[str], purpose: Purpose, prefix: str = "") -> NDArray[np.float32]:
         if not texts:
             return np.empty((0, self._settings.dimensions or 0), np.float32)
         distinct = list(dict.fromkeys(texts))
@@ -56,7 +57,7 @@ class RemoteEmbedder:
         async def in_turn(batch: list[str]) -> list[Outcome]:
             async with turns:
                 deadline = search_deadline if purpose == "query" else endpoint.deadline()
-                outcomes = await self._embed_batch(endpoint, list(map(sendable, batch)), deadline)
+                outcomes = await self._embed_batch(purpose, prefix, batch, deadline)
                 if failures := [outcome for outcome in outcomes if isinstance(outcome, ScopefuseError)]:
                     # No text is blamed unless the model makes a sound vector of another.
                     (probed,) = self._read(await endpoint.probe(deadline), 1)
@@ -74,20 +75,52 @@ class RemoteEmbedder:
         width = {"dimensions": self._settings.dimensions} if self._settings.dimensions else {}
         return {"model": self._settings.model, "input": texts, **width}
 
-    async def _embed_batch(self, endpoint: Endpoint, texts: list[str], deadline: float) -> list[Outcome]:
+    async def _post(
+        self, purpose: Purpose, prefix: str, texts: list[str], deadline: float
+    ) -> list[Outcome] | ScopefuseError:
+        """Returns a refusal, which does not say which text is at fault, nor how long a text may be."""
+        request = self._request([sendable(prefix + text) for text in texts])
         try:
-            return self._read(await endpoint.post(self._request(texts), deadline), len(texts))
+            return self._read(await self._endpoints[purpose].post(request, deadline), len(texts))
         except ScopefuseError as refusal:
             if not is_bad_text(refusal):
                 raise
-            # A refusal does not say which text is at fault, nor how long a text may be.
-            if len(texts) > 1:
-                parts = [texts[: len(texts) // 2], texts[len(texts) // 2 :]]
-            elif len(texts[0]) > SHORTEST_CUT:
-                parts = [[texts[0][: len(texts[0]) // 2]]]
-            else:
-                return [refusal]
-        return await _joined(self._embed_batch(endpoint, part, deadline) for part in parts)
+            return refusal
+
+    async def _embed_batch(
+        self, purpose: Purpose, prefix: str, texts: list[str], deadline: float
+    ) -> list[Outcome]:
+        answer = await self._post(purpose, prefix, texts, deadline)
+        if isinstance(answer, list):
+            return answer
+        if len(texts) > 1:
+            parts = [texts[: len(texts) // 2], texts[len(texts) // 2 :]]
+            return await _joined(self._embed_batch(purpose, prefix, part, deadline) for part in parts)
+        if len(whole := prefix + texts[0]) <= SHORTEST_CUT:
+            return [answer]
+        if purpose == "query":
+            return await self._embed_batch(purpose, "", [whole[: len(whole) // 2]], deadline)
+        return [await self._embed_in_parts(prefix, texts[0], deadline)]
+
+    async def _embed_in_parts(self, prefix: str, passage: str, deadline: float) -> Outcome:
+        """One request at a time, so that a huge passage does not flood the endpoint."""
+        vectors, weights, waiting, too_long = [], [], halves(passage)[::-1], len(passage)
+        while waiting:
+            part = waiting.pop()
+            # A length that was refused is not tried again, which keeps the work linear.
+            if len(part) < too_long or len(part) <= SHORTEST_CUT:
+                answer = await self._post("passage", prefix, [part], deadline)
+                if isinstance(answer, list):
+                    if isinstance(vector := answer[0], ScopefuseError):
+                        return vector
+                    vectors.append(vector)
+                    weights.append(len(sendable(part).encode()))  # the nearest to tokens, in any script
+                    continue
+                if len(part) <= SHORTEST_CUT:
+                    return answer
+                too_long = len(part)
+            waiting += reversed(halves(part))
+        return mean_of(list(self._matrix(vectors)), weights)
 
     def _read(self, answer: object, count: int) -> list[Outcome]:
         try:
@@ -112,7 +145,7 @@ class RemoteEmbedder:
         unit: NDArray[np.float32] = (vector / length).astype(np.float32)
         return unit
 
-    def _matrix(self, outcomes: list[Outcome]) -> NDArray[np.float32]:
+    def _matrix(self, outcomes: Sequence[Outcome]) -> NDArray[np.float32]:
         failures = [outcome for outcome in outcomes if isinstance(outcome, ScopefuseError)]
         if len(failures) == len(outcomes):
             raise failures[0]

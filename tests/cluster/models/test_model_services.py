@@ -1,6 +1,7 @@
 import asyncio
 import itertools
 
+import numpy as np
 import pytest
 
 from schemas.errors import ScopefuseError
@@ -29,10 +30,11 @@ def test_vectors_without_any_index_are_in_order(mock):
     assert embed(mock.embedder(), "a", "b").tolist() == [[1, 0], [0, 1]]
 
 
-@pytest.mark.parametrize("purpose", ["query", "passage"])
-def test_a_text_that_is_too_long_for_llama_cpp_is_cut(mock, purpose):
+def test_for_llama_cpp_a_long_query_is_cut_and_a_long_passage_is_read_in_parts(mock):
     mock.faults.service = services.llama_cpp
-    assert_vectors_of(["a", "head " * 500], embed(mock.embedder(), "a", LONG, purpose=purpose))
+    assert_vectors_of(["a", "head " * 500], embed(mock.embedder(), "a", LONG, purpose="query"))
+    passage, head, tail = embed(mock.embedder(), LONG, "head " * 500, "tail " * 500)
+    np.testing.assert_allclose(passage, (head + tail) / np.linalg.norm(head + tail), atol=1e-6)
 
 
 @pytest.mark.parametrize(("query", "document"), [("head", LONG), (LONG, "head")])

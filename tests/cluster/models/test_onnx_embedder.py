@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,10 @@ import pytest
 from cluster.models.embedders import load_embedder
 from cluster.models.embedders.model_files import find_model_files
 from schemas.errors import SetupError
+
+FILLER = "The committee met again to discuss the budget for the new office building. " * 24  # over 300 tokens
+FACT = "Maria is allergic to peanuts and always carries an adrenaline pen."
+QUESTION = "What food is Maria allergic to?"
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +32,13 @@ def model_folder(minilm, tmp_path):
 
 def embed(embedder, *texts, purpose="passage"):
     return asyncio.run(embedder.embed(texts, purpose))
+
+
+def assert_a_late_fact_counts(embedder, gain=0.1):
+    (question,) = embed(embedder, QUESTION, purpose="query")
+    # Of one length, so that a model that cut them would see no difference.
+    with_fact, without = embed(embedder, FILLER + FACT, FILLER + "Minutes will follow.".ljust(len(FACT)))
+    assert question @ with_fact > question @ without + gain
 
 
 def refusal(name):
@@ -60,9 +72,50 @@ def test_a_vector_does_not_depend_on_its_company(minilm):
 
 
 @pytest.mark.parametrize(("words_before", "is_read"), [(253, True), (254, False)])
-def test_a_text_is_cut_at_256_tokens_with_its_two_markers(minilm, words_before, is_read):
-    cat, dog = embed(minilm, "word " * words_before + "cat", "word " * words_before + "dog")
+def test_a_query_is_cut_at_256_tokens_with_its_two_markers(minilm, words_before, is_read):
+    cat, dog = embed(minilm, "word " * words_before + "cat", "word " * words_before + "dog", purpose="query")
     assert np.array_equal(cat, dog) != is_read
+
+
+@pytest.mark.parametrize(("words", "fits"), [(254, True), (255, False)])
+def test_a_passage_is_read_at_once_up_to_256_tokens(minilm, words, fits):
+    text = "word " * words
+    assert np.array_equal(embed(minilm, text), embed(minilm, text, purpose="query")) == fits
+
+
+def test_a_fact_past_the_window_moves_a_passage_towards_its_question(minilm):
+    assert_a_late_fact_counts(minilm)
+
+
+def test_a_long_passage_does_not_depend_on_its_company(minilm):
+    texts = [FILLER + FACT, "a note", "데이터베이스" * 60]
+    np.testing.assert_array_equal(embed(minilm, *texts), [embed(minilm, text)[0] for text in texts])
+
+
+def test_a_cancelled_call_leaves_the_rest_of_a_long_passage_unread(failpoints):
+    model, read, began, cancelled = (
+        load_embedder("minilm", threads=1),
+        [],
+        threading.Event(),
+        threading.Event(),
+    )
+
+    def hold(text):
+        read.append(text)
+        began.set()
+        cancelled.wait(30)
+
+    async def cancel_and_go_on():
+        write = asyncio.create_task(model.embed([FILLER * 5], "passage"))
+        await asyncio.to_thread(began.wait, 30)
+        write.cancel()
+        await asyncio.wait([write])
+        cancelled.set()
+        await model.embed(["next"], "passage")
+
+    failpoints.on("embed.before_text", hold)
+    asyncio.run(cancel_and_go_on())
+    assert read[1:] == ["next"]
 
 
 def test_a_query_overtakes_a_bulk_write(minilm):

@@ -9,6 +9,8 @@ from tokenizers import BertWordPieceTokenizer
 
 from cluster.models.embedders import load_embedder
 from cluster.models.embedders.model_files import find_model_files, fingerprint
+from schemas.errors import ScopefuseError
+from schemas.settings.models import EmbeddingSettings
 from tests.cluster.models.test_onnx_embedder import embed, refusal
 from tests.jobs.support import Bench
 from tests.mock_models import mock_models
@@ -65,6 +67,10 @@ def write_model(folder, files=None, words=WORDS, seed=0, data_file=None, pools_b
     return table
 
 
+def unit(vector):
+    return vector / np.linalg.norm(vector)
+
+
 def id_by_graph_and_tokenizer(folder):
     """The id that the first release gave every ONNX folder."""
     return f"onnx-{fingerprint(find_model_files(str(folder)))}"
@@ -117,7 +123,9 @@ def test_each_model_is_cut_at_its_own_limit_and_keeps_its_id(tmp_path, files, li
     write_model(tmp_path, files)
     model = load_embedder(str(tmp_path))
     for words_before, is_read in (limit - 3, True), (limit - 2, False):
-        cat, dog = embed(model, "word " * words_before + "cat", "word " * words_before + "dog")
+        cat, dog = embed(
+            model, "word " * words_before + "cat", "word " * words_before + "dog", purpose="query"
+        )
         assert np.array_equal(cat, dog) != is_read
     assert model.info.id == id_by_graph_and_tokenizer(tmp_path)
 
@@ -131,8 +139,34 @@ def test_a_copy_of_minilm_is_cut_like_minilm(minilm, tmp_path):
     np.testing.assert_array_equal(embed(copy, text), embed(minilm, text))
 
 
-def test_text_far_beyond_the_window_is_not_tokenized(minilm):
-    np.testing.assert_array_equal(embed(minilm, "cat" + " " * 10**5 + "dog"), embed(minilm, "cat"))
+def test_only_a_passage_is_tokenized_far_beyond_the_window(minilm):
+    text, (cat, dog) = "cat" + " " * 10**5 + "dog", embed(minilm, "cat", "dog")
+    np.testing.assert_array_equal(embed(minilm, text, purpose="query")[0], cat)
+    np.testing.assert_allclose(embed(minilm, text)[0], unit(cat + dog), atol=1e-6)
+
+
+def test_each_window_has_the_prefix_and_weighs_as_its_own_tokens(tmp_path):
+    table = write_model(tmp_path, {"sentence_bert_config.json": {"max_seq_length": 9}})
+    model = load_embedder("m", EmbeddingSettings(model=str(tmp_path), passage_prefix="word "))
+    # Seven tokens and the markers would fit, but for the prefix.
+    around = table[[1, 3, 2]].sum(axis=0)
+    expected = 4 * unit(around + 4 * table[4]) + 3 * unit(around + 3 * table[5])
+    np.testing.assert_allclose(embed(model, "cat cat cat cat\ndog dog dog")[0], unit(expected), atol=1e-6)
+
+
+def test_a_tokenizer_without_markers_loses_no_token_either(tmp_path):
+    write_model(tmp_path)
+    tokenizer = tmp_path / "tokenizer.json"
+    tokenizer.write_text(json.dumps(json.loads(tokenizer.read_text()) | {"post_processor": None}))
+    cat, dog = embed(load_embedder(str(tmp_path)), "word " * 256 + "cat", "word " * 256 + "dog")
+    assert not np.array_equal(cat, dog)
+
+
+def test_a_prefix_that_fills_the_window_is_named(tmp_path):
+    write_model(tmp_path)
+    model = load_embedder("m", EmbeddingSettings(model=str(tmp_path), passage_prefix="word " * 254))
+    with pytest.raises(ScopefuseError, match="passage_prefix"):
+        embed(model, "cat dog")
 
 
 @pytest.mark.parametrize(

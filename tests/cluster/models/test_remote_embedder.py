@@ -12,6 +12,7 @@ from cluster.models.embedders import load_embedders
 from cluster.models.endpoint import ATTEMPTS
 from schemas.errors import ScopefuseError, SetupError
 from schemas.settings.root import Settings
+from tests.cluster.models.test_onnx_embedder import assert_a_late_fact_counts
 from tests.mock_models import WIDTH, Faults, mock_models, vector_of
 from tests.support import free_port
 
@@ -167,12 +168,42 @@ def test_widths_must_agree_across_batches(mock):
     assert "width 2 and of width 64" in failure(mock.embedder(batch_size=1), "a", "b").message
 
 
-@pytest.mark.parametrize("purpose", ["query", "passage"])
-def test_an_overlong_text_is_cut_and_its_companions_are_not(mock, purpose):
+def test_an_overlong_query_is_cut_and_its_companions_are_not(mock):
     mock.faults.max_characters = 300
     too_long, long = "head " * 50 + "tail " * 150, "just fits " * 30
-    vectors = embed(mock.embedder(), "a", too_long, long, purpose=purpose)
+    vectors = embed(mock.embedder(), "a", too_long, long, purpose="query")
     assert_vectors_of(["a", "head " * 50, long], vectors)
+
+
+def test_an_overlong_passage_gets_the_mean_of_its_parts_each_with_the_prefix(mock):
+    mock.faults.max_characters = 300
+    parts = ["one " * 49 + "one", "二 " * 99 + "二", "three " * 44 + "three"]
+    vectors = embed(mock.embedder(passage_prefix="p: "), "a", "\n".join(parts), "b")
+    assert_vectors_of(["p: a", "p: b"], vectors[::2])
+    rows = embed(mock.embedder(), *(f"p: {part}" for part in parts))
+    expected = np.array([len(part.encode()) for part in parts]) @ rows
+    np.testing.assert_allclose(vectors[1], expected / np.linalg.norm(expected), atol=1e-6)
+
+
+def test_a_fact_past_the_endpoints_limit_moves_a_passage_towards_its_question(mock):
+    mock.faults.max_characters = 1000
+    assert_a_late_fact_counts(mock.embedder(dimensions=4096), gain=0.005)
+
+
+def test_a_huge_passage_is_sent_whole_in_linear_work(mock):
+    mock.faults.max_characters = 300
+    text = " ".join(f"w{number}" for number in range(10_000))
+    embed(mock.embedder(), text)
+    sent = [request.body["input"][0] for request in mock.requests]
+    assert " ".join(part for part in sent if len(part) <= 300 and part != "ready") == text
+    assert sum(map(len, sent)) < 5 * len(text)
+
+
+@pytest.mark.parametrize("faults", [Faults(refused_word="bad"), Faults(vectors={"bad": [0] * WIDTH})])
+def test_a_passage_with_a_bad_part_fails_instead_of_losing_it(mock, faults):
+    mock.faults = faults
+    mock.faults.max_characters = 300
+    assert failure(mock.embedder(), "good " * 50 + " " * 300 + "bad").details == {"cause": "text"}
 
 
 @pytest.mark.parametrize("faults", [Faults(refused_word="bad"), Faults(vectors={"bad": [0] * WIDTH})])

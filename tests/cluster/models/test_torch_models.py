@@ -12,6 +12,7 @@ from cluster.models.rerankers import load_reranker
 from schemas.errors import SetupError
 from schemas.settings.models import EmbeddingSettings
 from schemas.settings.root import Settings
+from tests.cluster.models.test_onnx_embedder import assert_a_late_fact_counts
 from tests.support import memory
 
 pytestmark = pytest.mark.torch
@@ -66,6 +67,24 @@ def test_any_text_gets_a_row_of_unit_length_whatever_its_company(multilingual):
     np.testing.assert_allclose(np.linalg.norm(together, axis=1), 1, atol=1e-5)
     np.testing.assert_allclose(together, [embed(multilingual, text)[0] for text in texts], atol=1e-5)
     assert embed(multilingual).shape == (0, 384)
+
+
+def test_a_fact_past_the_window_moves_a_passage_towards_its_question(multilingual):
+    assert_a_late_fact_counts(multilingual, gain=0.02)
+
+
+@pytest.mark.parametrize(("words", "fits"), [(126, True), (127, False)])
+def test_a_passage_is_read_at_once_up_to_the_window_and_a_query_is_cut_there(multilingual, words, fits):
+    text = " ".join(["word"] * words)
+    cut = embed(multilingual, text + " cat" * 9, purpose="query")
+    assert np.array_equal(embed(multilingual, text), cut) == fits
+
+
+def test_e5s_prefix_leads_each_window(e5):
+    cats, dogs = "cat " * 300, "dog " * 400
+    whole, first, second = embed(e5, f"{cats}\n{dogs}", cats, dogs)
+    expected = 300 * first + 400 * second
+    np.testing.assert_allclose(whole, expected / np.linalg.norm(expected), atol=1e-5)
 
 
 def test_a_query_overtakes_a_bulk_write(multilingual):
