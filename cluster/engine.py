@@ -18,11 +18,13 @@ from cluster.search.searcher import Searcher
 from cluster.store import Store
 from cluster.tables.keys import Keyring
 from cluster.tables.query_log import QueryLog
+from cluster.writes import artifacts
 from cluster.writes.batch import put_batch
-from cluster.writes.draft import Draft
-from cluster.writes.erasing import erase_artifact, erase_scope
+from cluster.writes.draft import Draft, new_id
+from cluster.writes.memories import add_memories, delete_memories, update_memories
 from cluster.writes.writer import Edit, Writer
 from schemas.api.artifacts import BatchRequest
+from schemas.api.memories import NewMemory, Selection, UpdateMemories
 from schemas.settings.root import Settings
 from schemas.storage.records import Artifact
 from schemas.storage.tombstones import Tombstone
@@ -70,18 +72,36 @@ class Engine:
 
         return await self.writer.write(scope_id, edit, caller, request.embed)
 
+    async def add_memories(self, scope_id: str, memories: list[NewMemory], caller: str | None) -> list[str]:
+        ids = [memory.id or new_id("mem") for memory in memories]
+        if memories:
+            await self.writer.write(scope_id, functools.partial(add_memories, memories, ids), caller)
+        return ids
+
+    async def update_memories(self, scope_id: str, request: UpdateMemories, caller: str | None) -> int:
+        return await self.writer.write(scope_id, functools.partial(update_memories, request), caller)
+
+    async def delete_memories(self, scope_id: str, request: Selection) -> int:
+        return await self._erase(scope_id, functools.partial(delete_memories, request))
+
     async def erase_artifact(self, scope_id: str, family: str, artifact_id: str) -> None:
-        await self._erase(scope_id, functools.partial(erase_artifact, family, artifact_id))
+        await self._erase(scope_id, functools.partial(artifacts.erase, family, artifact_id))
 
     async def erase_scope(self, scope_id: str) -> None:
         await self.catalogs.existing(scope_id)
         # The keys first: after a crash between the two, the caller can ask again.
         await READING.run(scope_id, self.keyring.leave_out, scope_id)
-        await self._erase(scope_id, erase_scope)
+        await self._erase(scope_id, Draft.erase_scope)
 
-    async def _erase(self, scope_id: str, edit: Edit[Tombstone]) -> None:
-        """Returns once the tombstone is in two tables."""
-        tombstone = await self.writer.write(scope_id, edit, embed=False)
-        failpoint("erase.before_second_copy")
-        # Shielded, since others wait for the same commit.
-        await asyncio.shield(asyncio.wrap_future(self.store.tombstones.add_soon(tombstone)))
+    async def _erase(self, scope_id: str, erase: Edit[None]) -> int:
+        """Returns how many erasures the edit made, once their tombstones are in two tables."""
+
+        def edit(draft: Draft) -> list[Tombstone]:
+            erase(draft)
+            return list(draft.erased.values())
+
+        if tombstones := await self.writer.write(scope_id, edit, embed=False):
+            failpoint("erase.before_second_copy")
+            # Shielded, since others wait for the same commit.
+            await asyncio.shield(asyncio.wrap_future(self.store.tombstones.add_soon(tombstones)))
+        return len(tombstones)

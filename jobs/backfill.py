@@ -22,7 +22,7 @@ from jobs.runtime.worker import Worker
 from retrieval.passages.projection import Passage
 from schemas.errors import SetupError, invalid
 from schemas.families import FAMILIES
-from schemas.storage.records import OtherModel, ScopeRecord
+from schemas.storage.records import GIVEN_VECTORS, OtherModel, ScopeRecord
 
 Covers = Literal["its own scopes", "those without a model too", "all scopes"]
 
@@ -51,7 +51,9 @@ def backfill(job: Job, name: str | None, switches: bool, only: Collection[str]) 
         tally.update(reindex(job, reindexing, only))
     for _, records in records_by_table(job, only):
         for scope_id, record in records.items():
-            if not any(reindexing.concerns(record) for reindexing in reindexings):
+            if record.model != GIVEN_VECTORS and not any(
+                reindexing.concerns(record) for reindexing in reindexings
+            ):
                 reason = f"the settings do not list its model, {record.model_name!r}"
                 if record.model_name in listed:
                     reason = f"{record.model_name!r} has changed since it made the scope's vectors"
@@ -86,6 +88,8 @@ class Embedding:
         return f"Embedding with {self.model.name}"
 
     def concerns(self, record: ScopeRecord) -> bool:
+        if record.model == GIVEN_VECTORS:
+            return False
         if record.model is None:
             return self.covers != "its own scopes"
         return record.model == self.producer or self.covers == "all scopes"

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from cluster.failpoints import failpoint
+from cluster.maintenance.expiring import Expirer
 from cluster.maintenance.purge import purge, remove_purged_names
 from cluster.maintenance.reconciler import reconcile, salvage_revocations
 from cluster.maintenance.vector_indexing import (
@@ -50,6 +51,8 @@ def compact(job: Job, drops: Collection[str], only: Collection[str]) -> dict[str
     if store.write_failure() in (DISK_FULL, OVER_QUOTA):  # which may make room for the rest
         remove_history([*log_tables, *others], job.settings.jobs.cleanup_grace)
     reconcile(store, rebuild=True)  # a repair may have given up an erasure or a revocation
+    for table in log_tables:
+        Expirer(store).sweep(table)
     erasures = purge(store, log_tables, job.settings)
     shards = [table for table in log_tables if not table.is_dedicated]
     huge_rows = job.settings.huge_scope_rows

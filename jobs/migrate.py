@@ -161,7 +161,7 @@ class _Copier:
             floor = draft.floor(revision.family, revision.artifact_id)
             if revision.revision > 1 or ((floor.erased_at or floor.wiped_at) and not self._including_erased):
                 raise _Erased
-            draft.put(revision)
+            draft.put(draft.with_facts(revision, None))
             return True
         is_new = head.revision == revision.revision - 1
         if not is_new and (head.revision, head.source_id) != (revision.revision, revision.source_id):
@@ -176,7 +176,10 @@ class _Copier:
         newer = dataclasses.replace(revision if is_new else head, context=head.context, tags=tags, **state)
         if newer != head:
             draft.is_migration = True
-            draft.put(newer)
+            if is_new:
+                draft.put(draft.with_facts(newer, head))
+            else:
+                draft.amend(newer)
         return is_new
 
 

@@ -21,7 +21,7 @@ from retrieval.evaluation.significance import paired_gain
 from schemas.api.search import DEFAULT_LIMIT, MethodName
 from schemas.errors import invalid
 from schemas.families import Mode
-from schemas.settings.profiles import PROFILE_NAME, Profile, laid_over
+from schemas.settings.profiles import CLASSIC, PROFILE_NAME, Profile, laid_over
 from schemas.settings.root import Settings
 
 FEWEST_QUERIES = 20  # in each half; the bootstrap is too sure of itself with fewer
@@ -40,7 +40,7 @@ def present_profile(job: Job, only: Collection[str]) -> str:
     shards = records_by_table(job, only) if only else ()
     names = {record.profile for _, records in shards for record in records.values()}
     shared = names.pop() if len(names) == 1 else None
-    return shared if shared and shared in job.settings.profiles else job.settings.profile
+    return shared if shared and shared in job.settings.profiles else job.settings.profile or CLASSIC
 
 
 def _candidates(base: str) -> list[dict[str, Any]]:

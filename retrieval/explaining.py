@@ -5,6 +5,7 @@ import math
 from retrieval.analysis import load_analyzer
 from retrieval.context.dates import Period
 from retrieval.fusion import METHODS
+from retrieval.passages.locating import best_passage
 from retrieval.passages.projection import passages_of
 from retrieval.passages.snippets import matches_in, snippet_of
 from retrieval.pipeline import Candidate, Retrieval, Selection, StageResult
@@ -70,7 +71,9 @@ class Explainer:
             if artifact_id in ranking.artifact_ids:
                 position = ranking.artifact_ids.index(artifact_id)
                 parts.add(ranking.parts[position])
-                passage = passages[ranking.parts[position]]
+                passage = passages[
+                    ranking.parts[position] or best_passage(artifact, [(1, ranking, position)])
+                ]
                 snippet = snippet_of(passage.to_embed, self._analyzer, self._terms.weights)
                 highlights = matches_in(snippet, self._analyzer, self._terms.weights)
                 shown = {"name": passage.name, "snippet": snippet, "highlights": highlights}
@@ -99,7 +102,7 @@ class Explainer:
         if (distribution := ranking.distribution) and distribution.raws is not None:
             candidates = self._selection.fused.candidates
             position = candidates.positions[candidates.columns[artifact_id]]
-            if not math.isnan(distribution.scores[position]):
+            if not math.isnan(distribution.raws[position]):
                 entry["raw"] = float(distribution.raws[position])
                 entry["score"] = float(distribution.scores[position])
         return entry

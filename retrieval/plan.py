@@ -5,14 +5,13 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from retrieval.analysis import load_analyzer
-from retrieval.context.contexts import MICROSECOND, microseconds
 from retrieval.context.dates import Period, periods_in
 from retrieval.fusion import METHODS, POOL_BM25, SATURATION
-from retrieval.query import NO_FILTER, ChannelQuery, Filter, PriorWeights, Window
-from schemas.api.search import Admission, Filters, FusionParams, SearchRequest
+from retrieval.query import ChannelQuery, PriorWeights, Window
+from schemas.api.search import Admission, FusionParams, SearchRequest
 from schemas.errors import invalid
 from schemas.families import TYPES_BY_MODE, ChannelType, Family, Mode
-from schemas.fields import tag_key
+from schemas.fields import MICROSECOND
 from schemas.settings.profiles import Neighbours, Priors, Profile, Weights
 from schemas.settings.root import Settings
 
@@ -53,7 +52,7 @@ def plan_search(
     priors, periods, utc_offset = _priors(signals.priors, request) if wants_distribution else ((), (), 0)
     query = ChannelQuery(
         request.query,
-        to_filter(request.filters),
+        request.condition(),
         profile.depth(request.limit),
         admission.lexical_coverage,
         admission.lexical_min_matched_terms,
@@ -79,18 +78,6 @@ def mute_vectors(plan: Plan) -> Plan:
     if plan.profile.mute_uncovered_script and has_text and muted.keys().isdisjoint(named):
         return plan._replace(weights=plan.weights | muted)
     return plan
-
-
-def to_filter(filters: Filters | None) -> Filter:
-    if filters is None:
-        return NO_FILTER
-    if filters.tags is None and "tag_match" in filters.model_fields_set:
-        raise invalid(["filters", "tag_match"], "needs tags")
-    since, until = (microseconds(time) if time else None for time in (filters.since, filters.until))
-    if since is not None and until is not None and until < since:
-        raise invalid(["filters", "until"], "must not lie before `since`")
-    tag_keys = tuple(map(tag_key, filters.tags or ()))
-    return Filter(filters.kind, tag_keys, filters.tag_match == "all", filters.thread, since, until)
 
 
 def _window(neighbours: Neighbours) -> Window:

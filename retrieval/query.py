@@ -1,10 +1,9 @@
 """The part of a search's plan that the channels and their indexes get."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from retrieval.context.dates import Period
-from schemas.fields import tag_key
+from schemas.api.where import Condition
 
 Window = tuple[tuple[int, float], ...]
 """Neighbours in a thread, each as its offset (-1 is the previous record) and its weight."""
@@ -12,22 +11,15 @@ PriorWeights = tuple[tuple[str, float], ...]
 """Priors, each as its name in `PRIORS` and its weight."""
 
 
-class Filter(NamedTuple):
-    kind: str | None = None
-    tag_keys: tuple[str, ...] = ()
-    all_tags: bool = True
-    thread: str | None = None
-    since: int | None = None  # microseconds since 1970
-    until: int | None = None
+class CorpusStatistics(NamedTuple):
+    """What BM25 needs to know of one scope, or of several that are ranked as one."""
 
-    def passes(self, kind: str | None, tags: Sequence[str]) -> bool:
-        """Tests one artifact of a listing, which has no filter on thread or time."""
-        held = len(set(map(tag_key, tags)).intersection(self.tag_keys))
-        needed = len(self.tag_keys) if self.all_tags else min(1, len(self.tag_keys))
-        return self.kind in (None, kind) and held >= needed
+    size: int
+    mean_length: float
+    frequencies: tuple[tuple[str, int], ...]
+    """How many heads hold each of the query's tokens."""
 
 
-NO_FILTER = Filter()
 OWN_CANDIDATES: tuple[str, ...] = ()
 
 
@@ -41,7 +33,7 @@ class Pool(NamedTuple):
 
 class ChannelQuery(NamedTuple):
     text: str
-    filter: Filter = NO_FILTER
+    where: Condition | None = None
     depth: int = 10
     coverage: float = 0
     min_matched_terms: int = 1
@@ -58,3 +50,9 @@ class ChannelQuery(NamedTuple):
     pool: Pool | None = None
     distribution_ids: tuple[str, ...] | None = None
     """The artifacts that the distribution lists. None is all, and `OWN_CANDIDATES` the channel's own."""
+    clock: int = 0
+    """What has expired by then is not searched. In microseconds since 1970."""
+    wants_statistics: bool = False
+    """Of the lexical channel, in place of a ranking."""
+    statistics: CorpusStatistics | None = None
+    """To use in place of the scope's own."""

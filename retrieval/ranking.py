@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from retrieval.query import CorpusStatistics
 from schemas.api.explanations import ChannelOutcome
 
 Floats = NDArray[np.float64]
@@ -21,13 +22,14 @@ class Distribution(NamedTuple):
     """The position of each of the ranking's candidates in these arrays."""
     priors: dict[str, NDArray[np.float32]]
     raws: Floats | None = None  # only with a report
+    size: int = 0
+    """How many heads the mean and the deviation stand for."""
 
     def narrowed(self, positions: NDArray[np.intp]) -> "Distribution":
         priors = {name: values[positions] for name, values in self.priors.items()}
         raws = None if self.raws is None else self.raws[positions]
-        return Distribution(
-            self.scores[positions], self.mean, self.deviation, np.arange(len(positions)), priors, raws
-        )
+        listed = np.arange(len(positions))
+        return self._replace(scores=self.scores[positions], positions=listed, priors=priors, raws=raws)
 
 
 class Verdict(NamedTuple):
@@ -57,9 +59,21 @@ class Ranking(NamedTuple):
     plain_cosines: Sequence[float] = ()  # only where the profile adjusts the cosines
     distribution: Distribution | None = None
     report: ChannelReport | None = None
+    full_score: float = 1
+    """What a perfect match would come near. For BM25 it depends on the query and the scope."""
+    passage_counts: Sequence[int] = ()
+    """Each candidate's. Empty where no head has more than one."""
+    passage_matches: NDArray[np.float32] | None = None
+    """How well each of those passages matched, up to 1, one candidate after another."""
 
     def raw(self, position: int) -> float:
         return (self.plain_cosines or self.scores)[position]
+
+    def matches_of(self, position: int) -> NDArray[np.float32]:
+        if self.passage_matches is None:
+            return np.empty(0, np.float32)
+        start = sum(self.passage_counts[:position])
+        return self.passage_matches[start : start + self.passage_counts[position]]
 
 
 class ChannelResult(NamedTuple):
@@ -70,3 +84,4 @@ class ChannelResult(NamedTuple):
     seconds: float = 0
     """The time in the channel's replica, with the loading and embedding that a batch shares."""
     query_vector: bytes | None = None  # for a second call
+    statistics: CorpusStatistics | None = None

@@ -1,13 +1,17 @@
 """The value types that requests share, each with its bounds."""
 
 import functools
+import hashlib
+import time
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal, TypeVar
 
+import numpy as np
 import orjson
+from numpy.typing import NDArray
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -31,6 +35,12 @@ MAX_KEYS = 64
 MAX_SCOPE_ID_LENGTH = 256
 MAX_METADATA_BYTES = 64 * 2**10
 MAX_METADATA_DEPTH = 32
+MAX_ARTIFACT_ID_LENGTH = 128
+MAX_MEMORY_ID_LENGTH = 512
+MAX_VECTOR_WIDTH = 8192
+MAX_TTL_SECONDS = 100 * 366 * 86_400
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+MICROSECOND = timedelta(microseconds=1)
 KEEP_METADATA_ENCODED = "keep metadata encoded"
 """A validation context. As objects, a batch's metadata can take thirty times its bytes."""
 
@@ -106,6 +116,32 @@ def _printable_ascii(identifier: str) -> str:
     return identifier
 
 
+def is_artifact_id(id_: str) -> bool:
+    is_plain = id_.isascii() and id_.isprintable() and id_ not in ("", ".", "..")
+    return is_plain and len(id_) <= MAX_ARTIFACT_ID_LENGTH and " " not in id_ and "/" not in id_
+
+
+def artifact_id_of(memory_id: str) -> str:
+    """Part of the format: a hash stands for an id that PowerContext's API could not carry."""
+    return (
+        memory_id
+        if is_artifact_id(memory_id)
+        else "mem~" + hashlib.sha256(memory_id.encode()).hexdigest()[:40]
+    )
+
+
+def unit_vector(numbers: NDArray[np.float64]) -> bytes:
+    """As vectors are stored."""
+    scaled = numbers / np.abs(numbers).max()  # or the squares could overflow
+    return bytes((scaled / np.linalg.norm(scaled)).astype("<f4").tobytes())
+
+
+def _has_a_direction(numbers: list[float]) -> list[float]:
+    if not any(numbers):
+        raise ValueError("must not be all zero")
+    return numbers
+
+
 def tag_key(tag: str) -> str:
     """What tags are compared and ordered by."""
     return unicodedata.normalize("NFC", tag).casefold()
@@ -159,12 +195,22 @@ def current_time() -> str:
     return format_time(datetime.now(UTC))
 
 
-def seconds_since(time: str) -> float:
-    return (datetime.now(UTC) - datetime.fromisoformat(time)).total_seconds()
+def microseconds(moment: str) -> int:
+    """Since 1970."""
+    return (datetime.fromisoformat(moment) - EPOCH) // MICROSECOND
+
+
+def clock() -> int:
+    """The present, in microseconds since 1970."""
+    return time.time_ns() // 1000
+
+
+def seconds_since(moment: str) -> float:
+    return (datetime.now(UTC) - datetime.fromisoformat(moment)).total_seconds()
 
 
 @functools.lru_cache(1024)  # the records of one conversation share their time
-def _with_zone(text: str) -> str:
+def with_zone(text: str) -> str:
     try:
         moment = datetime.fromisoformat(text)
         moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
@@ -185,9 +231,18 @@ ALREADY_TRIMMED = AfterValidator(_already_trimmed)
 NO_CONTROLS = AfterValidator(_no_controls)
 
 ScopeId = Annotated[str, length(MAX_SCOPE_ID_LENGTH), AfterValidator(_fits_in_a_url)]
+ArtifactId = Annotated[
+    str, length(MAX_ARTIFACT_ID_LENGTH), AfterValidator(_printable_ascii), AfterValidator(_fits_in_a_url)
+]
+MemoryId = Annotated[str, length(MAX_MEMORY_ID_LENGTH)]
+TimeToLive = Annotated[float, Field(gt=0, le=MAX_TTL_SECONDS)]
+Vector = Annotated[
+    list[float],
+    Field(min_length=1, max_length=MAX_VECTOR_WIDTH, fail_fast=True),
+    AfterValidator(_has_a_direction),
+]
 ScopePrefix = Annotated[str, length(MAX_SCOPE_ID_LENGTH), AfterValidator(_may_be_in_an_id)]
 ScopePrefixIfAny = Annotated[str, length(MAX_SCOPE_ID_LENGTH, shortest=0), AfterValidator(_may_be_in_an_id)]
-ArtifactId = Annotated[str, length(128), AfterValidator(_printable_ascii), AfterValidator(_fits_in_a_url)]
 Label = Annotated[str, length(256), NOT_BLANK]
 Kind = Annotated[str, length(128), NOT_BLANK]
 Tag = Annotated[str, length(64), ALREADY_TRIMMED, AfterValidator(_valid_tag)]
@@ -196,7 +251,7 @@ WantedTags = Annotated[list[Tag], Field(min_length=1, max_length=16), AfterValid
 TagsIfAny = Annotated[list[Tag], Field(max_length=16), AfterValidator(_distinct_in_key_order)]
 TagMatch = Literal["all", "any"]
 Metadata = Annotated[dict[str, Any], AfterValidator(_storable)]
-Time = Annotated[str, length(64), AfterValidator(_with_zone)]
+Time = Annotated[str, length(64), AfterValidator(with_zone)]
 Count = Annotated[int, Field(ge=0, lt=2**53)]
 RevisionNumber = Annotated[int, Field(ge=1, lt=2**53)]
 

@@ -18,7 +18,7 @@ from serve_app.http.openapi import complete_document
 from serve_app.http.responses import error_response
 from serve_app.http.state import ServerState
 from serve_app.routes import ROUTERS
-from serve_app.routes.powercontext import search
+from serve_app.routes.fast_path import SearchFastPath
 
 
 def create_api(server: ServerState) -> ASGIApp:
@@ -51,7 +51,7 @@ def create_api(server: ServerState) -> ASGIApp:
     add_console(api)
     generate, auth = api.openapi, engine.settings.auth
     api.openapi = functools.cache(lambda: complete_document(generate(), auth))  # type: ignore[method-assign]
-    return RequestMiddleware(search.SearchFastPath(api, server), server)
+    return RequestMiddleware(SearchFastPath(api, server), server)
 
 
 async def _leave_to_the_middleware(request: Request, error: Exception) -> Response:

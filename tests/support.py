@@ -112,7 +112,7 @@ class Api:
         if page["next_cursor"] is None:
             return [page["items"]]
         cursor = {"cursor": page["next_cursor"]}
-        return [page["items"], *self.pages(path, body and body | cursor, **params | cursor)]
+        return [page["items"], *self.pages(path, None if body is None else body | cursor, **params | cursor)]
 
     def try_forget(self, scope, artifact_id, revision=1, state_version=0):
         artifact = {"family": "atomic-memory", "artifact_id": artifact_id, "revision": revision}
@@ -122,6 +122,33 @@ class Api:
     def try_govern(self, scope, artifact_id, state, generation=0, **more):
         body = {"artifact_id": artifact_id, "expected_generation": generation, "lifecycle_state": state}
         return self.post("skill/lifecycle", scope_id=scope, **body, **more)
+
+    def try_memories(self, scope, route="", **body):
+        return self.http.post(f"{scope_path(scope)}/memories{route and '/' + route}", json=body)
+
+    def add(self, scope, *memories):
+        """Each is a text, or a memory's fields. Returns the ids."""
+        memories = [{"text": memory} if isinstance(memory, str) else memory for memory in memories]
+        return ok(self.try_memories(scope, memories=memories))["ids"]
+
+    def find(self, scope, query=None, **options):
+        return ok(self.try_memories(scope, "search", query=query, **options))["results"]
+
+    def found(self, scope, query=None, **options):
+        return [hit["id"] for hit in self.find(scope, query, **options)]
+
+    def memories(self, scope, **options):
+        """Those of every page."""
+        return [item for page in self.pages(f"{scope_path(scope)}/memories/list", options) for item in page]
+
+    def listed(self, scope, **options):
+        return [memory["id"] for memory in self.memories(scope, **options)]
+
+    def update(self, scope, changes, **selection):
+        return ok(self.try_memories(scope, "update", set=changes, **selection))["count"]
+
+    def delete(self, scope, **selection):
+        return ok(self.try_memories(scope, "delete", **selection))["count"]
 
     def new_scope(self, key="key"):
         body = {"title": "Title", "summary": "Summary", "idempotency_key": key}

@@ -3,19 +3,25 @@
 import asyncio
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
 
 from cluster.catalog.floors import Floor, Floors
-from cluster.catalog.heads import Head, Heads, ResidentHeads, StoredHeads
-from cluster.concurrency.threads import READING
+from cluster.catalog.heads import Head, Heads, ResidentHeads, StoredHeads, are_large
+from cluster.catalog.memory_table import MemoryTable
+from cluster.concurrency.threads import COMPUTING, READING
 from cluster.store import BEGINNING, LogEnd, ScopeLog
 from cluster.store.entries import bodies, of_kind
 from cluster.store.erasures import last_wipe
 from cluster.store.tombstones import tombstones_among
+from retrieval.filters.fields import MOST_COLUMNS
+from schemas.api.where import FieldPath
 from schemas.errors import ScopefuseError, artifact_not_found
+from schemas.families import ATOMIC
+from schemas.fields import clock
 from schemas.storage.records import Artifact, ScopeRecord
 from schemas.storage.tables import ARTIFACT_ENTRY, ERASURE_ENTRY, PASSAGES_ENTRY, SCOPE_ENTRY
 
@@ -38,6 +44,8 @@ class Catalog:
         self.floors = Floors()
         self._newest: tuple[int, ScopeRecord | None] = 0, None
         self._orders: dict[tuple[str, Order], tuple[int, list[str]]] = {}
+        self._table: MemoryTable | None = None
+        self._table_lock = threading.Lock()
 
     @property
     def seq(self) -> int:
@@ -46,6 +54,10 @@ class Catalog:
     @property
     def record(self) -> ScopeRecord | None:
         return self._newest[1]
+
+    @property
+    def nbytes(self) -> int:
+        return self.heads.nbytes + (table.nbytes if (table := self._table) else 0)
 
     @property
     def incarnation(self) -> str:
@@ -60,8 +72,8 @@ class Catalog:
                 self.lock.release()
         return self.cursor.has_reached(*end)
 
-    def head(self, family: str, artifact_id: str) -> Artifact | None:
-        """Blocks, in a huge scope."""
+    def stored_head(self, family: str, artifact_id: str) -> Artifact | None:
+        """Even if it has expired. Blocks, in a huge scope."""
         head = self.heads.fetch(family, [artifact_id]).get(artifact_id)
         return None if head is None else head.artifact()
 
@@ -69,9 +81,11 @@ class Catalog:
         self.heads.fetch(family, ids)
 
     async def fetch(self, family: str, ids: Collection[str]) -> dict[str, Head]:
+        """Those that exist and have not expired."""
         if isinstance(heads := self.heads, StoredHeads):
-            return await READING.run(self.scope_id, heads.fetch, family, ids)
-        return heads.fetch(family, ids)
+            return await READING.run(self.scope_id, lambda: _unexpired(heads.fetch(family, ids)))
+        found = heads.fetch(family, ids)
+        return await COMPUTING.run_if(are_large(found.values()), self.scope_id, _unexpired, found)
 
     async def require_head(self, family: str, artifact_id: str) -> Artifact:
         if (head := (await self.fetch(family, [artifact_id])).get(artifact_id)) is None:
@@ -85,6 +99,21 @@ class Catalog:
         if known is None or known[0] != seq:
             known = self._orders[family, order] = seq, order(self, family)
         return known[1]
+
+    @contextmanager
+    def memory_table(self, fields: frozenset[FieldPath]) -> Iterator[MemoryTable]:
+        """With columns for these fields, for one thread at a time. A field's first use decodes every memory."""
+        with self._table_lock:
+            table, heads = self._table, self.heads
+            held = set(table.fields.columns) if table else set()
+            if table is None or table.heads is not heads or not fields <= held:
+                # Known to `apply` before the ids are read, so that it misses no write.
+                table = self._table = MemoryTable(
+                    heads, fields | held if len(fields | held) <= MOST_COLUMNS else fields
+                )
+                table.note(list(heads.ids(ATOMIC.name)))
+            table.catch_up()
+            yield table
 
     def pin(self) -> tuple[int, ScopeRecord]:
         """An existing scope's newest sequence number, and its record as of that number."""
@@ -119,8 +148,12 @@ class Catalog:
                     )
             for family, newer in changed.items():
                 heads.change(family, newer)
+            if table := self._table:
+                table.note(changed.get(ATOMIC.name, ()))
             floors.note(tombstones_among(piece))
         self.heads, self.floors, self._orders = heads, floors, {}
+        if (table := self._table) and (table.heads is not heads or table.is_mostly_waste):
+            self._table = None
         # The number last: whoever pins it finds everything up to it.
         self._newest = rows["seq"][-1].as_py(), record
 
@@ -130,3 +163,8 @@ class Catalog:
         last = entries.slice(len(entries) - 1)
         (body,) = bodies(last if "body" in last.column_names else next(self.log.pieces(last, ["body"])))
         return ScopeRecord.decode(body)
+
+
+def _unexpired(heads: dict[str, Head]) -> dict[str, Head]:
+    now = clock()
+    return {id_: head for id_, head in heads.items() if head.status().expiry > now}

@@ -16,7 +16,9 @@ from cluster.concurrency.coalescer import Coalescer
 from cluster.concurrency.threads import LOADING, READING
 from cluster.store import BEGINNING, Cursor, LogEnd, LogTable, StartAgain, Store, scope_hash
 from cluster.store.erasures import last_wipe
+from cluster.store.format_1 import with_memory_facts
 from cluster.store.scope_log import READ_BYTES, WORKING_BYTES
+from cluster.store.tombstones import with_erased_ids
 from retrieval.index.sizes import deep_bytes
 from schemas.errors import ScopefuseError, artifact_not_found, scope_not_found
 from schemas.settings.root import Settings
@@ -35,6 +37,11 @@ class Catalogs:
         self._end_requests: dict[LogTable, Coalescer[None, LogEnd]] = {}
 
     async def existing(self, scope_id: str) -> Catalog:
+        if (catalog := await self.if_existing(scope_id)) is None:
+            raise scope_not_found(scope_id)
+        return catalog
+
+    async def if_existing(self, scope_id: str) -> Catalog | None:
         """The scope with every write that any process had acknowledged by now, or `max_staleness` ago."""
         catalog = self._cached(scope_id)
         table = catalog.log.table
@@ -45,7 +52,7 @@ class Catalogs:
                     threads = READING if table in catalog.cursor.positions else LOADING
                     await threads.run(scope_id, self.catch_up, catalog, end)
         if catalog.record is None:
-            raise scope_not_found(scope_id)
+            return None
         if table.damaged_versions:
             await LOADING.run(scope_id, require_no_lost_erasure, self._store, scope_id, catalog.seq)
         return catalog
@@ -62,7 +69,7 @@ class Catalogs:
             if not catalog.cursor.has_reached(*end):
                 with self.cache.reserving() as reserve:
                     catalog.log.follow(catalog.cursor, functools.partial(self._read, catalog, end, reserve))
-                self._keep(catalog)
+                self.keep(catalog)
         return catalog
 
     def note_commit(self, catalog: Catalog, rows: pa.Table, before: LogEnd, after: LogEnd) -> None:
@@ -72,7 +79,7 @@ class Catalogs:
             if is_next and self._stays_resident(catalog.heads) and not last_wipe(rows):
                 catalog.apply(rows, catalog.heads)
                 catalog.cursor = catalog.cursor.advanced_to(*after, {catalog.scope_id: catalog.seq})
-        self._keep(catalog)
+        self.keep(catalog)
 
     async def head(self, scope_id: str, family: str, artifact_id: str) -> Artifact:
         return await (await self.existing(scope_id)).require_head(family, artifact_id)
@@ -103,13 +110,13 @@ class Catalogs:
             self._end_requests[table] = Coalescer(ask, lanes=1)
         return self._end_requests[table].submit(None)
 
-    def _keep(self, catalog: Catalog) -> None:
-        """A missing scope takes no room from one that exists."""
+    def keep(self, catalog: Catalog) -> None:
+        """Caches it at its present size. A missing scope takes no room from one that exists."""
         if (record := catalog.record) is None:
             self.cache.discard(catalog.scope_id)
         else:
             rest = deep_bytes(record.description) + deep_bytes(catalog.floors)
-            self.cache.put(catalog.scope_id, catalog, catalog.heads.nbytes + rest)
+            self.cache.put(catalog.scope_id, catalog, catalog.nbytes + rest)
 
     def _stays_resident(self, heads: Heads[Any], new_rows: int = 0) -> bool:
         return isinstance(heads, ResidentHeads) and max(len(heads), new_rows) < self._huge_rows
@@ -118,19 +125,23 @@ class Catalogs:
         heads = ResidentHeads() if cursor is BEGINNING else catalog.heads
         is_stored = isinstance(heads, StoredHeads)
         large_columns = [] if is_stored else ["body"]
-        changes = catalog.log.changes(cursor, ["state"], large_columns, end, with_relocated=is_stored)
+        changes = catalog.log.changes(
+            cursor, ["state", "revision"], large_columns, end, with_relocated=is_stored
+        )
         rows = changes.rows
         if cursor is BEGINNING:
             heads = heads if len(rows) < self._huge_rows else StoredHeads(catalog.scope_id, catalog.log)
             if wiped_at := last_wipe(rows):
                 rows = rows.filter(pc.field("seq") >= wiped_at)
-        elif changes.voids_earlier_rows or not (is_stored or self._stays_resident(heads, len(rows))):
+        elif is_stored or self._stays_resident(heads, len(rows)):
+            rows = with_erased_ids(rows, heads.ids)
+        else:
             raise StartAgain
         if isinstance(heads, StoredHeads):
             heads.relocate(changes.relocated)
             reserve(len(rows) * BYTES_PER_LOADED_ROW)
         elif len(rows):
-            rows = _with_bodies(catalog, rows, reserve)
+            rows = with_memory_facts(catalog.log, _with_bodies(catalog, rows, reserve))
         if len(rows):
             catalog.apply(rows, heads)
         catalog.cursor = changes.cursor

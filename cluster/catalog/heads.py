@@ -1,7 +1,7 @@
 """A scope's newest revisions: in memory and encoded, which is compact and quick to load, or left in the table."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 import orjson
@@ -10,54 +10,69 @@ import pyarrow as pa
 from cluster.concurrency.cache import Cache
 from cluster.store import ADDRESS, ScopeLog
 from cluster.store.entries import bodies, of_kind, sliced, tuples
+from cluster.store.format_1 import with_memory_facts
+from cluster.store.scope_log import FEWEST_ROWS, READ_BYTES
 from schemas.families import TOPIC
+from schemas.json import Json
 from schemas.storage.records import ACTIVE, Artifact
 from schemas.storage.tables import ARTIFACT_ENTRY
 
 Entry = TypeVar("Entry")
+Render = Callable[[Artifact], Json]
 
 ADDRESS_BITS = 64
 RECENT_BYTES = 32 * 2**20
 BYTES_PER_ID = 110  # its header, a dictionary slot, and its place in a listing's order
 BYTES_PER_RECENCY = 80  # topics are also listed by a text of their age and id
+LARGE_BYTES = 32 * 2**10
+MOST_HEADS_AT_ONCE = 2048
 COPIED_BYTES = 2**20  # at once, with the GIL
 
 
-class SearchView(NamedTuple):
-    """What a search needs of an artifact."""
-
+class Status(NamedTuple):
     revision: int
     eligible: bool
-    result: bytes
-    """A `SearchResult` without scores, as JSON."""
+    expiry: int
+    text_length: int
+    is_in_passages: bool
 
 
 class Head:
-    __slots__ = ("_search_view", "body")
+    __slots__ = ("_status", "_view", "body")
 
     def __init__(self, body: bytes) -> None:
         self.body = body
-        self._search_view: SearchView | None = None
+        self._status: Status | None = None
+        self._view: tuple[Render, bytes] | None = None
 
     @property
     def nbytes(self) -> int:
-        """With room for the search view. The constant is Python's share."""
-        return 2 * len(self.body) + 200
+        """With room for a view. The constant is Python's share."""
+        return 2 * len(self.body) + 300
 
     def artifact(self) -> Artifact:
         return Artifact.decode(self.body)
 
-    def search_view(self) -> SearchView:
-        if self._search_view is None:
+    def status(self) -> Status:
+        if self._status is None:
             artifact = self.artifact()
-            lineage = artifact.lineage() | {"publication_source": None, "publication_digest": None}
-            lineage |= {"tags": artifact.tags, "context": artifact.context, "metadata": artifact.metadata}
-            result = orjson.dumps(artifact.ref() | {"content": artifact.content, "lineage": lineage})
-            # Copied, because orjson's bytes keep the whole of their growth buffer.
-            self._search_view = SearchView(
-                artifact.revision, artifact.state == ACTIVE, bytes(memoryview(result))
+            length, is_cut = len(artifact.content.get("text", "")), "passage_ends" in (artifact.memory or ())
+            self._status = Status(
+                artifact.revision, artifact.state == ACTIVE, artifact.expiry, length, is_cut
             )
-        return self._search_view
+        return self._status
+
+    def view(self, render: Render) -> bytes:
+        """As JSON. The last one is kept."""
+        if (view := self._view) is None or view[0] is not render:
+            # Copied, because orjson's bytes keep the whole of their growth buffer.
+            view = self._view = render, bytes(memoryview(orjson.dumps(render(self.artifact()))))
+        return view[1]
+
+
+def are_large(heads: Iterable[Head]) -> bool:
+    """Whether decoding or encoding them would hold up an event loop."""
+    return sum(len(head.body) for head in heads) > LARGE_BYTES
 
 
 class Heads(ABC, Generic[Entry]):
@@ -83,6 +98,14 @@ class Heads(ABC, Generic[Entry]):
         for artifact_id in newer.keys() - written.keys():
             entries.pop(artifact_id, None)
 
+    def walk(self, family: str, ids: Sequence[str], caches: bool = False) -> Iterator[dict[str, Head]]:
+        """Those that exist, in order, a few megabytes at a time."""
+        start, count = 0, 4 * FEWEST_ROWS
+        while start < len(ids):
+            yield (heads := self.fetch(family, ids[start : start + count], caches))
+            start, nbytes = start + count, sum(len(head.body) for head in heads.values())
+            count = min(FEWEST_ROWS * count, MOST_HEADS_AT_ONCE, count * READ_BYTES // (nbytes or 1) + 1)
+
     def _entries_of(self, family: str, ids: Iterable[str]) -> dict[str, Entry]:
         entries = self._by_family.get(family, {})
         return {id_: entry for id_ in ids if (entry := entries.get(id_)) is not None}
@@ -91,7 +114,7 @@ class Heads(ABC, Generic[Entry]):
     def entries(self, rows: pa.Table) -> Iterable[Entry]: ...
 
     @abstractmethod
-    def fetch(self, family: str, ids: Iterable[str]) -> dict[str, Head]:
+    def fetch(self, family: str, ids: Iterable[str], caches: bool = True) -> dict[str, Head]:
         """Of those that exist."""
 
     @abstractmethod
@@ -102,7 +125,7 @@ class ResidentHeads(Heads[Head]):
     def entries(self, rows: pa.Table) -> Iterable[Head]:
         return (Head(body) for piece in sliced(rows.select(["body"]), COPIED_BYTES) for body in bodies(piece))
 
-    def fetch(self, family: str, ids: Iterable[str]) -> dict[str, Head]:
+    def fetch(self, family: str, ids: Iterable[str], caches: bool = True) -> dict[str, Head]:
         return self._entries_of(family, ids)
 
     def _size(self, entries: Collection[Head]) -> int:
@@ -134,21 +157,24 @@ class StoredHeads(Heads[int]):
             if entries.get(artifact_id, 0) >> ADDRESS_BITS == entry >> ADDRESS_BITS:
                 entries[artifact_id] = entry
 
-    def fetch(self, family: str, ids: Iterable[str]) -> dict[str, Head]:
+    def fetch(self, family: str, ids: Iterable[str], caches: bool = True) -> dict[str, Head]:
         entries = self._entries_of(family, ids)
         heads = {id_: self._recent.peek(entry) for id_, entry in entries.items()}
         if missing := {id_: entries[id_] for id_, head in heads.items() if head is None}:
             for (id_, entry), body in zip(missing.items(), self._read(family, missing), strict=True):
                 if body is not None:  # unless it has just been erased
                     heads[id_] = head = Head(body)
-                    self._recent.put(entry, head, head.nbytes)
+                    if caches:
+                        self._recent.put(entry, head, head.nbytes)
         return {id_: head for id_, head in heads.items() if head is not None}
 
     def _read(self, family: str, entries: dict[str, int]) -> list[bytes]:
         seqs, addresses = zip(*(divmod(entry, 1 << ADDRESS_BITS) for entry in entries.values()), strict=True)
         names = {"scope_id": [self._scope_id] * len(seqs), "family": [family] * len(seqs)}
         keys = {"seq": seqs, "artifact_id": list(entries), ADDRESS: pa.array(addresses, pa.uint64())}
-        return bodies(self._log.fill(pa.table(names | keys), ["body"]))
+        rows = self._log.fill(named := pa.table(names | keys), ["revision", "body"])
+        rows = pa.table({name: table[name] for table in (named, rows) for name in table.column_names})
+        return bodies(with_memory_facts(self._log, rows))
 
     def _size(self, entries: Collection[int]) -> int:
         return len(entries) * self.PYTHON_BYTES_PER_HEAD

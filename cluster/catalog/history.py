@@ -1,16 +1,19 @@
 """Reading a scope's earlier revisions and records, which no catalog holds. Everything here blocks."""
 
 import dataclasses
+from collections.abc import Collection, Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from cluster.catalog.heads import Head
-from cluster.store import BEGINNING, Cursor, Store
+from cluster.store import BEGINNING, Cursor, ScopeLog, Store
 from cluster.store.entries import bodies, of_kind, tuples
 from cluster.store.erasures import Erasures
 from schemas.storage.records import Artifact, ScopeRecord
 from schemas.storage.tables import ARTIFACT_ENTRY, MIGRATED, SCOPE_ENTRY
+
+ROWS_AT_ONCE = 2048
 
 
 def history(
@@ -41,6 +44,22 @@ def entries_of(store: Store, scope_id: str, family: str, artifact_id: str) -> li
     rows = _artifact_rows(store, scope_id, family, pc.field("artifact_id") == artifact_id, "body", "analyzer")
     are_migrated = (analyzer == MIGRATED for analyzer in rows["analyzer"].to_pylist())
     return list(zip(map(Artifact.decode, bodies(rows)), are_migrated, strict=True))
+
+
+def vectors_of(
+    log: ScopeLog, family: str, model: str, revisions: Collection[tuple[str, int]]
+) -> Iterator[tuple[tuple[str, int], list[bytes]]]:
+    """What that model has made for these ids and revisions."""
+    keys = log.rows_of(family, {id_ for id_, _ in revisions}, ["revision", "model"])
+    (erasures := Erasures()).note(keys)
+    keys = erasures.without_void(keys).filter(pc.field("model") == model)
+    keys = keys.filter(
+        pa.array([key in revisions for key in tuples(keys, "artifact_id", "revision")], pa.bool_())
+    )
+    for start in range(0, len(keys), ROWS_AT_ONCE):
+        vectors = log.fill(piece := keys.slice(start, ROWS_AT_ONCE), ["vectors"])["vectors"].to_pylist()
+        found = zip(tuples(piece, "artifact_id", "revision"), vectors, strict=True)
+        yield from (((id_, revision), own) for (id_, revision), own in found if own)  # unless just purged
 
 
 def records_by_seq(store: Store, scope_id: str) -> dict[int, ScopeRecord]:

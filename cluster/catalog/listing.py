@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 from cluster.catalog.catalog import Catalog
 from cluster.failpoints import failpoint
+from schemas.fields import clock
 from schemas.storage.records import Artifact
 
 END_OF_TIME = datetime.max.replace(tzinfo=UTC)
@@ -46,4 +47,5 @@ def _walk(catalog: Catalog, family: str, keys: list[str], after: str) -> Iterato
         # An id holds no space. Its artifact may have just been erased.
         by_id = {key.rpartition(" ")[2]: key for key in keys[start : start + HEADS_AT_ONCE]}
         for artifact_id, head in catalog.heads.fetch(family, by_id).items():
-            yield by_id[artifact_id], head.artifact()
+            if (artifact := head.artifact()).expiry > clock():
+                yield by_id[artifact_id], artifact

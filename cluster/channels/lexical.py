@@ -28,6 +28,8 @@ class LexicalChannels(LocalChannels[LexicalIndex]):
         terms, family = load_analyzer(key.producer).query(query.text), FAMILIES[key.family]
         if query.pool:
             everything = Channel(POOL_BM25, "lexical", "layers" if family.has_layers else "all")
-            return ChannelResult({POOL_BM25: index.search_pool(everything, terms, query.pool, seq)})
+            return ChannelResult({POOL_BM25: index.search_pool(everything, terms, query, seq)})
         channels = family.channels_of("lexical")
+        if query.wants_statistics:
+            return ChannelResult({}, statistics=index.statistics(channels[0], terms, query, seq))
         return ChannelResult({channel.name: index.search(channel, terms, query, seq) for channel in channels})

@@ -1,7 +1,7 @@
 """Folding a scope's log into an index."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -11,20 +11,22 @@ import pyarrow.compute as pc
 
 from cluster.concurrency.cache import Reserve
 from cluster.failpoints import failpoint
-from cluster.store import BEGINNING, Cursor, ScopeLog, StartAgain
-from cluster.store.entries import sliced
+from cluster.store import BEGINNING, Cursor, ScopeLog
+from cluster.store.entries import bodies, sliced
 from cluster.store.erasures import last_wipe
+from cluster.store.format_1 import with_memory_facts
 from cluster.store.scope_log import WORKING_BYTES
+from cluster.store.tombstones import with_erased_ids
+from retrieval.filters.fields import FieldColumns
 from retrieval.index.passage_index import PassageIndex
-from retrieval.index.timeline import ERASED, NO_CONTEXT, Events
+from retrieval.index.timeline import ERASED, NO_CONTEXT, NO_SPAN, Events
+from schemas.api.where import FieldPath
 from schemas.errors import ScopefuseError, scope_not_found
-from schemas.fields import tag_key
-from schemas.storage.records import ACTIVE
+from schemas.storage.records import ACTIVE, Artifact
 from schemas.storage.tables import PASSAGES_ENTRY
 
 Index = TypeVar("Index", bound=PassageIndex[Any])
 
-FILTER_COLUMNS = ("state", "kind", "tags", "context")
 INDEXED_BYTES = 2**19  # at once: splitting tokens takes up to thirty times as much, and some of it the GIL
 
 
@@ -64,7 +66,7 @@ class IndexType(Generic[Index]):
 
 def are_keys_only(rows: pa.Table) -> bool:
     """Then the other columns were too large for one read, and `extend` blocks to get them."""
-    return "state" not in rows.column_names
+    return "context" not in rows.column_names
 
 
 @dataclass(frozen=True)
@@ -76,17 +78,22 @@ class IndexLoader(Generic[Index]):
     log: ScopeLog
     vector_table: VectorTableRef
     """The passages that it holds are left out of the index."""
+    fields: frozenset[FieldPath]
+    """Those that the index has columns of. They are read from the rows' bodies."""
 
-    def read(self, cursor: Cursor, seq: int, keys_only: bool) -> tuple[pa.Table, Cursor]:
-        """The family's rows past the cursor, up to that sequence number at least."""
-        large_columns = [] if keys_only else [*FILTER_COLUMNS, *self._passage_columns]
-        rows, end, _ = changes = self.log.changes(cursor, ["revision"], large_columns)
+    def read(
+        self, cursor: Cursor, seq: int, keys_only: bool, held_ids: Iterable[str] = ()
+    ) -> tuple[pa.Table, Cursor]:
+        """The family's rows past the cursor, up to that sequence number at least, for an index of these ids."""
+        large_columns = [] if keys_only else [*self._fact_columns, *self._passage_columns]
+        rows, end, _ = self.log.changes(cursor, ["revision", "state"], large_columns)
         if end.seqs[self.key.scope_id] < seq:
             raise ScopefuseError("internal_error", f"the shard does not hold the scope's write number {seq}")
         if (wiped_at := last_wipe(rows)) > seq:
             raise scope_not_found(self.key.scope_id)
-        if cursor is not BEGINNING and changes.voids_earlier_rows:
-            raise StartAgain
+        if cursor is not BEGINNING:
+            rows = with_erased_ids(rows, lambda family: held_ids if family == self.key.family else ())
+        rows = self._completed(rows)
         wanted = pc.and_(pc.equal(rows["family"], self.key.family), pc.greater(rows["seq"], wiped_at))
         # In most loads only the scope's own entry is unwanted. It comes first, and a slice copies nothing.
         first = len(rows) - pc.sum(wanted).as_py()
@@ -97,6 +104,7 @@ class IndexLoader(Generic[Index]):
         """An index that can answer for that sequence number and later ones."""
         rows, end = self.read(cursor, seq, bool(self.vector_table.name))
         index = self.index_type.new_index(self.key)
+        index.timeline.fields = FieldColumns(self.fields)
         self.extend(index, _without_history(rows, seq), reserve)
         if self.vector_table.name:
             self.index_type.attach_table(index, self.key, self.vector_table)
@@ -108,10 +116,35 @@ class IndexLoader(Generic[Index]):
         in_table = int(rows["seq"].to_numpy().searchsorted(table.seq, "right")) if table.name else 0
         reserve(working := WORKING_BYTES if are_keys_only(rows) else 0)
         for part, more in ((rows.slice(0, in_table), ()), (rows.slice(in_table), self._passage_columns)):
-            for piece in self.log.pieces(part, [*FILTER_COLUMNS, *more]) if are_keys_only(rows) else [part]:
+            for piece in self._pieces(part, [*self._fact_columns, *more]) if are_keys_only(rows) else [part]:
                 for some in sliced(piece, INDEXED_BYTES, _bytes_to_parse):
                     reserve(working + 2 * (index.nbytes - bytes_before))  # an array is copied to grow
                     self._add(index, some)
+
+    def read_fields(self, index: Index) -> FieldColumns:
+        """Their columns, for an index that lacks them. It must not be extended meanwhile."""
+        keys = self.log.changes(BEGINNING, ["revision", "state"]).rows
+        keys = keys.filter((pc.field("family") == self.key.family) & (pc.field("state") == ACTIVE))
+        spans = index.timeline.spans_begun_by(keys["artifact_id"].to_pylist(), keys["seq"].to_numpy())
+        keys, fields = (
+            keys.append_column("span", pa.array(spans)).filter(spans != NO_SPAN),
+            FieldColumns(self.fields),
+        )
+        for piece in self._pieces(keys, ["body"]):
+            for rows in sliced(piece, INDEXED_BYTES):
+                fields.add(rows["span"].to_pylist(), list(map(Artifact.decode, bodies(rows))))
+        return fields
+
+    def _pieces(self, keys: pa.Table, columns: list[str]) -> Iterator[pa.Table]:
+        return map(self._completed, self.log.pieces(keys, columns))
+
+    def _completed(self, rows: pa.Table) -> pa.Table:
+        needs_history = ("created",) in self.fields and "body" in rows.column_names
+        return with_memory_facts(self.log, rows) if needs_history else rows
+
+    @property
+    def _fact_columns(self) -> list[str]:
+        return ["context", "body"] if self.fields else ["context"]
 
     @property
     def _passage_columns(self) -> tuple[str, str]:
@@ -138,14 +171,12 @@ def _events(rows: pa.Table, in_hindsight: bool) -> Events:
     if eligible.null_count:
         eligible = pc.if_else(rows["revision"].is_null(), False, eligible)  # an erasure
         seqs = pc.if_else(eligible.is_null(), 0, seqs) if in_hindsight else seqs
-    tag_keys: list[Any] = [()] * len(rows)
-    if len(pc.list_flatten(rows["tags"])):
-        tag_keys = [list(map(tag_key, tags or ())) for tags in rows["tags"].to_pylist()]
-    columns = seqs, rows["artifact_id"], rows["revision"].fill_null(ERASED), eligible, rows["kind"]
-    seqs, ids, revisions, eligible, kinds = (column.to_pylist() for column in columns)
-    return Events(
-        seqs, ids, revisions, eligible, kinds, tag_keys, rows["context"].fill_null(NO_CONTEXT).to_pylist()
+    memories = bodies(rows.select(["body"]).filter(eligible)) if "body" in rows.column_names else []
+    revisions, contexts = rows["revision"].fill_null(ERASED), rows["context"].fill_null(NO_CONTEXT)
+    seqs, ids, revisions, eligible, contexts = (
+        column.to_pylist() for column in (seqs, rows["artifact_id"], revisions, eligible, contexts)
     )
+    return Events(seqs, ids, revisions, eligible, contexts, list(map(Artifact.decode, memories)))
 
 
 def _without_history(rows: pa.Table, seq: int) -> pa.Table:

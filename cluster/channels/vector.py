@@ -47,6 +47,10 @@ class VectorChannels(LocalChannels[VectorIndex], Embedders):
         self._contention.note(scope_id)
         return well_formed(await self._fair_models[model_id].embed_passages(scope_id, texts))
 
+    async def embed_query(self, model_id: str, text: str, scope_id: str = "") -> Vectors:
+        self._contention.note(scope_id)
+        return well_formed(await self._fair_models[model_id].embed_query(scope_id, text))
+
     async def _prepare(self, requests: list[ChannelRequest]) -> list[ChannelRequest | Exception]:
         """Gives each request its query's vector, with one call to each model."""
         prepared: list[ChannelRequest | Exception] = list(requests)
@@ -78,11 +82,18 @@ class VectorChannels(LocalChannels[VectorIndex], Embedders):
         vector = well_formed(np.frombuffer(request.query_vector or b"", np.float32))
         check_width(len(vector), key.width)
         channels = FAMILIES[key.family].channels_of("vector")
-        degraded: tuple[str, ...] = () if index.view(channels[0], seq).complete else (UNEMBEDDED,)
-        if self._embedders[key.producer].info.latin_only and not is_mostly_latin(query.text):
+        degraded: tuple[str, ...] = (
+            () if index.view(channels[0], seq, query.clock).complete else (UNEMBEDDED,)
+        )
+        model = self._embedders.get(key.producer)  # none in a scope of given vectors
+        if model and model.info.latin_only and not is_mostly_latin(query.text):
             degraded += (UNCOVERED_SCRIPT,)
         rankings = {channel.name: index.search(channel, vector, query, seq) for channel in channels}
-        for_second_call = request.query_vector if query.distribution_ids == OWN_CANDIDATES else None
+        for_second_call = (
+            request.query_vector
+            if query.wants_distribution and query.distribution_ids == OWN_CANDIDATES
+            else None
+        )
         return ChannelResult(rankings, degraded, query_vector=for_second_call)
 
 

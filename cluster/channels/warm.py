@@ -14,7 +14,9 @@ from cluster.channels.loading import Index, IndexKey, IndexLoader, IndexType, Ve
 from cluster.concurrency.cache import Cache, Reserve
 from cluster.concurrency.threads import COMPUTING, LOADING, READING
 from cluster.store import BEGINNING, NO_ROWS, Cursor, StartAgain, Store
+from retrieval.filters.fields import MOST_COLUMNS
 from retrieval.index.timeline import Timeline
+from schemas.api.where import FieldPath
 
 LARGEST_EXTENSION = 2000  # rows; for more, a build that drops their history is worth its time
 # Within both, an extension takes a millisecond or two of the event loop. It may copy the whole index.
@@ -29,6 +31,8 @@ class IndexVersion(NamedTuple):
     key: IndexKey
     seq: int
     vector_table: VectorTableRef = VectorTableRef()
+    fields: frozenset[FieldPath] = frozenset()
+    """Those that it must be able to filter by."""
 
 
 @dataclass
@@ -37,12 +41,14 @@ class _CachedIndex(Generic[Index]):
     first_seq: int = 0
     cursor: Cursor = BEGINNING
     vector_table: VectorTableRef = field(default_factory=VectorTableRef)
+    fields: frozenset[FieldPath] = frozenset()
     closed_when_built: int = 0
     loading: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def covering(self, version: IndexVersion) -> Index | None:
         is_within = self.first_seq <= version.seq <= self.cursor.seqs.get(version.key.scope_id, 0)
-        return self.index if is_within and version.vector_table.seq <= self.vector_table.seq else None
+        has_all = version.vector_table.seq <= self.vector_table.seq and version.fields <= self.fields
+        return self.index if is_within and has_all else None
 
     def is_mostly_history(self, timeline: Timeline) -> bool:
         """Counted from the last build, which cannot drop every closed span."""
@@ -93,22 +99,26 @@ class WarmIndexes(Generic[Index]):
         async with cached.loading:
             if (index := cached.covering(version)) is not None:
                 return index
-            with suppress(StartAgain):
-                index = await self._extended(cached, version)
+            if len(fields := version.fields | cached.fields) <= MOST_COLUMNS:
+                version = version._replace(fields=fields)
+                with suppress(StartAgain):
+                    index = await self._extended(cached, version)
             if index is None:
                 index, cached.cursor = await LOADING.run(key.scope_id, self._build, version)
                 index.timeline.on_growth = functools.partial(self._count_again, key)
                 cached.first_seq, cached.vector_table = version.seq, version.vector_table
                 cached.closed_when_built = index.timeline.closed_spans
-            cached.index = index
+            cached.index, cached.fields = index, version.fields
             self.cache.put(key, cached, index.nbytes)
             return index
 
-    def _loader(self, key: IndexKey, vector_table: VectorTableRef) -> IndexLoader[Index]:
-        return IndexLoader(self._index_type, key, self._store.log(key.scope_id), vector_table)
+    def _loader(
+        self, key: IndexKey, vector_table: VectorTableRef, fields: frozenset[FieldPath]
+    ) -> IndexLoader[Index]:
+        return IndexLoader(self._index_type, key, self._store.log(key.scope_id), vector_table, fields)
 
     def _build(self, version: IndexVersion) -> tuple[Index, Cursor]:
-        loader = self._loader(version.key, version.vector_table)
+        loader = self._loader(version.key, version.vector_table, version.fields)
         with self.cache.reserving() as reserve:
             return loader.log.follow(BEGINNING, functools.partial(loader.build, version.seq, reserve))
 
@@ -118,16 +128,17 @@ class WarmIndexes(Generic[Index]):
 
     async def _extended(self, cached: _CachedIndex[Index], version: IndexVersion) -> Index | None:
         """None where building it again is quicker, or the only way."""
-        (key, seq, table), index, cursor = version, cached.index, cached.cursor
+        (key, seq, table, fields), index, cursor = version, cached.index, cached.cursor
         if index is None or seq < cached.first_seq or cached.is_mostly_history(index.timeline):
             return None
         table = table if table.seq > cached.vector_table.seq else cached.vector_table
         takes_table = bool(table.name) and table != cached.vector_table
         if (takes_table and not index.is_large) or (cached.vector_table.name and not table.name):
             return None
-        loader, rows = self._loader(key, table), NO_ROWS
+        loader, rows = self._loader(key, table, cached.fields), NO_ROWS
         if is_behind := seq > cursor.seqs[key.scope_id]:
-            rows, cursor = await READING.run(key.scope_id, loader.read, cursor, seq, takes_table)
+            held_ids = index.timeline.artifact_ids
+            rows, cursor = await READING.run(key.scope_id, loader.read, cursor, seq, takes_table, held_ids)
             if len(rows) > LARGEST_EXTENSION and not index.is_large:
                 return None
 
@@ -151,4 +162,7 @@ class WarmIndexes(Generic[Index]):
                 raise
         cached.first_seq = max(cached.first_seq, table.seq if table.name else 0)
         cached.cursor, cached.vector_table = cursor, table
+        if lacking := fields - cached.fields:
+            added = await LOADING.run(key.scope_id, self._loader(key, table, lacking).read_fields, index)
+            index.timeline.fields.columns = index.timeline.fields.columns | added.columns
         return index

@@ -9,16 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cluster.failpoints import failpoint
+from cluster.maintenance.logged_traces import LOG_COLUMNS, LOG_DELAY_SECONDS, LoggedTraces
 from cluster.maintenance.vector_indexing import obsolete_vector_tables, remove_tables, renew_vector_table
-from cluster.store import START, LogTable, Position, Snapshot, Store, Table, has_hash, scan, scope_hash
+from cluster.store import START, LogTable, Position, Snapshot, Store, Table, has_hash, scope_hash
 from cluster.store.cleaning import data_files, remove_history, remove_orphans
 from cluster.store.entries import last_of_each, tuples
 from cluster.store.erasures import COLUMNS, Erasures, marked
 from cluster.store.merging import SMALL_BYTES, Merge, Tidy, fragments_where, plan_merges, run_merge, tidy_log
 from cluster.store.moving import tables_with_traces
 from cluster.store.tombstones import tombstone_of
-from cluster.tables.query_log import FLUSH_SECONDS, search_id_bound
-from retrieval.context.contexts import microseconds
 from schemas.fields import seconds_since
 from schemas.settings.root import Settings
 from schemas.storage import tables
@@ -26,12 +25,9 @@ from schemas.storage.tombstones import pseudonym
 
 DEADLINE_SECONDS = 600
 """What the API promises. `status` marks an erasure that is older."""
-# Searches that were under way may still reach the log.
-LOG_DELAY_SECONDS = 2 * FLUSH_SECONDS
 DEAD_UPLOAD_SECONDS = 60  # without a new part
 ENTRY = [*COLUMNS, "entry"]
 IS_ERASURE = f"entry = '{tables.ERASURE_ENTRY}'"
-LOG_COLUMNS = ["scope_hash", "search_id", "search", "labels"]
 
 Selector = Callable[[pa.Table], pa.Array]
 
@@ -65,7 +61,7 @@ def _purge(store: Store, affected: set[LogTable], pending: pa.Table, settings: S
     def is_void(rows: pa.Table) -> pa.Array:
         return pa.array(erasures.void(rows))
 
-    is_logged = functools.partial(_logged_about, _subjects_by_hash(queries, pending))
+    is_logged = LoggedTraces(queries, pending, times_of(pending)).among
     dedicated = [table for table in affected if table.is_dedicated]
     for table in dedicated:
         _renew_vector_tables(store, table, erasures, settings.huge_scope_rows)
@@ -113,7 +109,9 @@ def remove_purged_names(store: Store, table: LogTable, grace: float) -> None:
 def _names_purged(store: Store, rows: pa.Table) -> bool:
     """Whether a crashed erasure or merge left these rows: they name an erasure that no longer has names."""
     (erasures := Erasures()).note(rows)
-    for (scope_id, family, _), seq in erasures.seqs.items():
+    for scope_id, family, seq in {
+        (scope_id, family, seq) for (scope_id, family, _), seq in erasures.seqs.items()
+    }:
         hash_ = scope_hash(scope_id)
         is_purged = f"{has_hash([hash_])} AND seq = {seq:d} AND {IS_ERASURE} AND body IS NULL"
         found, _ = store.table_of_hash(hash_).entries(["scope_id"], is_purged)
@@ -155,42 +153,6 @@ def _keep_newest_keys(keys: Table) -> dict[str, int]:
 
 def _holds_superseded_key(newest: dict[str, int], rows: pa.Table) -> bool:
     return any(row["seq"] < newest.get(row["key_id"], 0) for row in rows.to_pylist())
-
-
-def _subjects_by_hash(log: Table, erasures: pa.Table) -> dict[int, list[tuple[str, str]]]:
-    """What marks a row of the log: a search id up to the erasure's time, and an artifact's id as JSON."""
-    newest = log.read_latest(functools.partial(_newest_searches, erasures))
-    subjects: dict[int, list[tuple[str, str]]] = {}
-    for row, erased_at in zip(erasures.to_pylist(), times_of(erasures), strict=True):
-        hash_ = scope_hash(row["scope_id"])
-        by_clock = search_id_bound(microseconds(erased_at) + int(LOG_DELAY_SECONDS * 1e6))
-        # The replica that logged a search may have had a faster clock than the one that erased.
-        last_id = max([by_clock, *(id_ for seq, id_ in newest.get(hash_, {}).items() if seq < row["seq"])])
-        mark = orjson.dumps(row["artifact_id"]).decode() if row["family"] else ""
-        subjects.setdefault(hash_, []).append((last_id, mark))
-    return subjects
-
-
-def _newest_searches(erasures: pa.Table, snapshot: Snapshot) -> dict[int, dict[int, str]]:
-    """Of those dated after the first erasure, the last id for each scope's hash and pinned sequence number."""
-    hashes = set(map(scope_hash, erasures["scope_id"].to_pylist()))
-    first_id = search_id_bound(min(map(microseconds, times_of(erasures))))
-    wanted = f"{has_hash(hashes)} AND search IS NOT NULL AND search_id > '{first_id}'"
-    newest: dict[int, dict[int, str]] = {}
-    for rows in scan(snapshot, ["scope_hash", "search_id", "search"], wanted):
-        for hash_, search_id, search in tuples(rows):
-            by_seq, seq = newest.setdefault(hash_, {}), orjson.loads(search)["seq"]
-            by_seq[seq] = max(search_id, by_seq.get(seq, ""))
-    return newest
-
-
-def _logged_about(subjects: dict[int, list[tuple[str, str]]], rows: pa.Table) -> pa.Array:
-    suspects = pc.is_in(rows["scope_hash"], pa.array(list(subjects), pa.int64()))
-
-    def is_about(hash_: int, search_id: str, search: str | None, labels: str) -> bool:
-        return any(search_id <= last_id and mark in (search or labels) for last_id, mark in subjects[hash_])
-
-    return pa.array(marked(rows.select(LOG_COLUMNS), suspects, is_about))
 
 
 def _are_among(erasures: Erasures, rows: pa.Table) -> pa.Array:

@@ -1,7 +1,9 @@
 """Finding a serving cluster's erasures, and running their purges so that none waits behind other work."""
 
 import logging
+import math
 import threading
+import time
 from collections.abc import Callable
 
 from cluster.maintenance.purge import DEADLINE_SECONDS, finish_purge, pending_erasures, purge, times_of
@@ -13,6 +15,7 @@ from schemas.settings.root import Settings
 logger = logging.getLogger("scopefuse")
 
 REBUILDS_AT_ONCE = 2  # of vector tables, each of which takes much memory
+SECONDS_BETWEEN_REBUILDS = 180  # of one scope's, so that its erasures share them
 URGENT_SECONDS = DEADLINE_SECONDS * 2 / 3
 
 Start = Callable[[Callable[[], None]], None]
@@ -30,6 +33,7 @@ class PurgeScheduler:
         self._running: set[tuple[LogTable, bool]] = set()
         """Each with whether its purge is an urgent one."""
         self._failed: set[LogTable] = set()
+        self._rebuilt_at: dict[LogTable, float] = {}
         self._noting = threading.Lock()
 
     def look_at(self, table: LogTable) -> None:
@@ -59,11 +63,17 @@ class PurgeScheduler:
                 continue
             elif not table.is_dedicated:
                 shared.append(table)
-            elif rebuilds < REBUILDS_AT_ONCE:
-                rebuilds += 1
+            elif rebuilds < REBUILDS_AT_ONCE and self._may_rebuild(table):
+                rebuilds, self._rebuilt_at[table] = rebuilds + 1, time.monotonic()
                 self._start(start, [table], False)
         if shared:
             self._start(start, shared, False)
+
+    def _may_rebuild(self, table: LogTable) -> bool:
+        return (
+            table in self._failed
+            or time.monotonic() >= self._rebuilt_at.get(table, -math.inf) + SECONDS_BETWEEN_REBUILDS
+        )
 
     def _start(self, start: Start, tables: list[LogTable], is_urgent: bool) -> None:
         def run() -> None:

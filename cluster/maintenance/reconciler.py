@@ -4,9 +4,8 @@ import math
 import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import orjson
 import pyarrow as pa
 
 from cluster.store import START, LogTable, Position, Store
@@ -14,7 +13,13 @@ from cluster.store.cleaning import repair
 from cluster.store.entries import tuples
 from cluster.store.erasures import COLUMNS, erasures_among
 from cluster.store.scope_group import ScopeGroup
-from cluster.store.tombstones import copy_rows, last_seqs_by_hash, rows_of_every_file, tombstones_in
+from cluster.store.tombstones import (
+    copy_rows,
+    erasure_row,
+    last_seqs_by_hash,
+    rows_of_every_file,
+    tombstones_in,
+)
 from cluster.tables.keys import Key, Keyring
 from schemas.api.keys import KeyRecord
 from schemas.errors import ScopefuseError, SetupError
@@ -167,19 +172,12 @@ class Reconciler:
             for scope_id, subject, old in missed_erasures:
                 seq = seqs[old.scope_hash] = seqs[old.scope_hash] + 1
                 renewed.append(tombstone := old.at(seq))
-                rows.append(_erasure_row(scope_id, subject, tombstone))
+                rows.append(erasure_row(scope_id, subject, tombstone, current_time()))
             table.append(pa.Table.from_pylist(rows, tables.SHARD), end.snapshot)
             return renewed
 
         renewed = table.committing(attempt, takes_lock=True)
         return self._enter(table, scopes) if renewed is None else renewed
-
-
-def _erasure_row(scope_id: str, subject: tuple[str, str], tombstone: Tombstone) -> dict[str, Any]:
-    key = {"scope_id": scope_id, "seq": tombstone.seq, "family": subject[0], "artifact_id": subject[1]}
-    body = orjson.dumps({"erased_at": current_time()})
-    entry = {"entry": tables.ERASURE_ENTRY, "body": body, "state": tombstone.encode()}
-    return key | entry | {"scope_hash": tombstone.scope_hash}
 
 
 def copy_tombstones(store: Store, tombstones: Collection[Tombstone]) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from cluster.failpoints import failpoint
+from cluster.maintenance.expiring import Expirer
 from cluster.maintenance.purge import remove_purged_names
 from cluster.maintenance.purge_scheduler import PurgeScheduler, Start
 from cluster.maintenance.reconciler import Reconciler
@@ -76,6 +77,7 @@ class Upkeep:
         self._growth: defaultdict[LogTable, _GrowthState] = defaultdict(_GrowthState)
         self._expired_at = -math.inf
         self._purges = PurgeScheduler(store, settings)
+        self._expirer = Expirer(store)
         self._reconciler = Reconciler(store)
         self._failure: WriteFailure | None = None
         self._failing: set[tuple[str, str]] = set()
@@ -114,6 +116,7 @@ class Upkeep:
 
     def _erasing_round(self, start: Start) -> None:
         for table in self._store.log_tables():
+            self._try("expiring", table, functools.partial(self._expirer.sweep, table))
             self._try("erasing", table, functools.partial(self._purges.look_at, table))
         self._purges.start_due(start)
 
@@ -125,7 +128,7 @@ class Upkeep:
     def _is_healthy(self, table: Table) -> bool:
         return (table.name, "merging") not in self._failing
 
-    def _try(self, kind: str, table: Table, work: Callable[[], None]) -> None:
+    def _try(self, kind: str, table: Table, work: Callable[[], object]) -> None:
         task, was_failing = (table.name, kind), any(name == table.name for name, _ in self._failing.copy())
         try:
             work()

@@ -2,7 +2,7 @@
 
 from cluster.models.embedders.base import ModelInfo
 from cluster.models.embedding import Embedding
-from schemas.storage.records import ScopeRecord
+from schemas.storage.records import GIVEN_VECTORS, ScopeRecord
 
 
 class Models:
@@ -25,6 +25,8 @@ class Models:
         return next((model for model in await self.listed() if record.model in (None, model.id)), None)
 
     async def why_none_for(self, record: ScopeRecord) -> str:
+        if record.model == GIVEN_VECTORS:
+            return "this is a scope of given vectors, and the search has no `vector` of its own"
         if not await self.listed():
             return "no embedding model is set"
         if (name := record.model_name) in [model.name for model in await self.listed()]:

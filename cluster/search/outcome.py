@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cluster.catalog.heads import Head
+from cluster.search.retriever import PinnedScope
+from retrieval.passages.locating import best_span
 from retrieval.pipeline import Candidate, Retrieval, Selection
 from retrieval.ranking import Ranking
 from schemas.families import Channel
@@ -12,22 +14,28 @@ from schemas.families import Channel
 class Hit(NamedTuple):
     head: Head
     candidate: Candidate
+    """Its id is a `hit_key`."""
+    scope: PinnedScope
+    scope_number: int
+    artifact_id: str
 
 
 class SearchOutcome(NamedTuple):
     scope_id: str
+    scopes: list[PinnedScope]
+    """Those that were searched."""
     hits: list[Hit]
     retrieval: Retrieval
     selection: Selection
     degraded: tuple[str, ...]  # the reasons for `X-Scopefuse-Degraded`
     is_large: bool  # whether encoding the hits would hold up the event loop
-    why_head: Head | None = None  # the artifact that the request's `why` names
+    why: tuple[str, Head | None] | None = None  # the key and the head of the artifact that the request names
     search_id: str | None = None  # in the query log, if the search was sampled
 
     def ranked(self) -> list[tuple[str, int, float]]:
         """Each hit's id and revision, and the score that placed it."""
         return [
-            (found.artifact_id, head.search_view().revision, found.final_score) for head, found in self.hits
+            (found.artifact_id, head.status().revision, found.final_score) for head, found, *_ in self.hits
         ]
 
     def matches(self, hit: Hit) -> Iterator[tuple[Channel, Ranking, int]]:
@@ -41,3 +49,12 @@ class SearchOutcome(NamedTuple):
         """The channels that gave the hit its score, each with the number of the passage that it matched."""
         weights = self.retrieval.plan.weights
         return {c.name: ranking.parts[at] for c, ranking, at in self.matches(hit) if weights[c.name]}
+
+    def best_span(self, hit: Hit) -> tuple[int, int]:
+        """Of the part of a memory's text that matched best."""
+        if not (status := hit.head.status()).is_in_passages:
+            return 0, status.text_length
+        weights = self.retrieval.plan.weights
+        return best_span(
+            hit.head.artifact(), [(weights[c.name], ranking, at) for c, ranking, at in self.matches(hit)]
+        )

@@ -9,27 +9,41 @@ from cluster.failpoints import failpoint
 from cluster.search.outcome import Hit, SearchOutcome
 from retrieval.explaining import Explainer
 from retrieval.index.vectors import l2_distance
+from schemas.json import Json
 from schemas.storage.query_log import SEARCH_ID_HEADER
+from schemas.storage.records import Artifact
 
 
 def unified_response(outcome: SearchOutcome) -> bytes:
     request = outcome.retrieval.plan.request
-    results = [hit.head.search_view().result for hit in outcome.hits]
+    results = [hit.head.view(_result) for hit in outcome.hits]
     if request.include_scores:
         results = _each_with("scores", results, [_scores(outcome, hit) for hit in outcome.hits])
     if not request.wants_explanation:
         return _object(results)
 
-    failpoint("search.before_explain", outcome.scope_id)
-    explainer = Explainer(outcome.retrieval, outcome.selection)
-    explanation = explainer.search()
-    if request.why is not None:
-        head = outcome.why_head
-        explanation["why"] = explainer.why(request.why, head.artifact() if head else None)
-    explained = [explainer.result(candidate, head.artifact()) for head, candidate in outcome.hits]
+    explanation, explained = explanations(outcome)
     results = _each_with("explain", results, explained)
     # Not orjson, which refuses a rank constant of more than 64 bits.
     return _object(results, b',"explain":', json.dumps(explanation).encode())
+
+
+def explanations(outcome: SearchOutcome) -> tuple[Json, list[Json]]:
+    """Of the search, and of each hit."""
+    failpoint("search.before_explain", outcome.scope_id)
+    explainer = Explainer(outcome.retrieval, outcome.selection)
+    explanation = explainer.search()
+    if outcome.why:
+        key, head = outcome.why
+        explanation["why"] = explainer.why(key, head.artifact() if head else None)
+    return explanation, [explainer.result(hit.candidate, hit.head.artifact()) for hit in outcome.hits]
+
+
+def _result(artifact: Artifact) -> Json:
+    """A `SearchResult` without scores."""
+    lineage = artifact.lineage() | {"publication_source": None, "publication_digest": None}
+    lineage |= {"tags": artifact.tags, "context": artifact.context, "metadata": artifact.metadata}
+    return artifact.ref() | {"content": artifact.content, "lineage": lineage}
 
 
 def search_headers(outcome: SearchOutcome) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -16,22 +16,24 @@ from cluster.channels.warm import IndexVersion
 from cluster.concurrency.coalescer import Coalescer
 from cluster.concurrency.threads import COMPUTING
 from cluster.models.registry import Models
-from retrieval.fusion import POOL_BM25, Rankings
+from retrieval.fusion import METHODS, POOL_BM25, Rankings
 from retrieval.index.passage_index import MANY_PASSAGES
 from retrieval.modes import best_mode, may_fall_back_to_text
 from retrieval.pipeline import Retrieval
-from retrieval.plan import mute_vectors, plan_search
-from retrieval.query import OWN_CANDIDATES, Pool
+from retrieval.plan import Plan, mute_vectors, plan_search
+from retrieval.query import OWN_CANDIDATES, CorpusStatistics, Pool
 from retrieval.ranking import ChannelResult, Ranking
 from schemas.api.search import SearchRequest
+from schemas.api.where import FieldPath, comparisons_in, fields_in
 from schemas.errors import ScopefuseError, invalid
 from schemas.families import ATOMIC, FAMILIES, TYPES_BY_MODE, Family, Mode
 from schemas.settings.root import Settings
-from schemas.storage.records import ScopeRecord
+from schemas.storage.records import GIVEN_VECTORS, ScopeRecord
 
 CALLS_IN_FLIGHT = 2  # while one batch is being worked on, the next is already on its way
 # Past these, or with an explanation, a search takes milliseconds, and so shares no batch and no event loop.
 LIGHT_QUERY_BYTES, LIGHT_LIMIT = 128, 20
+LIGHT_FILTER_VALUES = 16
 TEXT_FALLBACK = "text-fallback"
 
 
@@ -42,29 +44,41 @@ class PinnedScope(NamedTuple):
     catalog: Catalog
     seq: int
     record: ScopeRecord
+    clock: int
+    """What has expired by then is not searched. In microseconds since 1970."""
     is_past: bool = False
     """For a replay: artifacts that have since become inactive are still results."""
     vectors_in_hindsight: bool = False
     """For a replay: vectors that a job made later count too."""
 
-    def lexical_index(self, family: Family) -> IndexVersion:
+    def lexical_index(self, family: Family, fields: frozenset[FieldPath] = frozenset()) -> IndexVersion:
         key = IndexKey(self.scope_id, self.record.incarnation, family.name, self.record.analyzer)
-        return IndexVersion(key, self.seq)
+        return IndexVersion(key, self.seq, fields=fields)
 
-    def vector_index(self, family: Family, model_id: str) -> IndexVersion:
+    def vector_index(
+        self, family: Family, model_id: str, fields: frozenset[FieldPath] = frozenset()
+    ) -> IndexVersion:
         record = self.record
         key = IndexKey(
             self.scope_id, record.incarnation, family.name, model_id, record.width, self.vectors_in_hindsight
         )
         if (table := record.table) is None:
-            return IndexVersion(key, self.seq)
+            return IndexVersion(key, self.seq, fields=fields)
         name = table["name"] if table["model"] == model_id and family.name in table["families"] else None
-        return IndexVersion(key, self.seq, VectorTableRef(table["seq"], name, table["rows"]))
+        return IndexVersion(key, self.seq, VectorTableRef(table["seq"], name, table["rows"]), fields)
+
+
+class SharedInputs(NamedTuple):
+    """What the scopes of one ranking are searched with, so that their scores compare."""
+
+    statistics: CorpusStatistics | None = None
+    vectors: Mapping[str, bytes | ScopefuseError] = {}
+    """The query's, by model."""
 
 
 class Retriever:
     def __init__(self, lexical: Channels, vector: Channels, models: Models, settings: Settings) -> None:
-        self._models = models
+        self.models = models
         self._settings = settings
         self._channels = {"lexical": lexical, "vector": vector}
         # A queue per mode, not per channel: the quick lexical channel then gets batches as large as the model's.
@@ -74,66 +88,122 @@ class Retriever:
         }
 
     async def warm(self, scope: PinnedScope) -> None:
-        model = await self._models.for_scope(scope.record) if scope.record.model else None
+        model = scope.record.model
+        if model not in (None, GIVEN_VECTORS) and not await self.models.for_scope(scope.record):
+            model = None
         loads = []
         for family in FAMILIES.values():
             if scope.catalog.heads.ids(family.name):
                 loads.append(self._channels["lexical"].load(scope.lexical_index(family)))
                 if model and family.has_vectors:
-                    loads.append(self._channels["vector"].load(scope.vector_index(family, model.id)))
+                    loads.append(self._channels["vector"].load(scope.vector_index(family, model)))
         await asyncio.gather(*loads)
 
-    async def retrieve_in_best_mode(
-        self, scope: PinnedScope, family: Family, request: SearchRequest, profile: str, auto: bool
+    async def retrieve_as_asked(
+        self,
+        scope: PinnedScope,
+        family: Family,
+        request: SearchRequest,
+        profile: str,
+        auto: bool,
+        shared: SharedInputs | None = None,
     ) -> Retrieval:
-        """Falls back to text if the scope's model is unlisted or down: always with `auto`, else if text will do."""
+        """Without a mode, text stands in for a model that is unlisted or down: with `auto`, or if text will do."""
+        retrieve = functools.partial(self._retrieve, scope, family, request, profile, shared)
+        if request.mode or not (auto or family.prefers_hybrid):
+            return await retrieve(request.mode or "text")
+        if scope.record.model == GIVEN_VECTORS:
+            return await retrieve("hybrid" if request.query_vector() else "text")
         weights = self._settings.profiles[profile].weights or self._settings.weights
 
         def may_fall_back() -> bool:
             return auto or may_fall_back_to_text(family, request, weights)
 
         try:
-            mode = best_mode(family, request, bool(await self._models.listed()))
-            if mode == "text" or await self._models.for_scope(scope.record) or not may_fall_back():
-                return await self.retrieve(scope, family, request, profile, mode)
+            mode = best_mode(family, request, bool(await self.models.listed()))
+            if mode == "text" or await self.models.for_scope(scope.record) or not may_fall_back():
+                return await retrieve(mode)
         except ScopefuseError as error:
             if error.status != 503 or not may_fall_back():
                 raise
-        retrieval = await self.retrieve(scope, family, request, profile, "text")
-        return retrieval._replace(degraded=(TEXT_FALLBACK,))
+        return (await retrieve("text"))._replace(degraded=(TEXT_FALLBACK,))
 
-    async def retrieve(
+    async def statistics(
+        self, scope: PinnedScope, family: Family, request: SearchRequest, profile: str
+    ) -> CorpusStatistics:
+        _, lexical = await self._plan(scope, family, request, profile, "text")
+        (result,) = await self._ask(
+            "text", [lexical._replace(query=lexical.query._replace(wants_statistics=True))]
+        )
+        assert result.statistics is not None
+        return result.statistics
+
+    async def _plan(
         self, scope: PinnedScope, family: Family, request: SearchRequest, profile: str, mode: Mode
-    ) -> Retrieval:
-        started, record, settings = time.perf_counter(), scope.record, self._settings
+    ) -> tuple[Plan, ChannelRequest]:
+        """With the request for the lexical channel."""
+        record, settings, tests = scope.record, self._settings, comparisons_in(request.condition())
         is_long = len(request.query.encode()) > LIGHT_QUERY_BYTES
+        is_long |= sum(1 + len(test.texts) + len(test.numbers) for test in tests) > LIGHT_FILTER_VALUES
         is_heavy = is_long or request.limit > LIGHT_LIMIT or request.wants_explanation
         is_large = len(scope.catalog.heads.ids(family.name)) >= min(MANY_PASSAGES, settings.huge_scope_rows)
         plan = await COMPUTING.run_if(
             is_heavy, scope.scope_id, plan_search, family, request, mode, profile, settings, record.analyzer
         )
-        query = plan.query
-        if query.wants_distribution and (is_large or record.table):  # too many scores to send them all
-            query = query._replace(distribution_ids=OWN_CANDIDATES)
-        lexical = ChannelRequest(scope.lexical_index(family), query, not (is_large or is_heavy), is_heavy)
+        # Too many scores to send them all.
+        query = plan.query._replace(
+            clock=scope.clock, distribution_ids=OWN_CANDIDATES if is_large or record.table else None
+        )
+        version = scope.lexical_index(family, fields_in(query.where))
+        return plan, ChannelRequest(version, query, not (is_large or is_heavy), is_heavy)
+
+    async def _vector_request(
+        self, scope: PinnedScope, plan: Plan, lexical: ChannelRequest, shared: SharedInputs | None
+    ) -> ChannelRequest:
+        record, vector = scope.record, plan.request.query_vector()
+        if record.model == GIVEN_VECTORS and vector:
+            model_id = GIVEN_VECTORS
+        elif model := await self.models.for_scope(record):
+            model_id, made = model.id, shared.vectors.get(model.id) if shared else None
+            if isinstance(made, ScopefuseError):
+                raise made
+            vector = made
+        else:
+            raise _no_model_error(plan.family, plan.mode, await self.models.why_none_for(record))
+        version = scope.vector_index(plan.family, model_id, lexical.version.fields)
+        return lexical._replace(version=version, query_vector=vector)
+
+    async def _retrieve(
+        self,
+        scope: PinnedScope,
+        family: Family,
+        request: SearchRequest,
+        profile: str,
+        shared: SharedInputs | None,
+        mode: Mode,
+    ) -> Retrieval:
+        started = time.perf_counter()
+        plan, lexical = await self._plan(scope, family, request, profile, mode)
+        query = lexical.query
+        if shared:  # each scope has a centre of its own, so centred cosines would not compare
+            query = query._replace(statistics=shared.statistics, centred=False, wants_distribution=True)
+            lexical = lexical._replace(query=query)
         requests = [] if mode == "vector" else [lexical]
         if mode != "text":
-            if (model := await self._models.for_scope(record)) is None:
-                raise _no_model_error(family, mode, await self._models.why_none_for(record))
-            requests.append(lexical._replace(version=scope.vector_index(family, model.id)))
-
+            requests.append(await self._vector_request(scope, plan, lexical, shared))
         results = await self._ask(mode, requests)
         rankings = {name: ranking for result in results for name, ranking in result.rankings.items()}
         degraded = tuple(reason for result in results for reason in result.degraded)
         if UNCOVERED_SCRIPT in degraded:
             plan = mute_vectors(plan)
         # Two fusion methods need a second call, about the candidates of all channels together.
+        lacks_scores = query.distribution_ids == OWN_CANDIDATES and METHODS[plan.method].needs_distribution
         if plan.weights.get(POOL_BM25):
             ids = _union({name: ranking for name, ranking in rankings.items() if plan.weights[name]})
             pooled = query._replace(pool=Pool(ids, plan.params.k1, plan.params.b))
             results += await self._ask("text", [lexical._replace(query=pooled)])
             rankings |= results[-1].rankings
-        elif query.distribution_ids == OWN_CANDIDATES and len(rankings) > 1 and (ids := _union(rankings)):
+        elif lacks_scores and len(rankings) > 1 and (ids := _union(rankings)):
             listed, vector = query._replace(distribution_ids=ids), results[-1].query_vector
             again = await self._ask(mode, [r._replace(query=listed, query_vector=vector) for r in requests])
             for name, second in (pair for result in again for pair in result.rankings.items()):

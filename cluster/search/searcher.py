@@ -1,32 +1,35 @@
 """One search from start to end: pin the scope, retrieve, fuse, fetch, rerank and log."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from cluster.catalog.catalogs import Catalogs
-from cluster.catalog.heads import Head
+from cluster.catalog.heads import Head, are_large
 from cluster.catalog.history import history
+from cluster.concurrency.gathering import gather_or_cancel
 from cluster.concurrency.threads import COMPUTING, READING
 from cluster.failpoints import failpoint
 from cluster.models.rerankers.base import Reranker
 from cluster.search.outcome import Hit, SearchOutcome
 from cluster.search.retriever import PinnedScope, Retriever
+from cluster.search.together import retrieve_together
 from cluster.store import Store
 from cluster.tables.analyzers import learn_analyzer_in_thread
 from cluster.tables.query_log import QueryLog
 from retrieval.analysis import is_known
+from retrieval.merging import hit_key, split_hit_key
 from retrieval.pipeline import Retrieval, Selection
-from schemas.api.search import SearchRequest
+from schemas.api.search import MemorySearchRequest, SearchRequest
 from schemas.errors import ScopefuseError, invalid, scope_not_found
-from schemas.families import Family
-from schemas.fields import current_time
+from schemas.families import ATOMIC, Family
+from schemas.fields import clock, current_time
 from schemas.settings.profiles import no_such_profile
 from schemas.settings.root import Settings
 from schemas.storage.query_log import LoggedSearch
+from schemas.storage.records import GIVEN_VECTORS, ScopeRecord
 
 Result = TypeVar("Result")
 
-LARGE_BYTES = 32 * 2**10  # of records; to decode or encode more would hold up an event loop
 UNKNOWN_PROFILE = "scope-profile"
 DAMAGED_SHARD = "damaged-shard"
 
@@ -52,117 +55,206 @@ class Searcher:
         self, scope_id: str, family: Family, request: SearchRequest, auto: bool = False, may_log: bool = True
     ) -> SearchOutcome:
         """With `auto`, a request without a mode is hybrid while a model answers, and text otherwise."""
-        is_sampled = may_log and self._query_log and self._query_log.samples()
-        search = self._search_and_log if is_sampled else self.search_at
-        return await self._at_latest(scope_id, lambda scope: search(scope, family, request, auto))
+
+        async def search_pinned(scopes: list[PinnedScope]) -> SearchOutcome:
+            if not scopes:
+                raise scope_not_found(scope_id)
+            return await self._search_and_log(scopes[0] if may_log else None, scopes, family, request, auto)
+
+        return await self._at_latest([scope_id], search_pinned)
+
+    async def search_memories(
+        self, scope_ids: list[str], request: MemorySearchRequest
+    ) -> SearchOutcome | None:
+        """One ranking of these scopes' memories, by the first one's profile. None if there is nothing to search."""
+
+        async def search_pinned(scopes: list[PinnedScope]) -> SearchOutcome | None:
+            own = scopes[0] if scopes and scopes[0].scope_id == scope_ids[0] else None
+            profile, degraded = self._profile(own and own.record, request)
+            # An empty scope would add nothing but the cost of merging.
+            if not (searched := [scope for scope in scopes if scope.catalog.heads.ids(ATOMIC.name)]):
+                return None
+            _check_vector(searched, request)
+            asked = request if searched[0] is own else request.model_copy(update={"profile": profile})
+            outcome = await self._search_and_log(own, searched, ATOMIC, asked, True)
+            return outcome if searched[0] is own else outcome._replace(degraded=outcome.degraded + degraded)
+
+        return await self._at_latest(list(dict.fromkeys(scope_ids)), search_pinned)
 
     async def warm(self, scope_id: str) -> None:
         """Loads what the scope's searches will need."""
 
-        async def warm_at(scope: PinnedScope) -> None:
-            await learn_analyzer_in_thread(self._store, scope.record.analyzer)
-            await self._retriever.warm(scope)
+        async def warm_pinned(scopes: list[PinnedScope]) -> None:
+            if not scopes:
+                raise scope_not_found(scope_id)
+            await learn_analyzer_in_thread(self._store, scopes[0].record.analyzer)
+            await self._retriever.warm(scopes[0])
 
-        await self._at_latest(scope_id, warm_at)
+        await self._at_latest([scope_id], warm_pinned)
 
-    async def _at_latest(self, scope_id: str, read: Callable[[PinnedScope], Awaitable[Result]]) -> Result:
-        """Pins the scope and reads it. Starts again if its vector table was replaced and removed meanwhile."""
-        catalog = await self._catalogs.existing(scope_id)
-        scope = PinnedScope(scope_id, catalog, *catalog.pin())
+    async def _at_latest(
+        self, scope_ids: list[str], read: Callable[[list[PinnedScope]], Awaitable[Result]]
+    ) -> Result:
+        """Pins those that exist, and reads them. Starts again if one is erased or loses its vector table."""
+        scopes = await self._pin(scope_ids)
         try:
-            return await read(scope)
+            return await read(scopes)
         except ScopefuseError as error:
-            if error.code != "store_unavailable" or not scope.record.table:
+            may_be_stale = error.code == "store_unavailable" and any(scope.record.table for scope in scopes)
+            if not (scopes and (may_be_stale or error.code == "scope_not_found")):
                 raise
-            if (await self._catalogs.existing(scope_id)).pin()[1].table == scope.record.table:
+            if _identities(await self._pin(scope_ids)) == _identities(scopes):
                 raise
-        return await self._at_latest(scope_id, read)
+        return await self._at_latest(scope_ids, read)
+
+    async def _pin(self, scope_ids: list[str]) -> list[PinnedScope]:
+        if len(scope_ids) == 1:  # without a task
+            catalogs = [await self._catalogs.if_existing(scope_ids[0])]
+        else:
+            catalogs = await gather_or_cancel(map(self._catalogs.if_existing, scope_ids))
+        now = clock()
+        return [PinnedScope(c.scope_id, c, *c.pin(), now) for c in catalogs if c is not None and c.record]
+
+    def _profile(self, record: ScopeRecord | None, request: SearchRequest) -> tuple[str, tuple[str, ...]]:
+        """With the reason, if it is not the one that the scope names."""
+        settings, default = self._settings, self._settings.profile or request.last_resort_profile
+        if (profile := request.profile or (record and record.profile) or default) in settings.profiles:
+            return profile, ()
+        if request.profile:
+            raise invalid(["profile"], no_such_profile(profile, settings.profiles))
+        return default, (UNKNOWN_PROFILE,)  # the scope's has left the settings
 
     async def search_at(
-        self, scope: PinnedScope, family: Family, request: SearchRequest, auto: bool = False
+        self, scopes: list[PinnedScope], family: Family, request: SearchRequest, auto: bool = False
     ) -> SearchOutcome:
-        failpoint("search.before_plan", scope.scope_id, request)
-        if not is_known(scope.record.analyzer):
-            await learn_analyzer_in_thread(self._store, scope.record.analyzer)
-        settings = self._settings
-        degraded: tuple[str, ...] = ()
-        if (profile := request.profile or scope.record.profile or settings.profile) not in settings.profiles:
-            if request.profile:
-                raise invalid(["profile"], no_such_profile(profile, settings.profiles))
-            profile, degraded = settings.profile, (UNKNOWN_PROFILE,)  # the scope's has left the settings
-        if request.mode is None and (auto or family.prefers_hybrid):
-            retrieval = await self._retriever.retrieve_in_best_mode(scope, family, request, profile, auto)
+        scope_id = scopes[0].scope_id
+        failpoint("search.before_plan", scope_id, request)
+        for scope in scopes:
+            if not is_known(scope.record.analyzer):
+                await learn_analyzer_in_thread(self._store, scope.record.analyzer)
+        profile, degraded = self._profile(scopes[0].record, request)
+        why_scope, why_head = await _first_to_hold(scopes, family, request.why) if request.why else (0, None)
+        if len(scopes) == 1:
+            retrieval = await self._retriever.retrieve_as_asked(scopes[0], family, request, profile, auto)
         else:
-            mode = request.mode or "text"
-            retrieval = await self._retriever.retrieve(scope, family, request, profile, mode)
-
-        reranker = self._reranker if family.is_reranked else None
+            retrieval = await retrieve_together(self._retriever, scopes, request, profile, why_scope)
+        reranker = self._reranker if family.is_reranked and request.query else None
         selection = Selection(retrieval.plan, retrieval.rankings, will_rerank=reranker is not None)
-        if reranker:
-            heads = await self._fetch(scope, retrieval, selection)
-            ranked = [heads[found.artifact_id] for found in selection.candidates]
-            if texts := await COMPUTING.run_if(_are_large(ranked), scope.scope_id, _texts, ranked):
-                selection.rerank(await reranker.score(request.query, texts, scope.scope_id))
-            selection.finish()
-        else:
-            selection.finish()
-            heads = await self._fetch(scope, retrieval, selection)
-
-        hits = [Hit(heads[found.artifact_id], found) for found in selection.candidates]
-        if scope.catalog.log.table.damaged_versions:
+        if any(scope.catalog.log.table.damaged_versions for scope in scopes):
             degraded += (DAMAGED_SHARD,)
-        why = (await scope.catalog.fetch(family.name, [id_])).get(id_) if (id_ := request.why) else None
-        degraded, is_large = retrieval.degraded + degraded, _are_large(hit.head for hit in hits)
-        return SearchOutcome(scope.scope_id, hits, retrieval, selection, degraded, is_large, why)
+        why = (hit_key(why_scope, request.why), why_head) if request.why else None
 
-    async def _fetch(self, scope: PinnedScope, retrieval: Retrieval, selection: Selection) -> dict[str, Head]:
+        def outcome_with(heads: dict[str, Head]) -> SearchOutcome:
+            located = ((found, *split_hit_key(found.artifact_id)) for found in selection.candidates)
+            hits = [Hit(heads[found.artifact_id], found, scopes[n], n, id_) for found, n, id_ in located]
+            is_large = are_large(hit.head for hit in hits)
+            return SearchOutcome(
+                scope_id, scopes, hits, retrieval, selection, retrieval.degraded + degraded, is_large, why
+            )
+
+        if reranker is None:
+            selection.finish()
+            return outcome_with(await self._fetch(scopes, retrieval, selection))
+        ranked = outcome_with(heads := await self._fetch(scopes, retrieval, selection))
+        if texts := await COMPUTING.run_if(ranked.is_large, scope_id, _best_passages, ranked):
+            selection.rerank(await reranker.score(request.query, texts, scope_id))
+        selection.finish()
+        return outcome_with(heads)
+
+    async def _fetch(
+        self, scopes: list[PinnedScope], retrieval: Retrieval, selection: Selection
+    ) -> dict[str, Head]:
         """Each candidate's revision that was ranked. One that has since left search leaves the selection."""
-        scope_id, catalog, family = scope.scope_id, scope.catalog, retrieval.plan.family.name
-        if catalog.incarnation != scope.record.incarnation:
-            raise scope_not_found(scope_id)
-        newest = await catalog.fetch(family, [found.artifact_id for found in selection.candidates])
-        if _are_large(newest.values()):  # a head caches its view
-            await COMPUTING.run(scope_id, lambda: [head.search_view() for head in newest.values()])
         ranked: dict[str, int] = {}
         for ranking in retrieval.rankings.values():
             ranked.update(zip(ranking.artifact_ids, ranking.revisions, strict=True))
-        heads, replaced = {}, []
-        for id_, head in newest.items():
-            view = head.search_view()
-            if (view.eligible or scope.is_past) and catalog.floors.floor(family, id_).erased_at <= scope.seq:
-                if view.revision == ranked[id_]:
-                    heads[id_] = head
-                else:
-                    replaced.append((id_, ranked[id_]))
-        if replaced:
-            earlier = await READING.run(scope_id, history, self._store, scope_id, family, replaced)
-            heads |= {key[0]: earlier[key] for key in replaced if key in earlier}  # unless just erased
+        wanted: list[dict[str, int]] = [{} for _ in scopes]
+        for found in selection.candidates:
+            number, artifact_id = split_hit_key(found.artifact_id)
+            wanted[number][artifact_id] = ranked[found.artifact_id]
+        heads = {}
+        for number, (scope, revisions) in enumerate(zip(scopes, wanted, strict=True)):
+            fetched = await self._revisions(scope, retrieval.plan.family.name, revisions)
+            heads.update({hit_key(number, id_): head for id_, head in fetched.items()})
         selection.keep_fetched(heads)
         return heads
 
+    async def _revisions(self, scope: PinnedScope, family: str, wanted: dict[str, int]) -> dict[str, Head]:
+        scope_id, catalog = scope.scope_id, scope.catalog
+        if catalog.incarnation != scope.record.incarnation:
+            raise scope_not_found(scope_id)
+        heads, replaced = {}, []
+        for id_, head in (await catalog.fetch(family, wanted) if wanted else {}).items():
+            status = head.status()
+            if (status.eligible or scope.is_past) and catalog.floors.floor(
+                family, id_
+            ).erased_at <= scope.seq:
+                if status.revision == wanted[id_]:
+                    heads[id_] = head
+                else:
+                    replaced.append((id_, wanted[id_]))
+        if replaced:
+            earlier = await READING.run(scope_id, history, self._store, scope_id, family, replaced)
+            heads |= {key[0]: earlier[key] for key in replaced if key in earlier}  # unless just erased
+        return heads
+
     async def _search_and_log(
-        self, scope: PinnedScope, family: Family, request: SearchRequest, auto: bool = False
+        self,
+        asked: PinnedScope | None,
+        scopes: list[PinnedScope],
+        family: Family,
+        request: SearchRequest,
+        auto: bool,
     ) -> SearchOutcome:
-        """Logs the request with its clock, mode and profile filled in, so that a replay can repeat it."""
-        assert self._query_log
+        """Logs a sample under the scope that was `asked`, with the clock, mode and profile that a replay needs."""
+        if not (asked and self._query_log and self._query_log.samples()):
+            return await self.search_at(scopes, family, request, auto)
         request = request.model_copy(update={"now": request.now or current_time()})
-        outcome = await self.search_at(scope, family, request, auto)
-        plan = outcome.retrieval.plan
-        as_served = request.model_copy(update={"mode": plan.mode, "profile": plan.profile_name})
+        outcome = await self.search_at(scopes, family, request, auto)
+        plan, is_alone = outcome.retrieval.plan, scopes == [asked]
+        # Each of several scopes may have had a mode of its own.
+        mode = {"mode": plan.mode} if len(scopes) == 1 or plan.mode == "text" else {}
+        as_served = request.model_copy(update={"profile": plan.profile_name, **mode})
         logged = LoggedSearch(
-            scope_id=scope.scope_id,
-            incarnation=scope.record.incarnation,
-            seq=scope.seq,
+            scope_id=asked.scope_id,
+            incarnation=asked.record.incarnation,
+            seq=asked.seq,
             family=family.name,
             request=as_served.model_dump_json(exclude_unset=True, exclude={"explain", "why"}),
             results=outcome.ranked(),
+            clock=asked.clock,
+            searched=[] if is_alone else [(s.scope_id, s.record.incarnation, s.seq) for s in scopes],
         )
         return outcome._replace(search_id=self._query_log.add(logged))
 
 
-def _are_large(heads: Iterable[Head]) -> bool:
-    return sum(len(head.body) for head in heads) > LARGE_BYTES
+def _check_vector(scopes: Sequence[PinnedScope], request: MemorySearchRequest) -> None:
+    """It serves those of the scopes whose vectors are given."""
+    if request.vector is None:
+        return
+    given = [scope for scope in scopes if scope.record.model == GIVEN_VECTORS]
+    if not given:
+        raise invalid(
+            ["vector"], "is only for a scope whose first memory came with one; this one's are the server's"
+        )
+    if not request.query and len(given) < len(scopes):
+        raise invalid(["query"], "is needed, since not all of the scopes have given vectors")
+    for scope in given:
+        if len(request.vector) != (width := scope.record.width):
+            reason = f"has {len(request.vector)} numbers, but the vectors of {scope.scope_id!r} have {width}"
+            raise invalid(["vector"], reason)
 
 
-def _texts(heads: list[Head]) -> list[str]:
-    return [head.artifact().content["text"] for head in heads]
+async def _first_to_hold(scopes: list[PinnedScope], family: Family, id_: str) -> tuple[int, Head | None]:
+    for number, scope in enumerate(scopes):
+        if head := (await scope.catalog.fetch(family.name, [id_])).get(id_):
+            return number, head
+    return 0, None
+
+
+def _identities(scopes: list[PinnedScope]) -> list[object]:
+    return [(scope.record.incarnation, scope.record.table) for scope in scopes]
+
+
+def _best_passages(outcome: SearchOutcome) -> list[str]:
+    return [hit.head.artifact().content["text"][slice(*outcome.best_span(hit))] for hit in outcome.hits]

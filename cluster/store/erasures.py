@@ -68,13 +68,17 @@ class Erasures:
 
     def rule_out(self, rows: pa.Table) -> bool:
         """Whether a file of these rows can never be committed: some are void, or an erasure took their number."""
-        taken = {(subject[0], seq): subject for subject, seq in self.seqs.items()}
+        taken = {(subject[0], seq): subject[1] for subject, seq in self.seqs.items()}
 
         def lost_its_number(scope_id: str, family: str, id_: str, seq: int, entry: str) -> bool:
-            winner = taken.get((scope_id, seq))
+            if (scope_id, seq) not in taken:
+                return False
             # The erasure itself, with or without its artifact's id, may be in a merge that has yet to land.
-            is_winner = winner and entry == ERASURE_ENTRY and family == winner[1] and id_ in ("", winner[2])
-            return bool(winner) and not is_winner
+            # An id that one write erased may have been erased again since.
+            is_winner = family == taken[scope_id, seq] and (
+                not id_ or self.seqs.get((scope_id, family, id_), 0) >= seq
+            )
+            return not (entry == ERASURE_ENTRY and is_winner)
 
         return bool(self.void(rows).any()) or any(starmap(lost_its_number, tuples(rows, *COLUMNS, "entry")))
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from cluster.failpoints import failpoint
 from cluster.store.cursor import START, Position
-from cluster.store.entries import NO_ROWS, ROW_KEY, has_hash, scope_hash, tuples
+from cluster.store.entries import NO_ROWS, ROW_KEY, has_hash, last_of_each, scope_hash, tuples
 from cluster.store.fragment_map import FragmentMap
 from cluster.store.storage import Storage
 from cluster.store.table import ADDRESS, FRAGMENT_BITS, Snapshot, Table, scan, scan_fragments
@@ -39,10 +39,13 @@ class LogTable(Table):
         self,
         name: str,
         storage_of: Callable[[str], Storage],
+        before_entries: Callable[[], None],
         owner: int | None = None,
         shard: "LogTable | None" = None,
     ) -> None:
         super().__init__(name, storage_of(name))
+        self.before_entries = before_entries
+        """To be called before new entries are written, which an older release might misread."""
         self.owner = owner
         """The hash of a dedicated table's scope. None for a shard."""
         self.is_dedicated = owner is not None
@@ -69,7 +72,7 @@ class LogTable(Table):
     def dedicated(self, hash_: int) -> "LogTable":
         """The table that a scope of this shard has, or would get."""
         return self._dedicated.get(hash_) or self._dedicated.setdefault(
-            hash_, LogTable(f"scope-{hash_:016x}", self._storage_of, hash_, self)
+            hash_, LogTable(f"scope-{hash_:016x}", self._storage_of, self.before_entries, hash_, self)
         )
 
     def holder(self, hash_: int) -> "LogTable":
@@ -220,5 +223,6 @@ def _find(snapshot: Snapshot, keys: pa.Table, after_fragment: int) -> pa.Array:
     for rows in scan(snapshot, [*ROW_KEY, ADDRESS], has_hash(hashes), after_fragment):
         present.append(rows.filter(pc.is_in(rows["artifact_id"], ids)))
     wanted = keys.select(ROW_KEY).append_column("index", pa.array(np.arange(len(keys))))
-    joined = wanted.join(pa.concat_tables(present), ROW_KEY, join_type="left outer").sort_by("index")
+    distinct = last_of_each(pa.concat_tables(present), ROW_KEY)  # a write's purged erasures share a key
+    joined = wanted.join(distinct, ROW_KEY, join_type="left outer").sort_by("index")
     return joined[ADDRESS].combine_chunks()

@@ -14,7 +14,7 @@ from cluster.failpoints import failpoint
 from cluster.store.cursor import BEGINNING, Cursor, Position
 from cluster.store.entries import NO_ROWS, ROW_KEY, scope_hash
 from cluster.store.erasures import has_nameless_erasure, last_wipe, of_scopes
-from cluster.store.log_table import MANY_ROWS, LogEnd, LogTable
+from cluster.store.log_table import IS_ERASURE, MANY_ROWS, LogEnd, LogTable
 from cluster.store.table import Snapshot, Table
 from schemas.errors import ScopefuseError
 
@@ -25,6 +25,7 @@ READ_BYTES = 4 * 2**20
 WORKING_BYTES = 4 * READ_BYTES  # to decode a piece and take it apart
 MOST_STORED_BYTES = 8 * READ_BYTES  # of a piece's rows, with the columns that are not read
 FEWEST_ROWS = 16  # one read takes these, however large
+MOST_IDS_IN_A_SCAN = 1000  # Lance is slow to plan with more
 MOST_ROWS_UNSEEN = 2048  # compression can hide their size
 
 
@@ -45,7 +46,7 @@ class Changes(NamedTuple):
 
     @property
     def voids_earlier_rows(self) -> bool:
-        """Whether an erasure here has taken earlier rows without naming each. Their reader must start again."""
+        """Whether an erasure here has taken earlier rows without naming each."""
         return bool(last_wipe(self.rows)) or has_nameless_erasure(self.rows)
 
 
@@ -120,6 +121,13 @@ class ScopeLog:
             old.append(rows.filter(~is_new) if with_relocated else NO_ROWS)
         return Changes(_in_order(new), Cursor(positions, seqs), _in_order(old) if with_relocated else NO_ROWS)
 
+    def rows_of(self, family: str, artifact_ids: Collection[str], columns: Sequence[str] = ()) -> pa.Table:
+        """The keys of all these artifacts' rows, and of the erasures."""
+        wanted = (pc.field("family") == family) & pc.field("artifact_id").isin(list(artifact_ids))
+        if len(artifact_ids) <= MOST_IDS_IN_A_SCAN:
+            return self.changes(BEGINNING, columns, only=wanted).rows
+        return self.changes(BEGINNING, columns).rows.filter(wanted | IS_ERASURE)
+
     def fill(self, keys: pa.Table, columns: Sequence[str]) -> pa.Table:
         """More columns of rows that `changes` gave. Null for a row that has been purged since."""
         if len(self._hashes) == 1:
@@ -157,6 +165,7 @@ class ScopeLog:
         It is called again after a lost race. `committed` gets the ends before and after the rows that it made last.
         Each scope is in exactly one decision that lands; there is more than one only if they no longer share a table.
         """
+        self._first_table.before_entries()
         done: set[str] = set()
 
         def attempt(table: LogTable, scope_ids: list[str]) -> None:
@@ -173,6 +182,7 @@ class ScopeLog:
 
     def append_if(self, rows: pa.Table | pa.RecordBatchReader, holds: Callable[[LogEnd], bool]) -> bool:
         """For many rows, which are uploaded before other writers are held up. False if nothing was committed."""
+        self._first_table.before_entries()
         table, hashes = self.table, self._hashes.values()
 
         def may_land(snapshot: Snapshot) -> bool:

@@ -49,14 +49,16 @@ class Store:
             self._storage = open_storage(location)
             if create_with_shards:
                 self._create_if_new(create_with_shards)
-            self.shard_count = self._recorded_shard_count()
+            self._format, self.shard_count = self._recorded_layout()
             if for_writing:
                 self._storage.prepare_for_writing()
         except (OSError, ValueError, ScopefuseError) as error:
             cause = error.__cause__ or error
             reason = getattr(cause, "strerror", None) or str(cause).splitlines()[0]
             raise SetupError(f"cannot use {location} as a store: {reason}") from None
-        self._shards = [LogTable(name, self.storage_of) for name in _shard_names(self.shard_count)]
+        self._shards = [
+            LogTable(name, self.storage_of, self._raise_format) for name in _shard_names(self.shard_count)
+        ]
         create = functools.partial(self._create_if_missing, schema=tables.TOMBSTONES)
         self.tombstones = TombstoneTable(functools.partial(self.table, "tombstones"), create)
         self.revocations = TombstoneTable(functools.partial(self.table, "revocations"), create)
@@ -173,7 +175,7 @@ class Store:
 
     def check(self) -> None:
         """Raise unless the store can still be read."""
-        self._recorded_shard_count()
+        self._recorded_layout()
 
     def write_failure(self) -> WriteFailure | None:
         """Why it takes no writes now, if it does not."""
@@ -213,7 +215,16 @@ class Store:
         marker = self.table(MARKER)
         return list(marker.read_latest(Snapshot.to_table).to_pylist()) if versions_in(marker.storage) else []
 
-    def _recorded_shard_count(self) -> int:
+    def _raise_format(self) -> None:
+        """From then on an older release does not start on the store. Its running servers go by each scope's record."""
+        if self._format < tables.FORMAT:
+            if self._recorded_layout()[0] < tables.FORMAT:
+                record = {"format": tables.FORMAT, "shards": self.shard_count}
+                self.table(MARKER).add(pa.Table.from_pylist([record], tables.STORE))
+            self._format = tables.FORMAT
+
+    def _recorded_layout(self) -> tuple[int, int]:
+        """The format, and the number of shards."""
         records = self._marker_records()
         if not records:
             raise SetupError(f"there is no scopefuse store in {self._storage.uri}")
@@ -223,7 +234,7 @@ class Store:
                 f"the store in {self._storage.uri} has format {record['format']}, and this scopefuse reads "
                 f"up to {tables.FORMAT}; upgrade scopefuse"
             )
-        return record["shards"]
+        return record["format"], record["shards"]
 
 
 def _shard_names(count: int) -> list[str]:

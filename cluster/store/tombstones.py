@@ -1,17 +1,19 @@
 """The two places of a tombstone: an erasure entry in its scope's log, and a table that holds second copies."""
 
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+import orjson
 import pyarrow as pa
+import pyarrow.compute as pc
 from lance.file import LanceFileReader
 
 from cluster.store.cleaning import data_files, old_versions, remove_versions, repair
 from cluster.store.cursor import BEGINNING, START, Cursor, Position
 from cluster.store.entries import has_hash, scope_hash, tuples
-from cluster.store.erasures import COLUMNS, erasures_among
+from cluster.store.erasures import COLUMNS, erasures_among, has_nameless_erasure, last_wipe
 from cluster.store.log_table import LogEnd, LogTable
 from cluster.store.merging import SMALL_BYTES, plan_merges, run_merge, unchanged
 from cluster.store.scope_log import StartAgain
@@ -38,6 +40,35 @@ def tombstone_of(row: dict[str, Any]) -> Tombstone:
     scope = scope_id if scope_id.startswith("/") else pseudonym(scope_id)
     hash_ = row.get("scope_hash") or scope_hash(scope_id)
     return Tombstone(scope, hash_, seq, None, family, artifact_id and pseudonym(artifact_id)).at(seq)
+
+
+def erasure_row(scope_id: str, subject: tuple[str, str], tombstone: Tombstone, now: str) -> dict[str, Any]:
+    key = {"scope_id": scope_id, "seq": tombstone.seq, "family": subject[0], "artifact_id": subject[1]}
+    entry = {
+        "entry": tables.ERASURE_ENTRY,
+        "body": orjson.dumps({"erased_at": now}),
+        "state": tombstone.encode(),
+    }
+    return key | entry | {"scope_hash": tombstone.scope_hash}
+
+
+def with_erased_ids(rows: pa.Table, held_ids: Callable[[str], Iterable[str]]) -> pa.Table:
+    """For a reader that holds these ids of each family: gives purged erasures back those that their tombstones hash.
+
+    It raises `StartAgain` if an erasure has taken rows that cannot be told.
+    """
+    if not has_nameless_erasure(rows) and not last_wipe(rows):
+        return rows
+    is_nameless = pc.and_(pc.equal(rows["entry"], tables.ERASURE_ENTRY), pc.equal(rows["artifact_id"], ""))
+    tombstones = tombstones_among(nameless := rows.filter(is_nameless))
+    if COPY in nameless["family"].to_pylist() or not all(tombstone.artifact for tombstone in tombstones):
+        raise StartAgain
+    wanted = {(tombstone.family, tombstone.artifact): "" for tombstone in tombstones}
+    for family in {family for family, _ in wanted}:
+        wanted |= {key: id_ for id_ in held_ids(family) if (key := (family, pseudonym(id_))) in wanted}
+    found = pa.array([wanted[tombstone.family, tombstone.artifact] for tombstone in tombstones], pa.string())
+    ids = pc.replace_with_mask(rows["artifact_id"].combine_chunks(), is_nameless.combine_chunks(), found)
+    return rows.set_column(rows.column_names.index("artifact_id"), rows.field("artifact_id"), ids)
 
 
 def tombstones_in(table: LogTable, after: Position = START) -> tuple[list[Tombstone], Position]:
@@ -131,10 +162,10 @@ class TombstoneTable:
                 run_merge(table, merge, unchanged)
             remove_versions(table, old_versions(table)[:-COMMITS_BETWEEN_MERGES])
 
-    def add_soon(self, tombstone: Tombstone) -> Future[None]:
+    def add_soon(self, tombstones: Iterable[Tombstone]) -> Future[None]:
         """All who wait share the next commit, which takes no thread that others need."""
         with self._lock:
-            self._waiting.append(tombstone)
+            self._waiting += tombstones
             if self._next_commit is None:
                 self._next_commit = self._thread.submit(self._add_waiting)
             return self._next_commit

@@ -6,7 +6,6 @@ import functools
 import logging
 import random
 import secrets
-import time
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -20,6 +19,7 @@ from cluster.concurrency.threads import READING
 from cluster.store import Store, Table, has_hash, scan, scope_hash
 from cluster.store.merging import fragments_where
 from schemas.errors import ScopefuseError
+from schemas.fields import artifact_id_of, clock
 from schemas.settings.operations import QueryLogSettings
 from schemas.storage import tables
 from schemas.storage.query_log import Feedback, LoggedSearch
@@ -29,10 +29,6 @@ logger = logging.getLogger("scopefuse")
 FLUSH_SECONDS = 1.0
 MAX_WAITING_BYTES = 64 * 2**20
 TIME_DIGITS = 14  # a search id starts with its time
-
-
-def _now() -> int:
-    return time.time_ns() // 1000
 
 
 def search_id_bound(microseconds: int) -> str:
@@ -58,7 +54,7 @@ class QueryLog:
 
     def add(self, search: LoggedSearch) -> str:
         """Returns the search's id, without waiting for the disk."""
-        search_id = search_id_bound(_now()) + secrets.token_hex(9)
+        search_id = search_id_bound(clock()) + secrets.token_hex(9)
         self._waiting.append(row := self._row(search_id, search.scope_id) | {"search": search.encode()})
         self._waiting_bytes += len(row["search"])
         if self._timer is None:
@@ -79,17 +75,18 @@ class QueryLog:
         """Returns once the labels are on disk."""
         await self.flush()
         find = functools.partial(READING.run, scope_id, self._expiry_of, scope_id, feedback.search_id)
-        age = (_now() - int(feedback.search_id[:TIME_DIGITS], 16)) / 1e6
+        age = (clock() - int(feedback.search_id[:TIME_DIGITS], 16)) / 1e6
         if (expires_at := await find()) is None and abs(age) < 2 * FLUSH_SECONDS:
             await asyncio.sleep(2 * FLUSH_SECONDS)  # another replica may not have written it yet
             expires_at = await find()
         if expires_at is None:
             raise ScopefuseError("search_not_found", "the scope's query log has no such search, or no longer")
-        labels = {"labels": orjson.dumps(feedback.labels), "expires_at": expires_at}
+        grades = {artifact_id_of(id_): grade for id_, grade in feedback.labels.items()}
+        labels = {"labels": orjson.dumps(grades), "expires_at": expires_at}
         await self._commits.submit([self._row(feedback.search_id, scope_id) | labels])
 
     def _row(self, search_id: str, scope_id: str) -> dict[str, Any]:
-        now = _now()
+        now = clock()
         times = {"written_at": now, "expires_at": now + self._retention}
         return {"search_id": search_id, "scope_hash": scope_hash(scope_id), **times}
 
@@ -112,14 +109,14 @@ class QueryLog:
 
 
 def fragments_with_expired(log: Table) -> set[int]:
-    return fragments_where(log, ["expires_at"], lambda rows: pc.less_equal(rows["expires_at"], _now()))
+    return fragments_where(log, ["expires_at"], lambda rows: pc.less_equal(rows["expires_at"], clock()))
 
 
 def without_expired(rows: pa.Table) -> pa.Table:
-    return rows.filter(pc.greater(rows["expires_at"], _now()))
+    return rows.filter(pc.greater(rows["expires_at"], clock()))
 
 
 def unexpired(column: str, scope_ids: Collection[str]) -> str:
     """SQL for the rows that have a value in the column. No scope ids mean every scope."""
     of_scopes = has_hash(list(map(scope_hash, scope_ids))) if scope_ids else "true"
-    return f"{column} IS NOT NULL AND expires_at > {_now():d} AND {of_scopes}"
+    return f"{column} IS NOT NULL AND expires_at > {clock():d} AND {of_scopes}"

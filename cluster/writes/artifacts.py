@@ -1,6 +1,5 @@
 """The edits of one artifact of any family. Each checks its precondition against the state that it commits on."""
 
-import dataclasses
 from typing import Any
 
 from cluster.writes.draft import Draft
@@ -36,5 +35,9 @@ def replace_tags(
     head, floor = draft.require_head(family, artifact_id), draft.floor(family, artifact_id)
     if head.tags_etag(floor.highest) not in etags:
         raise ScopefuseError("tag_precondition_failed", "If-Match is not the tags' ETag; read them again")
-    head = head if tags == head.tags else draft.put(dataclasses.replace(head, tags=tags))
+    head = head if tags == head.tags else draft.amend(head, tags=tags)
     return head, head.tags_etag(floor.highest)
+
+
+def erase(family: str, artifact_id: str, draft: Draft) -> None:
+    draft.erase(draft.require_head(family, artifact_id))

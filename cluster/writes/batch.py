@@ -8,9 +8,10 @@ import orjson
 
 from cluster.writes.draft import Draft
 from cluster.writes.lifecycle import invalid_transition
+from cluster.writes.memory_facts import would_change
 from schemas.api.artifacts import CheckedItem
-from schemas.api.scopes import ScopeDescription
 from schemas.errors import invalid
+from schemas.families import ATOMIC
 from schemas.storage.records import RETIRED, Artifact
 
 
@@ -19,9 +20,7 @@ def put_batch(items: Sequence[CheckedItem], draft: Draft) -> list[Artifact]:
     for index, item in enumerate(items):
         if (first := first_indexes.setdefault((item["family"], item["artifact_id"]), index)) != index:
             raise invalid(["artifacts", index, "artifact_id"], f"repeats the id of artifact {first}")
-    if draft.record is None:
-        title = draft.scope_id if draft.scope_id.strip() else "Untitled"
-        draft.create_scope(ScopeDescription(title=title, summary="Created by its first batch."))
+    draft.create_scope_if_new()
     for family in {family for family, _ in first_indexes}:
         draft.prefetch(family, (item["artifact_id"] for item in items if item["family"] == family))
     return [_put(index, item, draft) for index, item in enumerate(items)]
@@ -29,30 +28,36 @@ def put_batch(items: Sequence[CheckedItem], draft: Draft) -> list[Artifact]:
 
 def _put(index: int, item: CheckedItem, draft: Draft) -> Artifact:
     head = draft.head(item["family"], item["artifact_id"])
-    if head and head.metadata:  # decoded, it may be many thousands of objects
-        encoded: Any = orjson.Fragment(orjson.dumps(head.metadata))
-        head = dataclasses.replace(head, metadata=encoded)
+    head = head and with_encoded_metadata(head)
     revised = {
         "content": item["content"],
-        "context": _patched(head.context if head else {"time": draft.now}, item.get("context")),
-        "layers": _patched(head.layers if head else {}, item.get("layers")),
+        "context": patched(head.context if head else {"time": draft.now}, item.get("context")),
+        "layers": patched(head.layers if head else {}, item.get("layers")),
         "metadata": item.get("metadata", head.metadata if head else {}),
     }
+    facts: dict[str, Any] = {"id": item["memory_id"]} if "memory_id" in item else {}
+    facts |= {"has_time": True} if "time" in item.get("context", ()) else {}
     tags = item.get("tags", head.tags if head else [])
+    is_same = head and all(same_json(value, getattr(head, name)) for name, value in revised.items())
+    if head and is_same and not (head.family == ATOMIC.name and would_change(head, facts)):
+        return head if tags == head.tags else draft.amend(head, tags=tags)
+    if head and head.state == RETIRED:
+        reason = f"the {head.family} {head.artifact_id!r} is retired, and takes no new revision"
+        raise invalid_transition(f"artifacts.{index}", reason)
+    return draft.add_revision(item["family"], item["artifact_id"], **revised, tags=tags, memory_facts=facts)
 
-    if head is None or not all(_same_json(value, getattr(head, name)) for name, value in revised.items()):
-        if head and head.state == RETIRED:
-            reason = f"the {head.family} {head.artifact_id!r} is retired, and takes no new revision"
-            raise invalid_transition(f"artifacts.{index}", reason)
-        return draft.add_revision(item["family"], item["artifact_id"], **revised, tags=tags)
-    return head if tags == head.tags else draft.put(dataclasses.replace(head, tags=tags))
+
+def with_encoded_metadata(head: Artifact) -> Artifact:
+    """Decoded, it may be many thousands of objects."""
+    encoded: Any = head.metadata and orjson.Fragment(bytes(memoryview(orjson.dumps(head.metadata))))
+    return dataclasses.replace(head, metadata=encoded) if encoded else head
 
 
-def _patched(values: dict[str, Any], patch: dict[str, Any] | None) -> dict[str, Any]:
+def patched(values: dict[str, Any], patch: dict[str, Any] | None) -> dict[str, Any]:
     return {key: value for key, value in (values | patch).items() if value is not None} if patch else values
 
 
-def _same_json(first: Any, second: Any) -> bool:
+def same_json(first: Any, second: Any) -> bool:
     """Python's == would take `true` for 1."""
     first, second = orjson.dumps(first), orjson.dumps(second)
     return bool(first == second) or (len(first) == len(second) and _sorted(first) == _sorted(second))

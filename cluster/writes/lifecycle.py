@@ -3,7 +3,7 @@
 import dataclasses
 
 from cluster.writes.draft import Draft
-from schemas.api.memories import StateSeen
+from schemas.api.atomic_memories import StateSeen
 from schemas.api.skills import SkillLifecycleChange
 from schemas.errors import ScopefuseError, invalid
 from schemas.families import ATOMIC, SKILL
@@ -19,7 +19,7 @@ def forget(seen: StateSeen, draft: Draft) -> tuple[Artifact, bool]:
         raise ScopefuseError("atomic_memory_changed", f"the memory's state_version is {head.state_version}")
     if head.state == FORGOTTEN:
         return head, False
-    return draft.put(dataclasses.replace(head, state=FORGOTTEN, state_version=head.state_version + 1)), True
+    return draft.amend(head, state=FORGOTTEN, state_version=head.state_version + 1), True
 
 
 def restore(artifact_id: str, original: Artifact | None, draft: Draft) -> tuple[Artifact, bool]:

@@ -11,13 +11,15 @@ from cluster.models.embedders.base import ModelInfo
 from cluster.models.embedding import Vectors, check_width
 from cluster.models.registry import Models
 from cluster.store import scope_hash, scope_row
-from cluster.writes.draft import Draft
+from cluster.store.tombstones import erasure_row
+from cluster.writes.draft import Draft, Subject
+from cluster.writes.inheritance import inherited_vectors, vector_keys
 from retrieval.analysis import load_analyzer
 from retrieval.passages.projection import Passage, passages_of
 from schemas.errors import ScopefuseError
 from schemas.families import FAMILIES
-from schemas.storage.records import Artifact, ScopeRecord
-from schemas.storage.tables import ARTIFACT_ENTRY, ERASURE_ENTRY, MIGRATED
+from schemas.storage.records import GIVEN_VECTORS, Artifact, ScopeRecord
+from schemas.storage.tables import ARTIFACT_ENTRY, FORMAT, MIGRATED
 
 LogRow = dict[str, Any]
 
@@ -40,72 +42,90 @@ class TextsToEmbed(NamedTuple):
 class RowBuilder:
     """Belongs to one write, and keeps its tokens and vectors if the write has to be drafted again."""
 
-    def __init__(self, embeds: bool) -> None:
-        self.embeds = embeds
-        self._model: ModelInfo | None = None
-        self._is_default_model = False
-        self._vectors: dict[str, bytes] = {}
+    def __init__(self, wants_vectors: bool, has_models: bool = True) -> None:
+        self._wants_vectors = wants_vectors
+        self.embeds = wants_vectors and has_models
+        self._default_model: ModelInfo | None = None
+        self._vectors: defaultdict[str | None, dict[str, bytes]] = defaultdict(dict)
+        """By model and then by `vector_keys`."""
         self._tokens: dict[tuple[str, str], str] = {}
 
     def texts_to_embed(self, draft: Draft) -> TextsToEmbed | None:
         """`embed_texts` must get them before `rows` can be called."""
-        missing = self._missing(draft, self._embedded_texts(_new_passages(draft)))
+        missing = self._missing(draft, self._vector_keys(draft)) if self._embeds_in(draft) else []
         return TextsToEmbed(self, draft.require_scope(), missing) if missing else None
 
     def supply(self, model: ModelInfo, is_default: bool, vectors: dict[str, bytes]) -> None:
-        self._is_default_model = is_default
-        if model != self._model:
-            self._model, self._vectors = model, {}
-        self._vectors.update(vectors)
+        self._default_model = model if is_default else self._default_model
+        self._vectors[model.id].update(vectors)
 
     def rows(self, draft: Draft) -> list[LogRow]:
-        common = {"scope_id": draft.scope_id, "scope_hash": scope_hash(draft.scope_id), "seq": draft.seq}
-        if draft.erased:
-            subject = dict(zip(("family", "artifact_id"), draft.erased, strict=True))
-            body, state = orjson.dumps({"erased_at": draft.now}), draft.tombstone and draft.tombstone.encode()
-            return [common | subject | {"entry": ERASURE_ENTRY, "body": body, "state": state}]
-        revised = _new_passages(draft)
-        if texts := self._embedded_texts(revised):
-            self._settle_model(draft, texts)
-
-        record = draft.require_scope()
+        rows = [erasure_row(draft.scope_id, *erasure, draft.now) for erasure in draft.erased.items()]
+        if rows and not draft.changed:
+            return rows
+        vectors = self._settle_vectors(draft)
+        if (record := draft.require_scope()).format < FORMAT:
+            record = draft.record = dataclasses.replace(record, format=FORMAT)
         failpoint("write.before_tokenize", draft.scope_id)
-        rows = []
         if record is not draft.base.record:
             rows.append(scope_row(draft.scope_id, draft.seq, record))
-        for key, artifact in draft.changed.items():
+        common = {"scope_id": draft.scope_id, "scope_hash": scope_hash(draft.scope_id), "seq": draft.seq}
+        for subject, artifact in draft.changed.items():
             row = common | artifact_columns(artifact)
-            if key in revised:
+            if _is_new_revision(draft, artifact):
                 row["analyzer"] = record.analyzer
-                row["tokens"] = [self._tokenize(record, passage) for passage in revised[key]]
+                row["tokens"] = [self._tokenize(record, passage) for passage in passages_of(artifact)]
             elif draft.is_migration:
                 row["analyzer"] = MIGRATED
-            if key in revised and self.embeds and FAMILIES[artifact.family].has_vectors:
-                row |= {"model": record.model, "vectors": [self._vectors[p.to_embed] for p in revised[key]]}
+            if subject in vectors:
+                row |= {"model": record.model, "vectors": vectors[subject]}
             rows.append(row)
         return rows
 
-    def _embedded_texts(self, revised: dict[tuple[str, str], list[Passage]]) -> list[str]:
-        keys = [key for key in revised if self.embeds and FAMILIES[key[0]].has_vectors]
-        return list(dict.fromkeys(passage.to_embed for key in keys for passage in revised[key]))
+    def _embeds_in(self, draft: Draft) -> bool:
+        return self.embeds and self._model_of(draft) != GIVEN_VECTORS
 
-    def _missing(self, draft: Draft, texts: list[str]) -> list[str]:
-        named = draft.record and draft.record.model
-        has_model = self._model and (named == self._model.id if named else self._is_default_model)
-        return [text for text in texts if not has_model or text not in self._vectors]
+    def _model_of(self, draft: Draft) -> str | None:
+        return (draft.record and draft.record.model) or (self._default_model and self._default_model.id)
 
-    def _settle_model(self, draft: Draft, texts: list[str]) -> None:
-        """A scope's first vectors fix its model and their width."""
-        if self._model is None or self._missing(draft, texts):
+    def _vector_keys(self, draft: Draft) -> dict[Subject, list[str]]:
+        model = self._model_of(draft)
+        return {
+            subject: vector_keys(artifact, model)
+            for subject, artifact in draft.changed.items()
+            if FAMILIES[artifact.family].has_vectors and _is_new_revision(draft, artifact)
+        }
+
+    def _missing(self, draft: Draft, keys: dict[Subject, list[str]]) -> list[str]:
+        """After taking over what the replaced revisions have."""
+        at_hand = self._vectors[self._model_of(draft)]
+        missing = dict.fromkeys(key for own in keys.values() for key in own if key not in at_hand)
+        if missing and (model := draft.require_scope().model):
+            at_hand.update(inherited_vectors(draft, model, missing))
+        return [key for key in missing if key not in at_hand]
+
+    def _settle_vectors(self, draft: Draft) -> dict[Subject, list[bytes]]:
+        """Those of the new revisions that have all of theirs. A scope's first fix its model and their width."""
+        record, model = draft.require_scope(), self._model_of(draft)
+        if not (self.embeds or record.model) or not (keys := self._vector_keys(draft)):
+            return {}
+        if self._missing(draft, keys) and self._embeds_in(draft):
             raise TextsChanged
-        record = draft.require_scope()
-        widths = [len(self._vectors[text]) // 4 for text in texts]
-        for width in set(widths):
+        if model == GIVEN_VECTORS and self._wants_vectors and not all(keys.values()):
+            reason = "this is a scope of given vectors, so each text needs its own; write it through the memory routes"
+            raise ScopefuseError("invalid_request", f"cannot embed the new records: {reason}")
+        at_hand = self._vectors[model]
+        complete = {
+            subject: own for subject, own in keys.items() if own and all(key in at_hand for key in own)
+        }
+        draft.vectors |= {key: at_hand[key] for own in complete.values() for key in own}
+        widths = list(dict.fromkeys(len(vector) // 4 for vector in draft.vectors.values()))
+        for width in widths:
             check_width(width, record.width or widths[0])
-        if record.width is None:
-            draft.record = dataclasses.replace(
-                record, model=self._model.id, model_name=self._model.name, width=widths[0]
-            )
+        if record.width is None and widths:
+            name = record.model_name or (self._default_model and self._default_model.name)
+            draft.record = dataclasses.replace(record, model=model, model_name=name, width=widths[0])
+        return {subject: [at_hand[key] for key in own] for subject, own in complete.items()}
 
     def _tokenize(self, record: ScopeRecord, passage: Passage) -> str:
         key = record.analyzer, passage.lexical
@@ -141,12 +161,8 @@ def stored_vectors(vectors: Vectors) -> list[bytes]:
     return [vector.tobytes() for vector in vectors.astype("<f4")]
 
 
-def _new_passages(draft: Draft) -> dict[tuple[str, str], list[Passage]]:
-    return {key: passages_of(a) for key, a in draft.changed.items() if _is_new_revision(draft, a)}
-
-
 def _is_new_revision(draft: Draft, artifact: Artifact) -> bool:
-    before = draft.base.head(artifact.family, artifact.artifact_id)
+    before = draft.replaced[artifact.family, artifact.artifact_id]
     return before is None or before.revision != artifact.revision
 
 
@@ -160,5 +176,7 @@ def artifact_columns(artifact: Artifact) -> LogRow:
         "state": artifact.state,
         "kind": artifact.content.get("kind"),
         "tags": artifact.tags,
-        "context": orjson.dumps(artifact.context),
+        "context": orjson.dumps(
+            artifact.context | ({"expires": expires} if (expires := artifact.expires) else {})
+        ),
     }

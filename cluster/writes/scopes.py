@@ -6,7 +6,7 @@ import hashlib
 import orjson
 
 from cluster.writes.draft import Draft
-from schemas.api.scopes import CreateScope
+from schemas.api.scopes import CreateScope, ScopeSettings
 from schemas.errors import ScopefuseError
 from schemas.storage.records import ScopeRecord
 
@@ -25,6 +25,8 @@ def create_scope(request: CreateScope, draft: Draft) -> ScopeRecord:
     return draft.require_scope()
 
 
-def set_profile(name: str | None, draft: Draft) -> None:
-    if (record := draft.require_scope()).profile != name:
-        draft.record = dataclasses.replace(record, profile=name)
+def change_settings(settings: ScopeSettings, draft: Draft) -> ScopeRecord:
+    changed = dataclasses.replace(record := draft.require_scope(), **settings.model_dump(exclude_unset=True))
+    if changed != record:
+        draft.record = changed
+    return changed

@@ -76,7 +76,7 @@ class Writer:
         self, scope_id: str, edit: Edit[Result], caller: str | None = None, embed: bool = True
     ) -> Result:
         """Return what the edit returns, once its changes are on disk."""
-        write = _Write(edit, caller, RowBuilder(embed and not self._models.surely_none))
+        write = _Write(edit, caller, RowBuilder(embed, not self._models.surely_none))
         # Admission no longer counts a write whose caller has left, so such writes could pile up without bound.
         queue = self._scope_queues.setdefault(
             scope_id,
@@ -101,7 +101,7 @@ class Writer:
 
     def _run_edit(self, scope_id: str, write: _Write, state: ScopeState) -> Draft:
         """Unless it has already run on this very state."""
-        if (draft := write.draft) is None or draft.base is not state or draft.seq != state.seq + 1:
+        if (draft := write.draft) is None or draft.base is not state or draft.base_seq != state.seq:
             failpoint("write.before_draft", scope_id)
             draft = Draft(scope_id, state, self._default_analyzer(), write.caller)
             result = write.edit(draft)

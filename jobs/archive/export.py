@@ -11,7 +11,9 @@ import pyarrow.compute as pc
 
 from cluster.maintenance.reconciler import missed_erasures_in
 from cluster.store import ADDRESS, BEGINNING, Cursor, LogTable, ScopeLog, Snapshot, Table, scope_hash
-from cluster.store.erasures import Erasures
+from cluster.store.entries import tuples
+from cluster.store.erasures import SUBJECT, Erasures
+from cluster.store.expiry import expiring_heads
 from cluster.store.tombstones import TombstoneTable, tombstones_among, tombstones_in
 from cluster.tables.keys import Keyring
 from jobs.archive.lines import FORMAT, VERSION, encoded, line_of
@@ -19,8 +21,9 @@ from jobs.runtime.job import Job
 from jobs.runtime.outputs import CannotWrite, new_file
 from jobs.runtime.scopes import in_groups, records_by_table
 from schemas.errors import ScopefuseError, SetupError
-from schemas.fields import current_time
+from schemas.fields import clock, current_time
 from schemas.storage import tables
+from schemas.storage.records import NEVER
 from schemas.storage.tombstones import Revocation, Tombstone, combined, essential
 
 ROWS_AT_ONCE = 512
@@ -115,6 +118,8 @@ class _Exporter:
         self._tombstones.update(tombstones_among(keys))
         (erasures := Erasures()).note(keys)
         erasures.seqs |= lost
+        heads, expiries = expiring_heads(log, erasures.without_void(keys))
+        erasures.seqs |= dict.fromkeys(tuples(heads.filter(expiries <= clock()), *SUBJECT), NEVER)
         keys = erasures.without_void(keys).filter(pc.field("entry") != tables.ERASURE_ENTRY)
         others = [name for name in tables.SHARD.names if name not in keys.column_names]
         for piece in log.pieces(keys.sort_by(ADDRESS), others):

@@ -15,6 +15,7 @@ from jobs.ingest.spool import Spool, SpooledRow
 from jobs.runtime.job import Job
 from jobs.runtime.worker import Worker
 from schemas.errors import ScopefuseError
+from schemas.fields import artifact_id_of
 
 FEW_BYTES = 8 * 2**20  # up to here the work takes less time than starting Ray
 MAX_REPORTED_KEYS = 20
@@ -76,7 +77,7 @@ def _check(piece: Piece, row_format: RowFormat, for_sending: bool, _: Worker) ->
             raise piece.start._replace(number=number).refusal(fault) from None
         # Decoded, because orjson's bytes keep the whole of their growth buffer.
         item = orjson.dumps(row.item if for_sending else row.valid.checked()).decode()
-        id_ = row.item["artifact_id"]
+        id_ = row.valid.artifact_id or artifact_id_of(row.item["memory_id"])
         checked.rows.append((scope_hash(row.scope_id), row.scope_id, id_, row.has_derived_id, number, item))
         if row.other_keys:
             checked.other_keys.update(dict.fromkeys(row.other_keys))

@@ -43,7 +43,7 @@ class ScopeBatch(NamedTuple):
     def floor(self, family: str, artifact_id: str) -> Floor:
         return self.floors.get(artifact_id, NO_FLOOR)
 
-    def head(self, family: str, artifact_id: str) -> Artifact | None:
+    def stored_head(self, family: str, artifact_id: str) -> Artifact | None:
         body = self.heads.get(artifact_id)
         return None if body is None else Artifact.decode(body)
 
@@ -53,6 +53,8 @@ class DraftedRows(NamedTuple):
     """Of artifacts."""
     records: dict[str, ScopeRecord]
     """The one that each scope's rows were made for."""
+    with_erasures: frozenset[str] = frozenset()
+    """The scopes in which an id had expired. Those rows need the erasure before them, and so an ordinary write."""
 
 
 def draft_rows(parts: list[ScopeBatch], default_analyzer: str, embed: bool, worker: Worker) -> DraftedRows:
@@ -65,4 +67,8 @@ def draft_rows(parts: list[ScopeBatch], default_analyzer: str, embed: bool, work
     rows = [row for draft, builder in drafts.items() for row in builder.rows(draft)]
     artifacts = [row for row in rows if row["entry"] == tables.ARTIFACT_ENTRY]
     records = {draft.scope_id: draft.require_scope() for draft in drafts}
-    return DraftedRows(pa.Table.from_pylist(artifacts, tables.SHARD), records)
+    return DraftedRows(
+        pa.Table.from_pylist(artifacts, tables.SHARD),
+        records,
+        frozenset(d.scope_id for d in drafts if d.erased),
+    )

@@ -43,4 +43,5 @@ def draft_around_rejections(
     )
     # A scope in both halves has got its model in one of them at least, if it has got vectors.
     records = first.records | second.records | {id_: r for id_, r in first.records.items() if r.width}
-    return first._replace(rows=pa.concat_tables([first.rows, second.rows]), records=records), refused + more
+    rows = pa.concat_tables([first.rows, second.rows])
+    return DraftedRows(rows, records, first.with_erasures | second.with_erasures), refused + more

@@ -14,7 +14,7 @@ from jobs.ingest.times import iso_time
 from schemas.api.artifacts import BatchItem, Context
 from schemas.errors import invalid
 from schemas.families import ATOMIC, FAMILIES, Family
-from schemas.fields import ScopeId, Shape, refusing_invalid, tag_key
+from schemas.fields import ScopeId, Shape, is_artifact_id, refusing_invalid, tag_key
 
 DEFAULT_KIND = "note"
 ID_FIELDS = ("id", "_id", "scope", "thread")
@@ -200,7 +200,9 @@ def parse_row(value: object, row_format: RowFormat) -> Row:
         raise invalid(["scope"], "is missing; give it in every row, or with --scope")
 
     scope = fields.pop("scope")
-    item = {"family": family.name, "artifact_id": fields.pop(id_field)}
+    id_ = fields.pop(id_field)
+    is_free_text = family is ATOMIC and isinstance(id_, str) and not is_artifact_id(id_)
+    item = {"family": family.name, "memory_id" if is_free_text else "artifact_id": id_}
     item |= {"content": _take_content(family, fields), **_take(fields, *ITEM_FIELDS)}
     if context := _take(fields, *CONTEXT_FIELDS):
         item["context"] = context
@@ -220,7 +222,7 @@ def parse_row(value: object, row_format: RowFormat) -> Row:
 
 def _path_in_row(path: tuple[str | int, ...], id_field: str) -> list[str | int]:
     match path:
-        case ("item", "artifact_id"):
+        case ("item", "artifact_id" | "memory_id"):
             return [id_field]
         case ("item", "content" | "context", *inner) | ("item", *inner):
             return list(inner)

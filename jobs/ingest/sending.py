@@ -59,7 +59,8 @@ async def send_rows(job: Job, spool: Spool, send: Send, embed: bool) -> None:
         if is_bad_text(error):
             if len(batch.items) > 1:
                 return batch.halves()
-            RejectedText(batch.scope_id, orjson.loads(batch.items[0])["artifact_id"], str(error)).report(job)
+            item = orjson.loads(batch.items[0])
+            RejectedText(batch.scope_id, item.get("memory_id") or item["artifact_id"], str(error)).report(job)
             return [batch._replace(embed=False)]
         if not (is_busy(error) or error.code in SERVER_IS_BUSY):
             raise error

@@ -17,8 +17,9 @@ from cluster.catalog.floors import Floors
 from cluster.engine import Engine
 from cluster.maintenance.vector_indexing import index_vectors
 from cluster.store import LogTable, scope_hash
-from cluster.store.entries import heads_among, tuples
+from cluster.store.entries import bodies, heads_among, tuples
 from cluster.store.erasures import erasures_among
+from cluster.store.format_1 import with_memory_facts
 from cluster.store.moving import dedicate_table
 from cluster.store.scope_group import Decision, ScopeGroup
 from cluster.store.tombstones import tombstones_among
@@ -64,8 +65,10 @@ class _Destination:
         if len(self._heads):
             wanted = pa.table({"scope_id": [row[0] for row in rows], "artifact_id": [row[1] for row in rows]})
             keys = self._heads.join(wanted, wanted.column_names, join_type="left semi")
-            bodies = self.group.bodies(keys).to_pylist()
-            for (scope_id, id_), body in zip(tuples(keys, *IDS), bodies, strict=True):
+            keys = with_memory_facts(
+                self.group.log, keys.append_column("body", self.group.log.fill(keys, ["body"])["body"])
+            )
+            for (scope_id, id_), body in zip(tuples(keys, *IDS), bodies(keys), strict=True):
                 heads[scope_id][id_] = body
         return [
             self._part(scope_id, list(rows_of_scope), heads[scope_id])
@@ -81,7 +84,7 @@ class _Destination:
 
     def commit(self, rows: list[SpooledItem], drafted: DraftedRows) -> set[str]:
         """Returns the scopes that it left out, because they changed under their drafts."""
-        outdated: set[str] = set()
+        outdated = set(drafted.with_erasures)
 
         def decide(changes: pa.Table) -> Decision:
             self._touched.update(tuples(self._of_the_family(changes), *IDS))
@@ -171,8 +174,9 @@ def _reconciled(current: ScopeRecord | None, assumed: ScopeRecord) -> ScopeRecor
     """The record under which rows made for the assumed one can land, if there is one."""
     if current is None:
         return assumed
-    if current.analyzer != assumed.analyzer:
+    if (current.analyzer, current.ttl) != (assumed.analyzer, assumed.ttl):
         return None
+    current = dataclasses.replace(current, format=max(current.format, assumed.format))
     if assumed.width is None or (current.model, current.width) == (assumed.model, assumed.width):
         return current
     if current.width is None and current.model in (None, assumed.model):

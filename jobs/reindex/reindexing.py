@@ -59,6 +59,7 @@ class _Texts:
     def __init__(self, body: bytes) -> None:
         fields = orjson.loads(body)
         self.family, self.content, self.layers = fields["family"], fields["content"], fields["layers"]
+        self.memory = fields.get("memory")
 
 
 def make_passages(reindexing: Reindexing, bodies: pa.Array, worker: Worker) -> TaskResult:

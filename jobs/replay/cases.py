@@ -10,10 +10,11 @@ Ranked = list[tuple[str, int, float]]
 
 
 class Past(NamedTuple):
-    """The scope's state when a logged search was served, and its results then."""
+    """The scopes' state when a logged search was served, and its results then."""
 
-    incarnation: str
-    seq: int
+    pins: list[tuple[str, str, int]]
+    """The id, incarnation and sequence number of each scope that was searched."""
+    clock: int
     served: Ranked
 
 

@@ -13,7 +13,7 @@ from jobs.ingest.sources import Source
 from jobs.replay.cases import Case, Cases
 from schemas.api.search import Query, SearchRequest
 from schemas.errors import ScopefuseError, invalid, invalid_from
-from schemas.fields import Label, ScopeId, Time, current_time
+from schemas.fields import Label, ScopeId, Time, artifact_id_of, current_time
 
 
 class _Row(BaseModel, coerce_numbers_to_str=True):
@@ -72,7 +72,7 @@ def _read_qrels(file: Path) -> dict[str, dict[str, int]]:
     for is_first, location, cells in _tab_separated(file):
         try:
             query_id, artifact_id, grade = cells
-            labels[query_id][artifact_id] = _grade(grade)
+            labels[query_id][artifact_id_of(artifact_id)] = _grade(grade)
         except ValueError:
             if not (is_first and len(cells) == 3 and cells[2][:1].isalpha()):  # the header
                 reason = "must hold a query's id, a record's id and a whole grade, separated by tabs"

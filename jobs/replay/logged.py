@@ -10,7 +10,8 @@ from cluster.store.entries import tuples
 from cluster.tables.query_log import unexpired
 from jobs.replay.cases import Case, Cases, Past
 from jobs.runtime.scratch import scratch_database
-from schemas.api.search import SearchRequest
+from retrieval.merging import split_hit_key
+from schemas.api.search import MemorySearchRequest
 from schemas.errors import invalid
 from schemas.storage.query_log import LoggedSearch
 
@@ -27,9 +28,15 @@ def logged_cases(store: Store, family: str | None, only: Collection[str]) -> Cas
             logged = LoggedSearch.decode(body.encode())
             if family not in (None, logged.family):
                 continue
-            request = SearchRequest.model_validate_json(logged.request)
-            past = Past(logged.incarnation, logged.seq, [(id_, n, score) for id_, n, score in logged.results])
-            yield Case(search_id, logged.scope_id, logged.family, request, feedback.get(search_id), past)
+            request = MemorySearchRequest.model_validate_json(logged.request)
+            pins = logged.searched or [(logged.scope_id, logged.incarnation, logged.seq)]
+            past = Past(pins, logged.clock, [(key, n, score) for key, n, score in logged.results])
+            if labels := feedback.get(
+                search_id
+            ):  # they name no scope, so each is taken for the best of that id
+                keys = {split_hit_key(key)[1]: key for key, _, _ in reversed(past.served)}
+                labels = {keys.get(id_, id_): grade for id_, grade in labels.items()}
+            yield Case(search_id, logged.scope_id, logged.family, request, labels, past)
 
     return Cases(each(), total, len(feedback), True, 0)
 

@@ -25,12 +25,14 @@ from jobs.runtime.packing import batched
 from jobs.runtime.worker import Worker
 from retrieval.analysis import CURRENT_VERSIONS
 from retrieval.fusion import METHODS
+from retrieval.merging import split_hit_key
 from retrieval.modes import best_mode
 from schemas.api.search import SearchRequest
 from schemas.errors import ScopefuseError, invalid
 from schemas.families import FAMILIES, TYPES_BY_MODE, Mode
+from schemas.fields import clock
 from schemas.settings.profiles import Profile
-from schemas.storage.records import ScopeRecord
+from schemas.storage.records import GIVEN_VECTORS, ScopeRecord
 
 CASES_AT_ONCE = 32  # they share calls to the channels, as served searches do
 CACHE_BYTES = 256 * 2**20  # cases come scope by scope
@@ -133,30 +135,32 @@ class _Runner:
 
     async def _outcome(self, case: Case) -> Outcome:
         try:
-            if (scope := await self._pin(case)) is None:
+            pins = case.past.pins if case.past else [(case.scope_id, "", 0)]
+            if len(scopes := [scope for pin in pins if (scope := await self._pin(case, *pin))]) < len(pins):
                 return Outcome([], [])
-            runs = [await self._search(case, scope, run) for run in self._trial.runs]
+            runs = [await self._search(case, scopes, run) for run in self._trial.runs]
         except ScopefuseError as error:
             if case.past and error.code == "scope_not_found":  # it has been erased
                 return Outcome([], [])
             if error.status == 503:  # no fault of this query
                 raise
             return Outcome([], [], failure=str(error))
-        known = scope.catalog.heads.ids(case.family)
-        unknown = sum(artifact_id not in known for artifact_id in case.labels or ())
+        labelled = map(split_hit_key, case.labels or ())
+        unknown = sum(id_ not in scopes[number].catalog.heads.ids(case.family) for number, id_ in labelled)
         return Outcome([run.ranked() for run in runs], [run.degraded for run in runs], unknown)
 
-    async def _pin(self, case: Case) -> PinnedScope | None:
-        catalog = await self._catalogs.existing(case.scope_id)
-        seq, newest = catalog.pin()
+    async def _pin(self, case: Case, scope_id: str, incarnation: str, seq: int) -> PinnedScope | None:
+        catalog = await self._catalogs.existing(scope_id)
+        newest_seq, newest = catalog.pin()
         if case.past is None:
-            return PinnedScope(case.scope_id, catalog, seq, newest, is_past=True)
-        if case.past.incarnation != newest.incarnation:
+            return PinnedScope(scope_id, catalog, newest_seq, newest, clock(), is_past=True)
+        if incarnation != newest.incarnation:
             return None
-        if case.scope_id not in self._records:
-            read = asyncio.to_thread(records_by_seq, self._store, case.scope_id)
-            self._records[case.scope_id] = asyncio.create_task(read)
-        seq, records = case.past.seq, await self._records[case.scope_id]
+        if scope_id not in self._records:
+            self._records[scope_id] = asyncio.create_task(
+                asyncio.to_thread(records_by_seq, self._store, scope_id)
+            )
+        records = await self._records[scope_id]
         record = records.get(max((since for since in records if since <= seq), default=0))
         if record is None or record.incarnation != newest.incarnation:  # it has just been erased
             return None
@@ -164,14 +168,17 @@ class _Runner:
         producers = {"lexical": record.analyzer, "vector": record.model or ""}
         if any(newest.dropped.get(producers[type_], 0) > seq for type_ in TYPES_BY_MODE[mode or "hybrid"]):
             return None
-        # The vector table of that time is gone.
-        return PinnedScope(case.scope_id, catalog, seq, dataclasses.replace(record, table=None), is_past=True)
+        record = dataclasses.replace(record, table=None)  # the vector table of that time is gone
+        return PinnedScope(scope_id, catalog, seq, record, case.past.clock, is_past=True)
 
-    async def _search(self, case: Case, scope: PinnedScope, run: Run) -> SearchOutcome:
+    async def _search(self, case: Case, scopes: list[PinnedScope], run: Run) -> SearchOutcome:
         family, trial = FAMILIES[case.family], self._trial
-        if run.embedding:
-            scope = self._with_model(scope, run.embedding)
-        mode = trial.mode or best_mode(family, case.request, bool(scope.record.model and self._embedders))
+        if name := run.embedding:
+            scopes = [s if s.record.model == GIVEN_VECTORS else self._with_model(s, name) for s in scopes]
+        mode = trial.mode or case.request.mode
+        if mode is None and len(scopes) == 1:
+            has_model = scopes[0].record.model not in (None, GIVEN_VECTORS) and bool(self._embedders)
+            mode = best_mode(family, case.request, has_model)
         # A logged search gets no more results than it was served, which would pass for a gain.
         most = case.request.limit if case.past else family.max_limit
         changes = {
@@ -180,7 +187,7 @@ class _Runner:
             "limit": min(most, trial.limit or case.request.limit),
         }
         request: SearchRequest = case.request.model_copy(update=changes)
-        return await self._searcher.search_at(scope, family, request)
+        return await self._searcher.search_at(scopes, family, request)
 
     def _with_model(self, scope: PinnedScope, name: str) -> PinnedScope:
         model, (_, newest) = self._tried[name], scope.catalog.pin()

@@ -1,6 +1,5 @@
 """The thread, position, time and author of each of a scope's documents."""
 
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -10,18 +9,13 @@ from numpy.typing import NDArray
 from retrieval.context.authors import Authors
 from retrieval.index.growable import Growable
 from retrieval.index.sizes import deep_bytes, entry_bytes
+from schemas.fields import microseconds
 
 NONE = -1
 LAST = np.iinfo(np.int64).max
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-MICROSECOND = timedelta(microseconds=1)
 # Big-endian, so that rows compare as bytes. The document comes last, and settles ties by order of writing.
 SORT_KEY = np.dtype([("thread", ">u8"), ("position", ">u8"), ("time", ">u8"), ("document", ">u8")])
 SORT_KEY_AS_BYTES = f"S{SORT_KEY.itemsize}"
-
-
-def microseconds(time: str) -> int:
-    return (datetime.fromisoformat(time) - EPOCH) // MICROSECOND
 
 
 class Contexts:
@@ -75,13 +69,6 @@ class Contexts:
             self._thread_numbers[thread] = len(self._thread_numbers)
             self._thread_name_bytes += entry_bytes(thread)
         return self._thread_numbers[thread]
-
-    def passing(self, thread: str | None, since: int | None, until: int | None) -> NDArray[np.bool_]:
-        start, end = -LAST if since is None else since, LAST if until is None else until
-        passing = (start <= self.times.values) & (self.times.values < end)
-        if thread is not None:
-            passing &= self._threads.values == self._thread_numbers.get(thread, len(self._thread_numbers))
-        return passing
 
     def pairs(self, eligible: NDArray[np.bool_], offset: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """The eligible documents that have an eligible neighbour at that offset, and those neighbours."""

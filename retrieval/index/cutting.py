@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from retrieval.context.neighbours import runs
 from retrieval.context.priors import PRIORS
-from retrieval.index.passage_index import IndexView, PassageIndex
+from retrieval.index.passage_index import IndexView, PassageIndex, Passing
 from retrieval.query import ChannelQuery
 from retrieval.ranking import ChannelReport, Distribution, Floats, Ranking, Verdict
 from schemas.families import Channel
@@ -31,14 +32,18 @@ class Scored(NamedTuple):
     plain_cosines: Floats | None = None
     sample: NDArray[np.intp] | None = None
     """If only some passages have scores: the heads that stand for all in the statistics."""
+    full_score: float = 1
 
 
 def rank(
-    index: PassageIndex[Any], channel: Channel, scored: Scored, query: ChannelQuery, seq: int
+    index: PassageIndex[Any],
+    channel: Channel,
+    corpus: IndexView,
+    searched: Passing,
+    scored: Scored,
+    query: ChannelQuery,
 ) -> Ranking:
-    corpus = index.view(channel, seq)
-    searched = index.view(channel, seq, query.filter)
-    admitted = (scored.admitted & searched.live).nonzero()[0]
+    admitted = (scored.admitted & searched.passages).nonzero()[0]
     cut_scores = scored.scores[admitted]
     distribution = None
     if query.wants_distribution:
@@ -57,6 +62,10 @@ def rank(
     ranking, passages = best_per_artifact(index, channel, admitted, cut_scores, scored.scores, query.depth)
     if scored.plain_cosines is not None:
         ranking = ranking._replace(plain_cosines=scored.plain_cosines[passages].tolist())
+    if scored.full_score != 1:
+        ranking = ranking._replace(full_score=scored.full_score)
+    if corpus.has_layers:
+        ranking = _with_passage_matches(ranking, index, corpus, passages, scored)
     if distribution:
         ids = query.distribution_ids
         covered = index.timeline.heads_of(ids, corpus.eligible) if ids else index.documents.values[passages]
@@ -67,13 +76,26 @@ def rank(
         ranking = ranking._replace(distribution=listed)
     if query.wants_report:
         report = ChannelReport(
-            int(np.count_nonzero(searched.eligible)),
+            int(np.count_nonzero(searched.documents)),
             len(np.unique(index.documents.values[admitted])),
             scored.terms(passages) if scored.terms else [],
             _verdict(index, query, corpus, searched, scored, admitted, cut_scores, ranking),
         )
         ranking = ranking._replace(report=report)
     return ranking
+
+
+def _with_passage_matches(
+    ranking: Ranking, index: PassageIndex[Any], corpus: IndexView, best: NDArray[np.intp], scored: Scored
+) -> Ranking:
+    """So that the channels can be heard together on which passage of a long text matched."""
+    documents = index.documents.values
+    counts = corpus.derived("passage counts", lambda: np.bincount(documents).astype(np.int16))[
+        documents[best]
+    ]
+    scores = scored.scores if scored.plain_cosines is None else scored.plain_cosines
+    matches = scores[runs(best - index.parts.values[best], counts.astype(np.intp))] / (scored.full_score or 1)
+    return ranking._replace(passage_counts=counts.tolist(), passage_matches=matches.astype(np.float32))
 
 
 def best_per_artifact(
@@ -149,12 +171,17 @@ def _distribution(
 
     scores = best_of_each_head(scored.scores)
     known = scores if scored.sample is None else scores[heads.searchsorted(scored.sample)]
+    drawn = len(known)
     known = known if corpus.complete else known[~np.isnan(known)]
     mean, deviation = _mean_and_deviation(known) if len(known) else (0.0, 0.0)
     raws = None
     if with_raws:
         raws = scores if scored.plain_cosines is None else best_of_each_head(scored.plain_cosines)
-    return Distribution(scores, mean, deviation if deviation > TIE * abs(mean) else 0.0, heads[:0], {}, raws)
+    deviation, size = (
+        deviation if deviation > TIE * abs(mean) else 0.0,
+        len(heads) * len(known) // (drawn or 1),
+    )
+    return Distribution(scores, mean, deviation, heads[:0], {}, raws, size)
 
 
 def _mean_and_deviation(values: Floats) -> tuple[float, float]:
@@ -167,7 +194,7 @@ def _verdict(
     index: PassageIndex[Any],
     query: ChannelQuery,
     corpus: IndexView,
-    searched: IndexView,
+    searched: Passing,
     scored: Scored,
     admitted: NDArray[np.intp],
     cut_scores: Floats,
@@ -175,7 +202,7 @@ def _verdict(
 ) -> Verdict | None:
     if query.why is None or (document := index.timeline.head_of(query.why, corpus.eligible)) is None:
         return None
-    if not searched.eligible[document]:
+    if not searched.documents[document]:
         return Verdict("filtered", "it does not pass the filters")
     if query.why in ranking.artifact_ids:
         return Verdict("found", f"rank {ranking.ranks[ranking.artifact_ids.index(query.why)]}")

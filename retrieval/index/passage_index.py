@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from retrieval.context.neighbours import Links, runs
 from retrieval.index.growable import Growable
 from retrieval.index.sizes import deep_bytes
-from retrieval.index.timeline import NO_DOCUMENT, Events, Timeline
-from retrieval.query import NO_FILTER, Filter, Window
+from retrieval.index.timeline import NO_DOCUMENT, NO_SPAN, Events, Timeline
+from retrieval.query import Window
+from schemas.api.where import Condition
 from schemas.families import Channel
 
 Passages = TypeVar("Passages")
@@ -26,9 +27,12 @@ class IndexView:
     """
 
     def __init__(
-        self, index: "PassageIndex[Any]", channel: Channel, eligible: NDArray[np.bool_], seq: int
+        self, index: "PassageIndex[Any]", channel: Channel, spans: NDArray[np.int32], seq: int
     ) -> None:
-        self.eligible = eligible
+        self.spans = spans
+        """Each document's in the timeline, or NO_SPAN."""
+        self.eligible: NDArray[np.bool_] = spans != NO_SPAN
+        eligible = self.eligible
         self.arrived: NDArray[np.bool_] = index.arrivals.values <= seq
         self.live: NDArray[np.bool_] = eligible.take(index.documents.values) & self.arrived
         is_main = index.parts.values == 0
@@ -43,7 +47,7 @@ class IndexView:
         self.has_layers = self.size < np.count_nonzero(self.live)
         self._derived: dict[Hashable, Any] = {}
         self._on_growth = index.timeline.on_growth
-        self.nbytes = eligible.nbytes + 3 * self.live.nbytes
+        self.nbytes = spans.nbytes + eligible.nbytes + 3 * self.live.nbytes
 
     def derived(self, name: Hashable, compute: Callable[[], Derived]) -> Derived:
         """Caches a value for all searches of this view."""
@@ -53,6 +57,11 @@ class IndexView:
             self._on_growth()
         value: Derived = self._derived[name]
         return value
+
+
+class Passing(NamedTuple):
+    documents: NDArray[np.bool_]
+    passages: NDArray[np.bool_]
 
 
 class PassageIndex(ABC, Generic[Passages]):
@@ -67,7 +76,7 @@ class PassageIndex(ABC, Generic[Passages]):
         """The sequence number that brought each passage, which for a job's may be long after the revision."""
         self.is_in_a_thread: Callable[[], bool] = lambda: False
         """Whether a worker thread is changing or searching the index."""
-        self._views: dict[tuple[Channel, bool], tuple[tuple[int, Filter], IndexView]] = {}
+        self._views: dict[Channel, tuple[tuple[int, int], IndexView]] = {}
 
     @property
     def nbytes(self) -> int:
@@ -117,14 +126,24 @@ class PassageIndex(ABC, Generic[Passages]):
     @abstractmethod
     def _add(self, passages: Passages) -> None: ...
 
-    def view(self, channel: Channel, seq: int, wanted: Filter = NO_FILTER) -> IndexView:
-        """Caches the last view with a filter and the last without, since a search asks for each more than once."""
-        slot, subject = (channel, wanted == NO_FILTER), (seq, wanted)
-        if (known := self._views.get(slot)) is None or known[0] != subject:
-            eligible = self.timeline.eligible(seq, wanted)
-            known = self._views[slot] = subject, IndexView(self, channel, eligible, seq)
+    def view(self, channel: Channel, seq: int, clock: int = 0) -> IndexView:
+        """The last one is kept until the next write or expiry."""
+        subject = seq, self.timeline.expired_by(clock)
+        if (known := self._views.get(channel)) is None or known[0] != subject:
+            view = IndexView(self, channel, self.timeline.spans_at(seq, clock), seq)
+            known = self._views[channel] = subject, view
             self.timeline.on_growth()
         return known[1]
+
+    def passing(self, view: IndexView, where: Condition | None) -> Passing:
+        """What a search may return. A filter changes no statistic, so it changes no view."""
+        if where is None:
+            return Passing(view.eligible, view.live)
+        # One more row, at NO_SPAN, which fails.
+        spans = self.timeline.fields.passing(where, self.timeline.span_count + 1)
+        spans[NO_SPAN] = False
+        documents = spans.take(view.spans)
+        return Passing(documents, view.live & documents.take(self.documents.values))
 
     def links(self, view: IndexView, window: Window) -> Links | None:
         """The links between neighbours, or None if no record has one."""

@@ -1,7 +1,6 @@
 """An inverted index that takes small additions cheaply."""
 
 from collections.abc import Sequence
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -109,18 +108,11 @@ class Postings:
             some = distinct.slice(start, TOKENS_AT_ONCE).to_pylist()
             hashes[start : start + TOKENS_AT_ONCE] = _hashes(some)
         hashes, positions = np.unique(hashes, return_inverse=True)
-        self._add(hashes, positions[encoded.indices.to_numpy()], owners + len(self.lengths))
-        self.lengths.extend(np.bincount(owners, minlength=len(passages)))
-
-    def add_lists(self, passages: Sequence[Sequence[str]], first: int) -> None:
-        """Like `add`, for tokens that may hold spaces. Passages are numbered from `first`, and get no lengths."""
-        hashes, positions = np.unique(_hashes(list(chain.from_iterable(passages))), return_inverse=True)
-        self._add(hashes, positions, np.arange(first, first + len(passages)).repeat(list(map(len, passages))))
-
-    def _add(self, hashes: NDArray[np.int64], positions: NDArray[np.intp], owners: NDArray[np.int64]) -> None:
-        self._recent = self._recent.followed_by(Segment.of(hashes, positions << PASSAGE_BITS | owners))
+        keys = positions[encoded.indices.to_numpy()] << PASSAGE_BITS | owners + len(self.lengths)
+        self._recent = self._recent.followed_by(Segment.of(hashes, keys))
         if len(self._recent.passages) * 16 > len(self._settled.passages):
             self._settled, self._recent = self._settled.followed_by(self._recent), EMPTY
+        self.lengths.extend(np.bincount(owners, minlength=len(passages)))
 
     def find(self, tokens: Sequence[str]) -> Occurrences:
         bounds = (_hashes(tokens)[:, None] + _ITSELF_AND_NEXT).ravel()

@@ -4,20 +4,22 @@ import sys
 from array import array
 from collections.abc import Callable, Sequence
 from itertools import compress, repeat
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
 from retrieval.context.contexts import Contexts
+from retrieval.filters.fields import FieldColumns
 from retrieval.index.growable import Growable
-from retrieval.index.postings import Postings
-from retrieval.index.sizes import entry_bytes
-from retrieval.query import Filter
+from schemas.fields import microseconds
+from schemas.storage.records import Artifact
 
 FOREVER = np.iinfo(np.int64).max
 NO_DOCUMENT = NO_SPAN = -1
 ERASED = 0  # as a document of its own, it parts an artifact from a later one with the same id
+MIXER = 0x2545F4914F6CDD1D  # odd, so that no two sequence numbers share a product
 NO_CONTEXT = '{"time": "1970-01-01T00:00:00Z"}'
 BYTES_PER_DOCUMENT = 160  # measured: its id's header, its number, a dictionary slot and list entries
 MOST_UNREAD_BYTES = 2**17  # of contexts, which a search reads in a millisecond or two
@@ -30,9 +32,9 @@ class Events(NamedTuple):
     artifact_ids: Sequence[str]
     revisions: Sequence[int]  # ERASED for an erasure
     eligible: Sequence[bool | None]  # None where only passages arrive
-    kinds: Sequence[str | None]
-    tag_keys: Sequence[Sequence[str]]
     contexts: Sequence[str]  # as JSON
+    memories: Sequence[Artifact] = ()
+    """Those of the eligible events, for a timeline that has columns of fields."""
 
 
 class Timeline:
@@ -54,17 +56,21 @@ class Timeline:
         self._contexts = Contexts()
         self._unread_contexts: list[str] = []
         self._spans = Growable(np.int64, 3)  # document, first sequence number, first one no longer
-        self._kind_of_span = Growable(np.int32)
-        self._kind_numbers: dict[str | None, int] = {}
-        self._spans_by_tag = Postings()  # as small objects, evicted tags would leave holes in Python's heap
-        self._other_bytes = self._unread_bytes = 0
+        self._expiring_spans, self._expiries = Growable(np.int32), Growable(np.int64)
+        self.fields = FieldColumns()
+        """With a row for each span. Only of the fields that searches have filtered by."""
+        self._id_bytes = self._unread_bytes = 0
 
     @property
     def nbytes(self) -> int:
         entries = len(self.artifact_ids) + len(self._previous_document)
-        spans = self._spans.nbytes + self._kind_of_span.nbytes + self._spans_by_tag.nbytes
+        spans = self._spans.nbytes + self._expiring_spans.nbytes + self._expiries.nbytes + self.fields.nbytes
         contexts = self._contexts.nbytes + self._unread_bytes
-        return spans + contexts + entries * BYTES_PER_DOCUMENT + self._other_bytes
+        return spans + contexts + entries * BYTES_PER_DOCUMENT + self._id_bytes
+
+    @property
+    def span_count(self) -> int:
+        return len(self._spans)
 
     @property
     def open_spans(self) -> int:
@@ -80,25 +86,30 @@ class Timeline:
         are_distinct = all(events.eligible) and len(set(ids)) == len(ids)
         are_new = are_distinct and self._newest_document.keys().isdisjoint(ids)
         documents, contexts = self._add_artifacts(events) if are_new else self._apply(events, closed_at)
-        self._other_bytes += sum(map(len, self.artifact_ids[first_document:]))
+        self._id_bytes += sum(map(len, self.artifact_ids[first_document:]))
         if contexts:
             self._unread_contexts.append(encoded := f"[{','.join(contexts)}]")
             self._unread_bytes += sys.getsizeof(encoded)
             if self._unread_bytes > MOST_UNREAD_BYTES:
                 self._read_contexts()
 
-        columns: tuple[Sequence[Any], ...] = documents, events.seqs, events.kinds, events.tag_keys
-        owners, starts, kinds, tag_keys = (list(compress(column, events.eligible)) for column in columns)
+        owners, starts = (list(compress(column, events.eligible)) for column in (documents, events.seqs))
         self._spans.extend(np.transpose([owners, starts, [FOREVER] * len(owners)]))
         self._spans.values[list(closed_at), 2] = list(closed_at.values())
         self.closed_spans += len(closed_at)
-        for kind in set(kinds).difference(self._kind_numbers):
-            self._kind_numbers[kind] = len(self._kind_numbers)
-            self._other_bytes += entry_bytes(kind)
-        self._kind_of_span.extend(list(map(self._kind_numbers.__getitem__, kinds)))
-        if any(tag_keys):
-            self._spans_by_tag.add_lists(tag_keys, first_span)
+        self._note_expiries(first_span, list(compress(events.contexts, events.eligible)))
+        self.fields.add(range(first_span, len(self._spans)), events.memories)
         return documents
+
+    def _note_expiries(self, first_span: int, contexts: list[str]) -> None:
+        # Inside a JSON string the quotes would be escaped, so this finds only the key.
+        expiring = {
+            span: context for span, context in enumerate(contexts, first_span) if '"expires":' in context
+        }
+        self._expiring_spans.extend(list(expiring))
+        self._expiries.extend(
+            [microseconds(orjson.loads(context)["expires"]) for context in expiring.values()]
+        )
 
     def _add_artifacts(self, events: Events) -> tuple[Sequence[int], Sequence[str]]:
         """A fast path of `_apply` for the first writes of eligible artifacts, of which most loads consist."""
@@ -114,7 +125,7 @@ class Timeline:
     def _apply(self, events: Events, closed_at: dict[int, int]) -> tuple[Sequence[int], Sequence[str]]:
         """Each event's document, and the contexts of the new ones."""
         documents, contexts, next_span = [], [], len(self._spans)
-        for seq, artifact_id, revision, eligible, _, _, context in zip(*events, strict=True):
+        for seq, artifact_id, revision, eligible, context in zip(*events[:-1], strict=True):
             if eligible is None:
                 documents.append(self._known_document(artifact_id, revision))
                 continue
@@ -146,7 +157,7 @@ class Timeline:
 
     def documents_at(self, seq: int, artifact_ids: Sequence[str], revisions: Sequence[int]) -> list[int]:
         """The document of each revision as of `seq`. An unknown revision gets one that is never eligible."""
-        (nobody,) = self.record(Events([seq], [""], [ERASED], [False], [None], [[]], [NO_CONTEXT]))
+        (nobody,) = self.record(Events([seq], [""], [ERASED], [False], [NO_CONTEXT]))
         known = map(self._known_document, artifact_ids, revisions, repeat(seq))
         return [nobody if document == NO_DOCUMENT else document for document in known]
 
@@ -173,17 +184,29 @@ class Timeline:
         heads = (self.head_of(artifact_id, eligible) for artifact_id in artifact_ids)
         return np.array([head for head in heads if head is not None], np.intp)
 
-    def eligible(self, seq: int, wanted: Filter) -> NDArray[np.bool_]:
-        """For each document, whether it was an eligible head that passed the filter at `seq`."""
+    def spans_begun_by(self, artifact_ids: Sequence[str], seqs: NDArray[np.int64]) -> NDArray[np.intp]:
+        """The span that each write began, or NO_SPAN."""
+        if not len(self._spans):
+            return np.full(len(seqs), NO_SPAN)
+        documents, starts, _ = self._spans.values.T
+        keys = _hashes(self.artifact_ids)[documents] + starts * MIXER
+        order, wanted = keys.argsort(), _hashes(artifact_ids) + seqs * MIXER
+        spans = order[np.minimum(keys.searchsorted(wanted, sorter=order), len(keys) - 1)]
+        return np.where(keys[spans] == wanted, spans, NO_SPAN)
+
+    def expired_by(self, clock: int) -> int:
+        """How many spans. Two clocks with the same count see the same."""
+        return int(np.count_nonzero(self._expiries.values <= clock)) if len(self._expiries) else 0
+
+    def spans_at(self, seq: int, clock: int) -> NDArray[np.int32]:
+        """For each document, its span if it was an eligible head at `seq` and has not expired, or else NO_SPAN."""
         documents, starts, ends = self._spans.values.T
         held = (starts <= seq) & (seq < ends)
-        if wanted.kind is not None:
-            held &= self._kind_of_span.values == self._kind_numbers.get(wanted.kind, -1)
-        if wanted.tag_keys:
-            matches = np.bincount(self._spans_by_tag.find(wanted.tag_keys).passages, minlength=len(held))
-            held &= matches >= (len(wanted.tag_keys) if wanted.all_tags else 1)
-        eligible = np.zeros(len(self.artifact_ids), np.bool_)
-        eligible[documents[held]] = True
-        if (of_context := (wanted.thread, wanted.since, wanted.until)) != (None, None, None):
-            eligible &= self.contexts().passing(*of_context)
-        return eligible
+        held[self._expiring_spans.values[self._expiries.values <= clock]] = False
+        spans = np.full(len(self.artifact_ids), NO_SPAN, np.int32)
+        spans[documents[held]] = held.nonzero()[0]
+        return spans
+
+
+def _hashes(ids: Sequence[str]) -> NDArray[np.int64]:
+    return np.fromiter(map(hash, ids), np.int64, len(ids))

@@ -89,7 +89,8 @@ class VectorIndex(PassageIndex[Matrix]):
         self._views.clear()
 
     def search(self, channel: Channel, vector: Matrix, query: ChannelQuery, seq: int) -> Ranking:
-        corpus = self.view(channel, seq)
+        corpus = self.view(channel, seq, query.clock)
+        searched = self.passing(corpus, query.where)
         links = self.links(corpus, query.vector_neighbours)
         if self._stored is None:
             scores, cosines = self._score_all(corpus, vector, query)
@@ -97,8 +98,7 @@ class VectorIndex(PassageIndex[Matrix]):
         else:
             needs_statistics = query.centred or query.wants_distribution
             sample = self._sample(self._stored, corpus, links) if needs_statistics else None
-            passing = self.view(channel, seq, query.filter).live
-            wanted = self._candidates(self._stored, corpus, passing, vector, query, links, sample)
+            wanted = self._candidates(self._stored, corpus, searched.passages, vector, query, links, sample)
             scores, cosines = self._score_some(self._stored, wanted, vector, query, links, sample)
             admitted = np.zeros(len(scores), np.bool_)
             admitted[wanted] = cosines[wanted] >= query.min_similarity
@@ -112,7 +112,7 @@ class VectorIndex(PassageIndex[Matrix]):
         scored = Scored(
             scores, admitted, shortfall, plain_cosines=plain, sample=sample.documents if sample else None
         )
-        return rank(self, channel, scored, query, seq)
+        return rank(self, channel, corpus, searched, scored, query)
 
     def _score_all(self, corpus: IndexView, vector: Matrix, query: ChannelQuery) -> tuple[Floats, Floats]:
         """The scores, and the plain cosines."""
@@ -141,7 +141,11 @@ class VectorIndex(PassageIndex[Matrix]):
             each = min(MOST_PASSAGES_ALLOWED_FOR, len(passing) / len(corpus.eligible))
             count = math.ceil(query.depth * CANDIDATES_PER_RESULT * max(1, each))
             towards = vector - sample.mean if sample and query.centred else vector
-            wanted.append(nearest := stored.nearest(towards, count, passing))
+            nearest = stored.nearest(towards, count, passing)
+            # A few long texts may hold all the nearest passages.
+            while len(nearest) == count and len(np.unique(self.documents.values[nearest])) < query.depth:
+                nearest = stored.nearest(towards, count := count * MOST_PASSAGES_ALLOWED_FOR, passing)
+            wanted.append(nearest)
             if links:
                 wanted.append(links.targets_of(nearest))
         return np.concatenate(wanted)

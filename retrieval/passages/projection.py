@@ -1,11 +1,16 @@
 """The texts that an artifact is found by. Stored tokens and vectors follow this order."""
 
 from collections.abc import Callable
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any, NamedTuple, Protocol
 
 from retrieval.passages.chunks import chunks_of
+from retrieval.passages.sentences import start_after
 from schemas.families import ATOMIC, EXPERIENCE, SKILL, TOPIC
+from schemas.storage.records import MemoryFacts
+
+# In characters. A query's words may lie in several passages of an article, but a book holds any word somewhere.
+MOST_MATCHED_WHOLE = 8192
 
 
 class Passage(NamedTuple):
@@ -20,6 +25,7 @@ class HasTexts(Protocol):
     family: str
     content: dict[str, Any]
     layers: dict[str, str]
+    memory: MemoryFacts | None
 
 
 def passages_of(artifact: HasTexts) -> list[Passage]:
@@ -31,10 +37,20 @@ def _joined(name: str, *texts: str | None) -> Passage:
     return Passage(name, text, text)
 
 
+def passage_spans(memory: HasTexts) -> list[tuple[int, int]]:
+    """Of a long memory's text. They are its passages from the second on."""
+    ends = memory.memory.get("passage_ends", []) if memory.memory else []
+    return [(start_after(memory.content["text"], last), end) for last, end in pairwise([0, *ends])]
+
+
 def _atomic(memory: HasTexts) -> list[Passage]:
-    texts = [("text", memory.content["text"]), *sorted(memory.layers.items())]
+    kind, whole = memory.content["kind"], memory.content["text"]
+    cut = [whole[start:end] for start, end in passage_spans(memory)] if memory.memory else []
+    others = [*(("text", text) for text in cut), *sorted(memory.layers.items())]
     # The kind is left out of the vector: it would pull all memories of one kind together.
-    return [Passage(name, f"{memory.content['kind']}\n{text}", text) for name, text in texts]
+    opening = cut[0] if cut else whole
+    main = Passage("text", f"{kind}\n{whole if len(whole) <= MOST_MATCHED_WHOLE else opening}", opening)
+    return [main, *(Passage(name, f"{kind}\n{text}", text) for name, text in others)]
 
 
 def _topic(topic: HasTexts) -> list[Passage]:

@@ -1,18 +1,19 @@
 """Requests that write artifacts, and responses that describe them."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from schemas.api.content import AnyContent, AtomicText, Content
+from schemas.api.content import AnyContent, AtomicText, Content, MemoryContent
 from schemas.api.pages import PageInUrl
 from schemas.errors import ScopefuseError
-from schemas.families import FAMILIES, EmptyFamilyName, FamilyName
+from schemas.families import ATOMIC, FAMILIES, EmptyFamilyName, FamilyName
 from schemas.fields import (
     NOT_BLANK,
     ArtifactId,
     Count,
     Label,
+    MemoryId,
     Metadata,
     Omittable,
     RevisionNumber,
@@ -21,7 +22,9 @@ from schemas.fields import (
     Tags,
     TagsIfAny,
     Time,
+    artifact_id_of,
     length,
+    refused_key,
 )
 
 MAX_BATCH = 1000
@@ -62,7 +65,7 @@ class Context(Shape):
     thread: Label | None = None
     position: Count | None = None
     time: Omittable[Time] = Field(
-        None, description="UTC unless it names a zone; by default the first write's."
+        None, description="UTC unless it names a zone; by default that of the last change of a memory's text."
     )
     author: Label | None = None
 
@@ -83,7 +86,11 @@ class FamilyContent(Shape):
     def _content_of_the_family(cls, content: object, info: ValidationInfo) -> object:
         if "family" not in info.data:  # already refused
             return content
-        return FAMILIES[info.data["family"]].content.model_validate(content)
+        return cls.content_types()[info.data["family"]].model_validate(content)
+
+    @classmethod
+    def content_types(cls) -> dict[str, type[Content]]:
+        return {name: family.content for name, family in FAMILIES.items()}
 
 
 class Replacement(Shape):
@@ -117,11 +124,27 @@ CheckedItem = dict[str, Any]
 
 
 class BatchItem(FamilyContent):
-    artifact_id: ArtifactId
+    memory_id: Omittable[MemoryId] = Field(
+        None,
+        description="For an atomic memory, in place of `artifact_id`: any id that the memory routes take.",
+    )
+    artifact_id: Omittable[ArtifactId] = None
     tags: Omittable[Tags] = None
     context: Omittable[Context] = None
     layers: Omittable[Layers] = None
     metadata: Omittable[Metadata] = None
+
+    @classmethod
+    def content_types(cls) -> dict[str, type[Content]]:
+        return super().content_types() | {ATOMIC.name: MemoryContent}
+
+    @model_validator(mode="after")
+    def _has_one_id(self) -> Self:
+        if self.memory_id is None and self.artifact_id is None:
+            raise refused_key("artifact_id", "is missing")
+        if self.memory_id is not None and (self.artifact_id is not None or self.family != ATOMIC.name):
+            raise refused_key("memory_id", "is only for an atomic memory without an artifact_id")
+        return self
 
     @field_validator("layers")
     @classmethod
@@ -133,6 +156,10 @@ class BatchItem(FamilyContent):
     def checked(self) -> CheckedItem:
         item = _given(self)
         item["content"] = self.content.stored()
+        if self.memory_id is not None:
+            item["artifact_id"] = artifact_id_of(self.memory_id)
+            if item["artifact_id"] == self.memory_id:
+                del item["memory_id"]
         for name in ("context", "layers"):
             if name in item:
                 item[name] = _given(item[name])

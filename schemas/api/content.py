@@ -1,15 +1,18 @@
 """What an artifact of each family holds."""
 
+import functools
 import re
 import unicodedata
 from itertools import groupby
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Final, Literal
 
 from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo, field_validator
 
 from schemas.fields import ALREADY_TRIMMED, FEW_KEYS, NOT_BLANK, Kind, Shape, length
 
-MAX_ATOMIC_TEXT_BYTES = 8192
+ATOMIC_SCHEMA: Final = "powercontext.atomic-memory.v1"
+MAX_ATOMIC_TEXT_BYTES = 8192  # on PowerContext's routes
+MAX_MEMORY_TEXT_BYTES = 256 * 2**10
 MAX_CHARACTERS_PER_COMPOSED_BYTE = 2
 _MAYBE_MANY_MARKS = re.compile(r"[^\w\s\x00-\u02ff]{32,}")
 
@@ -21,18 +24,26 @@ def _with_marks_in_order(run: re.Match[str]) -> str:
     return "".join(part for _, group in groups for part in sorted(group, key=unicodedata.combining))
 
 
-def _atomic_text(text: str) -> str:
+def _composed(most_bytes: int, text: str) -> str:
     text = text.strip()
-    if not text.isascii() and len(text) <= MAX_CHARACTERS_PER_COMPOSED_BYTE * MAX_ATOMIC_TEXT_BYTES:
+    if not text.isascii() and len(text) <= MAX_CHARACTERS_PER_COMPOSED_BYTE * most_bytes:
         text = unicodedata.normalize("NFC", _MAYBE_MANY_MARKS.sub(_with_marks_in_order, text)).strip()
     if not text:
         raise ValueError("must not be blank")
-    if (size := len(text.encode())) > MAX_ATOMIC_TEXT_BYTES:
-        raise ValueError(f"takes {size} bytes in UTF-8; the limit is {MAX_ATOMIC_TEXT_BYTES}")
+    if (size := len(text.encode())) > most_bytes:
+        raise ValueError(f"takes {size} bytes in UTF-8; the limit is {most_bytes}")
     return text
 
 
-AtomicText = Annotated[str, StringConstraints(min_length=1), AfterValidator(_atomic_text)]
+AtomicText = Annotated[
+    str, StringConstraints(min_length=1), AfterValidator(functools.partial(_composed, MAX_ATOMIC_TEXT_BYTES))
+]
+MemoryText = Annotated[
+    str,
+    StringConstraints(min_length=1),
+    AfterValidator(functools.partial(_composed, MAX_MEMORY_TEXT_BYTES)),
+    Field(description="Up to 256 KiB of UTF-8, after NFC and trimming."),
+]
 Phrase = Annotated[str, length(512), NOT_BLANK]
 Prose = Annotated[str, length(8000), NOT_BLANK]
 
@@ -44,18 +55,25 @@ class Content(Shape):
 
 
 class AtomicContent(Content):
-    schema_name: Literal["powercontext.atomic-memory.v1"] = Field(
-        "powercontext.atomic-memory.v1", alias="schema"
-    )
+    schema_name: Literal["powercontext.atomic-memory.v1"] = Field(ATOMIC_SCHEMA, alias="schema")
     kind: Kind
     text: AtomicText = Field(description="1 to 8192 bytes of UTF-8, after NFC and trimming.")
 
     def stored(self) -> dict[str, Any]:
-        return {**self.model_dump(), "creation": None}
+        return stored_memory(self.kind, self.text)
 
 
-class StoredAtomicContent(AtomicContent):
+class MemoryContent(AtomicContent):
+    text: MemoryText
+
+
+class StoredAtomicContent(MemoryContent):
     creation: None
+
+
+def stored_memory(kind: str, text: str) -> dict[str, Any]:
+    """For a kind and a text that have been checked."""
+    return {"schema": ATOMIC_SCHEMA, "kind": kind, "text": text, "creation": None}
 
 
 class TopicContent(Content):

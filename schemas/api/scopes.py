@@ -1,8 +1,8 @@
 """Creating and describing a scope."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from schemas.api.pages import PageInUrl
 from schemas.fields import (
@@ -14,6 +14,7 @@ from schemas.fields import (
     ScopeId,
     ScopePrefixIfAny,
     Shape,
+    TimeToLive,
     length,
 )
 
@@ -76,4 +77,15 @@ class ScopeListing(PageInUrl):
 
 
 class ScopeSettings(Shape):
-    profile: Label | None = Field(description="The scope's ranking profile; `null` for the server's.")
+    """In a request, a setting that is left out keeps its value."""
+
+    profile: Label | None = Field(None, description="The scope's ranking profile; `null` for the server's.")
+    ttl: TimeToLive | None = Field(
+        None, description="The seconds that a new memory lasts unless it says otherwise; `null` is for ever."
+    )
+
+    @model_validator(mode="after")
+    def _sets_something(self) -> Self:
+        if not self.model_fields_set:
+            raise ValueError("give profile, ttl or both")
+        return self

@@ -1,11 +1,14 @@
 """The unified search request and its response."""
 
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, Literal, Self
 
+import numpy as np
 from pydantic import Field, ValidationInfo, field_validator
 
 from schemas.api.artifacts import Context, Ref, Source
 from schemas.api.explanations import ResultExplanation, SearchExplanation
+from schemas.api.where import Comparison, Condition, Where, all_of, condition_of
 from schemas.errors import invalid
 from schemas.families import Mode
 from schemas.fields import (
@@ -18,9 +21,13 @@ from schemas.fields import (
     Shape,
     TagMatch,
     Time,
+    Vector,
     WantedTags,
     length,
+    microseconds,
     refused_key,
+    tag_key,
+    unit_vector,
 )
 
 Query = Annotated[str, length(8192), TRIMMED]
@@ -48,6 +55,26 @@ class Filters(Shape):
         if fields.get("tag_match") and filters.tags is None:
             raise invalid(["tag_match"], "needs tags")
         return filters
+
+    def passes(self, kind: str | None, tags: Sequence[str]) -> bool:
+        """Tests one artifact of a listing, which has no filter on thread or time."""
+        wanted = set(map(tag_key, self.tags or ()))
+        needed = len(wanted) if self.tag_match == "all" else min(1, len(wanted))
+        return self.kind in (None, kind) and len(wanted.intersection(map(tag_key, tags))) >= needed
+
+    def condition(self) -> Condition | None:
+        if self.tags is None and "tag_match" in self.model_fields_set:
+            raise invalid(["filters", "tag_match"], "needs tags")
+        if self.since and self.until and microseconds(self.until) < microseconds(self.since):
+            raise invalid(["filters", "until"], "must not lie before `since`")
+        keys = tuple(map(tag_key, self.tags or ()))
+        tag_choices = [(key,) for key in keys] if self.tag_match == "all" else [keys]
+        parts: list[Condition] = [Comparison(("tags",), "$in", choice) for choice in tag_choices]
+        for name, label in (("kind", self.kind), ("thread", self.thread)):
+            parts += [Comparison((name,), "$in", (label,))] if label else []
+        for operator, time in (("$gte", self.since), ("$lt", self.until)):
+            parts += [Comparison(("time",), operator, numbers=(microseconds(time),))] if time else []
+        return all_of(parts)
 
 
 class Admission(Shape):
@@ -83,6 +110,8 @@ class Fusion(Shape):
 
 
 class SearchRequest(Shape):
+    last_resort_profile: ClassVar[str] = "classic"
+
     query: Query
     limit: int = Field(DEFAULT_LIMIT, ge=1, le=MAX_LIMIT, description="Each family has a ceiling of its own.")
     mode: Omittable[Mode] = None
@@ -99,6 +128,30 @@ class SearchRequest(Shape):
     @property
     def wants_explanation(self) -> bool:
         return self.explain or self.why is not None
+
+    def condition(self) -> Condition | None:
+        return self.filters.condition() if self.filters else None
+
+    def query_vector(self) -> bytes | None:
+        return None
+
+
+class MemorySearchRequest(SearchRequest):
+    """A search of the memory route, as the engine takes it and the query log keeps it."""
+
+    last_resort_profile: ClassVar[str] = "contextual"
+
+    query: str
+    """Empty in a search by `vector` alone."""
+    where: Omittable[Where] = None
+    vector: Omittable[Vector] = None
+    fill: bool = False
+
+    def condition(self) -> Condition | None:
+        return condition_of(self.where) or super().condition()
+
+    def query_vector(self) -> bytes | None:
+        return None if self.vector is None else unit_vector(np.array(self.vector))
 
 
 FAMILY_FIELDS = frozenset({"mode", "filters", "admission", "fusion"})

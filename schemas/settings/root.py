@@ -11,7 +11,7 @@ from schemas.errors import ScopefuseError, invalid, invalid_from
 from schemas.settings.analyzers import BUILT_IN_ANALYZERS, AnalyzerSettings
 from schemas.settings.models import EmbeddingSettings, ModelName, RerankerSettings, is_none, located
 from schemas.settings.operations import JobSettings, Limits, QueryLogSettings, Replicas
-from schemas.settings.profiles import CLASSIC, Profile, ProfileName, Weights, as_listed, with_built_in
+from schemas.settings.profiles import Profile, ProfileName, Weights, as_listed, with_built_in
 from schemas.settings.sections import ANY_CASE, Section, absolute
 
 NO_EMBEDDING = "none"
@@ -32,7 +32,8 @@ class Settings(Section):
     weights: Weights = Weights()
     profiles: dict[ProfileName, Profile] = Field({}, validate_default=True)
     """Once validated, the built-in ones too."""
-    profile: ProfileName = CLASSIC
+    profile: ProfileName | None = None
+    """None leaves it to the route."""
     cache_size: ByteSize = ByteSize(2**30)
     huge_scope_rows: int = Field(50_000, ge=1)
     """From here on a scope gets tables of its own, and its content and vectors stay there."""
@@ -108,8 +109,8 @@ class Settings(Section):
 
     @field_validator("profile")
     @classmethod
-    def _a_listed_profile(cls, name: str, info: ValidationInfo) -> str:
-        return as_listed(name, info.data["profiles"]) if "profiles" in info.data else name
+    def _a_listed_profile(cls, name: str | None, info: ValidationInfo) -> str | None:
+        return as_listed(name, info.data["profiles"]) if name and "profiles" in info.data else name
 
     def embedding_models(self) -> dict[str, EmbeddingSettings]:
         """The models to load, by name, the default first."""

@@ -1,11 +1,11 @@
 """What the query log keeps of a search, and the feedback that labels it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, StringConstraints
 
-from schemas.fields import ArtifactId, Shape
+from schemas.fields import MemoryId, Shape
 from schemas.storage.records import Record
 
 SEARCH_ID_HEADER = "X-Scopefuse-Search-ID"
@@ -23,6 +23,10 @@ class LoggedSearch(Record):
     """A `SearchRequest` as JSON, with the mode, profile and clock that it was served with."""
     results: list[tuple[str, int, float]]
     """Each one's id, revision and score: the reranker's if it ran."""
+    clock: int = 0
+    """What expiry went by, in microseconds since 1970."""
+    searched: list[tuple[str, str, int]] = field(default_factory=list)
+    """With `also`, each scope's id, incarnation and sequence number. The results' ids are then `hit_key`s."""
 
 
 def _few_labels(labels: Any) -> Any:
@@ -36,7 +40,7 @@ class Feedback(Shape):
         description=f"From the search's `{SEARCH_ID_HEADER}` header."
     )
     labels: Annotated[
-        dict[ArtifactId, Annotated[int, Field(ge=0, le=MAX_GRADE)]],
+        dict[MemoryId, Annotated[int, Field(ge=0, le=MAX_GRADE)]],
         Field(min_length=1, max_length=MAX_LABELS),
         BeforeValidator(_few_labels),
-    ] = Field(description="A grade by artifact id, returned or not: 0 is useless, and higher is better.")
+    ] = Field(description="A grade by id, returned or not: 0 is useless, and higher is better.")

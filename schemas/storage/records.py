@@ -7,10 +7,17 @@ from typing import Any, Literal, Self
 import orjson
 from typing_extensions import TypedDict  # pydantic cannot read Python 3.11's
 
+from schemas.fields import microseconds
+
+NEVER = 2**63 - 1
+
 ACTIVE = "active"
 FORGOTTEN = "forgotten"
 DEPRECATED = "deprecated"
 RETIRED = "retired"
+
+GIVEN_VECTORS = "given"
+"""In place of a model's id and name, in a scope whose callers bring their own vectors."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -60,6 +67,27 @@ class ScopeRecord(Record):
     previous_analyzers: list[str] = field(default_factory=list)
     dropped: dict[str, int] = field(default_factory=dict)
     """By analyzer or model, the sequence number up to which its work is void, and may be gone."""
+    ttl: float | None = None
+    """The seconds that a new memory lasts, unless it says otherwise."""
+    format: int = 1
+    """The newest that wrote to the scope. A release that does not know this field refuses the scope."""
+
+
+class MemoryFacts(TypedDict, total=False):
+    """What format 2 adds to an atomic memory. A time that is left out is the revision's `created_at`."""
+
+    id: str
+    """Only if the `artifact_id` is derived from it."""
+    has_time: bool
+    """Whether the context's time was given. Otherwise it is `text_changed`."""
+    created: str
+    updated: str
+    text_changed: str
+    expires: str
+    passage_ends: list[int]
+    """Where a long text is cut, in characters."""
+    vector_digest: str
+    """Of its given vector."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -85,6 +113,38 @@ class Artifact(Record):
     state_version: int = 0
     """Counts changes of state. A skill's is its `governance_generation`."""
     replacement_artifact_id: str | None = None
+    memory: MemoryFacts | None = None
+    """None in other families, and in format 1."""
+
+    def memory_facts(self, first_written: str | None = None) -> MemoryFacts:
+        """Format 1 gave a memory without a time that of its first write."""
+        if self.memory is not None:
+            return self.memory
+        created = first_written or self.created_at
+        has_time = self.context["time"] != created
+        text_changed = self.created_at if has_time else created
+        return MemoryFacts(has_time=has_time, created=created, text_changed=text_changed)
+
+    @property
+    def memory_id(self) -> str:
+        return self.memory.get("id", self.artifact_id) if self.memory else self.artifact_id
+
+    @property
+    def created(self) -> str:
+        return self.memory.get("created", self.created_at) if self.memory else self.created_at
+
+    @property
+    def updated(self) -> str:
+        return self.memory.get("updated", self.created_at) if self.memory else self.created_at
+
+    @property
+    def expires(self) -> str | None:
+        return self.memory.get("expires") if self.memory else None
+
+    @property
+    def expiry(self) -> int:
+        """In microseconds since 1970."""
+        return microseconds(expires) if (expires := self.expires) else NEVER
 
     @property
     def etag(self) -> str:

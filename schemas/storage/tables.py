@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-FORMAT = 1
+FORMAT = 2
 
 SCOPE_ENTRY = "scope"
 ARTIFACT_ENTRY = "artifact"
@@ -31,7 +31,7 @@ SHARD = pa.schema(
         ("state", pa.string()),
         ("kind", pa.string()),
         ("tags", pa.list_(pa.string())),
-        ("context", pa.string()),
+        ("context", pa.string()),  # with `expires`, for a memory that does
         # One element per passage. Null where the entry adds none.
         ("analyzer", pa.string()),
         ("tokens", pa.list_(pa.large_string())),  # joined by spaces

@@ -7,7 +7,8 @@ from typing import Any
 
 from pydantic.json_schema import models_json_schema
 
-from schemas.api.content import StoredAtomicContent
+from schemas.api.artifacts import BatchItem, FamilyContent
+from schemas.api.content import MemoryContent, StoredAtomicContent
 from schemas.api.service import ErrorEnvelope
 from schemas.errors import STATUS_BY_CODE
 from schemas.families import ATOMIC, FAMILIES
@@ -17,7 +18,7 @@ from schemas.storage.query_log import SEARCH_ID_HEADER
 Responses = dict[int | str, Json]
 
 SCHEMAS = "#/components/schemas/"
-WRITES_WITH_CONTENT = ("FamilyContent", "BatchItem")
+WRITES_WITH_CONTENT = (FamilyContent, BatchItem)
 READS_WITH_CONTENT = ("Revision", "SearchResult")
 
 
@@ -71,12 +72,13 @@ def complete_document(generated: Json, auth: bool) -> Json:
     for unused in ("HTTPValidationError", "ValidationError", "Content"):
         del schemas[unused]
     _, more = models_json_schema(
-        [(ErrorEnvelope, "validation"), (StoredAtomicContent, "validation")], ref_template=SCHEMAS + "{model}"
+        [(shape, "validation") for shape in (ErrorEnvelope, MemoryContent, StoredAtomicContent)],
+        ref_template=SCHEMAS + "{model}",
     )
     schemas |= more["$defs"]
     written = {name: family.content for name, family in FAMILIES.items()}
-    for name in WRITES_WITH_CONTENT:
-        schemas[name] = _per_family(schemas[name], written)
+    for shape in WRITES_WITH_CONTENT:
+        schemas[shape.__name__] = _per_family(schemas[shape.__name__], shape.content_types())
     for name in READS_WITH_CONTENT:
         schemas[name] = _per_family(schemas[name], written | {ATOMIC.name: StoredAtomicContent})
 

@@ -30,12 +30,12 @@ async def page_response(
     """A cursor holds for one caller, one set of filters and one `subject`: the path's part of what is listed."""
     filters = request.model_dump(exclude=set(PageRequest.model_fields))
     listing = orjson.dumps([type(request).__name__, caller.key_id, subject, filters])
-    after = "" if request.cursor is None else _position_in(request.cursor, listing)
+    after = "" if request.cursor is None else position_in(request.cursor, listing)
 
     def answer() -> Response:
         found = list(islice(entries(after), request.limit + 1))
         shown = found[: request.limit]
-        cursor = _cursor(shown[-1][0], listing) if len(found) > len(shown) else None
+        cursor = cursor_after(shown[-1][0], listing) if len(found) > len(shown) else None
         return list_response("items", (item for _, item in shown), {"next_cursor": cursor})
 
     return await COMPUTING.run(caller.tenant(scope_id), answer)
@@ -45,12 +45,12 @@ def _checksum(payload: bytes, listing: bytes) -> bytes:
     return hashlib.sha256(listing + payload).digest()[:CHECKSUM_BYTES]
 
 
-def _cursor(position: str, listing: bytes) -> str:
+def cursor_after(position: str, listing: bytes) -> str:
     payload = orjson.dumps([int(time.time()), position])
     return base64.urlsafe_b64encode(_checksum(payload, listing) + payload).decode().rstrip("=")
 
 
-def _position_in(cursor: str, listing: bytes) -> str:
+def position_in(cursor: str, listing: bytes) -> str:
     with suppress(ValueError):
         decoded = base64.b64decode(cursor + "=" * (-len(cursor) % 4), b"-_", validate=True)
         checksum, payload = decoded[:CHECKSUM_BYTES], decoded[CHECKSUM_BYTES:]

@@ -1,10 +1,10 @@
 """The HTTP routes, one module per subject."""
 
-from serve_app.routes.native import batch, erasure, feedback, keys, scope_settings, service
+from serve_app.routes.native import batch, erasure, feedback, keys, memories, scope_settings, service
 from serve_app.routes.powercontext import (
     artifacts,
+    atomic_memories,
     health,
-    memories,
     memory_search,
     scopes,
     search,
@@ -15,5 +15,5 @@ from serve_app.routes.powercontext import (
 
 # In the order of the OpenAPI document.
 _SEARCH = search, memory_search, topics, feedback
-_RECORDS = scopes, scope_settings, batch, artifacts, tags, memories, skills, erasure
-ROUTERS = [module.router for module in (*_SEARCH, *_RECORDS, keys, health, service)]
+_RECORDS = scopes, scope_settings, batch, artifacts, tags, atomic_memories, skills, erasure
+ROUTERS = [module.router for module in (memories, *_SEARCH, *_RECORDS, keys, health, service)]

@@ -23,6 +23,7 @@ from cluster.channels.loading import IndexKey
 from cluster.channels.warm import IndexVersion
 from cluster.concurrency.allocator import RECLAIMER
 from cluster.concurrency.cache import Cache
+from cluster.search.memory_response import memory_view
 from retrieval.analysis.standard import StandardAnalyzer
 from retrieval.query import ChannelQuery
 from schemas.families import ATOMIC
@@ -70,7 +71,7 @@ def test_the_counted_size_of_an_odd_scope_covers_its_allocations(api, kind):
     with allocations() as fusion:
         heads = asyncio.run(catalogs.existing("s")).heads
         for head in heads.fetch(ATOMIC.name, heads.ids(ATOMIC.name)).values():
-            head.search_view()
+            head.status(), head.view(memory_view)
     assert 0.95 * fusion.held - 20_000 < catalogs.cache.nbytes < 1.5 * fusion.held
 
 
@@ -98,8 +99,8 @@ def test_large_rows_are_read_in_pieces_and_replaced_ones_not_at_all(open_api, mo
     monkeypatch.setattr("cluster.store.scope_log.READ_BYTES", 50_000)
     assert open_api().search("s", "text", include_scores=True) == expected
     sizes = [rows.nbytes for (rows,) in reads if {"body", "tokens"} & set(rows.column_names)]
-    assert max(sizes) < 60_000
-    assert 400_000 < sum(sizes) < 600_000
+    assert max(sizes) < 75_000
+    assert 400_000 < sum(sizes) < 800_000  # the replaced rows would triple it
 
 
 def test_an_evicted_index_is_freed_without_the_collector(api):

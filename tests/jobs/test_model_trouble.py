@@ -48,7 +48,7 @@ def embedded(bench):
     return {row["artifact_id"] for row in bench.rows() if row["vectors"] and row["model"] == model}
 
 
-def test_a_text_that_is_too_long_for_llama_cpp_gets_the_vector_of_its_beginning(bench, mock, embed_all):
+def test_a_text_that_is_too_long_for_llama_cpp_is_embedded_in_parts(bench, mock, embed_all):
     mock.faults.service = services.llama_cpp
     assert embed_all(TEXTS | {"long": "head " * 500 + "tail " * 500}).exit_code == 0
     assert bench.api.ids("s", "head", mode="vector")[0] == "long"

@@ -44,7 +44,7 @@ def test_an_agent_remembers_finds_and_forgets_in_its_own_scope_alone(tmp_path, w
                 ("forget", {"id": "theirs"}, "theirs"),
                 ("forget", {"id": "../../../other/artifacts/atomic-memory/theirs"}, "hold '/'"),
                 ("forget", {"id": "x" * 100_000}, "too long"),
-                ("remember", {"text": "x" * 9000}, "the limit is 8192"),
+                ("remember", {"text": "x" * 300_000}, "the limit is 262144"),
                 ("search", {"query": "apples", "limit": 1000}, "limit"),
                 ("search", {"query": "apples", "tags": [0] * 5000}, "tags"),
             ]:

@@ -8,6 +8,7 @@ from cluster.writes import scopes
 from schemas.api.scopes import ScopeSettings
 from schemas.errors import invalid
 from schemas.settings.profiles import no_such_profile
+from schemas.storage.records import ScopeRecord
 from serve_app.http.responses import json_response
 from serve_app.routes.dependencies import SCOPE, TAKES_LONG, Route, TheEngine, needs
 
@@ -17,16 +18,20 @@ router = APIRouter(route_class=Route, tags=["scopes"])
 @router.get(SCOPE + "/settings", response_model=ScopeSettings, openapi_extra=needs("read"))
 async def get_scope_settings(scope_id: str, engine: TheEngine) -> Response:
     _, record = (await engine.catalogs.existing(scope_id)).pin()
-    return json_response({"profile": record.profile})
+    return _settings_response(record)
 
 
 @router.put(SCOPE + "/settings", response_model=ScopeSettings, openapi_extra=needs("admin"))
 async def replace_scope_settings(scope_id: str, request: ScopeSettings, engine: TheEngine) -> Response:
-    """They hold from the next search on, in every replica."""
+    """They hold from the next request on, in every replica."""
     if request.profile is not None and request.profile not in engine.settings.profiles:
         raise invalid(["profile"], no_such_profile(request.profile, engine.settings.profiles))
-    await engine.writer.write(scope_id, functools.partial(scopes.set_profile, request.profile))
-    return json_response(request.model_dump())
+    edit = functools.partial(scopes.change_settings, request)
+    return _settings_response(await engine.writer.write(scope_id, edit))
+
+
+def _settings_response(record: ScopeRecord) -> Response:
+    return json_response({"profile": record.profile} | ({"ttl": record.ttl} if record.ttl else {}))
 
 
 @router.post(SCOPE + "/warm", status_code=204, openapi_extra=needs("read") | TAKES_LONG)

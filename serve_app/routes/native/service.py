@@ -4,6 +4,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 
 from schemas.api.service import Profiles
+from schemas.settings.profiles import CLASSIC
 from serve_app.http.responses import json_response
 from serve_app.http.state import context_of
 from serve_app.routes.dependencies import Route, TheEngine, needs
@@ -14,7 +15,8 @@ router = APIRouter(route_class=Route, tags=["service"])
 @router.get("/v1/profiles", response_model=Profiles, openapi_extra=needs("key"))
 async def list_profiles(engine: TheEngine) -> Response:
     """The names of the ranking profiles."""
-    return json_response({"default": engine.settings.profile, "profiles": list(engine.settings.profiles)})
+    default = engine.settings.profile or CLASSIC
+    return json_response({"default": default, "profiles": list(engine.settings.profiles)})
 
 
 @router.get("/metrics", response_class=PlainTextResponse, openapi_extra=needs("admin"))

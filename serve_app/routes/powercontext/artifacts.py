@@ -13,7 +13,6 @@ from cluster.concurrency.threads import COMPUTING
 from cluster.engine import Engine
 from cluster.writes import artifacts
 from cluster.writes.draft import new_id
-from retrieval.plan import to_filter
 from schemas.api.artifacts import (
     ArtifactListing,
     Created,
@@ -70,7 +69,7 @@ async def list_artifacts(
     caller: TheCaller,
 ) -> Response:
     """A family's heads in any state: topics newest first, others by id."""
-    wanted = to_filter(Filters.of(tags=request.tag, tag_match=request.tag_match))
+    wanted = Filters.of(tags=request.tag, tag_match=request.tag_match)
     catalog = await engine.catalogs.existing(scope_id)
     walk = listing.newest_first if family == TOPIC.name else listing.by_id
 

@@ -5,7 +5,7 @@ from fastapi import APIRouter, Response
 from cluster.concurrency.threads import COMPUTING
 from cluster.search.outcome import SearchOutcome
 from cluster.search.response import search_headers
-from schemas.api.memories import AtomicSearch, MemoryHits, MemorySearch
+from schemas.api.atomic_memories import AtomicSearch, MemoryHits, MemorySearch
 from schemas.api.search import Filters, SearchRequest
 from schemas.families import ATOMIC
 from schemas.settings.profiles import CLASSIC

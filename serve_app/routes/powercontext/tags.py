@@ -7,7 +7,6 @@ from fastapi import APIRouter, Response
 
 from cluster.catalog import listing
 from cluster.writes import artifacts
-from retrieval.plan import to_filter
 from schemas.api.artifacts import ReadFamily, WrittenFamily
 from schemas.api.pages import Page
 from schemas.api.search import Filters
@@ -65,7 +64,7 @@ async def query_artifact_tags(
 ) -> Response:
     """The artifacts that have the tags, by family and id."""
     catalog = await engine.catalogs.existing(scope_id)
-    wanted = to_filter(Filters.of(tags=request.tags, tag_match=request.match))
+    wanted = Filters.of(tags=request.tags, tag_match=request.match)
     families = sorted(FAMILIES.keys() & (request.families or FAMILIES))
 
     def entries(after: str) -> Iterator[tuple[str, Json]]:

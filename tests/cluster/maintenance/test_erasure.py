@@ -121,7 +121,7 @@ def test_what_is_made_again_inherits_nothing(bench, what, purged):
 def test_searches_that_a_fast_clock_logged_are_erased_too(bench, monkeypatch, what):
     api = bench.server(query_log=True)
     api.batch("s", memory(MARKER, "apples"))
-    monkeypatch.setattr(query_log, "_now", lambda: int((time.time() + 600) * 1e6))
+    monkeypatch.setattr(query_log, "clock", lambda: int((time.time() + 600) * 1e6))
     search_id = api.try_search("s", "apples").headers["X-Scopefuse-Search-ID"]
     api.http.post(f"{scope_path('s')}/feedback", json={"search_id": search_id, "labels": {MARKER: 1}})
     delete(api, "s", MARKER if what == "artifact" else None)

@@ -92,8 +92,7 @@ def as_the_first_release(monkeypatch):
     rows = RowBuilder.rows
 
     def without_tombstone(self, draft):
-        draft.tombstone = None
-        return rows(self, draft)
+        return [row | {"state": None} if row["entry"] == "erasure" else row for row in rows(self, draft)]
 
     with monkeypatch.context() as patch:
         patch.setattr(RowBuilder, "rows", without_tombstone)

@@ -50,7 +50,7 @@ def test_it_reads_a_new_store_with_every_kind_of_table(tmp_path, open_api, mock)
         return sorted(body["content"]["text"] for body in bodies)
 
     assert rows.keys() == KINDS | {"tombstones", "revocations"}
-    assert rows["store"] == [{"format": 1, "shards": 2}]
+    assert rows["store"] == [{"format": 2, "shards": 2}]
     assert texts("shard") == sorted(note["content"]["text"] for note in notes(2))
     assert texts("scope") == sorted(note["content"]["text"] for note in notes(50))
     assert sorted(row["artifact_id"] for row in rows["vectors"]) == sorted(f"m{n}" for n in range(50))

@@ -16,12 +16,12 @@ from retrieval.context.neighbours import sums_by_key
 from retrieval.index.lexical import LexicalIndex
 from retrieval.index.timeline import Events
 from retrieval.index.vectors import VectorIndex
-from retrieval.query import ChannelQuery, Filter
+from retrieval.query import ChannelQuery
 from schemas.families import ATOMIC
 
 LETTERS = "abcdef"
 WINDOW = ((-1, 0.5), (-2, 0.25), (1, 0.25), (2, 0.125))
-QUERY = ChannelQuery("", Filter(), 100, 0, 1, -1, WINDOW, WINDOW, centred=True, wants_distribution=True)
+QUERY = ChannelQuery("", None, 100, 0, 1, -1, WINDOW, WINDOW, centred=True, wants_distribution=True)
 TEXT, VECTOR = ATOMIC.channels
 
 
@@ -66,8 +66,8 @@ class Indexes:
                 "time": f"1969-12-0{write.day}T00:00Z",
             }
             encoded = json.dumps({key: value for key, value in context.items() if value is not None})
-            events.append((seq, write.id, seq, write.eligible, "note", [], encoded))
-        events = Events(*zip(*events, strict=True)) if events else Events(*[()] * 7)
+            events.append((seq, write.id, seq, write.eligible, encoded))
+        events = Events(*zip(*events, strict=True)) if events else Events(*[()] * 5)
         counts = np.array([len(write.passages) for write in writes], int)
         passages = [passage for write in writes for passage in write.passages]
         self.lexical.extend(events, counts, pa.array(map(" ".join, passages), pa.large_string()))

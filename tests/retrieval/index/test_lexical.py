@@ -1,4 +1,5 @@
 import math
+from types import SimpleNamespace
 
 import bm25s
 import numpy as np
@@ -8,9 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from retrieval.analysis import AnalyzedQuery, Word
+from retrieval.filters.fields import FieldColumns
 from retrieval.index.lexical import LexicalIndex, words_needed
 from retrieval.index.timeline import Events
-from retrieval.query import ChannelQuery, Filter
+from retrieval.query import ChannelQuery
+from schemas.api.where import Comparison
 from schemas.families import ATOMIC
 
 tokens = st.sampled_from("abcdefgh")
@@ -20,9 +23,10 @@ writes = st.tuples(st.sampled_from("uvwxyz"), documents, st.booleans(), st.sampl
 
 
 def add(index, seq, *rows):
-    events = Events(
-        *zip(*((seq, id_, seq, live, kind, [], "{}") for id_, _, live, kind in rows), strict=True)
-    )
+    if not index.timeline.fields.columns:
+        index.timeline.fields = FieldColumns([("kind",)])
+    memories = [SimpleNamespace(content={"kind": kind}) for *_, live, kind in rows if live]
+    events = Events(*zip(*((seq, id_, seq, live, "{}") for id_, _, live, _ in rows), strict=True), memories)
     index.extend(
         events, np.ones(len(rows), int), pa.array([" ".join(row[1]) for row in rows], pa.large_string())
     )
@@ -31,7 +35,10 @@ def add(index, seq, *rows):
 def search(index, words, seq, kind=None, depth=1000, needed=1):
     query = AnalyzedQuery(tuple(Word(word, ((word,),)) for word in words), dict.fromkeys(words, 1.0))
     ranking = index.search(
-        ATOMIC.channels[0], query, ChannelQuery("", Filter(kind), depth, 0, needed, 0), seq
+        ATOMIC.channels[0],
+        query,
+        ChannelQuery("", kind and Comparison(("kind",), "$in", (kind,)), depth, 0, needed, 0),
+        seq,
     )
     return dict(zip(ranking.artifact_ids, ranking.scores, strict=True))
 

@@ -19,6 +19,8 @@ ROUTES = {
         f"GET {S}/settings",
         f"POST {S}/feedback",
         f"POST {S}/warm",
+        f"POST {S}/memories/search",
+        f"POST {S}/memories/list",
         f"POST {S}/artifacts/{{family}}/search",
         f"GET {S}/artifacts/{{family}}",
         f"POST {S}/artifact-tags/query",
@@ -35,6 +37,9 @@ ROUTES = {
         "POST /v1/skill/library",
     ],
     "write": [
+        f"POST {S}/memories",
+        f"POST {S}/memories/update",
+        f"POST {S}/memories/delete",
         f"POST {S}/batch",
         f"POST {S}/artifacts",
         f"PUT {A}",

@@ -80,7 +80,7 @@ def nested(depth):
     [
         (memory("good", "again"), "artifact_id"),
         *((memory(id_, "x"), "artifact_id") for id_ in ("", "..", "a/b", "a b", "é", "x" * 129, 7)),
-        *((memory("b", text), "content.text") for text in (" ", "数" * 2731, "\ud800", None)),
+        *((memory("b", text), "content.text") for text in (" ", "数" * 87_382, "\ud800", None)),
         (memory("b", "x", kind="\udfff"), "content.kind"),
         (memory("b", "x") | {"content": {"kind": "k", "text": "x", "creation": None}}, "content.creation"),
         (memory("b", "x") | {"content": "x"}, "content"),

@@ -54,7 +54,7 @@ def test_every_route_logs_the_request_the_clock_and_the_results(api):
     assert [first.id, *(case.id for case in rest)] == [
         response.headers[HEADER] for response in (unified, *others)
     ]
-    assert (first.request.limit, first.request.mode, first.request.profile, first.past.seq) == (
+    assert (first.request.limit, first.request.mode, first.request.profile, first.past.pins[0][2]) == (
         3,
         "text",
         "classic",

@@ -8,9 +8,7 @@ from fastapi import APIRouter, Response
 from cluster.catalog import listing
 from cluster.writes import artifacts, lifecycle
 from cluster.writes.draft import new_id
-from retrieval.plan import to_filter
-from schemas.api.content import AtomicContent
-from schemas.api.memories import (
+from schemas.api.atomic_memories import (
     Forget,
     MemoryChange,
     MemoryListing,
@@ -20,6 +18,7 @@ from schemas.api.memories import (
     Restoration,
     Restore,
 )
+from schemas.api.content import AtomicContent
 from schemas.api.pages import Page
 from schemas.errors import ScopefuseError
 from schemas.families import ATOMIC
@@ -66,7 +65,7 @@ async def get_atomic_memory_state(
 @router.post("/v1/atomic-memory/list", response_model=Page[MemoryRecord], openapi_extra=needs("read"))
 async def list_atomic_memories(request: MemoryListing, engine: TheEngine, caller: TheCaller) -> Response:
     """By id."""
-    wanted, states = to_filter(request.filters()), request.states or ["active"]
+    wanted, states = request.filters(), request.states or ["active"]
     catalog = await engine.catalogs.existing(request.scope_id)
 
     def entries(after: str) -> Iterator[tuple[str, Json]]:

@@ -1,0 +1,129 @@
+"""A search's outcome as the memory route's response, which `schemas.api.memories.Results` describes."""
+
+import itertools
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import orjson
+
+from cluster.catalog.browsing import Neighbours, neighbours_of
+from cluster.catalog.heads import Head
+from cluster.search.outcome import Hit, SearchOutcome
+from cluster.search.response import explanations
+from schemas.api.memories import SearchMemories
+from schemas.errors import ScopefuseError
+from schemas.json import Json
+from schemas.storage.records import Artifact
+
+MOST_ANSWER_BYTES = 64 * 2**20
+NO_RESULTS = orjson.dumps({"results": [], "went_without": [], "search_id": None})
+
+
+def memory_view(memory: Artifact) -> Json:
+    context = memory.context
+    return {
+        "id": memory.memory_id,
+        "text": memory.content["text"],
+        "kind": memory.content["kind"],
+        "tags": memory.tags,
+        "metadata": memory.metadata,
+        "thread": context.get("thread"),
+        "position": context.get("position"),
+        "author": context.get("author"),
+        "time": context["time"] if memory.memory_facts()["has_time"] else None,
+        "expires": memory.expires,
+        "revision": memory.revision,
+        "created": memory.created,
+        "updated": memory.updated,
+    }
+
+
+@dataclass
+class _Shown:
+    """A hit, as far as it fits into the answer."""
+
+    hit: Hit
+    passage: tuple[int, int]
+    cut_text: str | None = None
+    sides: tuple[list[Head], list[Head]] = field(default_factory=lambda: ([], []))
+    """Its neighbours before and after, the nearest first."""
+
+    def encoded(self, more: Json) -> bytes:
+        head, (start, end) = self.hit.head, self.passage
+        if self.cut_text is None:
+            memory = head.view(memory_view)
+        else:
+            memory = orjson.dumps(memory_view(head.artifact()) | {"text": self.cut_text})
+        before, after = ([orjson.Fragment(other.view(memory_view)) for other in side] for side in self.sides)
+        own = {
+            "scope": self.hit.scope.scope_id,
+            "score": self.hit.candidate.score,
+            "passage": {"start": start, "end": end},
+            "is_cut": self.cut_text is not None,
+            "repeats": [],
+            "before": before[::-1],
+            "after": after,
+        }
+        return b"".join([memory[:-1], b",", orjson.dumps(own | more)[1:]])
+
+
+def memory_response(outcome: SearchOutcome, request: SearchMemories) -> bytes:
+    """Blocks, with `around`."""
+    shown = [_Shown(hit, outcome.best_span(hit)) for hit in outcome.hits]
+    room = _fit(shown, request.max_chars) if request.max_chars else None
+    if request.around:
+        _add_neighbours(shown, outcome, request.around, room)
+    rest: Json = {"went_without": outcome.degraded, "search_id": outcome.search_id}
+    more: list[Json] = [{}] * len(shown)
+    if outcome.retrieval.plan.request.wants_explanation:
+        rest["explain"], explained = explanations(outcome)
+        more = [{"explain": explanation} for explanation in explained]
+        if request.why is not None:
+            rest["explain"]["why"]["artifact_id"] = request.why
+    results = b",".join([each.encoded(own) for each, own in zip(shown, more, strict=False)])
+    return b"".join([b'{"results":[', results, b"],", orjson.dumps(rest)[1:]])
+
+
+def _fit(shown: list[_Shown], room: int) -> int:
+    """Keeps the best hits that fit, each long one as its passage. Returns the characters that are left."""
+    for number, each in enumerate(shown):
+        start, end = each.passage
+        if end - start > room:
+            if number:
+                del shown[number:]
+                break
+            end = start + room  # rather part of the best than nothing
+        if end - start < each.hit.head.status().text_length:
+            each.passage, each.cut_text = (start, end), each.hit.head.artifact().content["text"][start:end]
+        room -= end - start
+    return room
+
+
+def _add_neighbours(shown: list[_Shown], outcome: SearchOutcome, count: int, room: int | None) -> None:
+    """To the best hit first. A side ends at the first that does not fit, so that it has no unmarked gap."""
+    threads: defaultdict[int, defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for hit in (each.hit for each in shown):
+        if (thread := hit.head.artifact().context.get("thread")) is not None:
+            threads[hit.scope_number][thread].append(hit.artifact_id)
+    where = outcome.retrieval.plan.query.where
+    found = {n: neighbours_of(outcome.scopes[n].catalog, own, where, count) for n, own in threads.items()}
+    sent, nbytes = {(each.hit.scope_number, each.hit.artifact_id) for each in shown}, 0
+    for each in shown:
+        by_hit, heads = found.get(number := each.hit.scope_number, ({}, {}))
+        sides, is_open = by_hit.get(each.hit.artifact_id, Neighbours([], [])), [True, True]
+        for distance, side in itertools.product(range(count), range(2)):
+            id_ = sides[side][distance] if is_open[side] and distance < len(sides[side]) else None
+            if id_ not in heads or (number, id_) in sent:
+                continue
+            if room is not None:
+                is_open[side] = (length := heads[id_].status().text_length) <= room
+                room -= length if is_open[side] else 0
+            if is_open[side]:
+                sent.add((number, id_))
+                each.sides[side].append(heads[id_])
+                nbytes += len(heads[id_].body)
+        if nbytes > MOST_ANSWER_BYTES:
+            reason = (
+                f"the neighbours take over {MOST_ANSWER_BYTES >> 20} MiB; ask for fewer, or give max_chars"
+            )
+            raise ScopefuseError("request_too_large", f"around: {reason}")

@@ -1,0 +1,1 @@
+"""Evaluating `where` on many memories at once, from a column for each field that has been asked about."""
