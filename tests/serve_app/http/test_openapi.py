@@ -7,7 +7,7 @@ import uuid
 import jsonschema
 import pytest
 import schemathesis
-from hypothesis import HealthCheck, Phase, assume, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
@@ -86,7 +86,7 @@ def aim_at_real_data(api, case):
         real["key_id"] = ok(api.post("keys", all_scopes=True), 201)["id"]
     if spec["operationId"] == "create_key":
         case.body = {"all_scopes": True, "write": case.body.get("write", False)}
-    if spec["operationId"].endswith("_memories"):
+    if "/memories" in case.path:
         real |= {"vector": None, "ttl": None, "expires": None, "if_revision": None, "also": ["t"]}
         real |= {"where": {"kind": "note", "id": {"$nin": ["a", "unembedded"]}}, "ids": None}
         case.body = {"search_memories": {"query": ""}}.get(spec["operationId"], {"where": {}}) | case.body
@@ -145,7 +145,6 @@ def statuses_under_fuzzing(api, operation):
     @settings(FUZZING, max_examples=EXAMPLES)
     @given(operation.as_strategy())
     def valid(case):
-        assume((case.path_parameters or {}).get("scope_id") != "s")  # it could erase the real one
         statuses.add(send(api, case).status_code)
         aim_at_real_data(api, case)
         response = send(api, case)
