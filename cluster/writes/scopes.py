@@ -26,6 +26,8 @@ def create_scope(request: CreateScope, draft: Draft) -> ScopeRecord:
 
 
 def change_settings(settings: ScopeSettings, draft: Draft) -> ScopeRecord:
+    if settings.ttl is not None:  # it holds for new memories, so it must be able to precede the first
+        draft.create_scope_if_new()
     changed = dataclasses.replace(record := draft.require_scope(), **settings.model_dump(exclude_unset=True))
     if changed != record:
         draft.record = changed
