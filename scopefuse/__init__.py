@@ -6,19 +6,22 @@ if TYPE_CHECKING:
     from scopefuse.client.clients import AsyncClient, Client
     from scopefuse.client.errors import (
         AccessError,
+        ConflictError,
         Error,
         InvalidRequestError,
         NotFoundError,
         UnavailableError,
     )
-    from scopefuse.client.memories import Hit, Memory, NewMemory
+    from scopefuse.client.memories import Hit, Hits, Memory, NewMemory
 
 __all__ = [
     "AccessError",
     "AsyncClient",
     "Client",
+    "ConflictError",
     "Error",
     "Hit",
+    "Hits",
     "InvalidRequestError",
     "Memory",
     "NewMemory",

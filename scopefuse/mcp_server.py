@@ -1,22 +1,23 @@
 """One scope's memories as tools of the Model Context Protocol. No tool takes a scope."""
 
-from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
 from importlib.metadata import version
 from typing import Annotated, TypeVar
 
-import httpx
 from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import BaseModel, Field
 
+from schemas.api.content import MAX_MEMORY_TEXT_BYTES
 from schemas.errors import ScopefuseError, SetupError
-from schemas.settings.root import Settings
+from schemas.families import ATOMIC
+from schemas.fields import MemoryId, artifact_id_of
 from schemas.storage.records import ACTIVE, FORGOTTEN
 from scopefuse.cli.backends.remote import RemoteBackend
-from scopefuse.client import Error, Hit, NotFoundError, operations
+from scopefuse.client import Error, Hit, NotFoundError
+from scopefuse.client.errors import no_such_memory
 from scopefuse.client.exchange import Call, Operation, path_of
+from scopefuse.client.operations import adding, reading
 
 Result = TypeVar("Result")
 
@@ -32,7 +33,7 @@ Tags = Annotated[list[str], Field(max_length=16)]
 class Found(BaseModel):
     id: str
     text: str
-    is_cut: bool = Field(description="Whether the memory's text goes on.")
+    is_cut: bool = Field(description="Whether this is only the part of a long memory that matched.")
     tags: list[str]
     time: str
     score: float
@@ -66,20 +67,26 @@ def memory_server(server: RemoteBackend, scope: str) -> MCPServer[None]:
         tags: Annotated[Tags | None, Field(description="Only memories that have all of these.")] = None,
     ) -> Findings:
         """Find stored memories by their words and their meaning."""
-        return _within_bounds(await run(_search(scope, query, limit, tags)))
+        # With a budget a long memory gives its passage. This one drops no hit, so that `left_out` counts them all.
+        budget = limit * MAX_MEMORY_TEXT_BYTES
+        return _within_bounds(
+            await run(reading.search(scope, query, limit=limit, tags=tags, max_chars=budget))
+        )
 
     @tools.tool(annotations=ToolAnnotations(destructive_hint=False, open_world_hint=False))
     async def remember(
-        text: Annotated[str, Field(description="One fact that makes sense by itself, of up to 8,192 bytes.")],
+        text: Annotated[
+            str, Field(description="A fact that makes sense by itself, or a document of up to 256 KiB.")
+        ],
         tags: Tags | None = None,
     ) -> Done:
         """Store a new memory."""
-        return Done(id=await run(operations.add(scope, text, tags=tags or [])))
+        return Done(id=await run(adding.add(scope, text, tags=tags or [])))
 
     @tools.tool(
         annotations=ToolAnnotations(destructive_hint=True, idempotent_hint=True, open_world_hint=False)
     )
-    async def forget(id: Annotated[str, Field(description="As search or remember gave it.")]) -> Done:
+    async def forget(id: Annotated[MemoryId, Field(description="As search or remember gave it.")]) -> Done:
         """Take a memory out of every later search."""
         await run(_forget(scope, id))
         return Done(id=id)
@@ -87,19 +94,13 @@ def memory_server(server: RemoteBackend, scope: str) -> MCPServer[None]:
     return tools
 
 
-def _search(scope: str, query: str, limit: int, tags: list[str] | None) -> Operation[list[Hit]]:
-    try:
-        return (yield from operations.search(scope, query, limit=limit, tags=tags))
-    except NotFoundError as error:
-        if error.code != "scope_not_found":  # the first memory creates the scope
-            raise
-        return []
-
-
 def _forget(scope: str, id: str) -> Operation[None]:
     """Not an erasure, so that an operator can undo an agent's mistake."""
-    read_state = Call("GET", f"{operations.memory_path(scope, id)}/state")
-    state = (yield read_state).body
+    path = path_of("scopes", ("scope", scope), "artifacts", ATOMIC.name, ("id", artifact_id_of(id)), "state")
+    try:
+        state = (yield (read_state := Call("GET", path))).body
+    except NotFoundError:  # which would name the hash
+        raise no_such_memory(id) from None
     if state["state"] != ACTIVE:
         return
     target = {"artifact": state["artifact"], "state_version": state["state_version"]}
@@ -119,33 +120,12 @@ def _within_bounds(hits: list[Hit]) -> Findings:
         found = Found(
             id=hit.id,
             text=text,
-            is_cut=text != hit.text,
+            is_cut=hit.is_cut or text != hit.text,
             tags=hit.tags,
-            time=hit.time.isoformat(),
+            time=(hit.time or hit.created).isoformat(),
             score=round(hit.score, 3),
         )
         if (room := room - len(found.model_dump_json(indent=2))) < 0:
             break
         memories.append(found)
     return Findings(memories=memories, left_out=len(hits) - len(memories))
-
-
-@asynccontextmanager
-async def embedded_server(settings: Settings) -> AsyncIterator[RemoteBackend]:
-    """The HTTP application in this process, without Ray or a port."""
-    from cluster.engine import Engine
-    from cluster.maintenance.upkeep import Upkeep
-    from cluster.models.rerankers import load_reranker
-    from cluster.store import Store
-    from serve_app.api import create_api
-    from serve_app.http.state import ServerState
-
-    settings = settings.model_copy(update={"auth": False})  # whoever starts this can read the store anyway
-    store = Store(settings.data, create_with_shards=settings.shards)
-    engine = Engine.in_process(settings, store, reranker=load_reranker(settings))
-    Upkeep(store, settings).start()
-    transport = httpx.ASGITransport(create_api(ServerState(engine)))
-    async with aclosing(RemoteBackend("http://localhost", None, transport)) as server:
-        yield server
-    if engine.query_log:
-        await engine.query_log.flush()

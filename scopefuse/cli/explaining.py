@@ -23,7 +23,7 @@ LOST = {
 def print_explanation(response: Json) -> None:
     _print(_of_the_search(response["explain"]))
     for rank, result in enumerate(response["results"], 1):
-        _print(_of_a_result(rank, result["artifact_id"], result["explain"]))
+        _print(_of_a_result(rank, result.get("id") or result["artifact_id"], result["explain"]))
 
 
 def print_why(why: Json) -> None:

@@ -1,5 +1,7 @@
 """The options that several commands share."""
 
+import json
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -31,17 +33,31 @@ family_option = click.option(
 
 def _valid_scope_ids(_context: object, _option: object, scope_ids: tuple[str, ...]) -> tuple[str, ...]:
     for scope_id in scope_ids:
-        from scopefuse.cli.backends.base import check_scope_id  # late, to keep --help quick
+        from pydantic import TypeAdapter  # late, to keep --help quick
 
-        check_scope_id(scope_id)
+        from schemas.fields import ScopeId, refusing_invalid
+
+        with refusing_invalid(lambda _: ["scope"]):
+            TypeAdapter(ScopeId).validate_python(scope_id)
     return tuple(dict.fromkeys(scope_ids))
 
 
-def scope_option(purpose: str, required: bool = False) -> Decorator:
-    def valid(context: object, option: object, scope_id: str | None) -> str | None:
-        return scope_id if scope_id is None else _valid_scope_ids(context, option, (scope_id,))[0]
+def _valid_scope_id(context: object, option: object, scope_id: str | None) -> str | None:
+    return scope_id if scope_id is None else _valid_scope_ids(context, option, (scope_id,))[0]
 
-    return click.option("--scope", metavar="SCOPE", required=required, callback=valid, help=purpose)
+
+def scope_option(purpose: str, required: bool = False) -> Decorator:
+    return click.option("--scope", metavar="SCOPE", required=required, callback=_valid_scope_id, help=purpose)
+
+
+scope_argument = click.argument("scope", callback=_valid_scope_id)
+also_option = click.option(
+    "--also",
+    metavar="SCOPE",
+    multiple=True,
+    callback=_valid_scope_ids,
+    help="Search this scope too. Repeatable.",
+)
 
 
 scopes_option = click.option(
@@ -52,6 +68,36 @@ scopes_option = click.option(
     callback=_valid_scope_ids,
     help="Only this scope. Repeatable.",
 )
+
+
+def json_option(flag: str, example: object, purpose: str) -> Decorator:
+    """Its value must be JSON of the example's type."""
+    shown = f"such as '{json.dumps(example)}'"
+
+    def no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        """Keeping only the last would widen a filter."""
+        for key, times in Counter(key for key, _ in pairs).most_common(1):
+            if times > 1:
+                raise ValueError(f"the key {key!r} is there twice")
+        return dict(pairs)
+
+    def parsed(_context: object, _option: object, given: tuple[str, ...]) -> object:
+        if len(given) > 1:
+            raise click.BadParameter("can be given only once.")
+        try:
+            values = [json.loads(text, object_pairs_hook=no_repeats) for text in given]
+        except (ValueError, RecursionError) as error:
+            raise click.BadParameter(f"must be JSON, {shown} ({error}).") from None
+        if values and not isinstance(values[0], type(example)):
+            raise click.BadParameter(
+                f"must be a JSON {'list' if isinstance(example, list) else 'object'}, {shown}."
+            )
+        return values[0] if values else None
+
+    return click.option(flag, metavar="JSON", multiple=True, callback=parsed, help=f"{purpose}, {shown}.")
+
+
+where_option = json_option("--where", {"author": "Ada"}, "Only the memories that pass this filter")
 
 
 def all_of(*options: Decorator) -> Decorator:

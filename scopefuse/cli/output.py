@@ -38,8 +38,8 @@ def print_table(titles: list[str], rows: Iterable[Iterable[object]]) -> None:
         Console().print("", table)
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def plural(count: int, noun: str, several: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else several or noun + 's'}"
 
 
 def with_clauses(sentence: str, *clauses: tuple[str, int, str]) -> str:

@@ -1,65 +1,64 @@
-"""Searching from a terminal: building the request, and showing the results."""
+"""A terminal's searches, whose answers have one shape for every family."""
 
-from typing import Any
+from retrieval.index.vectors import l2_distance
+from schemas.api.content import stored_memory
+from schemas.errors import ScopefuseError
+from schemas.families import ATOMIC, Family
+from schemas.fields import artifact_id_of
+from schemas.json import Json
+from scopefuse.cli.backends.remote import RemoteBackend
+from scopefuse.cli.output import print_stderr
+from scopefuse.client.encoding import given
+from scopefuse.client.operations.scoping import scope_settings
 
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
-
-from schemas.api.search import SearchRequest
-from schemas.families import ATOMIC, EXPERIENCE, SKILL, TOPIC
-from schemas.fields import refusing_invalid
-from scopefuse.cli.backends.base import Found
-from scopefuse.cli.output import print_stderr, printable
-
-DEGRADED_NOTES = {
-    "unembedded-records": "some of the scope's records have no vectors, so only their words can find them",
-    "query-script": "the embedding model does not cover the query's script, so text mode may rank better",
-    "damaged-shard": "the shard's newest version is damaged, so this searched the one before; run `scopefuse compact`",
-    "scope-profile": "the scope's profile is not in the settings, so the default one ranked this search",
-}
-SHOWN_FIELDS = {
-    ATOMIC.name: ["text"],
-    TOPIC.name: ["title", "summary"],
-    EXPERIENCE.name: ["situation", "lesson"],
-    SKILL.name: ["name", "description"],
-}
-MAX_ID_COLUMNS = 28
+DEGRADED_HEADER = "X-Scopefuse-Degraded"
 
 
-def search_request(**fields: object) -> SearchRequest:
-    """A field that is None was not given."""
-    given = {name: value for name, value in fields.items() if value is not None}
-    with refusing_invalid():
-        return SearchRequest.model_validate(given | {"include_scores": True})
+async def search_memories(server: RemoteBackend, scope_id: str, options: Json) -> Json:
+    """The memory route's answer. Each hit also has the keys by which scripts read a result of any family."""
+    # Only an explanation says which channels found a hit.
+    answer: Json = (await server.post(scope_id, "memories/search", options | {"explain": True})).body
+    for hit in answer["results"]:
+        hit |= _as_an_artifact(hit)
+    if not (options.get("explain") or options.get("why")):
+        for explained in (answer, *answer["results"]):
+            explained.pop("explain", None)
+    return answer
 
 
-def tell_if_degraded(found: Found) -> None:
-    for reason in found.degraded:
-        print_stderr(f"note: {DEGRADED_NOTES.get(reason, f'the search went without: {reason}')}")
+def _as_an_artifact(hit: Json) -> Json:
+    channels = {
+        name: {"raw": channel["raw"], "metric": "bm25", "higher_is_better": True}
+        if name != "vector"
+        else {"raw": l2_distance(min(channel["raw"], 1)), "metric": "l2_distance", "higher_is_better": False}
+        for name, channel in hit["explain"]["channels"].items()
+        if channel["rank"] and name in (own.name for own in ATOMIC.channels)
+    }
+    context = given(**{name: hit[name] for name in ("thread", "position", "author")})
+    context["time"] = hit["time"] or hit["created"]
+    return {
+        "family": ATOMIC.name,
+        "artifact_id": artifact_id_of(hit["id"]),
+        "content": stored_memory(hit["kind"], hit["text"]),
+        "lineage": {"tags": hit["tags"], "context": context, "metadata": hit["metadata"]},
+        "scores": {"retrieval": hit["score"], "channels": channels},
+    }
 
 
-def print_results(results: list[dict[str, Any]]) -> None:
-    if not results:
-        Console().print("No results.")
-        return
-    table = Table(
-        Column("score", justify="right", no_wrap=True),
-        Column("found by", no_wrap=True),
-        Column("id", overflow="fold", max_width=MAX_ID_COLUMNS),
-        Column("text", overflow="fold"),
-        box=box.SIMPLE_HEAD,
-        show_edge=False,
-    )
-    for result in results:
-        scores = result["scores"]
-        channels = "+".join(scores["channels"])
-        cells = f"{scores['retrieval']:.3f}", channels, result["artifact_id"], _gist(result)
-        # A plain string would be read as markup.
-        table.add_row(*(Text(printable(cell)) for cell in cells))
-    Console().print(table)
+async def search_artifacts(server: RemoteBackend, scope_id: str, family: Family, options: Json) -> Json:
+    """Without a mode, this route is hybrid where the family has vectors and the model answers."""
+    body = given(**options, include_scores=True)
+    if body.get("mode") == "auto":
+        del body["mode"]
+    reply = await server.post(scope_id, f"artifacts/{family.name}/search", body)
+    return {**reply.body, "went_without": reply.headers.get_list(DEGRADED_HEADER, split_commas=True)}
 
 
-def _gist(result: dict[str, Any]) -> str:
-    return " — ".join(result["content"][field] for field in SHOWN_FIELDS[result["family"]])
+async def tell_if_missing(server: RemoteBackend, scope_id: str) -> None:
+    """To the memory routes it is just empty, but in a terminal it is mostly a slip."""
+    try:
+        await server.run(scope_settings(scope_id))
+    except ScopefuseError as error:
+        if error.code != "scope_not_found":
+            raise
+        print_stderr(f"note: {error}")

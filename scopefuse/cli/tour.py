@@ -3,9 +3,8 @@
 from importlib.resources import files
 from typing import NamedTuple
 
-from schemas.api.search import SearchRequest
 from schemas.families import Mode
-from scopefuse.cli.searching import search_request
+from schemas.json import Json
 
 SAMPLE = files("scopefuse.cli") / "demo.jsonl"
 CODING = "demo-coding"
@@ -20,9 +19,9 @@ class Step(NamedTuple):
     query: str
     tag: str | None = None
 
-    def request(self) -> SearchRequest:
-        filters = {"tags": [self.tag]} if self.tag else None
-        return search_request(query=self.query, mode=self.mode, limit=RESULTS_SHOWN, filters=filters)
+    def options(self) -> Json:
+        where = {"tags": self.tag} if self.tag else None
+        return {"query": self.query, "mode": self.mode, "limit": RESULTS_SHOWN, "where": where}
 
 
 STEPS = (

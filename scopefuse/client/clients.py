@@ -1,13 +1,14 @@
 """The two clients, which offer the same operations."""
 
 import inspect
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import httpx
 
-from scopefuse.client import operations
-from scopefuse.client.exchange import Operation, http_options, run, run_async
+from scopefuse.client.exchange import Operation, Page, http_options, run, run_async
+from scopefuse.client.memories import Memory
+from scopefuse.client.operations import adding, appending, changing, reading, scoping
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -38,13 +39,45 @@ def _awaitable(
     return _documented_as(operation, method)
 
 
-def _documented_as(operation: Callable[..., Any], method: Method) -> Method:
+def _iterating(
+    operation: Callable[Arguments, Operation[Page[Memory]]],
+) -> Callable[Concatenate["Client", Arguments], Iterator[Memory]]:
+    def method(
+        self: "Client", /, *arguments: Arguments.args, **options: Arguments.kwargs
+    ) -> Iterator[Memory]:
+        rest: Operation[Page[Memory]] | None = operation(*arguments, **options)
+        while rest:
+            memories, rest = run(self._http, self._retries, rest)
+            yield from memories
+
+    return _documented_as(operation, method, Iterator[Memory])
+
+
+def _iterating_async(
+    operation: Callable[Arguments, Operation[Page[Memory]]],
+) -> Callable[Concatenate["AsyncClient", Arguments], AsyncIterator[Memory]]:
+    async def method(
+        self: "AsyncClient", /, *arguments: Arguments.args, **options: Arguments.kwargs
+    ) -> AsyncIterator[Memory]:
+        rest: Operation[Page[Memory]] | None = operation(*arguments, **options)
+        while rest:
+            memories, rest = await run_async(self._http, self._retries, rest)
+            for memory in memories:
+                yield memory
+
+    return _documented_as(operation, method, AsyncIterator[Memory])
+
+
+def _documented_as(operation: Callable[..., Any], method: Method, result: object = None) -> Method:
     """For `help` and notebooks. Type checkers follow the parameters by themselves."""
     signature = inspect.signature(operation)
     self = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
-    parameters, result = [self, *signature.parameters.values()], signature.return_annotation.__args__[-1]
+    parameters, result = (
+        [self, *signature.parameters.values()],
+        result or signature.return_annotation.__args__[-1],
+    )
     vars(method)["__signature__"] = inspect.Signature(parameters, return_annotation=result)
-    method.__name__ = method.__qualname__ = operation.__name__
+    method.__name__ = method.__qualname__ = operation.__name__.rstrip("_")
     method.__doc__ = operation.__doc__
     return method
 
@@ -63,12 +96,21 @@ class Client:
         self._http = httpx.Client(**http_options(url, token, timeout))
         self._retries = max(0, retries)
 
-    add = _blocking(operations.add)
-    add_many = _blocking(operations.add_many)
-    search = _blocking(operations.search)
-    get = _blocking(operations.get)
-    delete = _blocking(operations.delete)
-    scopes = _blocking(operations.scopes)
+    add = _blocking(adding.add)
+    add_many = _blocking(adding.add_many)
+    add_messages = _blocking(appending.add_messages)
+    search = _blocking(reading.search)
+    feedback = _blocking(reading.feedback)
+    get = _blocking(reading.get)
+    list = _iterating(reading.list_)
+    count = _blocking(reading.count)
+    update = _blocking(changing.update)
+    delete = _blocking(changing.delete)
+    delete_where = _blocking(changing.delete_where)
+    scopes = _blocking(scoping.scopes)
+    scope_settings = _blocking(scoping.scope_settings)
+    configure_scope = _blocking(scoping.configure_scope)
+    erase_scope = _blocking(scoping.erase_scope)
 
     def close(self) -> None:
         self._http.close()
@@ -94,12 +136,21 @@ class AsyncClient:
         self._http = httpx.AsyncClient(**http_options(url, token, timeout))
         self._retries = max(0, retries)
 
-    add = _awaitable(operations.add)
-    add_many = _awaitable(operations.add_many)
-    search = _awaitable(operations.search)
-    get = _awaitable(operations.get)
-    delete = _awaitable(operations.delete)
-    scopes = _awaitable(operations.scopes)
+    add = _awaitable(adding.add)
+    add_many = _awaitable(adding.add_many)
+    add_messages = _awaitable(appending.add_messages)
+    search = _awaitable(reading.search)
+    feedback = _awaitable(reading.feedback)
+    get = _awaitable(reading.get)
+    list = _iterating_async(reading.list_)
+    count = _awaitable(reading.count)
+    update = _awaitable(changing.update)
+    delete = _awaitable(changing.delete)
+    delete_where = _awaitable(changing.delete_where)
+    scopes = _awaitable(scoping.scopes)
+    scope_settings = _awaitable(scoping.scope_settings)
+    configure_scope = _awaitable(scoping.configure_scope)
+    erase_scope = _awaitable(scoping.erase_scope)
 
     async def aclose(self) -> None:
         await self._http.aclose()

@@ -6,6 +6,11 @@ from typing import Any
 class Error(Exception):
     """`code` is the server's, and `status` the HTTP status. Both are None if no server answered."""
 
+    stored = 0
+    """How many memories the call had stored before the part that failed."""
+    is_of_a_repeat = False
+    """Whether an earlier attempt of the request may have landed."""
+
     def __init__(
         self,
         message: str,
@@ -22,7 +27,7 @@ class Error(Exception):
 
     @property
     def parameter(self) -> str | None:
-        """The path of the value at fault in the HTTP request, such as `filters.tags.0`."""
+        """The path of the value at fault in the HTTP request, such as `memories.0.text`."""
         match self.details:
             case {"errors": [{"loc": list(path)}, *_]}:
                 return ".".join(map(str, path)) or None
@@ -33,6 +38,10 @@ class Error(Exception):
 
 class InvalidRequestError(Error):
     """Sending it again will not help."""
+
+
+class ConflictError(InvalidRequestError):
+    """The memory is not at the revision that `if_revision` names."""
 
 
 class AccessError(Error):
@@ -50,8 +59,13 @@ class UnavailableError(Error):
 def error_class(status: int) -> type[Error]:
     if status in (429, 503):
         return UnavailableError
-    known = {401: AccessError, 403: AccessError, 404: NotFoundError}
+    known = {401: AccessError, 403: AccessError, 404: NotFoundError, 409: ConflictError}
     return known.get(status, InvalidRequestError if status < 500 else Error)
+
+
+def no_such_memory(id: str) -> NotFoundError:
+    """The routes answer with a count or a list, so it is made here, as the server would make it."""
+    return NotFoundError(f"the scope has no memory {id!r}", "artifact_not_found", 404)
 
 
 def invalid_argument(parameter: str, reason: str) -> InvalidRequestError:

@@ -1,20 +1,20 @@
 """Requests and their retries, as generators that a blocking and an asynchronous loop can both drive."""
 
 import asyncio
-import json
 import math
 import random
 import time
 from collections.abc import Generator, Mapping
-from datetime import date
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 from urllib.parse import quote
 
 import httpx
 
+from scopefuse.client.encoding import encoded
 from scopefuse.client.errors import Error, UnavailableError, error_class, invalid_argument
 
 Result = TypeVar("Result")
+Item = TypeVar("Item")
 
 # scopefuse and PowerContext, which `migrate` reads, both mark every answer with it.
 REQUEST_ID_HEADER = "X-PowerContext-Request-ID"
@@ -38,10 +38,18 @@ class Call(NamedTuple):
 class Reply(NamedTuple):
     body: Any
     headers: httpx.Headers
+    is_of_a_repeat: bool = False
+    """Whether an earlier attempt may have landed."""
 
 
 Operation = Generator[Call, Reply, Result]
 """It is sent each call's reply, or has its `Error` thrown in."""
+
+
+class Page(NamedTuple, Generic[Item]):
+    items: list[Item]
+    rest: "Operation[Page[Item]] | None"
+    """Fetches the next page."""
 
 
 def path_of(*parts: tuple[str, str] | str) -> str:
@@ -56,6 +64,10 @@ def path_of(*parts: tuple[str, str] | str) -> str:
         part if isinstance(part, str) else quote(part[1], safe="", errors="surrogatepass") for part in parts
     )
     return "/v1/" + "/".join(escaped)
+
+
+def memories_call(scope: str, route: str, body: object) -> Call:
+    return Call("POST", path_of("scopes", ("scope", scope), "memories", route), body)
 
 
 def http_options(
@@ -124,34 +136,28 @@ def _steps(
     try:
         call = next(operation)
         while True:
-            request = http.build_request(
-                call.method, call.path, content=_encoded(call.body), params=call.params
-            )
+            body = call.body if isinstance(call.body, bytes | None) else encoded(call.body)
+            request = http.build_request(call.method, call.path, content=body, params=call.params)
+            is_repeat = False
             for attempt in range(retries + 1):
                 outcome = yield request
                 if attempt == retries or (pause := _pause_after(outcome, attempt)) is None:
                     break
+                is_repeat |= _may_have_landed(outcome)
                 yield pause
-            reply = _reply(http.base_url, outcome)
-            if attempt and call.method == "DELETE" and getattr(reply, "code", None) == "artifact_not_found":
-                reply = Reply(None, httpx.Headers())  # the attempt whose answer was lost has landed
-            call = operation.throw(reply) if isinstance(reply, Error) else operation.send(reply)
+            if isinstance(reply := _reply(http.base_url, outcome), Error):
+                reply.is_of_a_repeat = is_repeat
+                call = operation.throw(reply)
+            else:
+                call = operation.send(reply._replace(is_of_a_repeat=is_repeat))
     except StopIteration as end:
         return end.value  # type: ignore[no-any-return]
 
 
-def _encoded(body: object) -> bytes | None:
-    def plain(value: object) -> object:
-        if isinstance(value, date):
-            return value.isoformat()
-        if isinstance(value, Mapping):
-            return dict(value)
-        raise TypeError(f"JSON cannot hold a {type(value).__name__}")
-
-    try:
-        return body if body is None or isinstance(body, bytes) else json.dumps(body, default=plain).encode()
-    except (TypeError, ValueError, RecursionError) as error:
-        raise invalid_argument("body", str(error)) from None
+def _may_have_landed(outcome: httpx.Response | httpx.RequestError) -> bool:
+    if isinstance(outcome, httpx.Response):
+        return outcome.status_code != 429
+    return not isinstance(outcome, httpx.ConnectError | httpx.ConnectTimeout | httpx.PoolTimeout)
 
 
 def _pause_after(outcome: httpx.Response | httpx.RequestError, attempt: int) -> float | None:

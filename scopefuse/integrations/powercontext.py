@@ -13,7 +13,7 @@ from schemas.json import Json
 from schemas.storage.records import ACTIVE, FORGOTTEN, RETIRED, Artifact
 from scopefuse.cli.backends.remote import RemoteBackend
 from scopefuse.client.exchange import Call, path_of, single
-from scopefuse.client.operations import every_item
+from scopefuse.client.operations.scoping import every_item
 
 LIBRARY_LIMIT = 200  # it has no pages
 

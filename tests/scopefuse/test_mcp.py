@@ -42,8 +42,8 @@ def test_an_agent_remembers_finds_and_forgets_in_its_own_scope_alone(tmp_path, w
 
             for tool, arguments, cause in [
                 ("forget", {"id": "theirs"}, "theirs"),
-                ("forget", {"id": "../../../other/artifacts/atomic-memory/theirs"}, "hold '/'"),
-                ("forget", {"id": "x" * 100_000}, "too long"),
+                ("forget", {"id": "../../../other/artifacts/atomic-memory/theirs"}, "has no memory '../"),
+                ("forget", {"id": "x" * 100_000}, "at most 512"),
                 ("remember", {"text": "x" * 300_000}, "the limit is 262144"),
                 ("search", {"query": "apples", "limit": 1000}, "limit"),
                 ("search", {"query": "apples", "tags": [0] * 5000}, "tags"),
@@ -52,11 +52,22 @@ def test_an_agent_remembers_finds_and_forgets_in_its_own_scope_alone(tmp_path, w
                 assert refusal.is_error and cause in refusal.content[0].text
                 assert len(refusal.content[0].text) < 20_000
 
-            api.batch("mine", *(memory(f"long{number}", "pears\x01 " * 1000) for number in range(30)))
+            api.batch("mine", *(memory(f"long{number}", "pears" + "\x01" * 200) for number in range(30)))
             answer = await agent.call_tool("search", {"query": "pears", "limit": 20})
             found = answer.structured_content
             assert len(answer.content[0].text) < 20_000
-            assert found["memories"][0]["is_cut"] and len(found["memories"]) + found["left_out"] == 20
+            assert found["left_out"] and len(found["memories"]) + found["left_out"] == 20
+
+            long = await use("remember", text="Nothing happened here. " * 9000 + "The kiwi is ripe.")
+            (found,) = (await use("search", query="kiwi"))["memories"]
+            assert (found["id"], found["is_cut"], found["text"][-17:]) == (
+                long["id"],
+                True,
+                "The kiwi is ripe.",
+            )
+            api.add("mine", {"id": (url := "https://wiki.example/差旅 政策"), "text": "plums"})
+            assert await use("forget", id=url) == {"id": url}
+            assert (api.found("mine", "plums"), api.listed("mine", ids=[url])) == ([], [url])
 
     with on_a_port(tmp_path) as api:
         api.batch("other", memory("theirs", "apples"))

@@ -1,55 +1,98 @@
-"""Searching a store directly, without Ray."""
+"""The HTTP application in this process, without Ray or a port, so that a store answers as a server would."""
 
-import orjson
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import aclosing, asynccontextmanager
+
+import httpx
 
 from cluster.engine import Engine
+from cluster.maintenance.upkeep import Upkeep
 from cluster.models.rerankers import load_reranker
-from cluster.search.response import unified_response
 from cluster.store import Store
-from retrieval.modes import best_mode
-from schemas.api.search import SearchRequest
-from schemas.errors import ScopefuseError
-from schemas.families import Family, Mode
-from schemas.settings.root import NO_EMBEDDING, Settings
-from scopefuse.cli.backends.base import Found, tell_text_fallback
+from schemas.errors import ScopefuseError, SetupError
+from schemas.families import Family
+from schemas.settings.root import Settings
+from schemas.storage.records import GIVEN_VECTORS
+from scopefuse.cli.backends.remote import RemoteBackend
+from scopefuse.cli.output import print_stderr
+from serve_app.api import create_api
+from serve_app.http.state import ServerState
+
+logger = logging.getLogger("scopefuse")
+
+WITHOUT_KEYS = {"auth": False}  # whoever starts this can read the store anyway
 
 
-class LocalBackend:
-    """Loads the model only for searches that need it."""
+@asynccontextmanager
+async def lasting_backend(settings: Settings) -> AsyncIterator[RemoteBackend]:
+    """With a server's upkeep and query log."""
+    settings = settings.model_copy(update=WITHOUT_KEYS)
+    store = Store(settings.data, create_with_shards=settings.shards)
+    engine = Engine.in_process(settings, store, reranker=load_reranker(settings))
+    Upkeep(store, settings).start()
+    async with _around(engine) as server:
+        yield server
+    if engine.query_log:
+        await engine.query_log.flush()
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._engines: dict[tuple[bool, ...], Engine] = {}
 
-    async def search(self, scope_id: str, family: Family, request: SearchRequest) -> Found:
-        mode = best_mode(family, request, request.mode is None and await self._has_model(scope_id))
+@asynccontextmanager
+async def brief_backend(
+    settings: Settings, open_engine: Callable[[Settings], Awaitable[Engine]]
+) -> AsyncIterator[RemoteBackend]:
+    """For one command. What a server would write to its log and keep from the caller is raised instead."""
+    failures: list[BaseException] = []
+
+    def keep_failure(record: logging.LogRecord) -> bool:
+        if failure := record.exc_info and record.exc_info[1]:
+            failures.append(failure)
+        return not failure
+
+    # Its first read loads the scope, however large.
+    limits = settings.limits.model_copy(update={"read_timeout": settings.limits.write_timeout})
+    engine = await open_engine(
+        settings.model_copy(update=WITHOUT_KEYS | {"query_log": None, "limits": limits})
+    )
+    logger.addFilter(keep_failure)
+    try:
+        async with _around(engine) as server:
+            yield server
+    except ScopefuseError as error:
+        if failures and error.status >= 500:
+            raise failures[-1] from failures[-1].__cause__
+        raise
+    finally:
+        logger.removeFilter(keep_failure)
+
+
+def _around(engine: Engine) -> "aclosing[RemoteBackend]":
+    transport = httpx.ASGITransport(create_api(ServerState(engine)))
+    return aclosing(RemoteBackend("http://localhost", None, transport))
+
+
+async def engine_without_models(settings: Settings) -> Engine:
+    return Engine.in_process(settings, Store(settings.data), with_models=False)
+
+
+async def engine_for_adding(settings: Settings, embeds: bool) -> Engine:
+    return Engine.in_process(settings, Store(settings.data, create_with_shards=settings.shards), embeds)
+
+
+async def engine_for_searching(
+    settings: Settings, scope_ids: Collection[str], family: Family, mode: str | None
+) -> Engine:
+    """Loads the models only for a search that needs them."""
+    store, reranker = Store(settings.data), load_reranker(settings) if family.is_reranked else None
+    engine = Engine.in_process(settings, store, False, reranker)
+    if mode == "text" or not family.has_vectors:
+        return engine
+    if mode not in (None, "auto"):
+        return Engine.in_process(settings, store, True, reranker)
+    catalogs = [await engine.catalogs.if_existing(scope_id) for scope_id in scope_ids]
+    if any(catalog and catalog.pin()[1].model not in (None, GIVEN_VECTORS) for catalog in catalogs):
         try:
-            return await self._search(scope_id, family, request, mode)
-        except ScopefuseError as refusal:
-            if request.mode or refusal.parameter != "mode":
-                raise
-            tell_text_fallback(refusal)
-        return await self._search(scope_id, family, request, "text")
-
-    async def _search(self, scope_id: str, family: Family, request: SearchRequest, mode: Mode) -> Found:
-        searcher = self._engine(with_models=mode != "text", reranks=family.is_reranked).searcher
-        outcome = await searcher.search(
-            scope_id, family, request.model_copy(update={"mode": mode}), may_log=False
-        )
-        return Found(orjson.loads(unified_response(outcome)), outcome.degraded)
-
-    async def _has_model(self, scope_id: str) -> bool:
-        if self._settings.embedding == NO_EMBEDDING:
-            return False
-        _, record = (await self._engine().catalogs.existing(scope_id)).pin()
-        return record.model is not None
-
-    async def aclose(self) -> None:
-        self._engines.clear()
-
-    def _engine(self, *, with_models: bool = False, reranks: bool = False) -> Engine:
-        if (needs := (with_models, reranks)) not in self._engines:
-            store = Store(self._settings.data)
-            reranker = load_reranker(self._settings) if reranks else None
-            self._engines[needs] = Engine.in_process(self._settings, store, with_models, reranker)
-        return self._engines[needs]
+            return Engine.in_process(settings, store, True, reranker)
+        except SetupError as error:
+            print_stderr(f"note: searching by text alone ({error})")
+    return engine

@@ -1,4 +1,4 @@
-"""Working through a running server."""
+"""Working through the HTTP API."""
 
 import asyncio
 from collections.abc import Iterator
@@ -7,18 +7,14 @@ from typing import TypeVar
 
 import httpx
 
-from schemas.api.search import SearchRequest
 from schemas.errors import ScopefuseError, SetupError
-from schemas.families import Family
-from scopefuse.cli.backends.base import Found, tell_text_fallback
+from schemas.json import Json
 from scopefuse.client import Error
 from scopefuse.client.clients import RETRIES
-from scopefuse.client.exchange import Call, Operation, http_options, path_of, run_async, single
-from scopefuse.client.operations import search_with_fallback
+from scopefuse.client.exchange import Call, Operation, Reply, http_options, path_of, run_async, single
 
 Result = TypeVar("Result")
 
-DEGRADED_HEADER = "X-Scopefuse-Degraded"
 REQUESTS_IN_FLIGHT = 32
 TIMEOUT_SECONDS = 600  # a full batch of long texts takes minutes to embed
 
@@ -54,12 +50,9 @@ class RemoteBackend:
     async def batch(self, scope_id: str, body: bytes) -> None:
         await self.run(single(Call("POST", path_of("scopes", ("scope", scope_id), "batch"), body)))
 
-    async def search(self, scope_id: str, family: Family, request: SearchRequest) -> Found:
-        path = path_of("scopes", ("scope", scope_id), "artifacts", family.name, "search")
-        body = request.model_dump(mode="json", exclude_unset=True)
-        body |= {} if family.has_vectors else {"mode": request.mode or "text"}
-        reply = await self.run(search_with_fallback(path, body, tell_text_fallback))
-        return Found(reply.body, reply.headers.get_list(DEGRADED_HEADER, split_commas=True))
+    async def post(self, scope_id: str, route: str, body: Json) -> Reply:
+        """To a route below the scope's path."""
+        return await self.run(single(Call("POST", path_of("scopes", ("scope", scope_id), route), body)))
 
     async def aclose(self) -> None:
         await self._http.aclose()

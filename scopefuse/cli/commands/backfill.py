@@ -30,4 +30,6 @@ def backfill(cli: Invocation, model: str | None, no_switch: bool, scope_ids: tup
     sentence = f"Embedded {plural(done['records'], 'record')}"
     if model:
         sentence += f" and {'prepared' if no_switch else 'switched'} {plural(done['scopes'], 'scope')}"
+    elif done["cut"]:
+        sentence += f" and cut {plural(done['cut'], 'long text')}"
     cli.print_summary(done, sentence)

@@ -3,6 +3,7 @@
 import shlex
 import signal
 import socket
+from contextlib import aclosing
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
@@ -67,22 +68,22 @@ def _load_sample(settings: "Settings") -> None:
 
 
 async def _run_searches(settings: "Settings", url: str, show: bool) -> list[dict[str, Any]]:
-    from schemas.families import ATOMIC
     from schemas.settings.root import NO_EMBEDDING
-    from scopefuse.cli.backends import open_backend
-    from scopefuse.cli.searching import print_results, tell_if_degraded
+    from scopefuse.cli.backends.remote import RemoteBackend
+    from scopefuse.cli.results import print_results, tell_if_degraded
+    from scopefuse.cli.searching import search_memories
     from scopefuse.cli.tour import steps
 
     searches = []
-    async with open_backend(settings, url) as server:
+    async with aclosing(RemoteBackend(url, None)) as server:
         for step in steps(with_vectors=settings.embedding != NO_EMBEDDING):
-            found = await server.search(step.scope_id, ATOMIC, step.request())
-            searches.append(step._asdict() | found.response)
+            found = await search_memories(server, step.scope_id, step.options())
+            searches.append(step._asdict() | found)
             if show:
                 click.secho(f"\n{step.point}", bold=True)
                 tag = f", tag {step.tag}" if step.tag else ""
                 click.echo(f'"{step.query}" in {step.scope_id}, mode {step.mode}{tag}')
-                print_results(found.response["results"])
+                print_results(found["results"])
             tell_if_degraded(found)
     return searches
 

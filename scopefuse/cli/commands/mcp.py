@@ -19,15 +19,16 @@ def mcp(cli: Invocation, scope: str, url: str | None, token: str | None) -> None
     import asyncio
     from contextlib import aclosing
 
+    from scopefuse.cli.backends.local import lasting_backend
     from scopefuse.cli.backends.remote import RemoteBackend
-    from scopefuse.mcp_server import embedded_server, memory_server
+    from scopefuse.mcp_server import memory_server
 
     cli.check_destination(url)
     settings = cli.settings
 
     async def serve() -> None:
         async with (
-            embedded_server(settings) if url is None else aclosing(RemoteBackend(url, token)) as server
+            lasting_backend(settings) if url is None else aclosing(RemoteBackend(url, token)) as server
         ):
             await memory_server(server, scope).run_stdio_async()
 

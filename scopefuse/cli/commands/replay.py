@@ -130,7 +130,8 @@ def tune(
 
     def work(job: "Job") -> Json:
         cases = _cases(job, **source)
-        return tune(job, cases, base or present_profile(job, source["scope_ids"]), mode, limit, name, out)
+        profile = base or present_profile(job, source["scope_ids"], cases)
+        return tune(job, cases, profile, mode, limit, name, out)
 
     done = cli.run_job(work, writes=False)
     _print_unmatched(done)

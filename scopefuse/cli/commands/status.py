@@ -1,5 +1,6 @@
 """`scopefuse status`."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import click
@@ -39,8 +40,16 @@ def status(cli: Invocation) -> None:
         )
     print_table(["table", "problem"], facts["problems"].items())
     print_table(["analyzer", "version", "state", "scopes"], [row.values() for row in facts["analyzers"]])
-    print_table(["model", "id", "width", "state", "scopes"], [row.values() for row in facts["models"]])
+    print_table(["model", "id", "width", "state", "scopes"], map(_model_cells, facts["models"]))
     print_table(["job", "began (UTC)", "state", "stage", "done"], map(_cells, facts["jobs"][-SHOWN_JOBS:]))
+
+
+def _model_cells(model: dict[str, Any]) -> Iterable[object]:
+    from schemas.storage.records import GIVEN_VECTORS
+
+    return (
+        model | ({"name": "(given vectors)", "id": None} if model["id"] == GIVEN_VECTORS else {})
+    ).values()
 
 
 def _cells(job: dict[str, Any]) -> list[object]:

@@ -104,7 +104,18 @@ def test_the_table_shows_markup_and_escapes_as_text_and_stays_aligned():
 @pytest.mark.parametrize(
     ("arguments", "status", "cause"),
     [
-        (["search", "nobody", "q"], 2, "no scope 'nobody'"),
+        (["search", "nobody", "q", "--family", "skill"], 2, "no scope 'nobody'"),
+        (["search", CODING, "q", "--family", "skill", "--around", 1], 2, "--around is only for"),
+        (["search", CODING, "q", "--where", "{author: Ada}"], 2, "'--where': must be JSON"),
+        (["list", CODING, "--where", '{"autor": "Ada"}'], 2, "did you mean 'author'"),
+        (["list", CODING, "--where", "null"], 2, "must be a JSON object"),
+        (["list", CODING, "--data", "missing"], 1, "no scopefuse store"),
+        (["delete", CODING], 2, "either ids or --where"),
+        (["delete", CODING, "--where", "{}"], 2, "must not be empty"),
+        (["delete", CODING, "--where", '{"tags": "a", "tags": "b"}'], 2, "there twice"),
+        (["delete", CODING, "--where", '{"tags": "a"}', "--where", '{"kind": "b"}'], 2, "only once"),
+        (["add", "s", " ", "--data", "missing"], 2, "text: "),
+        (["add", "s", "x", "--ttl", "soon"], 2, "--ttl"),
         (["search", "a/b", "q"], 2, "scope: "),
         (["search", CODING, " "], 2, "query: "),
         (["search", CODING, "q", "--limit", 101], 2, "limit: "),
@@ -193,7 +204,7 @@ def test_search_explains_and_says_why():
         "terms: red ripe",
     ):
         assert part in shown
-    shown = run("search", "s", "red ripe apples", "--why", "c").stdout
+    shown = run("search", "s", "red ripe apples", "--profile", "classic", "--why", "c").stdout
     assert shown.endswith("c was not admitted: text: it holds 1 of 3 terms, and needs 2\n")
     unknown = run("search", "s", "apples", "--profile", "best")
     assert (unknown.exit_code, "classic, contextual" in unknown.stderr) == (2, True)

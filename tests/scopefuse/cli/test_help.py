@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from rich.cells import cell_len
 
 from scopefuse.cli import main
-from scopefuse.cli.searching import print_results
+from scopefuse.cli.results import print_results
 
 COMMANDS = [[name] for name in main.commands if name != "keys"] + [
     ["keys", name] for name in main.commands["keys"].commands

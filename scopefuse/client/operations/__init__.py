@@ -1,0 +1,1 @@
+"""What the clients' methods do. Their signatures and documentation are those of the methods."""
