@@ -12,6 +12,7 @@ from retrieval.index.passage_index import IndexView, PassageIndex
 from retrieval.query import ChannelQuery
 
 DAYS_OF_GRACE = 7  # people tell of things after they happen
+MOST_MEDIANS = 5  # that one record counts towards the mean length, or a long text would put all others down
 MICROSECONDS_A_DAY = 86_400 * 10**6
 FIRST_DAY = date(1970, 1, 1).toordinal()
 
@@ -33,7 +34,8 @@ def _length(index: PassageIndex[Any], corpus: IndexView, query: ChannelQuery) ->
     def penalties() -> NDArray[np.float32]:
         lengths = np.zeros(len(corpus.eligible), np.int32)
         lengths[index.documents.values[corpus.counted]] = tokens.values[corpus.counted]
-        ratios = (1 + lengths) / (1 + lengths[corpus.eligible].mean())
+        own = lengths[corpus.eligible]
+        ratios = (1 + lengths) / (1 + np.minimum(own, MOST_MEDIANS * (1 + np.median(own))).mean())
         return np.asarray(np.minimum(0, np.log(ratios)), np.float32)
 
     return corpus.derived("length prior", penalties)
