@@ -24,9 +24,11 @@ from schemas.errors import ScopefuseError, SetupError
 from schemas.fields import clock, current_time
 from schemas.storage import tables
 from schemas.storage.records import NEVER
-from schemas.storage.tombstones import Revocation, Tombstone, combined, essential
+from schemas.storage.tombstones import Revocation, Tombstone, combined, essential, pseudonym
 
 ROWS_AT_ONCE = 512
+EXPIRED = "expired"
+"""In place of an incarnation. Such a tombstone erases nothing, and only keeps revisions from being used again."""
 
 
 def export(job: Job, only: Collection[str], out: Path) -> dict[str, Any]:
@@ -114,12 +116,19 @@ class _Exporter:
 
     def _write_log(self, log: ScopeLog, lost: dict[tuple[str, ...], int], offset: int, cursor: Cursor) -> int:
         self._rewind(offset)
-        keys = log.changes(cursor, ["state"]).rows
+        keys = log.changes(cursor, ["revision", "state"]).rows
         self._tombstones.update(tombstones_among(keys))
         (erasures := Erasures()).note(keys)
         erasures.seqs |= lost
         heads, expiries = expiring_heads(log, erasures.without_void(keys))
-        erasures.seqs |= dict.fromkeys(tuples(heads.filter(expiries <= clock()), *SUBJECT), NEVER)
+        expired = heads.filter(expiries <= clock())
+        erasures.seqs |= dict.fromkeys(tuples(expired, *SUBJECT), NEVER)
+        self._tombstones.update(
+            Tombstone(
+                pseudonym(scope_id), scope_hash(scope_id), seq, EXPIRED, family, pseudonym(id_), revision
+            )
+            for scope_id, family, id_, seq, revision in tuples(expired, *SUBJECT, "seq", "revision")
+        )
         keys = erasures.without_void(keys).filter(pc.field("entry") != tables.ERASURE_ENTRY)
         others = [name for name in tables.SHARD.names if name not in keys.column_names]
         for piece in log.pieces(keys.sort_by(ADDRESS), others):
