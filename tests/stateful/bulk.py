@@ -12,6 +12,7 @@ from jobs.ingest.load import ingest
 from jobs.ingest.rows import RowFormat
 from jobs.retokenize import retokenize
 from schemas.errors import ScopefuseError
+from tests.stateful.model import id_of
 from tests.stateful.steps import Step
 from tests.stateful.writes import Batch
 
@@ -116,7 +117,7 @@ class Ingest(Batch):
 
     def run(self, node):
         rows = [
-            {"id": item.key.artifact_id} | item.content | item.context | item.tags_if_given()
+            {"id": id_of(item.key)} | item.content | item.context | item.tags_if_given()
             for item in self.items
         ]
         (file := Path(f"{node.settings['data']}-rows-{id(node)}.json")).write_bytes(orjson.dumps(rows))

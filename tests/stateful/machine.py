@@ -8,7 +8,7 @@ import hypothesis
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from tests.stateful import bulk, reads
+from tests.stateful import bulk, memories, reads
 from tests.stateful import strategies as draw
 from tests.stateful.faults import Dice, at
 from tests.stateful.model import TOPIC
@@ -24,10 +24,10 @@ class Cast(NamedTuple):
 
     on: int
     checked_on: int
-    search: reads.Search
+    search: reads.Search | memories.Find
 
 
-casts = st.builds(Cast, draw.nodes, draw.nodes, draw.searches(st.none()))
+casts = st.builds(Cast, draw.nodes, draw.nodes, draw.any_search(st.none()))
 traffic = st.lists(st.tuples(draw.any_request, casts), min_size=1, max_size=3)
 """Every rule has some, since Hypothesis turns a random set of the rules off for each store."""
 
@@ -43,7 +43,7 @@ class StoreMachine(RuleBasedStateMachine):
         batches=draw.first_batches(),
     )
     def start(self, huge_scope_rows, cache_sizes, batches):
-        hypothesis.assume(batches[-1].items != batches[-2].items)  # skips the simplest case, always the first
+        hypothesis.assume(batches[-2].items != batches[-3].items)  # skips the simplest case, always the first
         self.world = World(self.lab, huge_scope_rows, cache_sizes)
         for batch in batches:
             self.world.run(batch)
@@ -81,22 +81,44 @@ class StoreMachine(RuleBasedStateMachine):
         self.world.run(step, cast.on, self.dice.trigger("race", 1 / 5), pause, meanwhile)
         self.check([step], cast)
 
-    @rule(requests=traffic, meanwhile=draw.cleanups, cast=casts)
-    def export_and_restore(self, requests, meanwhile, cast):
+    @rule(requests=traffic, expiry=draw.expiries, step=draw.cleanups, cast=casts)
+    def expire(self, requests, expiry, step, cast):
+        """The sweep crashes, or is overtaken by writes of the ids that it is about to erase."""
+        self.serve(requests)
+        add, meanwhile = expiry
+        self.world.run(add, cast.on)
+        self.world.run(memories.Wait())
+        self.check([add], cast)
+        if self.dice.random() < 1 / 3:
+            self.world.run(step, cast.on, at("expiry.before_commit"))
+        else:
+            self.world.run(
+                step, cast.on, self.dice.trigger("race", 1 / 5), at("expiry.before_commit"), meanwhile
+            )
+        self.check([add], cast)
+
+    @rule(requests=traffic, expiry=draw.expiries, meanwhile=draw.cleanups, cast=casts)
+    def export_and_restore(self, requests, expiry, meanwhile, cast):
+        """Some memories have just expired, and are written again in the new store."""
         self.serve(requests)
         if self.dice.random() < 1 / 8:  # it takes long, and leaves all caches cold
+            self.world.run(add := expiry[0], cast.on)
+            self.world.run(memories.Wait())
             self.world.move_to_a_new_store(
                 self.dice.trigger("restore", 1 / 3), self.dice.trigger("export"), [meanwhile]
             )
             self.check([meanwhile], cast)
             self.world.run(reads.ReadBytes())
+            self.world.run(add, cast.on)
+            self.check([add], cast)
 
     def check(self, steps, cast):
         """The heads of each scope that the steps may have changed, and a search of it."""
         for scope_id in SCOPES:
-            if any(step.scope_id in (None, scope_id) for step in steps):
+            if any(step.concerns(scope_id) for step in steps):
                 for read in (
                     reads.ListMemories(scope_id),
+                    memories.Browse(scope_id),
                     reads.ListArtifacts(scope_id, TOPIC),
                     reads.ListTagged(scope_id, draw.TAGS),
                     dataclasses.replace(cast.search, scope_id=scope_id),

@@ -8,7 +8,7 @@ from pathlib import Path
 from pytest import approx
 
 from tests.stateful import model
-from tests.stateful.model import MEMORY
+from tests.stateful.model import MEMORY, OWN_VECTORS
 from tests.stateful.steps import NO_ARTIFACT, NO_SCOPE, SCOPES, ArtifactStep, Step, outcome
 from tests.stateful.writes import marker_of
 
@@ -41,13 +41,13 @@ class Read(ArtifactStep):
         def read(body):
             details = (body["details"][name] for name in ("tags", "state", "context"))
             tags, state, context = details
-            return body["revision"], texts_of(body["content"]), tags, state, context["thread"]
+            return body["revision"], texts_of(body["content"]), tags, state, context.get("thread")
 
         return outcome(node.request("GET", self.path, include_details="true"), read)
 
     def apply_to(self, scope, artifact):
         head = artifact.head
-        return scope.number(head), head.content, artifact.tags, artifact.state, head.context["thread"]
+        return scope.number(head), head.content, artifact.tags, artifact.state, head.context.get("thread")
 
 
 @dataclass
@@ -165,6 +165,10 @@ class Search(Step):
     query: str
     mode: str = "hybrid"
     filters: dict = field(default_factory=dict)
+
+    def prepare(self, world, node):
+        if self.scope_id == OWN_VECTORS:  # this route takes no vector
+            self.mode = "text"
 
     def run(self, node):
         def raw(score):

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from tests.stateful.model import Key
+from tests.stateful.model import OWN_VECTORS, Key
 
-SCOPES = ["scope-ada", "scope-bob", "scope-eve"]
+EMBEDDED_SCOPES = ["scope-ada", "scope-bob", "scope-eve"]
 """Of two shards, the last two share one."""
+SCOPES = [*EMBEDDED_SCOPES, OWN_VECTORS]
 NO_SCOPE, NO_ARTIFACT = (404, "scope_not_found"), (404, "artifact_not_found")
 
 
@@ -19,6 +20,9 @@ class Step:
     """A job may act on a scope several times, and a request acts at one moment."""
     removes_versions: ClassVar = False
     """Without a grace period, so whoever is paused meanwhile may fail."""
+
+    def concerns(self, scope_id):
+        return self.scope_id in (None, scope_id)
 
     def prepare(self, world, node):
         """Fill in what a client would have read beforehand. It may be stale by the time of `run`."""

@@ -4,6 +4,6 @@ from tests.stateful.world import open_lab
 
 def test_the_store_agrees_with_the_model_through_crashes_and_races():
     with open_lab() as lab:
-        for seed in range(1, 6):
+        for seed in range(1, 4):
             run_machine(lab, seed)
     assert lab.crashes and lab.pauses

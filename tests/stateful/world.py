@@ -3,6 +3,7 @@
 import functools
 import itertools
 import logging
+import math
 import shutil
 import ssl
 import tempfile
@@ -18,16 +19,21 @@ from jobs.archive.restore import restore
 from schemas.errors import ScopefuseError
 from tests.mock_models import mock_models
 from tests.stateful.bulk import Compact, JobStep
+from tests.stateful.clock import Clock
 from tests.stateful.faults import Faults, is_no_crash, link_folder, tuned
+from tests.stateful.memories import Browse, Find
 from tests.stateful.model import MEMORY, TOPIC, Scope
 from tests.stateful.processes import Node, Unavailable
-from tests.stateful.reads import ListArtifacts, ListMemories, ReadBytes, Search
+from tests.stateful.reads import MARKER, ListArtifacts, ListMemories, ReadBytes, Search
 from tests.stateful.steps import SCOPES
 
 TUNING = {
     "TURN_SECONDS": 0,  # a paused writer holds up nobody, so only the fence keeps commits apart
     "LOG_DELAY_SECONDS": 0,
     "MAX_BACKOFF_SECONDS": 0,
+    "SECONDS_BETWEEN_SWEEPS": 0,
+    "SECONDS_BETWEEN_REBUILDS": 0,
+    "URGENT_SECONDS": math.inf,  # or an hour's wait has a purge give up vector tables, and searches do without
     "SWITCH_SECONDS": 0.005,  # Python's default; switching sooner only costs time here
 }
 UNKNOWN = object()
@@ -40,6 +46,7 @@ class Lab:
 
     folder: Path
     nodes: list[Node]
+    clock: Clock
     crashes: Counter = field(default_factory=Counter)
     pauses: Counter = field(default_factory=Counter)
     steps: int = 0
@@ -51,18 +58,19 @@ def open_lab():
         in_memory = "/dev/shm" if Path("/dev/shm").is_dir() else None
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="scopefuse-", dir=in_memory)))
         mock = stack.enter_context(mock_models())
-        stack.enter_context(tuned(**TUNING))
+        stack.enter_context(tuned(**TUNING, **(clock := Clock()).functions()))
         # Each job's client of the model would take longer to read the certificates than the job to run.
         stack.enter_context(patch("ssl.create_default_context", functools.cache(ssl.create_default_context)))
         (log := logging.getLogger("scopefuse")).addFilter(is_no_crash)
         stack.callback(log.removeFilter, is_no_crash)
         Store(str(folder / "empty"), create_with_shards=2)
-        yield Lab(folder, [stack.enter_context(closing(Node(mock))) for _ in range(2)])
+        yield Lab(folder, [stack.enter_context(closing(Node(mock))) for _ in range(2)], clock)
 
 
 class World:
     def __init__(self, lab, huge_scope_rows=1000, cache_sizes=(2**30, 2**30)):
         self.lab, self.nodes = lab, lab.nodes
+        lab.clock.reset()
         self.folder = Path(tempfile.mkdtemp(dir=lab.folder))
         self.possible = {scope_id: [Scope(scope_id)] for scope_id in SCOPES}
         """There are several until an answer shows whether a crashed step landed, or in which order two did."""
@@ -141,9 +149,10 @@ class World:
         for before, order in itertools.product(self.possible[scope_id], _orders(step, answer, others)):
             state = before.copy()
             for taken, given, lands in order:
-                if taken.scope_id in (None, scope_id):
+                if taken.concerns(scope_id):
                     taken.attempt(state)
                     expected = taken.apply(state) if lands else None
+                    state.expire()
                     if given is not UNKNOWN and not taken.agrees(given, expected):
                         differences.append(f"{taken}\n  answered {given}\n  expected {expected}")
                         break
@@ -165,6 +174,8 @@ class World:
         """On both nodes, and then in the bytes that a compaction leaves."""
         for scope_id, on in itertools.product(SCOPES, (0, 1)):
             self.run(ListMemories(scope_id), on)
+            self.run(Browse(scope_id), on)
+            self.run(Find(scope_id, "note fact"), on)
             for family in (MEMORY, TOPIC):
                 self.run(Search(scope_id, family, "note fact"), on)  # each text has one of the two
         self.run(Compact())
@@ -191,10 +202,16 @@ class Export(JobStep):
 
     def run(self, node):
         node.run_job(export, [], self.file)
+        return {word.decode() for word in MARKER.findall(self.file.read_bytes())}
+
+    # It holds what a purge would leave.
+    ids_too, apply, agrees = True, ReadBytes.apply, ReadBytes.agrees
 
 
 @dataclass
-class RestoreExport(Export):
+class RestoreExport(JobStep):
+    file: Path = field(repr=False)
+
     def run(self, node):
         node.run_job(restore, self.file)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tests.stateful.model import MEMORY, Key
+from tests.stateful.model import MEMORY, Key, id_of
 from tests.stateful.steps import NO_ARTIFACT, NO_SCOPE, ArtifactStep, Step, outcome
 
 
@@ -25,6 +25,10 @@ class Item:
         else:
             self.content = content_of(self.key, self.words, self.kind, world.new_marker())
             self.context = {"thread": self.thread, "time": self.time}
+
+    def names(self):
+        is_derived = id_of(self.key) != self.key.artifact_id
+        return {"family": self.key.family, "memory_id" if is_derived else "artifact_id": id_of(self.key)}
 
     def tags_if_given(self):
         return {} if self.tags is None else {"tags": self.tags}
@@ -52,7 +56,7 @@ class Batch(Step):
 
     def run(self, node):
         artifacts = [
-            item.key._asdict() | {"content": item.content, "context": item.context} | item.tags_if_given()
+            item.names() | {"content": item.content, "context": item.context} | item.tags_if_given()
             for item in self.items
         ]
         response = node.request(
@@ -67,9 +71,10 @@ class Batch(Step):
     def apply(self, scope):
         for item in self.items:
             known = scope.artifacts.get(item.key)
-            if not known or (known.head.content, known.head.context) != (item.content, item.context):
-                scope.revise(item.key, item.content, item.context, self.embed)
-            scope.change(item.key, **item.tags_if_given())
+            context = (known.head.context if known else {}) | item.context
+            if not known or (known.head.content, known.head.context) != (item.content, context):
+                scope.revise(item.key, item.content, context, self.embed)
+            scope.amend(item.key, **item.tags_if_given())
         return [scope.number(scope.artifacts[item.key].head) for item in self.items]
 
 
@@ -115,7 +120,7 @@ class Tag(ArtifactStep):
             and artifact.tags == self.seen[1]
         ):
             return 412, "tag_precondition_failed"
-        return scope.change(self.key, tags=self.tags)
+        return scope.amend(self.key, tags=self.tags)
 
 
 @dataclass
@@ -139,7 +144,7 @@ class Forget(ArtifactStep):
         if artifact.state_version != self.state_version:
             return 409, "atomic_memory_changed"
         if is_active := artifact.state == "active":
-            scope.change(self.key, state="forgotten", state_version=artifact.state_version + 1)
+            scope.amend(self.key, state="forgotten", state_version=artifact.state_version + 1)
         return is_active
 
 
