@@ -15,6 +15,7 @@ from cluster.models.embedders.base import ModelInfo
 from cluster.models.embedding import check_width
 from cluster.models.failures import bad_text
 from cluster.writes.rows import stored_vectors
+from jobs.cutting import cut_long_memories
 from jobs.reindex.sweep import reindex
 from jobs.runtime.job import Job
 from jobs.runtime.scopes import records_by_table
@@ -28,7 +29,7 @@ Covers = Literal["its own scopes", "those without a model too", "all scopes"]
 
 
 def backfill(job: Job, name: str | None, switches: bool, only: Collection[str]) -> dict[str, Any]:
-    """Without a name, each scope gets the vectors that it lacks from its own model."""
+    """Without a name, each scope gets the vectors that it lacks from its own model, and long memories are cut."""
     listed = job.settings.embedding_models()
     if name is not None:
         name, _ = job.settings.embedding_named(name)
@@ -43,17 +44,21 @@ def backfill(job: Job, name: str | None, switches: bool, only: Collection[str]) 
     if not listed:
         raise invalid(["embedding"], "no embedding model is set")
 
-    tally = Counter(records=0, scopes=0)
+    tally = Counter(records=0, scopes=0, cut=0)
     default, *others = listed
     reindexings = [_reindexing(job, default, "those without a model too", switches)]
     reindexings += [_reindexing(job, other, "its own scopes", switches) for other in others]
+
+    def has_its_model(record: ScopeRecord) -> bool:
+        return any(reindexing.concerns(record) for reindexing in reindexings)
+
+    if switches:  # first, so that no text is embedded both whole and cut
+        tally.update(cut_long_memories(job, has_its_model, only))
     for reindexing in reindexings:
         tally.update(reindex(job, reindexing, only))
     for _, records in records_by_table(job, only):
         for scope_id, record in records.items():
-            if record.model != GIVEN_VECTORS and not any(
-                reindexing.concerns(record) for reindexing in reindexings
-            ):
+            if record.model != GIVEN_VECTORS and not has_its_model(record):
                 reason = f"the settings do not list its model, {record.model_name!r}"
                 if record.model_name in listed:
                     reason = f"{record.model_name!r} has changed since it made the scope's vectors"

@@ -10,6 +10,7 @@ from cluster.catalog.heads import Head
 from cluster.store import BEGINNING, Cursor, ScopeLog, Store
 from cluster.store.entries import bodies, of_kind, tuples
 from cluster.store.erasures import Erasures
+from cluster.store.format_1 import with_memory_facts
 from schemas.storage.records import Artifact, ScopeRecord
 from schemas.storage.tables import ARTIFACT_ENTRY, MIGRATED, SCOPE_ENTRY
 
@@ -25,7 +26,7 @@ def history(
     ids, numbers = zip(*wanted, strict=True)
     only = pc.field("artifact_id").isin(set(ids))
     only &= (pc.field("revision") >= min(numbers)) & (pc.field("revision") <= max(numbers))
-    rows = _artifact_rows(store, scope_id, family, only, "body")
+    rows = with_memory_facts(store.log(scope_id), _artifact_rows(store, scope_id, family, only, "body"))
     return dict(zip(tuples(rows, "artifact_id", "revision"), map(Head, bodies(rows)), strict=True))
 
 

@@ -1,6 +1,7 @@
 """Bringing erased artifacts back into a scope that still exists."""
 
 import asyncio
+import dataclasses
 import functools
 from collections import defaultdict
 from collections.abc import Collection
@@ -54,7 +55,10 @@ def _unexpired(history: dict[int, Artifact]) -> list[Artifact]:
 def _put(previous: Artifact | None, revision: Artifact, given: dict[str, bytes], draft: Draft) -> bool:
     """Only on its predecessor: a stopped run is taken up, and an id that has been taken again is left alone."""
     draft.require_scope()
-    if is_next := draft.stored_head(revision.family, revision.artifact_id) == previous:
+    head = draft.stored_head(revision.family, revision.artifact_id)
+    if head and previous and previous.memory is None:  # of format 1, whose facts a reader adds
+        head = dataclasses.replace(head, memory=None)
+    if is_next := head == previous:
         draft.vectors |= {key: given[key] for key in vector_keys(revision, GIVEN_VECTORS) if key in given}
         draft.put(revision)
     return is_next
