@@ -159,7 +159,9 @@ class _Copier:
         head = draft.head(revision.family, revision.artifact_id)
         if head is None:
             floor = draft.floor(revision.family, revision.artifact_id)
-            if revision.revision > 1 or ((floor.erased_at or floor.wiped_at) and not self._including_erased):
+            has_expired = draft.stored_head(revision.family, revision.artifact_id) is not None
+            is_erased = floor.erased_at or floor.wiped_at or has_expired
+            if revision.revision > 1 or (is_erased and not self._including_erased):
                 raise _Erased
             draft.put(draft.with_facts(revision, None))
             return True

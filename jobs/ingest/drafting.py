@@ -16,7 +16,7 @@ from cluster.writes.rows import RowBuilder, embed_texts
 from jobs.runtime.worker import Worker
 from schemas.api.artifacts import CheckedItem
 from schemas.storage import tables
-from schemas.storage.records import Artifact, ScopeRecord
+from schemas.storage.records import GIVEN_VECTORS, Artifact, ScopeRecord
 
 
 class ScopeBatch(NamedTuple):
@@ -53,8 +53,8 @@ class DraftedRows(NamedTuple):
     """Of artifacts."""
     records: dict[str, ScopeRecord]
     """The one that each scope's rows were made for."""
-    with_erasures: frozenset[str] = frozenset()
-    """The scopes in which an id had expired. Those rows need the erasure before them, and so an ordinary write."""
+    for_the_engine: frozenset[str] = frozenset()
+    """The scopes that need an ordinary write: to erase an id that has expired, or to take given vectors over."""
 
 
 def draft_rows(parts: list[ScopeBatch], default_analyzer: str, embed: bool, worker: Worker) -> DraftedRows:
@@ -70,5 +70,5 @@ def draft_rows(parts: list[ScopeBatch], default_analyzer: str, embed: bool, work
     return DraftedRows(
         pa.Table.from_pylist(artifacts, tables.SHARD),
         records,
-        frozenset(d.scope_id for d in drafts if d.erased),
+        frozenset(d.scope_id for d in drafts if d.erased or records[d.scope_id].model == GIVEN_VECTORS),
     )

@@ -36,7 +36,9 @@ def draft_around_rejections(
         shares = items[: len(items) // 2], items[len(items) // 2 :]
         halves = [[parts[0]._replace(encoded_items=orjson.dumps(share).decode())] for share in shares]
     else:
-        refusal = RejectedText(parts[0].scope_id, items[0]["artifact_id"], reason)
+        refusal = RejectedText(
+            parts[0].scope_id, items[0].get("memory_id") or items[0]["artifact_id"], reason
+        )
         return draft_rows(parts, default_analyzer, False, worker), [refusal]
     (first, refused), (second, more) = (
         draft_around_rejections(half, default_analyzer, embed, worker) for half in halves
@@ -44,4 +46,4 @@ def draft_around_rejections(
     # A scope in both halves has got its model in one of them at least, if it has got vectors.
     records = first.records | second.records | {id_: r for id_, r in first.records.items() if r.width}
     rows = pa.concat_tables([first.rows, second.rows])
-    return DraftedRows(rows, records, first.with_erasures | second.with_erasures), refused + more
+    return DraftedRows(rows, records, first.for_the_engine | second.for_the_engine), refused + more

@@ -84,7 +84,7 @@ class _Destination:
 
     def commit(self, rows: list[SpooledItem], drafted: DraftedRows) -> set[str]:
         """Returns the scopes that it left out, because they changed under their drafts."""
-        outdated = set(drafted.with_erasures)
+        outdated = set(drafted.for_the_engine)
 
         def decide(changes: pa.Table) -> Decision:
             self._touched.update(tuples(self._of_the_family(changes), *IDS))
