@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from cluster.failpoints import failpoint
 from cluster.maintenance.expiring import Expirer
-from cluster.maintenance.purge import purge, remove_purged_names
+from cluster.maintenance.purge import clear_missed_searches, purge, remove_purged_names
 from cluster.maintenance.reconciler import reconcile, salvage_revocations
 from cluster.maintenance.vector_indexing import (
     index_vectors,
@@ -69,6 +69,7 @@ def compact(job: Job, drops: Collection[str], only: Collection[str]) -> dict[str
         tidy = functools.partial(tidy_log, dropped=dropped)
         plan(table, tidy, fragments_with_dropped(table, dropped))
     if not only:
+        clear_missed_searches(store)
         others.remove(store.jobs)  # it looks after itself, and this job writes to it
         plan(store.keys, merging.unchanged)
         plan(store.analyzers, merging.unchanged)

@@ -1,6 +1,7 @@
 """Telling which rows of the query log speak of what has been erased."""
 
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Collection
 
@@ -8,13 +9,15 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cluster.store import Snapshot, Table, has_hash, scan, scope_hash
+from cluster.store import Snapshot, Store, Table, has_hash, scan, scope_hash
 from cluster.store.entries import tuples
 from cluster.store.erasures import marked
 from cluster.tables.query_log import FLUSH_SECONDS, search_id_bound
 from retrieval.merging import split_hit_key
+from schemas.families import ATOMIC
 from schemas.fields import microseconds
 from schemas.storage.query_log import LoggedSearch
+from schemas.storage.tombstones import pseudonym
 
 # Searches that were under way may still reach the log.
 LOG_DELAY_SECONDS = 2 * FLUSH_SECONDS
@@ -45,8 +48,11 @@ class LoggedTraces:
             self._last_searches[subject] = max(
                 last_search(subject[0], seq, time), self._last_searches.get(subject, "")
             )
-        self._scopes_searched: dict[str, list[int]] = log.read_latest(self._searches_of_several)
+        self._scopes_searched: dict[str, list[int]] = {}
         """For their feedback, which is kept under the first scope but may name an artifact of any."""
+        self._going: set[str] = set()
+        """Their feedback goes too, since no later erasure could tell which scopes it speaks of."""
+        log.read_latest(self._note_searches_of_several)
 
     def among(self, rows: pa.Table) -> pa.Array:
         suspects = pc.is_in(rows["scope_hash"], pa.array(self._hashes, pa.int64()))
@@ -58,6 +64,8 @@ class LoggedTraces:
 
     def _is_trace(self, own_hash: int, search_id: str, search: str | None, labels: str) -> bool:
         if search is None:
+            if search_id in self._going:
+                return True
             hashes = [own_hash, *self._scopes_searched.get(search_id, ())]
             named = [(hash_, id_) for hash_ in hashes for id_ in orjson.loads(labels)]
         else:
@@ -79,16 +87,47 @@ class LoggedTraces:
                     by_seq[seq] = max(search_id, by_seq.get(seq, ""))
         return newest
 
-    def _searches_of_several(self, snapshot: Snapshot) -> dict[str, list[int]]:
-        searches = {}
-        for rows in scan(snapshot, ["search_id", "search"], _of_several_or(())):
-            for search_id, search in tuples(rows):
+    def _note_searches_of_several(self, snapshot: Snapshot) -> None:
+        for rows in scan(snapshot, ["scope_hash", "search_id", "search"], _of_several_or(())):
+            for own_hash, search_id, search in tuples(rows):
                 hashes = [
                     scope_hash(scope_id) for scope_id, _, _ in LoggedSearch.decode(search.encode()).searched
                 ]
-                if not self._hashes.isdisjoint(hashes):
-                    searches[search_id] = hashes
-        return searches
+                if not self._hashes.isdisjoint([own_hash, *hashes]):
+                    self._scopes_searched[search_id] = hashes
+                    if self._is_trace(own_hash, search_id, search, ""):
+                        self._going.add(search_id)
+
+
+def missed_searches(store: Store, snapshot: Snapshot) -> set[str]:
+    """Those of several scopes that name what has been erased. A purge by a release of format 1 leaves them.
+
+    The erasures have lost their names by then, so this goes by their tombstones.
+    """
+    erased: dict[tuple[int, str], int] = {}
+    known: set[int] = set()
+    missed, pinned = set(), {}
+    for rows in scan(snapshot, ["search_id", "search"], _of_several_or(())):
+        searches = {id_: LoggedSearch.decode(search.encode()) for id_, search in tuples(rows)}
+        pins = {id_: [(scope_hash(s), seq) for s, _, seq in own.searched] for id_, own in searches.items()}
+        if new := {hash_ for own in pins.values() for hash_, _ in own} - known:
+            known |= new
+            for tombstone in store.tombstones.read(hashes=new)[0]:
+                if tombstone.family in (WHOLE, ATOMIC.name):  # one without its id counts as the whole scope's
+                    subject = tombstone.scope_hash, tombstone.artifact
+                    erased[subject] = max(tombstone.seq, erased.get(subject, 0))
+        for search_id, own in pins.items() if erased else ():
+            results = (split_hit_key(key) for key, _, _ in searches[search_id].results)
+            named = [*((pin, WHOLE) for pin in own), *((own[n], pseudonym(id_)) for n, id_ in results)]
+            if any(erased.get((hash_, name), 0) > seq for (hash_, seq), name in named):
+                missed.add(search_id)
+            pinned[search_id] = own
+    for rows in scan(snapshot, ["search_id", "labels"], "labels IS NOT NULL") if pinned else ():
+        for search_id, labels in tuples(rows):
+            names = itertools.product(pinned.get(search_id, ()), map(pseudonym, orjson.loads(labels)))
+            if any(erased.get((hash_, name), 0) > seq for (hash_, seq), name in names):
+                missed.add(search_id)
+    return missed
 
 
 def _of_several_or(hashes: Collection[int]) -> str:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cluster.failpoints import failpoint
-from cluster.maintenance.logged_traces import LOG_COLUMNS, LOG_DELAY_SECONDS, LoggedTraces
+from cluster.maintenance.logged_traces import LOG_COLUMNS, LOG_DELAY_SECONDS, LoggedTraces, missed_searches
 from cluster.maintenance.vector_indexing import obsolete_vector_tables, remove_tables, renew_vector_table
 from cluster.store import START, LogTable, Position, Snapshot, Store, Table, has_hash, scope_hash
 from cluster.store.cleaning import data_files, remove_history, remove_orphans
@@ -137,7 +137,24 @@ def _rewrite(table: Table, columns: list[str], selects: Selector, tidy: Tidy) ->
 def _clear_query_log(log: Table, is_logged: Selector) -> None:
     # An empty commit, after which no file that was written before can be committed.
     log.add(tables.QUERIES.empty_table())
-    _rewrite(log, LOG_COLUMNS, is_logged, lambda rows: rows.filter(pc.invert(is_logged(rows))))
+
+    def is_feedback(rows: pa.Table) -> pa.Array:
+        return pc.and_(is_logged(rows), rows["labels"].is_valid())
+
+    # First, since a purge that is killed finds it by its search.
+    for selects in (is_feedback, is_logged):
+        _rewrite(log, LOG_COLUMNS, selects, functools.partial(_without, selects))
+
+
+def _without(selects: Selector, rows: pa.Table) -> pa.Table:
+    return rows.filter(pc.invert(selects(rows)))
+
+
+def clear_missed_searches(store: Store) -> None:
+    """With their feedback. The bytes go with the log's old versions."""
+    if missed := store.queries.read_latest(functools.partial(missed_searches, store)):
+        ids = pa.array(missed, pa.string())
+        _clear_query_log(store.queries, lambda rows: pc.is_in(rows["search_id"], ids))
 
 
 def _keep_newest_keys(keys: Table) -> dict[str, int]:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from cluster.failpoints import failpoint
 from cluster.maintenance.expiring import Expirer
-from cluster.maintenance.purge import remove_purged_names
+from cluster.maintenance.purge import clear_missed_searches, remove_purged_names
 from cluster.maintenance.purge_scheduler import PurgeScheduler, Start
 from cluster.maintenance.reconciler import Reconciler
 from cluster.maintenance.vector_indexing import (
@@ -230,4 +230,5 @@ class Upkeep:
         if time.monotonic() < self._expired_at + SECONDS_BETWEEN_EXPIRIES:
             return set()
         self._expired_at = time.monotonic()
+        clear_missed_searches(self._store)
         return fragments_with_expired(self._store.queries)
