@@ -35,12 +35,15 @@ def require_new(settings: Settings, name: str, out: Path) -> None:
     require_new_file(out)
 
 
-def present_profile(job: Job, only: Collection[str]) -> str:
-    """The scopes' profile if they share one, and else the deployment's."""
+def present_profile(job: Job, only: Collection[str], cases: Cases) -> str:
+    """The scopes' profile if they share one, or the deployment's. Without either, each route has its own."""
     shards = records_by_table(job, only) if only else ()
     names = {record.profile for _, records in shards for record in records.values()}
     shared = names.pop() if len(names) == 1 else None
-    return shared if shared and shared in job.settings.profiles else job.settings.profile or CLASSIC
+    if shared and shared in job.settings.profiles:
+        return shared
+    name = job.settings.profile or cases.served_profile()
+    return name if name and name in job.settings.profiles else CLASSIC
 
 
 def _candidates(base: str) -> list[dict[str, Any]]:
@@ -73,7 +76,8 @@ def tune(
     for case, outcome in run_cases(job, labelled, trial):
         labels_without_record += outcome.labels_without_record
         rankings = ([found[0] for found in ranked] for ranked in outcome.rankings)
-        halves[is_held_out(case.request.query)].extend(ndcg_at(k, ids, case.labels or {}) for ids in rankings)
+        asked = case.request.query or (case.request.query_vector() or b"").hex()
+        halves[is_held_out(asked)].extend(ndcg_at(k, ids, case.labels or {}) for ids in rankings)
 
     tuning, held_out = (np.reshape(half, (-1, len(trial.runs))) for half in halves)
     if min(len(tuning), len(held_out)) < FEWEST_QUERIES:

@@ -1,8 +1,9 @@
 """The queries that a replay asks, and where they come from."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from retrieval.merging import split_hit_key
 from schemas.api.search import SearchRequest
 
 Ranked = list[tuple[str, int, float]]
@@ -26,6 +27,11 @@ class Case(NamedTuple):
     labels: dict[str, int] | None
     past: Past | None = None  # only for a logged search
 
+    def locate(self, key: str) -> tuple[str, str]:
+        """The scope and the artifact's id of a result."""
+        number, artifact_id = split_hit_key(key)
+        return self.past.pins[number][0] if self.past else self.scope_id, artifact_id
+
 
 class Cases(NamedTuple):
     each: Iterable[Case]
@@ -33,3 +39,5 @@ class Cases(NamedTuple):
     labelled: int
     are_logged: bool
     labels_without_query: int
+    served_profile: Callable[[], str | None] = lambda: None
+    """The one that most of the labelled searches were served with."""

@@ -1,6 +1,6 @@
 """Cases from the query log."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 
 import orjson
@@ -10,7 +10,6 @@ from cluster.store.entries import tuples
 from cluster.tables.query_log import unexpired
 from jobs.replay.cases import Case, Cases, Past
 from jobs.runtime.scratch import scratch_database
-from retrieval.merging import split_hit_key
 from schemas.api.search import MemorySearchRequest
 from schemas.errors import invalid
 from schemas.storage.query_log import LoggedSearch
@@ -31,14 +30,13 @@ def logged_cases(store: Store, family: str | None, only: Collection[str]) -> Cas
             request = MemorySearchRequest.model_validate_json(logged.request)
             pins = logged.searched or [(logged.scope_id, logged.incarnation, logged.seq)]
             past = Past(pins, logged.clock, [(key, n, score) for key, n, score in logged.results])
-            if labels := feedback.get(
-                search_id
-            ):  # they name no scope, so each is taken for the best of that id
-                keys = {split_hit_key(key)[1]: key for key, _, _ in reversed(past.served)}
-                labels = {keys.get(id_, id_): grade for id_, grade in labels.items()}
-            yield Case(search_id, logged.scope_id, logged.family, request, labels, past)
+            yield Case(search_id, logged.scope_id, logged.family, request, feedback.get(search_id), past)
 
-    return Cases(each(), total, len(feedback), True, 0)
+    def served_profile() -> str | None:
+        counts = Counter(case.request.profile for case in each() if case.labels)
+        return max(counts, key=counts.__getitem__, default=None)
+
+    return Cases(each(), total, len(feedback), True, 0, served_profile)
 
 
 def _read_searches(store: Store, scope_ids: Collection[str]) -> Iterator[tuple[str, str]]:

@@ -57,7 +57,7 @@ def replay(
             comparison.add(case, rankings, [()] * len(served) + outcome.degraded)
             labels_without_record += outcome.labels_without_record
             for (name, file), ranked in zip(files.items(), rankings, strict=True):
-                file.writelines(trec_lines(case.id, ranked, name))
+                file.writelines(trec_lines(case.id, ranked, name, outcome.names))
         if not comparison.queries:
             reason = (
                 f"{job.progress.failures} failed, and the tokens or vectors of {skipped} have been dropped"

@@ -8,9 +8,11 @@ import numpy as np
 
 from cluster.catalog.history import history
 from cluster.store import Store
+from cluster.store.expiry import expiring_heads
 from jobs.replay.cases import Ranked
 from jobs.replay.comparison import METRICS, Comparison, Example
 from retrieval.passages.projection import passages_of
+from schemas.fields import clock
 
 SHOWN_SCOPES = 50
 SHOWN_RESULTS = 10
@@ -42,21 +44,18 @@ def report_html(store: Store, comparison: Comparison, figures: dict[str, Any]) -
         name: {kind: sorted(run.examples[kind], reverse=True) for kind in kinds}
         for name, run in rivals.items()
     }
-    texts = _texts(store, [each for run in examples.values() for some in run.values() for each in some])
+    records = _records(store, [each for run in examples.values() for some in run.values() for each in some])
     base = comparison.runs[0].scores["ndcg"]
 
     def side(example: Example, ranked: Ranked, other: Ranked) -> list[_Result]:
         case, others = example.case, {found[0] for found in other[:SHOWN_RESULTS]}
-        return [
-            _Result(
-                id_,
-                score,
-                texts[case.scope_id, case.family].get((id_, revision), "(erased)"),
-                (case.labels or {}).get(id_),
-                id_ not in others,
-            )
-            for id_, revision, score in ranked[:SHOWN_RESULTS]
-        ]
+        results = []
+        for key, revision, score in ranked[:SHOWN_RESULTS]:
+            scope_id, id_ = case.locate(key)
+            name, text = records.get((scope_id, case.family, id_, revision), (id_, "(erased)"))
+            name = name if scope_id == case.scope_id else f"{scope_id} · {name}"
+            results.append(_Result(name, score, text, (case.labels or {}).get(key), key not in others))
+        return results
 
     return environment.get_template("report.html").render(
         figures,
@@ -75,19 +74,23 @@ def _changes(gains: Any) -> dict[str, Any]:
     return {name: int(which.sum()) for name, which in counts.items()} | {"bars": bars}
 
 
-def _texts(store: Store, examples: list[Example]) -> dict[tuple[str, str], dict[tuple[str, int], str]]:
-    """By scope and family, and then by id and revision."""
+def _records(store: Store, examples: list[Example]) -> dict[tuple[str, str, str, int], tuple[str, str]]:
+    """The id that a caller knows each by, and its text: by scope, family, artifact's id and revision."""
     wanted: defaultdict[tuple[str, str], list[tuple[str, int]]] = defaultdict(list)
     for example in examples:
-        shown = example.before[:SHOWN_RESULTS] + example.after[:SHOWN_RESULTS]
-        wanted[example.case.scope_id, example.case.family] += [(id_, revision) for id_, revision, _ in shown]
-    return {
-        location: {
-            key: _shortened(passages_of(head.artifact())[0].to_embed)
-            for key, head in history(store, *location, keys).items()
-        }
-        for location, keys in wanted.items()
-    }
+        for key, revision, _ in example.before[:SHOWN_RESULTS] + example.after[:SHOWN_RESULTS]:
+            scope_id, id_ = example.case.locate(key)
+            wanted[scope_id, example.case.family].append((id_, revision))
+    records = {}
+    for (scope_id, family), keys in wanted.items():
+        log = store.log(scope_id)
+        heads, expiries = expiring_heads(log, log.rows_of(family, {id_ for id_, _ in keys}))
+        expired = set(heads["artifact_id"].filter(expiries <= clock()).to_pylist())
+        for (id_, revision), head in history(store, scope_id, family, keys).items():
+            if id_ not in expired:
+                text = _shortened(passages_of(artifact := head.artifact())[0].to_embed)
+                records[scope_id, family, id_, revision] = artifact.memory_id, text
+    return records
 
 
 def _shortened(text: str) -> str:

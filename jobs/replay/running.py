@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from cluster.catalog.catalogs import Catalogs
@@ -25,7 +25,7 @@ from jobs.runtime.packing import batched
 from jobs.runtime.worker import Worker
 from retrieval.analysis import CURRENT_VERSIONS
 from retrieval.fusion import METHODS
-from retrieval.merging import split_hit_key
+from retrieval.merging import hit_key, split_hit_key
 from retrieval.modes import best_mode
 from schemas.api.search import SearchRequest
 from schemas.errors import ScopefuseError, invalid
@@ -65,6 +65,10 @@ class Outcome(NamedTuple):
     degraded: list[tuple[str, ...]]
     labels_without_record: int = 0
     failure: str | None = None
+    labels: dict[str, int] | None = None
+    """The case's, by `hit_key`."""
+    names: Mapping[str, str] = {}
+    """The keys of the results whose artifact's id is derived, each with the memory's own id in its place."""
 
 
 class _Outcomes(NamedTuple):
@@ -87,7 +91,7 @@ def run_cases(job: Job, cases: Cases, trial: Trial) -> Iterator[tuple[Case, Outc
             if outcome.failure:
                 job.fail(outcome.failure, scope=case.scope_id, query=case.id)
             else:
-                yield case, outcome
+                yield case._replace(labels=outcome.labels), outcome
         job.advance(len(share))
 
 
@@ -103,6 +107,26 @@ def _prepare(trial: Trial, worker: Worker) -> None:
 def _run_share(cases: list[Case], trial: Trial, worker: Worker) -> _Outcomes:
     runner, groups = _runner(trial, worker), batched(cases, CASES_AT_ONCE)
     return _Outcomes([outcome for group in groups for outcome in worker.wait_for(runner.run(group))])
+
+
+def _labels_by_key(case: Case, scopes: list[PinnedScope], served: Ranked) -> tuple[dict[str, int], int]:
+    """Also counts those without a record. A label names no scope, so it is for the best result or first holder."""
+    best = {split_hit_key(key)[1]: key for key, _, _ in reversed(served)}
+    labels, unknown = {}, 0
+    for id_, grade in (case.labels or {}).items():
+        holders = [n for n, scope in enumerate(scopes) if id_ in scope.catalog.heads.ids(case.family)]
+        labels[best.get(id_) or hit_key(min(holders, default=0), id_)] = grade
+        unknown += not holders
+    return labels, unknown
+
+
+async def _own_names(family: str, scopes: list[PinnedScope], keys: Iterable[str]) -> dict[str, str]:
+    derived = [(number, id_) for number, id_ in map(split_hit_key, keys) if id_.startswith("mem~")]
+    names: dict[str, str] = {}
+    for number in {number for number, _ in derived}:
+        heads = await scopes[number].catalog.fetch(family, [id_ for n, id_ in derived if n == number])
+        names |= {hit_key(number, id_): hit_key(number, h.artifact().memory_id) for id_, h in heads.items()}
+    return names
 
 
 class _Runner:
@@ -145,9 +169,12 @@ class _Runner:
             if error.status == 503:  # no fault of this query
                 raise
             return Outcome([], [], failure=str(error))
-        labelled = map(split_hit_key, case.labels or ())
-        unknown = sum(id_ not in scopes[number].catalog.heads.ids(case.family) for number, id_ in labelled)
-        return Outcome([run.ranked() for run in runs], [run.degraded for run in runs], unknown)
+        rankings, served = [run.ranked() for run in runs], case.past.served if case.past else []
+        labels, unknown = _labels_by_key(case, scopes, served)
+        names = await _own_names(
+            case.family, scopes, {key for ranked in (served, *rankings) for key, _, _ in ranked}
+        )
+        return Outcome(rankings, [run.degraded for run in runs], unknown, labels=labels or None, names=names)
 
     async def _pin(self, case: Case, scope_id: str, incarnation: str, seq: int) -> PinnedScope | None:
         catalog = await self._catalogs.existing(scope_id)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from urllib.parse import quote
 
 from jobs.replay.cases import Ranked
@@ -10,11 +10,14 @@ from jobs.replay.cases import Ranked
 _WHITESPACE = re.compile(r"\s")
 
 
-def trec_lines(query_id: str, ranked: Ranked, run: str) -> Iterator[str]:
+def trec_lines(query_id: str, ranked: Ranked, run: str, names: Mapping[str, str]) -> Iterator[str]:
     """Evaluators order by score and ignore the rank, so a tie is broken by the least step that a double has."""
-    query_id = _WHITESPACE.sub(lambda space: quote(space[0]), query_id)
     ceiling = math.inf
-    for rank, (artifact_id, _, score) in enumerate(ranked, 1):
+    for rank, (key, _, score) in enumerate(ranked, 1):
         score = min(score, ceiling)
-        yield f"{query_id} Q0 {artifact_id} {rank} {score!r} {run}\n"
+        yield f"{_word(query_id)} Q0 {_word(names.get(key, key))} {rank} {score!r} {run}\n"
         ceiling = math.nextafter(score, -math.inf)
+
+
+def _word(id_: str) -> str:
+    return _WHITESPACE.sub(lambda space: quote(space[0]), id_)
