@@ -134,7 +134,8 @@ def measure(client: httpx.Client, workload: Workload, count: int) -> Iterator[tu
     post(client, USER, "", {"memories": [{"text": next(texts)} for _ in range(USER_MEMORIES)]})
     search("auto", scope=USER)()
     idle = memory(client)
-    medians(count, lambda: {"": search("auto")})
+    # As many as will follow, since caches fill and the heap settles.
+    medians(9 * count, lambda: {"": search("auto")})
     unfiltered = memory(client)
     for mode in ("auto", "text"):
         yield from compared(f"{mode} search", medians(count, lambda: searches(mode, False)))  # noqa: B023
@@ -155,7 +156,7 @@ def measure(client: httpx.Client, workload: Workload, count: int) -> Iterator[tu
 def delete_steadily(client: httpx.Client, folder: Path, workload: Workload, seconds: int) -> None:
     """One memory a second, with a search after each, and then waits until the last is purged."""
     store, queries, dice = Store(str(folder)), workload.queries([SCOPE] * 10**6), random.Random(2)
-    doomed, tables, oldest, times = dice.sample(range(workload.size // 2), seconds), set(), 0.0, []
+    doomed, tables, oldest, times = dice.sample(range(workload.size // 2), seconds), set[str](), 0.0, []
     while (
         ages := [seconds_since(at) for at in times_of(pending_erasures(store.log(SCOPE).table))]
     ) or doomed:

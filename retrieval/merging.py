@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from retrieval.fusion import METHODS
 from retrieval.pipeline import Retrieval
 from retrieval.query import CorpusStatistics
-from retrieval.ranking import ChannelReport, Distribution, Floats, Ranking
+from retrieval.ranking import ChannelReport, ChannelResult, Distribution, Floats, Ranking
 from schemas.families import ATOMIC
 
 TEXT, VECTOR = (channel.name for channel in ATOMIC.channels)
@@ -27,7 +27,8 @@ def split_hit_key(key: str) -> tuple[int, str]:
     return int(number or 0), artifact_id
 
 
-def pooled_statistics(each: Sequence[CorpusStatistics]) -> CorpusStatistics:
+def pooled_statistics(results: Sequence[ChannelResult]) -> CorpusStatistics:
+    each = [result.statistics for result in results if result.statistics]
     frequencies: Counter[str] = Counter()
     for own in each:
         frequencies.update(dict(own.frequencies))

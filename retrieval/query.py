@@ -52,7 +52,5 @@ class ChannelQuery(NamedTuple):
     """The artifacts that the distribution lists. None is all, and `OWN_CANDIDATES` the channel's own."""
     clock: int = 0
     """What has expired by then is not searched. In microseconds since 1970."""
-    wants_statistics: bool = False
-    """Of the lexical channel, in place of a ranking."""
     statistics: CorpusStatistics | None = None
     """To use in place of the scope's own."""

@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, Protocol
 from cluster.channels.loading import Index
 from cluster.channels.warm import IndexVersion, WarmIndexes
 from cluster.concurrency.threads import COMPUTING
-from retrieval.query import ChannelQuery
+from retrieval.query import ChannelQuery, CorpusStatistics
 from retrieval.ranking import ChannelResult
 
 BATCH_WAIT_SECONDS = 0.015  # enough to load a small scope, or a few new rows
@@ -28,6 +28,11 @@ class ChannelRequest(NamedTuple):
     """It takes long even on a small index, so it runs in a thread. Such a request is never batched."""
     query_vector: bytes | None = None
     """The query's embedding, once it is known, so that the model is asked once."""
+    pooled_with: tuple[str, ...] = ()
+    """The scopes of one ranking. Unless its call holds them all, it is answered with statistics alone."""
+
+    def with_statistics(self, statistics: CorpusStatistics | None) -> "ChannelRequest":
+        return self._replace(query=self.query._replace(statistics=statistics), pooled_with=())
 
 
 class RetryAlone(Exception):

@@ -9,6 +9,7 @@ from cluster.tables.analyzers import learn_analyzer
 from retrieval.analysis import load_analyzer
 from retrieval.fusion import POOL_BM25
 from retrieval.index.lexical import LexicalIndex
+from retrieval.merging import pooled_statistics
 from retrieval.ranking import ChannelResult
 from schemas.families import FAMILIES, Channel
 
@@ -22,6 +23,15 @@ class LexicalChannels(LocalChannels[LexicalIndex]):
         index_type = IndexType("analyzer", "tokens", new_index, lambda tokens: tokens)
         self.indexes = WarmIndexes(store, index_type, cache_bytes)
 
+    async def search(self, requests: list[ChannelRequest]) -> list[ChannelResult | Exception]:
+        results = await super().search(requests)
+        if requests and len(requests[0].pooled_with) == len(requests):
+            answered = [result for result in results if isinstance(result, ChannelResult)]
+            if len(answered) == len(results):
+                statistics = pooled_statistics(answered)
+                return await super().search([request.with_statistics(statistics) for request in requests])
+        return results
+
     def _search_index(self, request: ChannelRequest, index: LexicalIndex) -> ChannelResult:
         key, seq, query = request.version.key, request.version.seq, request.query
         failpoint("lexical.before_search", query.text)
@@ -30,6 +40,7 @@ class LexicalChannels(LocalChannels[LexicalIndex]):
             everything = Channel(POOL_BM25, "lexical", "layers" if family.has_layers else "all")
             return ChannelResult({POOL_BM25: index.search_pool(everything, terms, query, seq)})
         channels = family.channels_of("lexical")
-        if query.wants_statistics:
+        if request.pooled_with:
             return ChannelResult({}, statistics=index.statistics(channels[0], terms, query, seq))
-        return ChannelResult({channel.name: index.search(channel, terms, query, seq) for channel in channels})
+        rankings = {channel.name: index.search(channel, terms, query, seq) for channel in channels}
+        return ChannelResult(rankings, statistics=query.statistics)

@@ -47,10 +47,6 @@ class VectorChannels(LocalChannels[VectorIndex], Embedders):
         self._contention.note(scope_id)
         return well_formed(await self._fair_models[model_id].embed_passages(scope_id, texts))
 
-    async def embed_query(self, model_id: str, text: str, scope_id: str = "") -> Vectors:
-        self._contention.note(scope_id)
-        return well_formed(await self._fair_models[model_id].embed_query(scope_id, text))
-
     async def _prepare(self, requests: list[ChannelRequest]) -> list[ChannelRequest | Exception]:
         """Gives each request its query's vector, with one call to each model."""
         prepared: list[ChannelRequest | Exception] = list(requests)
@@ -64,10 +60,11 @@ class VectorChannels(LocalChannels[VectorIndex], Embedders):
             scope_id = requests[0].version.key.scope_id
             texts = [requests[position].query.text for position in positions]
             try:
-                if requests[0].is_batched or len(requests) > 1:
+                if requests[0].is_batched or len(set(texts)) > 1:
                     matrix = await self._embedders[model_id].embed(texts, "query")
-                else:
+                else:  # one search, of one scope or several
                     matrix = await self._fair_models[model_id].embed_query(scope_id, texts[0])
+                    matrix = matrix.repeat(len(texts), axis=0)
                 for position, vector in zip(positions, matrix, strict=True):
                     prepared[position] = requests[position]._replace(query_vector=vector.tobytes())
             except Exception as error:

@@ -19,8 +19,6 @@ class Embedding(Protocol):
 
     async def embed_passages(self, model_id: str, texts: list[str], scope_id: str = "") -> Vectors: ...
 
-    async def embed_query(self, model_id: str, text: str, scope_id: str = "") -> Vectors: ...
-
 
 class Embedders:
     def __init__(self, embedders: Sequence[Embedder]) -> None:
@@ -31,9 +29,6 @@ class Embedders:
 
     async def embed_passages(self, model_id: str, texts: list[str], scope_id: str = "") -> Vectors:
         return well_formed(await self._embedders[model_id].embed(texts, "passage"))
-
-    async def embed_query(self, model_id: str, text: str, scope_id: str = "") -> Vectors:
-        return well_formed(await self._embedders[model_id].embed([text], "query"))
 
 
 def well_formed(vectors: Vectors) -> Vectors:

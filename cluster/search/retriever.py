@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -21,12 +21,12 @@ from retrieval.index.passage_index import MANY_PASSAGES
 from retrieval.modes import best_mode, may_fall_back_to_text
 from retrieval.pipeline import Retrieval
 from retrieval.plan import Plan, mute_vectors, plan_search
-from retrieval.query import OWN_CANDIDATES, CorpusStatistics, Pool
+from retrieval.query import OWN_CANDIDATES, Pool
 from retrieval.ranking import ChannelResult, Ranking
 from schemas.api.search import SearchRequest
 from schemas.api.where import FieldPath, comparisons_in, fields_in
 from schemas.errors import ScopefuseError, invalid
-from schemas.families import ATOMIC, FAMILIES, TYPES_BY_MODE, Family, Mode
+from schemas.families import ATOMIC, FAMILIES, TYPES_BY_MODE, ChannelType, Family, Mode
 from schemas.settings.root import Settings
 from schemas.storage.records import GIVEN_VECTORS, ScopeRecord
 
@@ -68,17 +68,18 @@ class PinnedScope(NamedTuple):
         return IndexVersion(key, self.seq, VectorTableRef(table["seq"], name, table["rows"]), fields)
 
 
-class SharedInputs(NamedTuple):
-    """What the scopes of one ranking are searched with, so that their scores compare."""
+class Prepared(NamedTuple):
+    plan: Plan
+    requests: dict[ChannelType, ChannelRequest]
+    """There is always one for the lexical channel, which a second call may need in any mode."""
 
-    statistics: CorpusStatistics | None = None
-    vectors: Mapping[str, bytes | ScopefuseError] = {}
-    """The query's, by model."""
+    def for_the_mode(self) -> list[ChannelRequest]:
+        return [self.requests[type_] for type_ in TYPES_BY_MODE[self.plan.mode]]
 
 
 class Retriever:
     def __init__(self, lexical: Channels, vector: Channels, models: Models, settings: Settings) -> None:
-        self.models = models
+        self._models = models
         self._settings = settings
         self._channels = {"lexical": lexical, "vector": vector}
         # A queue per mode, not per channel: the quick lexical channel then gets batches as large as the model's.
@@ -89,7 +90,7 @@ class Retriever:
 
     async def warm(self, scope: PinnedScope) -> None:
         model = scope.record.model
-        if model not in (None, GIVEN_VECTORS) and not await self.models.for_scope(scope.record):
+        if model not in (None, GIVEN_VECTORS) and not await self._models.for_scope(scope.record):
             model = None
         loads = []
         for family in FAMILIES.values():
@@ -99,49 +100,43 @@ class Retriever:
                     loads.append(self._channels["vector"].load(scope.vector_index(family, model)))
         await asyncio.gather(*loads)
 
-    async def retrieve_as_asked(
-        self,
-        scope: PinnedScope,
-        family: Family,
-        request: SearchRequest,
-        profile: str,
-        auto: bool,
-        shared: SharedInputs | None = None,
+    async def retrieve(
+        self, scope: PinnedScope, family: Family, request: SearchRequest, profile: str, auto: bool
     ) -> Retrieval:
         """Without a mode, text stands in for a model that is unlisted or down: with `auto`, or if text will do."""
-        retrieve = functools.partial(self._retrieve, scope, family, request, profile, shared)
-        if request.mode or not (auto or family.prefers_hybrid):
-            return await retrieve(request.mode or "text")
-        if scope.record.model == GIVEN_VECTORS:
-            return await retrieve("hybrid" if request.query_vector() else "text")
+        started, is_left_open = time.perf_counter(), request.mode is None and (auto or family.prefers_hybrid)
         weights = self._settings.profiles[profile].weights or self._settings.weights
+        may_fall_back = is_left_open and (auto or may_fall_back_to_text(family, request, weights))
 
-        def may_fall_back() -> bool:
-            return auto or may_fall_back_to_text(family, request, weights)
+        async def in_mode(mode: Mode, degraded: tuple[str, ...]) -> Retrieval:
+            prepared = await self.prepare(scope, family, request, profile, mode)
+            retrieval = await self.complete(prepared, await self._ask(mode, prepared.for_the_mode()), started)
+            return retrieval._replace(degraded=degraded) if degraded else retrieval
 
+        if not is_left_open:
+            return await in_mode(request.mode or "text", ())
         try:
-            mode = best_mode(family, request, bool(await self.models.listed()))
-            if mode == "text" or await self.models.for_scope(scope.record) or not may_fall_back():
-                return await retrieve(mode)
+            return await in_mode(*await self.mode_for(scope, family, request, may_fall_back))
         except ScopefuseError as error:
-            if error.status != 503 or not may_fall_back():
+            if error.status != 503 or not may_fall_back:
                 raise
-        return (await retrieve("text"))._replace(degraded=(TEXT_FALLBACK,))
+        return await in_mode("text", (TEXT_FALLBACK,))
 
-    async def statistics(
-        self, scope: PinnedScope, family: Family, request: SearchRequest, profile: str
-    ) -> CorpusStatistics:
-        _, lexical = await self._plan(scope, family, request, profile, "text")
-        (result,) = await self._ask(
-            "text", [lexical._replace(query=lexical.query._replace(wants_statistics=True))]
-        )
-        assert result.statistics is not None
-        return result.statistics
+    async def mode_for(
+        self, scope: PinnedScope, family: Family, request: SearchRequest, may_fall_back: bool
+    ) -> tuple[Mode, tuple[str, ...]]:
+        """The request's, or else the best that the scope allows. With the reason if that lacks something."""
+        if request.mode:
+            return request.mode, ()
+        if scope.record.model == GIVEN_VECTORS:
+            return "hybrid" if request.query_vector() else "text", ()
+        mode = best_mode(family, request, bool(await self._models.listed()))
+        is_served = mode == "text" or await self._models.for_scope(scope.record)
+        return (mode, ()) if is_served or not may_fall_back else ("text", (TEXT_FALLBACK,))
 
-    async def _plan(
+    async def prepare(
         self, scope: PinnedScope, family: Family, request: SearchRequest, profile: str, mode: Mode
-    ) -> tuple[Plan, ChannelRequest]:
-        """With the request for the lexical channel."""
+    ) -> Prepared:
         record, settings, tests = scope.record, self._settings, comparisons_in(request.condition())
         is_long = len(request.query.encode()) > LIGHT_QUERY_BYTES
         is_long |= sum(1 + len(test.texts) + len(test.numbers) for test in tests) > LIGHT_FILTER_VALUES
@@ -150,48 +145,30 @@ class Retriever:
         plan = await COMPUTING.run_if(
             is_heavy, scope.scope_id, plan_search, family, request, mode, profile, settings, record.analyzer
         )
-        # Too many scores to send them all.
-        query = plan.query._replace(
-            clock=scope.clock, distribution_ids=OWN_CANDIDATES if is_large or record.table else None
+        listed = OWN_CANDIDATES if is_large or record.table else None  # too many scores to send them all
+        query, fields = (
+            plan.query._replace(clock=scope.clock, distribution_ids=listed),
+            fields_in(plan.query.where),
         )
-        version = scope.lexical_index(family, fields_in(query.where))
-        return plan, ChannelRequest(version, query, not (is_large or is_heavy), is_heavy)
-
-    async def _vector_request(
-        self, scope: PinnedScope, plan: Plan, lexical: ChannelRequest, shared: SharedInputs | None
-    ) -> ChannelRequest:
-        record, vector = scope.record, plan.request.query_vector()
-        if record.model == GIVEN_VECTORS and vector:
-            model_id = GIVEN_VECTORS
-        elif model := await self.models.for_scope(record):
-            model_id, made = model.id, shared.vectors.get(model.id) if shared else None
-            if isinstance(made, ScopefuseError):
-                raise made
-            vector = made
-        else:
-            raise _no_model_error(plan.family, plan.mode, await self.models.why_none_for(record))
-        version = scope.vector_index(plan.family, model_id, lexical.version.fields)
-        return lexical._replace(version=version, query_vector=vector)
-
-    async def _retrieve(
-        self,
-        scope: PinnedScope,
-        family: Family,
-        request: SearchRequest,
-        profile: str,
-        shared: SharedInputs | None,
-        mode: Mode,
-    ) -> Retrieval:
-        started = time.perf_counter()
-        plan, lexical = await self._plan(scope, family, request, profile, mode)
-        query = lexical.query
-        if shared:  # each scope has a centre of its own, so centred cosines would not compare
-            query = query._replace(statistics=shared.statistics, centred=False, wants_distribution=True)
-            lexical = lexical._replace(query=query)
-        requests = [] if mode == "vector" else [lexical]
+        lexical = ChannelRequest(
+            scope.lexical_index(family, fields), query, not (is_large or is_heavy), is_heavy
+        )
+        requests: dict[ChannelType, ChannelRequest] = {"lexical": lexical}
         if mode != "text":
-            requests.append(await self._vector_request(scope, plan, lexical, shared))
-        results = await self._ask(mode, requests)
+            if record.model == GIVEN_VECTORS and (vector := request.query_vector()):
+                model_id = GIVEN_VECTORS
+            elif model := await self._models.for_scope(record):
+                model_id, vector = model.id, None
+            else:
+                raise _no_model_error(family, mode, await self._models.why_none_for(record))
+            version = scope.vector_index(family, model_id, fields)
+            requests["vector"] = lexical._replace(version=version, query_vector=vector)
+        return Prepared(plan, requests)
+
+    async def complete(self, prepared: Prepared, results: list[ChannelResult], started: float) -> Retrieval:
+        """Given the channels' first answers."""
+        plan, lexical = prepared.plan, prepared.requests["lexical"]
+        query = lexical.query
         rankings = {name: ranking for result in results for name, ranking in result.rankings.items()}
         degraded = tuple(reason for result in results for reason in result.degraded)
         if UNCOVERED_SCRIPT in degraded:
@@ -205,7 +182,10 @@ class Retriever:
             rankings |= results[-1].rankings
         elif lacks_scores and len(rankings) > 1 and (ids := _union(rankings)):
             listed, vector = query._replace(distribution_ids=ids), results[-1].query_vector
-            again = await self._ask(mode, [r._replace(query=listed, query_vector=vector) for r in requests])
+            asked = [
+                request._replace(query=listed, query_vector=vector) for request in prepared.for_the_mode()
+            ]
+            again = await self._ask(plan.mode, asked)
             for name, second in (pair for result in again for pair in result.rankings.items()):
                 rankings[name] = _with_distribution_of(second, rankings[name], ids)
             results += again
@@ -218,10 +198,7 @@ class Retriever:
             results = await self._queues[mode].submit(requests)
         if any(isinstance(result, RetryAlone) for result in results):
             results = await asyncio.gather(*map(self._retry_alone, TYPES_BY_MODE[mode], requests, results))
-        for result in results:
-            if isinstance(result, Exception):
-                raise result
-        return cast(list[ChannelResult], list(results))
+        return checked(results)
 
     async def _retry_alone(
         self, type_: str, request: ChannelRequest, result: ChannelResult | Exception
@@ -229,20 +206,27 @@ class Retriever:
         if not isinstance(result, RetryAlone):
             return result
         alone = request._replace(is_batched=False, query_vector=result.query_vector or request.query_vector)
-        return (await self._send(type_, [alone]))[0]
+        return (await self.send(type_, [alone]))[0]
 
     async def _send_batch(
         self, types: Sequence[str], batch: list[list[ChannelRequest]]
     ) -> list[tuple[ChannelResult | Exception, ...]]:
         """Each search of the batch has a request for each type of channel, and gets a result from each."""
-        results_by_type = await asyncio.gather(*map(self._send, types, zip(*batch, strict=True)))
+        results_by_type = await asyncio.gather(*map(self.send, types, zip(*batch, strict=True)))
         return list(zip(*results_by_type, strict=True))
 
-    async def _send(self, type_: str, requests: Sequence[ChannelRequest]) -> list[ChannelResult | Exception]:
+    async def send(self, type_: str, requests: Sequence[ChannelRequest]) -> list[ChannelResult | Exception]:
         try:
             return await self._channels[type_].search(list(requests))
         except Exception as error:
             return [error] * len(requests)
+
+
+def checked(results: Sequence[ChannelResult | Exception]) -> list[ChannelResult]:
+    for result in results:
+        if isinstance(result, Exception):
+            raise result
+    return cast(list[ChannelResult], list(results))
 
 
 def _union(rankings: Rankings) -> tuple[str, ...]:

@@ -74,7 +74,7 @@ class Searcher:
             # An empty scope would add nothing but the cost of merging.
             if not (searched := [scope for scope in scopes if scope.catalog.heads.ids(ATOMIC.name)]):
                 return None
-            _check_vector(searched, request)
+            _check_vector(searched, request, are_all=len(searched) == len(set(scope_ids)))
             asked = request if searched[0] is own else request.model_copy(update={"profile": profile})
             outcome = await self._search_and_log(own, searched, ATOMIC, asked, True)
             return outcome if searched[0] is own else outcome._replace(degraded=outcome.degraded + degraded)
@@ -135,7 +135,7 @@ class Searcher:
         profile, degraded = self._profile(scopes[0].record, request)
         why_scope, why_head = await _first_to_hold(scopes, family, request.why) if request.why else (0, None)
         if len(scopes) == 1:
-            retrieval = await self._retriever.retrieve_as_asked(scopes[0], family, request, profile, auto)
+            retrieval = await self._retriever.retrieve(scopes[0], family, request, profile, auto)
         else:
             retrieval = await retrieve_together(self._retriever, scopes, request, profile, why_scope)
         reranker = self._reranker if family.is_reranked and request.query else None
@@ -228,12 +228,12 @@ class Searcher:
         return outcome._replace(search_id=self._query_log.add(logged))
 
 
-def _check_vector(scopes: Sequence[PinnedScope], request: MemorySearchRequest) -> None:
-    """It serves those of the scopes whose vectors are given."""
+def _check_vector(scopes: Sequence[PinnedScope], request: MemorySearchRequest, are_all: bool) -> None:
+    """It serves the scopes whose vectors are given, and may be meant for one that is still empty."""
     if request.vector is None:
         return
     given = [scope for scope in scopes if scope.record.model == GIVEN_VECTORS]
-    if not given:
+    if are_all and not given:
         raise invalid(
             ["vector"], "is only for a scope whose first memory came with one; this one's are the server's"
         )

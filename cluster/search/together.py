@@ -1,58 +1,91 @@
 """Retrieving from several scopes at once, for one ranking."""
 
-import asyncio
+import time
 
+from cluster.channels.base import ChannelRequest
 from cluster.concurrency.gathering import gather_or_cancel
 from cluster.concurrency.threads import COMPUTING
-from cluster.search.retriever import PinnedScope, Retriever, SharedInputs
+from cluster.search.retriever import TEXT_FALLBACK, PinnedScope, Prepared, Retriever, checked
 from retrieval.merging import merged, pooled_statistics
 from retrieval.pipeline import Retrieval
+from retrieval.ranking import ChannelResult
 from schemas.api.search import SearchRequest
 from schemas.errors import ScopefuseError
-from schemas.families import ATOMIC
-from schemas.storage.records import GIVEN_VECTORS
+from schemas.families import ATOMIC, TYPES_BY_MODE, ChannelType
 
-MANY_CANDIDATES = 400  # merging more would hold up the event loop
+# More would hold up an event loop.
+LIGHT_SCOPES, LIGHT_CANDIDATES = 4, 500
 
 
 async def retrieve_together(
     retriever: Retriever, scopes: list[PinnedScope], request: SearchRequest, profile: str, why_scope: int
 ) -> Retrieval:
-    """First the scopes' statistics are pooled while each model embeds the query, once. Then all are searched."""
-
-    models = retriever.models
-
-    async def statistics() -> SharedInputs:
-        if request.mode == "vector":
-            return SharedInputs()
-        each = await gather_or_cancel(
-            retriever.statistics(scope, ATOMIC, request, profile) for scope in scopes
-        )
-        return SharedInputs(pooled_statistics(each))
-
-    async def embeddings() -> dict[str, bytes | ScopefuseError]:
-        if request.mode == "text" or not request.query:
-            return {}
-        served = [await models.for_scope(s.record) for s in scopes if s.record.model != GIVEN_VECTORS]
-        ids = list({model.id for model in served if model})
-        return dict(zip(ids, await gather_or_cancel(map(embedding, ids)), strict=True))
-
-    async def embedding(model_id: str) -> bytes | ScopefuseError:
-        try:
-            return (await models.embedding.embed_query(model_id, request.query, scopes[0].scope_id)).tobytes()
-        except ScopefuseError as error:  # its scopes may do with text
-            return error
-
-    shared, vectors = await asyncio.gather(statistics(), embeddings(), return_exceptions=True)
-    if isinstance(shared, BaseException):
-        raise shared
-    if isinstance(vectors, dict):
-        shared = shared._replace(vectors=vectors)
-    elif not isinstance(vectors, ScopefuseError):  # which each scope then meets for itself
-        raise vectors
-    each = await gather_or_cancel(
-        retriever.retrieve_as_asked(scope, ATOMIC, request, profile, True, shared) for scope in scopes
+    """Without a mode, text stands in for all their vectors while any model is down."""
+    try:
+        return await _retrieve(retriever, scopes, request, profile, why_scope)
+    except ScopefuseError as error:
+        if error.status != 503 or request.mode:
+            raise
+    retrieval = await _retrieve(
+        retriever, scopes, request.model_copy(update={"mode": "text"}), profile, why_scope
     )
-    is_heavy = sum(len(ranking.scores) for own in each for ranking in own.rankings.values()) > MANY_CANDIDATES
-    scopes_models = [scope.record.model for scope in scopes]
-    return await COMPUTING.run_if(is_heavy, scopes[0].scope_id, merged, each, scopes_models, why_scope)
+    return retrieval._replace(degraded=(TEXT_FALLBACK,))
+
+
+async def _retrieve(
+    retriever: Retriever, scopes: list[PinnedScope], request: SearchRequest, profile: str, why_scope: int
+) -> Retrieval:
+    """With one call to each type of channel, so that the query is embedded once."""
+    started, prepared, lacking = time.perf_counter(), list[Prepared](), list[str]()
+    for scope in scopes:
+        mode, degraded = await retriever.mode_for(scope, ATOMIC, request, may_fall_back=True)
+        plan, requests = await retriever.prepare(scope, ATOMIC, request, profile, mode)
+        prepared.append(
+            Prepared(plan, {type_: _comparable(own, len(scopes)) for type_, own in requests.items()})
+        )
+        lacking += degraded
+
+    async def ask(type_: ChannelType) -> dict[int, ChannelResult]:
+        asked = {
+            n: own.requests[type_] for n, own in enumerate(prepared) if type_ in TYPES_BY_MODE[own.plan.mode]
+        }
+        if not asked:
+            return {}
+        if type_ == "vector":
+            return dict(zip(asked, checked(await retriever.send(type_, [*asked.values()])), strict=True))
+        results = await _ask_lexical(retriever, [*asked.values()])
+        for own in prepared:  # for a second call
+            own.requests[type_] = own.requests[type_].with_statistics(results[0].statistics)
+        return dict(enumerate(results))
+
+    answers = await gather_or_cancel([ask("lexical"), ask("vector")])
+    retrievals = await gather_or_cancel(
+        retriever.complete(own, [answer[number] for answer in answers if number in answer], started)
+        for number, own in enumerate(prepared)
+    )
+    retrievals[0] = retrievals[0]._replace(degraded=(*retrievals[0].degraded, *lacking))
+    is_heavy = (
+        sum(len(ranking.scores) for own in retrievals for ranking in own.rankings.values()) > LIGHT_CANDIDATES
+    )
+    models = [scope.record.model for scope in scopes]
+    return await COMPUTING.run_if(is_heavy, scopes[0].scope_id, merged, retrievals, models, why_scope)
+
+
+def _comparable(request: ChannelRequest, scope_count: int) -> ChannelRequest:
+    """Each scope has a centre of its own, so centred cosines would not compare."""
+    query = request.query._replace(centred=False, wants_distribution=True)
+    return request._replace(
+        query=query, is_batched=False, is_heavy=request.is_heavy or scope_count > LIGHT_SCOPES
+    )
+
+
+async def _ask_lexical(retriever: Retriever, requests: list[ChannelRequest]) -> list[ChannelResult]:
+    """A replica that has all the scopes pools their statistics itself. Otherwise that is done here."""
+    group = tuple(request.version.key.scope_id for request in requests)
+    results = checked(
+        await retriever.send("lexical", [each._replace(pooled_with=group) for each in requests])
+    )
+    if results[0].rankings:
+        return results
+    statistics = pooled_statistics(results)
+    return checked(await retriever.send("lexical", [each.with_statistics(statistics) for each in requests]))

@@ -35,7 +35,7 @@ def add_memories(memories: Sequence[NewMemory], ids: Sequence[str], draft: Draft
             raise invalid(["memories", index, "id"], f"repeats the id of memory {first}")
     draft.create_scope_if_new()
     record = draft.require_scope()
-    if (vector := memories[0].vector) is not None and record.model is None and not draft.head_count():
+    if (vector := memories[0].vector) is not None and record.width is None and not draft.head_count():
         given = {"model": GIVEN_VECTORS, "model_name": GIVEN_VECTORS, "width": len(vector) // 4}
         draft.record = dataclasses.replace(record, **given)  # type: ignore[arg-type]
     draft.prefetch(ATOMIC.name, first_indexes)

@@ -91,10 +91,6 @@ class DeployedChannels(_Deployed):
         vectors: Vectors = await self._call("embed_passages", model_id, texts, scope_id, writes=True)
         return vectors
 
-    async def embed_query(self, model_id: str, text: str, scope_id: str = "") -> Vectors:
-        vectors: Vectors = await self._call("embed_query", model_id, text, scope_id)
-        return vectors
-
 
 class DeployedReranker(_Deployed):
     async def score(self, query: str, texts: list[str], scope_id: str = "") -> list[float | None]:

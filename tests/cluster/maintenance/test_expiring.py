@@ -115,6 +115,16 @@ def test_a_write_that_comes_just_before_the_erasure_is_kept(bench, failpoints):
     assert [memory["text"] for memory in bench.server().memories("s")] == ["new"]
 
 
+def test_an_extension_that_lands_after_the_sweep_has_looked_is_kept(bench, failpoints, monkeypatch):
+    bench.api.add("s", {"id": "a", "text": "apples", "ttl": 3600})
+    monkeypatch.setattr(
+        expiring, "clock", lambda: time.time_ns() // 1000 + 3601 * 10**6
+    )  # the keeper's is ahead
+    failpoints.once("expiry.before_commit", lambda: bench.api.update("s", {"expires": None}, ids=["a"]))
+    bench.upkeep()
+    assert [memory["expires"] for memory in bench.server().memories("s")] == [None]
+
+
 def test_a_huge_scopes_deletions_share_a_rebuild_and_reload_nothing(bench, failpoints, monkeypatch):
     huge = made_huge(bench)
     huge.api.add("s", *({"id": f"m{n}", "text": f"apples doomed{n}x"} for n in range(60)))

@@ -88,6 +88,7 @@ def test_the_answer_leads_from_a_tiny_scope_as_from_a_large_one_whatever_their_a
         assert (best["scope"], best["id"], answer["explain"]["why"]["artifact_id"]) == (scope, "same", "same")
         assert best["explain"]["score"] == best["score"]
     assert api.find("new", "peanuts", also=["user"]) == api.find("user", "peanuts")
+    assert api.find("new", "peanuts", also=["user"], vector=[1]) == api.find("user", "peanuts")
 
 
 def test_the_query_is_embedded_once_for_all_scopes(bench, mock):
@@ -96,6 +97,19 @@ def test_the_query_is_embedded_once_for_all_scopes(bench, mock):
     mock.requests.clear()
     assert len(bench.api.find("s", "apples", also=["t", "u"], limit=50)) == 3
     assert [request.body["input"] for request in mock.requests] == [["apples"]]
+
+
+def test_scopes_in_different_replicas_rank_as_those_in_one(bench):
+    api = bench.api
+    api.add("s", "apples", "pears and apples")
+    api.add("t", *(f"apples {n}" for n in range(20)), "pears")
+    expected, search = api.find("s", "apples pears", also=["t"]), api.engine.lexical.search
+
+    async def one_by_one(requests):
+        return [result for request in requests for result in await search([request])]
+
+    api.engine.lexical.search = one_by_one
+    assert api.find("s", "apples pears", also=["t"]) == expected
 
 
 def test_the_key_must_open_every_scope(api, open_api):
