@@ -133,9 +133,12 @@ def measure(client: httpx.Client, workload: Workload, count: int) -> Iterator[tu
 
     post(client, USER, "", {"memories": [{"text": next(texts)} for _ in range(USER_MEMORIES)]})
     search("auto", scope=USER)()
+    for where in [None, *filters_for(size, dice).values()]:  # what a process takes once is not the scope's
+        search("auto", scope=TWIN, where=where)()
+        post(client, TWIN, "/list", {"where": where})
     idle = memory(client)
-    # As many as will follow, since caches fill and the heap settles.
-    medians(9 * count, lambda: {"": search("auto")})
+    # Many, since caches fill and the heap settles.
+    medians(3 * count, lambda: {"": search("auto")})
     unfiltered = memory(client)
     for mode in ("auto", "text"):
         yield from compared(f"{mode} search", medians(count, lambda: searches(mode, False)))  # noqa: B023

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cluster.catalog.heads import Heads
+from cluster.concurrency.allocator import note_decoded
 from retrieval.filters.columns import Mask, among
 from retrieval.filters.fields import FieldColumns
 from retrieval.index.growable import Growable
@@ -88,6 +89,7 @@ class MemoryTable:
         except BaseException:
             self.note(changed)
             raise
+        note_decoded(len(changed))
 
     def named(self, artifact_ids: Collection[str]) -> Mask:
         return among(self._id_hashes.values, list(map(hash, artifact_ids)))

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 import pyarrow as pa
 
 from cluster.channels.loading import Index, IndexKey, IndexLoader, IndexType, VectorTableRef, are_keys_only
+from cluster.concurrency.allocator import note_decoded
 from cluster.concurrency.cache import Cache, Reserve
 from cluster.concurrency.threads import COMPUTING, LOADING, READING
 from cluster.store import BEGINNING, NO_ROWS, Cursor, StartAgain, Store
@@ -165,4 +166,5 @@ class WarmIndexes(Generic[Index]):
         if lacking := fields - cached.fields:
             added = await LOADING.run(key.scope_id, self._loader(key, table, lacking).read_fields, index)
             index.timeline.fields.columns = index.timeline.fields.columns | added.columns
+            note_decoded(index.timeline.span_count)
         return index

@@ -14,6 +14,7 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 LARGEST_MMAP_THRESHOLD = 32 * 2**20  # glibc refuses more
 SMALLEST_CACHE_BYTES = 64 * 2**20  # below it, ordinary searches would set off trims
 TRIM_AFTER_SHARE = 1 / 16  # of the cache's size, freed since the last trim
+ROWS_WORTH_A_TRIM = 5000  # decoding them takes far longer than the trim
 COLLECT_AFTER_SHARE = 1 / 8  # of the cache's size, evicted but still alive
 
 
@@ -49,6 +50,11 @@ class Reclaimer:
             self._freed = 0
             self._is_due.set()
 
+    def note_decoded(self, rows: int) -> None:
+        """After a whole scope has been decoded, and little of it kept."""
+        if rows >= ROWS_WORTH_A_TRIM:
+            self._is_due.set()
+
     def collect_beyond(self, nbytes: float) -> None:
         """Collects if more evicted bytes than this are alive, not counting those that outlived the last collection."""
         self._in_use = min(self._in_use, alive := self._alive_bytes())
@@ -61,7 +67,7 @@ class Reclaimer:
 
 
 RECLAIMER = Reclaimer()
-note_freed = RECLAIMER.note_freed
+note_freed, note_decoded = RECLAIMER.note_freed, RECLAIMER.note_decoded
 
 
 def return_freed_memory(cache_bytes: int) -> None:
