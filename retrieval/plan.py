@@ -47,7 +47,7 @@ def plan_search(
     if method == "bm25_scored" and fusion.params.lexical_weight:
         weights[POOL_BM25] = fusion.params.lexical_weight
     signals = profile if family.takes_whole_profile else NO_SIGNALS
-    admission = _admission(request, mode, signals.admission)
+    admission = _admission(request, mode, request.default_admission(signals.admission))
     wants_distribution = METHODS[method].needs_distribution
     priors, periods, utc_offset = _priors(signals.priors, request) if wants_distribution else ((), (), 0)
     query = ChannelQuery(

@@ -8,7 +8,6 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import BaseModel, Field
 
-from schemas.api.content import MAX_MEMORY_TEXT_BYTES
 from schemas.errors import ScopefuseError, SetupError
 from schemas.families import ATOMIC
 from schemas.fields import MemoryId, artifact_id_of
@@ -67,11 +66,7 @@ def memory_server(server: RemoteBackend, scope: str) -> MCPServer[None]:
         tags: Annotated[Tags | None, Field(description="Only memories that have all of these.")] = None,
     ) -> Findings:
         """Find stored memories by their words and their meaning."""
-        # With a budget a long memory gives its passage. This one drops no hit, so that `left_out` counts them all.
-        budget = limit * MAX_MEMORY_TEXT_BYTES
-        return _within_bounds(
-            await run(reading.search(scope, query, limit=limit, tags=tags, max_chars=budget))
-        )
+        return _within_bounds(await run(reading.search(scope, query, limit=limit, tags=tags)))
 
     @tools.tool(annotations=ToolAnnotations(destructive_hint=False, open_world_hint=False))
     async def remember(
@@ -116,11 +111,13 @@ def _forget(scope: str, id: str) -> Operation[None]:
 def _within_bounds(hits: list[Hit]) -> Findings:
     memories, room = [], ANSWER_CHARACTERS
     for hit in hits:
-        text = hit.text[:TEXT_CHARACTERS]
+        text = (
+            hit.text if len(hit.text) <= TEXT_CHARACTERS else hit.text[slice(*hit.passage)][:TEXT_CHARACTERS]
+        )
         found = Found(
             id=hit.id,
             text=text,
-            is_cut=hit.is_cut or text != hit.text,
+            is_cut=text != hit.text,
             tags=hit.tags,
             time=(hit.time or hit.created).isoformat(),
             score=round(hit.score, 3),

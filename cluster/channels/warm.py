@@ -20,9 +20,10 @@ from retrieval.index.timeline import Timeline
 from schemas.api.where import FieldPath
 
 LARGEST_EXTENSION = 2000  # rows; for more, a build that drops their history is worth its time
-# Within both, an extension takes a millisecond or two of the event loop. It may copy the whole index.
+# Within these, an extension takes a millisecond or two of the event loop. It may copy the whole index.
 QUICK_ROWS_BYTES = 2**14
 QUICK_INDEX_BYTES = 2**21
+QUICK_COLUMNS = 8
 HISTORY_ALLOWANCE = 1000  # spans
 
 
@@ -58,6 +59,7 @@ class _CachedIndex(Generic[Index]):
 
 def _is_quick_to_add(rows: pa.Table, index: Index) -> bool:
     is_small = not index.is_large and index.nbytes <= QUICK_INDEX_BYTES
+    is_small &= len(index.timeline.fields.columns) <= QUICK_COLUMNS
     return is_small and not are_keys_only(rows) and rows.nbytes <= QUICK_ROWS_BYTES
 
 

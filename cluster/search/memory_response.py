@@ -72,7 +72,14 @@ def memory_response(outcome: SearchOutcome, request: SearchMemories) -> bytes:
     shown = [_Shown(hit, outcome.best_span(hit)) for hit in outcome.hits]
     room = _fit(shown, request.max_chars) if request.max_chars else None
     if request.around:
-        _add_neighbours(shown, outcome, request.around, room)
+        room = _add_neighbours(shown, outcome, request.around, room)
+    for each in shown:
+        if (
+            room
+            and each.cut_text
+            and (rest_of_it := each.hit.head.status().text_length - len(each.cut_text)) <= room
+        ):
+            room, each.cut_text = room - rest_of_it, None
     rest: Json = {"went_without": outcome.degraded, "search_id": outcome.search_id}
     more: list[Json] = [{}] * len(shown)
     if outcome.retrieval.plan.request.wants_explanation:
@@ -99,8 +106,8 @@ def _fit(shown: list[_Shown], room: int) -> int:
     return room
 
 
-def _add_neighbours(shown: list[_Shown], outcome: SearchOutcome, count: int, room: int | None) -> None:
-    """To the best hit first. A side ends at the first that does not fit, so that it has no unmarked gap."""
+def _add_neighbours(shown: list[_Shown], outcome: SearchOutcome, count: int, room: int | None) -> int | None:
+    """To the best hit first. A side ends at the first that does not fit, and the room left is returned."""
     threads: defaultdict[int, defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for hit in (each.hit for each in shown):
         if (thread := hit.head.artifact().context.get("thread")) is not None:
@@ -127,3 +134,4 @@ def _add_neighbours(shown: list[_Shown], outcome: SearchOutcome, count: int, roo
                 f"the neighbours take over {MOST_ANSWER_BYTES >> 20} MiB; ask for fewer, or give max_chars"
             )
             raise ScopefuseError("request_too_large", f"around: {reason}")
+    return room

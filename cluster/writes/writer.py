@@ -32,6 +32,7 @@ Edit = Callable[[Draft], Result]
 COMMIT_THREADS = 4
 SCOPE_THREADS = 32
 LARGE_BYTES = 256 * 2**10  # writing more would hold up the table's other scopes
+ATTEMPTS_ALONE = 3  # at a large write that other processes overtake
 ROWS_PER_CONVERSION = 16  # Arrow holds the interpreter while it converts them
 RECENT_SECONDS = 1.0  # a draft made on so old a snapshot is seldom overtaken
 
@@ -135,12 +136,16 @@ class Writer:
         )
 
     async def _draft_and_submit(self, scope_id: str, writes: list[_Write]) -> list[Any]:
-        drafted = await self._scope_threads.run(
-            scope_id, lambda: self._build_rows(writes, self._catalogs.recent(scope_id, RECENT_SECONDS))
-        )
-        is_large_write = drafted.rows is not None and drafted.rows.get_total_buffer_size() > LARGE_BYTES
-        if is_large_write and await self._scope_threads.run(scope_id, self._commit_alone, drafted):
-            return drafted.outcomes
+        def build_rows() -> _DraftedWrites:
+            return self._build_rows(writes, self._catalogs.recent(scope_id, RECENT_SECONDS))
+
+        # In the shared commit below nothing can overtake a write, but drafting it again there holds up the table.
+        for _ in range(ATTEMPTS_ALONE):
+            drafted = await self._scope_threads.run(scope_id, build_rows)
+            if drafted.rows is None or drafted.rows.get_total_buffer_size() <= LARGE_BYTES:
+                break
+            if await self._scope_threads.run(scope_id, self._commit_alone, drafted):
+                return drafted.outcomes
         if (table := drafted.catalog.log.table) not in self._table_queues:
             commit = functools.partial(self._commit_in_thread, table)
             self._table_queues[table] = Coalescer(commit, lanes=1, shared_slots=self._commit_slots)

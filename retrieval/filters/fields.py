@@ -1,5 +1,6 @@
 """The columns of some fields of many memories, and which of the memories pass a condition."""
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -23,7 +24,6 @@ READERS: dict[str, Callable[[Artifact], Any]] = {
     "created": lambda memory: microseconds(memory.created),
     "updated": lambda memory: microseconds(memory.updated),
     "expires": lambda memory: memory.expires and memory.expiry,
-    "metadata": lambda memory: memory.metadata,
 }
 
 
@@ -38,11 +38,16 @@ class FieldColumns:
         return sum(column.nbytes for column in list(self.columns.values()))
 
     def add(self, rows: Sequence[int], memories: Sequence[Artifact]) -> None:
-        for (name, *keys), column in self.columns.items():
-            values = list(map(READERS[name], memories))
-            for key in keys:
-                values = [_below(value, key) for value in values]
-            column.add(rows, values)
+        root = _Key()
+        for (name, *keys), column in self.columns.items() if memories else ():
+            if keys:
+                functools.reduce(_Key.below, keys, root).column = column
+            else:
+                column.add(rows, list(map(READERS[name], memories)))
+        if root.keys:
+            for row, memory in zip(rows, memories, strict=True):
+                root.visit(row, memory.metadata)
+            root.flush()
 
     def passing(self, condition: Condition, size: int) -> Mask:
         if isinstance(condition, Comparison):
@@ -56,7 +61,33 @@ class FieldColumns:
         return ~rows if condition.holding == "none" else rows
 
 
-def _below(value: Any, key: str) -> Any:
-    if type(value) is list:
-        return [_below(element, key) for element in value] or None
-    return value.get(key) if type(value) is dict else None
+class _Key:
+    """The wanted paths as a tree, so that metadata is walked once however many there are."""
+
+    def __init__(self) -> None:
+        self.keys: dict[str, _Key] = {}
+        self.column: Column | None = None
+        self._rows: list[int] = []
+        self._values: list[Any] = []
+
+    def below(self, key: str) -> "_Key":
+        return self.keys.setdefault(key, _Key())
+
+    def visit(self, row: int, value: Any) -> None:
+        if type(value) is list:
+            for element in value:
+                if type(element) in (dict, list):
+                    self.visit(row, element)
+        elif type(value) is dict:
+            for key in self.keys.keys() & value.keys():
+                if (child := self.keys[key]).column:
+                    child._rows.append(row)
+                    child._values.append([None] if value[key] is None else value[key])
+                if child.keys:
+                    child.visit(row, value[key])
+
+    def flush(self) -> None:
+        if self.column and self._rows:
+            self.column.add(self._rows, self._values)
+        for child in self.keys.values():
+            child.flush()

@@ -83,6 +83,9 @@ class Admission(Shape):
     min_semantic_similarity: float = Field(0.3, ge=-1, le=1)
 
 
+ANYTHING = Admission(lexical_coverage=0, lexical_min_matched_terms=1, min_semantic_similarity=-1)
+
+
 class FusionParams(Shape):
     weights: Annotated[dict[Annotated[str, length(128)], Weight], FEW_KEYS] = Field({})
     rank_constant: int = Field(60, ge=1, description="For `rrf`.")
@@ -135,6 +138,9 @@ class SearchRequest(Shape):
     def query_vector(self) -> bytes | None:
         return None
 
+    def default_admission(self, of_the_profile: Admission) -> Admission:
+        return of_the_profile
+
 
 class MemorySearchRequest(SearchRequest):
     """A search of the memory route, as the engine takes it and the query log keeps it."""
@@ -152,6 +158,9 @@ class MemorySearchRequest(SearchRequest):
 
     def query_vector(self) -> bytes | None:
         return None if self.vector is None else unit_vector(np.array(self.vector))
+
+    def default_admission(self, of_the_profile: Admission) -> Admission:
+        return ANYTHING if self.fill else of_the_profile
 
 
 FAMILY_FIELDS = frozenset({"mode", "filters", "admission", "fusion"})

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, ValidationError
 from schemas.fields import MAX_METADATA_DEPTH, microseconds, tag_key, with_zone
 
 MAX_DEPTH, MAX_TESTS, MAX_VALUES = 16, 256, 10_000
+LONGEST_TAG_SPELLING = 192  # characters, if each of a tag's 64 is decomposed
 TIME_FIELDS = "time", "created", "updated", "expires"
 FIELDS = "id", "kind", "tags", "thread", "position", "author", *TIME_FIELDS
 ORDERINGS = "$gt", "$gte", "$lt", "$lte"
@@ -185,7 +186,8 @@ def _as_compared(field: FieldPath, value: object) -> object:
     if isinstance(value, str):
         if _printable(value) != value:
             raise ValueError("must be valid Unicode")
-        return tag_key(value) if field == ("tags",) else value
+        # A longer one equals no tag, and normalising it could take quadratic time.
+        return tag_key(value) if field == ("tags",) and len(value) <= LONGEST_TAG_SPELLING else value
     is_too_large = isinstance(value, int) and not -(2**63) <= value < 2**64
     if is_too_large or (isinstance(value, float) and not math.isfinite(value)):
         raise ValueError("must be a finite number, and fit 64 bits if it is whole")

@@ -78,7 +78,15 @@ def _texts(content: object, place: str) -> Iterator[str]:
 def overlap(messages: Sequence[Message], tail: Stored, end: int) -> int:
     """The most leading messages that can lie at the thread's end. `end` follows its last position."""
     counts = range(min(len(messages), end), 0, -1)
-    return next((count for count in counts if lie_at(end - count, messages, count, tail)), 0)
+    fitting = (count for count in counts if lie_at(end - count, messages, count, tail))
+    return next((count for count in fitting if _is_convincing(range(end - count, end), tail)), 0)
+
+
+def _is_convincing(positions: range, stored: Stored) -> bool:
+    """A gap and then one stock reply may as well be a new message and that reply again."""
+    return (
+        positions[0] == 0 or positions[0] in stored or sum(position in stored for position in positions) > 1
+    )
 
 
 def lie_at(start: int, messages: Sequence[Message], count: int, stored: Stored) -> bool:

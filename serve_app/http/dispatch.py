@@ -67,7 +67,7 @@ async def dispatch(
         if context.header(b"content-type").partition(";")[0].strip().lower() != "application/json":
             body = Body(error=invalid([], "the Content-Type must be application/json"))
         elif upload.nbytes <= INLINE_BYTES:
-            body = parsed(chunks)
+            body = parsed(chunks, policy.body_model)
         elif upload.nbytes <= THREAD_BYTES and sum(chunk.count(b",") for chunk in chunks) < THREAD_VALUES:
             body = await COMPUTING.run(
                 upload.tenant, validated, chunks, policy.body_model, MAX_REPORTED_PROBLEMS

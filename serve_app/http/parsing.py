@@ -2,12 +2,13 @@
 
 import copyreg
 import json
+from collections import Counter
 from typing import Any, NamedTuple
 
 import orjson
 from pydantic import BaseModel, ValidationError
 
-from schemas.errors import ScopefuseError, invalid, invalid_from
+from schemas.errors import MAX_NAME_CHARACTERS, ScopefuseError, invalid, invalid_from
 from schemas.fields import KEEP_METADATA_ENCODED, MAX_METADATA_DEPTH, MAX_SCOPE_ID_LENGTH
 
 copyreg.pickle(orjson.Fragment, lambda fragment: (orjson.Fragment, (orjson.dumps(fragment),)))
@@ -22,10 +23,24 @@ class Body(NamedTuple):
     """To be raised once the caller is known to be allowed."""
 
 
-def parsed(chunks: list[bytes]) -> Body:
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(distinct := dict(pairs)) < len(pairs):
+        key = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise invalid(
+            [],
+            f"the key {key[:MAX_NAME_CHARACTERS]!r} is repeated in one object; join its tests, or use $and",
+        )
+    return distinct
+
+
+def parsed(chunks: list[bytes], model: type[BaseModel]) -> Body:
+    # JSON keeps the last of a repeated key, which would silently widen a filter.
+    hook = _without_repeats if "where" in model.model_fields else None
     try:
         # Not orjson: this parser lets NaN and lone surrogates through, to be refused by name.
-        value = json.loads(b"".join(chunks))
+        value = json.loads(b"".join(chunks), object_pairs_hook=hook)
+    except ScopefuseError as error:
+        return Body(error=error)
     except ValueError as error:
         return Body(error=invalid([], f"the body is not JSON: {error}"))
     except RecursionError:
@@ -38,7 +53,7 @@ def parsed(chunks: list[bytes]) -> Body:
 
 def validated(chunks: list[bytes], model: type[BaseModel], max_deferred_errors: int) -> Body:
     """A body with at most `max_deferred_errors` stays JSON, for the route to report them with the path's."""
-    if (body := parsed(chunks)).error:
+    if (body := parsed(chunks, model)).error:
         return body
     try:
         return body._replace(value=model.model_validate(body.value, context=KEEP_METADATA_ENCODED))

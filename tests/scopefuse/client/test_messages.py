@@ -72,6 +72,13 @@ def test_an_opening_that_is_gone_swallows_no_new_turn(chat):
     assert chat.texts() == "cdxy"
 
 
+def test_a_gap_before_a_stock_reply_swallows_no_new_turn(chat):
+    ids = chat.send("abck")
+    chat.client.delete("s", ids[2])
+    chat.send("nk")
+    assert chat.texts() == "abknk"
+
+
 def test_two_writers_at_one_position_hide_no_earlier_one(chat):
     chat.send("ab")
     for text in "XY":

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 
 import pytest
 
@@ -170,6 +171,18 @@ def test_an_update_that_fails_for_one_memory_changes_none(api, monkeypatch):
     monkeypatch.setattr(edits, "MOST_DELETED", 1)
     assert refusal(api.try_memories("s", "delete", where=everything))[:2] == (413, "request_too_large")
     assert api.memories("s") == before
+
+
+def test_a_large_update_that_is_overtaken_is_drafted_again_outside_the_shards_commit(
+    api, open_api, failpoints, monkeypatch
+):
+    monkeypatch.setattr("cluster.writes.writer.LARGE_BYTES", 0)
+    api.add("s", "x")
+    other, threads = open_api(), []
+    failpoints.once("commit.after_upload", lambda: other.add("s", "y"))
+    failpoints.on("write.before_draft", lambda _: threads.append(threading.current_thread().name))
+    assert api.update("s", {"author": "Ada"}, where={"kind": "note"}) == 2
+    assert {name.partition("_")[0] for name in threads} == {"draft"}
 
 
 def test_writes_that_share_a_commit_see_each_other(bench):

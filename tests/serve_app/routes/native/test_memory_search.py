@@ -166,6 +166,22 @@ def test_max_chars_goes_to_the_best_hits_and_then_to_their_neighbours(api):
     assert len(within(100)) == 6
 
 
+def test_a_long_hit_is_whole_if_the_budget_has_room_left(api):
+    api.add("s", text := minutes(3000) + "Zebras graze.")
+    assert [api.find("s", "zebras", max_chars=len(text) - less)[0]["is_cut"] for less in (0, 1)] == [
+        False,
+        True,
+    ]
+
+
+def test_fill_takes_the_nearest_however_far(api):
+    api.add(
+        "s", *({"id": str(n), "text": "x", "vector": v} for n, v in enumerate(([1, 0], [0.1, 1], [-1, 0.1])))
+    )
+    assert api.found("s", vector=[1, 0]) == ["0", "1"]
+    assert api.found("s", vector=[1, 0], fill=True, profile="classic") == ["0", "1", "2"]
+
+
 def minutes(size):
     dice = random.Random(size)
     subjects = "The board", "The auditors", "Our supplier", "The northern depot", "A customer", "The union"

@@ -92,10 +92,10 @@ filters = st.recursive(
 
 def leaves(value, keys):
     if isinstance(value, list) and (value or keys):
-        return [leaf for element in value for leaf in leaves(element, keys)] or [None]
+        return [leaf for element in value for leaf in leaves(element, keys)]
     if not keys:
         return [value]
-    return leaves(value.get(keys[0]) if isinstance(value, dict) else None, keys[1:])
+    return leaves(value[keys[0]], keys[1:]) if isinstance(value, dict) and keys[0] in value else []
 
 
 def typed(field, value):
@@ -129,7 +129,7 @@ def passes(memory, where):
         # No text is ever changed here, so a memory without a time has that of its creation.
         facts = memory | {"time": memory["time"] or memory["created"], "tags": memory["tags"] or None}
         path = [part.replace("\\.", ".") for part in re.split(r"(?<!\\)\.", key)]
-        held = [typed(key, leaf) for leaf in leaves(facts, path)]
+        held = [typed(key, leaf) for leaf in leaves(facts, path) or [None]]
         return all(
             holds(key, name, given, held)
             for name, given in (tests if isinstance(tests, dict) else {"$eq": tests}).items()
@@ -240,6 +240,26 @@ def test_what_json_should_not_hold_is_refused(api):
     for where in ('{"author": "\\ud800"}', '{"metadata.\\ud800": 1}', '{"\\ud800": 1}', '{"position": NaN}'):
         sent = {"content": f'{{"where": {where}}}', "headers": {"Content-Type": "application/json"}}
         assert api.http.post("/v1/scopes/s/memories/list", **sent).status_code == 422
+
+
+def test_a_repeated_key_is_refused_since_the_filter_would_lose_a_test(api):
+    api.add("s", "x")
+    for padding in ("", " " * 1000):
+        sent = f'{{"where": {{"author": "Ada", "author": null}}{padding}}}'
+        response = api.http.post(
+            "/v1/scopes/s/memories/delete", content=sent, headers={"Content-Type": "application/json"}
+        )
+        assert (response.status_code, "'author'" in response.text) == (422, True)
+    assert len(api.listed("s")) == 1
+
+
+def test_neither_a_long_tag_nor_many_paths_make_work_multiply(api, monkeypatch):
+    monkeypatch.setattr("schemas.api.where.tag_key", None)
+    api.add("s", {"text": "x", "metadata": {"a": [0, {"k": 1}] * 3000}})
+    where = {"$or": [{"tags": "a" + "\u0315\u0316" * 200}, *({f"metadata.a.k{n}": 1} for n in range(255))]}
+    assert api.listed("s", where=where) == []
+    with api.engine.catalogs.recent("s").memory_table(frozenset()) as table:
+        assert table.nbytes < 10_000
 
 
 def test_filters_at_the_limits_work_and_ever_new_fields_do_not_pile_up(api):
