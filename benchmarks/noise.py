@@ -85,8 +85,8 @@ def noises(words: list[str], scope_id: str) -> Iterator[Noise]:
     yield Noise("2,000 stalled uploads", 2000, "/batch", b"{", stalls=True)
     yield Noise("1,000 texts of 8 KB", 1, "/batch", batch(1000, long))
     yield Noise("4 x 250 texts of 8 KB", 4, "/batch", batch(250, long))
-    books = [{"id": str(n), "text": f"{MARK} {text(260_000)}"} for n in range(30)]
-    yield Noise("30 memories of 256 KB", 2, "/memories", _encoded({"memories": books}))
+    books = [{"id": str(n), "text": f"{MARK} {text(260_000)}"} for n in range(2)]
+    yield Noise("memories of 256 KB", 2, "/memories", _encoded({"memories": books}))
     update = {"where": {"kind": "note"}, "set": {"metadata": {"mark": MARK}}}
     yield Noise("updates of 15,000 memories", 2, "/memories/update", _encoded(update), many)
     tests = [{f"metadata.{MARK}{n}": {"$in": list(range(39))}} for n in range(256)]

@@ -61,6 +61,8 @@ class Draft:
         self.vectors: dict[str, bytes] = {}
         """Those of its new revisions that are at hand, by `vector_keys`."""
         self.is_migration = False
+        self.embeds_unchanged_texts = True
+        """Whether one that has had no vectors gets them now."""
         self.base = base
         self._count_before, self._added = base.head_count(), 0
         self._default_analyzer = default_analyzer

@@ -49,6 +49,7 @@ def add_memories(memories: Sequence[NewMemory], ids: Sequence[str], draft: Draft
 def update_memories(request: UpdateMemories, draft: Draft) -> int:
     """Returns how many matched. A forgotten one is changed too, and stays forgotten."""
     given, count, nbytes = request.set.given(), 0, 0
+    draft.embeds_unchanged_texts = False
     patch = orjson.loads(orjson.dumps(given["metadata"])) if "metadata" in given else None
     for head in _selected(request, draft, MOST_UPDATED):
         if request.if_revision not in (None, head.revision):

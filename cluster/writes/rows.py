@@ -102,6 +102,12 @@ class RowBuilder:
         missing = dict.fromkeys(key for own in keys.values() for key in own if key not in at_hand)
         if missing and (model := draft.require_scope().model):
             at_hand.update(inherited_vectors(draft, model, missing))
+        if missing and not draft.embeds_unchanged_texts:
+            heads, model = draft.replaced, self._model_of(draft)
+            changed = (
+                own for s, own in keys.items() if not (head := heads[s]) or own != vector_keys(head, model)
+            )
+            missing = dict.fromkeys(key for own in changed for key in own)
         return [key for key in missing if key not in at_hand]
 
     def _settle_vectors(self, draft: Draft) -> dict[Subject, list[bytes]]:

@@ -21,6 +21,7 @@ REQUEST_ID_HEADER = "X-PowerContext-Request-ID"
 LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
 LONGEST_NAME = 256  # of a scope's id; an artifact's is shorter
 CONNECT_SECONDS = 10
+BYTES_PER_FURTHER_SECOND = 10_000  # of waiting; two cores embed about three times as many
 FIRST_PAUSE_SECONDS = 0.25
 LONGEST_PAUSE_SECONDS = 60
 
@@ -137,7 +138,11 @@ def _steps(
         call = next(operation)
         while True:
             body = call.body if isinstance(call.body, bytes | None) else encoded(call.body)
-            request = http.build_request(call.method, call.path, content=body, params=call.params)
+            timeout = httpx.Timeout(http.timeout)
+            timeout.read = timeout.read and timeout.read + len(body or b"") // BYTES_PER_FURTHER_SECOND
+            request = http.build_request(
+                call.method, call.path, content=body, params=call.params, timeout=timeout
+            )
             is_repeat = False
             for attempt in range(retries + 1):
                 outcome = yield request

@@ -232,3 +232,12 @@ def test_the_public_names_are_the_documented_ones():
     assert {name for name in dir(AsyncClient) if name[0] != "_"} == methods | {"aclose"}
     assert list(inspect.signature(Client.get).parameters) == ["self", "scope", "id"]
     assert len(scopefuse.__all__) == len([getattr(scopefuse, name) for name in scopefuse.__all__]) == 12
+
+
+def test_a_large_write_is_given_time_to_be_embedded(tmp_path):
+    waits = []
+    with on_a_port(tmp_path) as api, Client(api.url, timeout=5) as client:
+        client._http.event_hooks["request"] = [lambda sent: waits.append(sent.extensions["timeout"]["read"])]
+        client.add("s", "short")
+        client.add("s", "x" * 100_000)
+    assert waits == [5, 15]

@@ -121,9 +121,10 @@ def test_if_revision_sees_any_change(api):
 def test_only_a_changed_text_is_embedded_again(bench, mock):
     api, sentences = bench.api, [f"Sentence number {n} tells of apples." for n in range(100)]
     api.add("s", {"id": "a", "text": "red apples"}, {"id": "long", "text": " ".join(sentences)})
+    api.batch("s", memory("unembedded", "pears"), embed=False)
     before, _ = api.find("s", "apples", mode="vector"), embedded(mock)
     mock.faults.down = True
-    assert bench.server().update("s", {"kind": "k", "author": "Ada"}, where={"kind": "note"}) == 2
+    assert bench.server().update("s", {"kind": "k", "author": "Ada"}, where={"kind": "note"}) == 3
     mock.recover()
     assert embedded(mock) == []
     assert [hit["score"] for hit in api.find("s", "apples", mode="vector")] == [
