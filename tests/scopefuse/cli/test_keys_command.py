@@ -153,6 +153,7 @@ def open_logs(process):
     return {Path(file.path) for member in family for file in member.open_files() if "/logs/" in file.path}
 
 
+@pytest.mark.slow
 def test_beside_a_real_server(capfd, monkeypatch):
     Path("rows.jsonl").write_text('{"id": "a", "scope": "team", "text": "apples"}')
     with served("scopefuse-data", "--auth", "--embedding", "none") as (process, api):

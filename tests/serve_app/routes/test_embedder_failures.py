@@ -96,6 +96,7 @@ def test_another_model_of_the_same_width_is_never_compared(open_api, mock, chang
     assert api.ids("s", "trains", mode="text") == ["trains"]
 
 
+@pytest.mark.slow
 def test_a_cluster_starts_with_its_endpoints_down_and_its_replicas_have_the_key(tmp_path, mock, monkeypatch):
     monkeypatch.setenv("MOCK_KEY", "made-up")
     config = tmp_path / "settings.yaml"
