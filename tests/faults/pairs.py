@@ -33,9 +33,10 @@ class Pairs:
         if not (known := list(self.acknowledged.copy().items())):
             return
         (scope, pair), least = choices.choice(known)
-        options = {"mode": choices.choice(["text", "hybrid"]), "limit": 2}
+        # The model may put two other records first, since to it all these words are alike.
+        options = {"mode": choices.choice(["text", "hybrid"]), "limit": 4}
         if response := self._clients.ask(choices, lambda api: api.try_search(scope, _word(pair), **options)):
-            results = response.json()["results"]
+            results = [found for found in response.json()["results"] if found["artifact_id"][:-1] == pair]
             seen = sorted((found["artifact_id"], found["content"]["text"]) for found in results)
             version = results[0]["revision"] if results else 0
             if version < least or seen != [(pair + half, _text(scope, pair, version)) for half in "ab"]:
@@ -64,4 +65,5 @@ def _text(scope, pair, version):
 
 def _word(pair):
     """It has no parts that another pair's shares."""
-    return "q" + pair.translate(str.maketrans("0123456789", "bcdfghjklm")) + "x"
+    letters = pair.translate(str.maketrans("0123456789", "bcdfghjklm"))
+    return f"q{letters}{letters}x"  # twice, so that no pair's word is a typo for another's

@@ -72,7 +72,7 @@ def run_migrate(peer, here, status=0):
 
 
 def test_counts_digests_tags_and_states_agree_and_a_second_run_brings_the_news(peer, hybrid_api, monkeypatch):
-    monkeypatch.setattr("scopefuse.client.operations.PAGE", 3)
+    monkeypatch.setattr("scopefuse.client.operations.scoping.PAGE", 3)
 
     migrate = functools.partial(run_migrate, peer, hybrid_api)
 
