@@ -12,4 +12,6 @@ profiles:
   no-length: {extends: contextual, priors: {length: 0}}
   no-date: {extends: contextual, priors: {date: 0}}
   no-author: {extends: contextual, priors: {author: 0}}
-  no-muting: {extends: contextual, mute_uncovered_script: false}
+  no-signals:
+    extends: contextual
+    signals: {nearby: 0, fresh: 0, follow_up: 0, thread: 0, similarity: 0, reply: 0, statement: 0, answer_kind: 0, new_name: 0, speaker: 0}

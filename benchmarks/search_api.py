@@ -69,15 +69,28 @@ def connect(url: str) -> httpx.Client:
     return httpx.Client(base_url=url, timeout=TIMEOUT_SECONDS, trust_env=False)
 
 
+def memories_path(scope_id: str) -> str:
+    return f"/v1/scopes/{quote(scope_id, safe='')}/memories"
+
+
 def search(client: httpx.Client, query: Query, mode: str, **fields: object) -> Answer:
+    return _answer(client, search_path(query), search_body(query, mode, **fields), "artifact_id")
+
+
+def search_memories(client: httpx.Client, scope_id: str, text: str, **options: object) -> Answer:
+    return _answer(client, memories_path(scope_id) + "/search", {"query": text, **options}, "id")
+
+
+def _answer(client: httpx.Client, path: str, body: dict[str, Any], id_key: str) -> Answer:
+    asked = f"{body.get('mode') or 'the'} search for {body['query']!r}"
     try:
-        response = client.post(search_path(query), json=search_body(query, mode, **fields))
+        response = client.post(path, json=body)
     except httpx.TransportError as error:
-        raise BenchmarkError(f"{mode} search for {query.text!r} got no answer: {error!r}") from error
+        raise BenchmarkError(f"{asked} got no answer: {error!r}") from error
     if response.status_code != httpx.codes.OK:
-        raise BenchmarkError(f"{mode} search for {query.text!r} gave {response.status_code}: {response.text}")
+        raise BenchmarkError(f"{asked} gave {response.status_code}: {response.text}")
     return Answer(
-        ranking=[result["artifact_id"] for result in response.json()["results"]],
+        ranking=[result[id_key] for result in response.json()["results"]],
         milliseconds=response.elapsed.total_seconds() * 1000,
         degraded=response.headers.get("X-Scopefuse-Degraded"),
     )

@@ -22,9 +22,9 @@ def main(url: str = "http://127.0.0.1:8000") -> None:
             # With an id of your own, storing a turn again adds nothing.
             client.add(SCOPE, text, id=f"trip-{position}", thread="trip", position=position, author=author)
 
-        # `contextual` lets the turn before an answer speak for it, and favours the author that a question names.
+        # The turn before an answer speaks for it, and the author that a question names is favoured.
         for question in ("What does Mei want on the flight?", "Which food must Mei avoid?"):
-            (best,) = client.search(SCOPE, question, profile="contextual", limit=1)
+            (best,) = client.search(SCOPE, question, limit=1)
             print(f"{question}\n  {best.author}: {best.text}")
 
 

@@ -12,4 +12,4 @@ scopefuse ingest "$sample/memories.csv"
 # Six questions prove little: read the intervals in profile-report/report.html before you believe a gain.
 scopefuse replay --profile classic --profile contextual --queries "$sample/queries.jsonl" --qrels "$sample/qrels.tsv" --out profile-report
 
-scopefuse search trip "What does Mei want on the flight?" --profile contextual --limit 1 --explain
+scopefuse search trip "What does Mei want on the flight?" --limit 1 --explain

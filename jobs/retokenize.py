@@ -1,16 +1,18 @@
 """Moving scopes to another analyzer."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Collection
 from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from cluster.tables.analyzers import learn_analyzer, load_dictionary, publish_analyzer
+from cluster.tables.analyzers import learn_analyzer, load_dictionary, publish_analyzer, publish_upgrade
 from jobs.reindex.sweep import reindex
 from jobs.runtime.job import Job
+from jobs.runtime.scopes import records_by_table
 from jobs.runtime.worker import Worker
-from retrieval.analysis import load_analyzer
+from retrieval.analysis import is_outdated, load_analyzer
 from retrieval.passages.projection import Passage
 from schemas.families import FAMILIES
 from schemas.storage.records import ScopeRecord
@@ -23,11 +25,23 @@ def retokenize(job: Job, only: Collection[str]) -> dict[str, Any]:
     return {"analyzer": job.settings.analyzer, "version": version, **tally}
 
 
+def upgrade(job: Job, only: Collection[str]) -> dict[str, Any]:
+    """Each scope with an outdated analyzer, to the current version of that one."""
+    in_use = {record.analyzer for _, records in records_by_table(job, only) for record in records.values()}
+    tally = Counter(records=0, scopes=0)
+    versions = {old: publish_upgrade(job.store, old) for old in sorted(filter(is_outdated, in_use))}
+    for old, new in versions.items():
+        tally.update(reindex(job, Analysis(new, f"Tokenizing with {new}", replaces=old), only))
+    return {"versions": versions, **tally}
+
+
 @dataclasses.dataclass(frozen=True)
 class Analysis:
     producer: str
     stage: str
     wants_gpus: bool = False
+    replaces: str | None = None
+    """The only version whose scopes it takes."""
 
     producer_column: ClassVar = "analyzer"
     families: ClassVar = list(FAMILIES)
@@ -35,7 +49,7 @@ class Analysis:
     task_sizes: ClassVar = 64, 8192
 
     def concerns(self, record: ScopeRecord) -> bool:
-        return record.analyzer != self.producer
+        return record.analyzer != self.producer and self.replaces in (None, record.analyzer)
 
     def prepare(self, worker: Worker) -> None:
         learn_analyzer(worker.store, self.producer)

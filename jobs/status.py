@@ -12,12 +12,15 @@ from cluster.store import LogTable, Store, scan
 from cluster.store.cleaning import old_versions
 from cluster.tables.analyzers import analyzer_names
 from cluster.tables.job_records import read_jobs
+from retrieval.analysis import is_outdated
 from schemas.errors import ScopefuseError
 from schemas.fields import seconds_since
 from schemas.storage.tables import ERASURE_ENTRY
 
 IN_USE = "in use"
 PREVIOUS = "previous"
+UPGRADE = "scopefuse retokenize --upgrade"
+MOST_NAMED = 100  # scopes with an outdated analyzer
 
 
 def status(store: Store) -> dict[str, Any]:
@@ -26,6 +29,7 @@ def status(store: Store) -> dict[str, Any]:
     models: Counter[tuple[object, ...]] = Counter()
     scopes = huge = without_model = fragments = 0
     problems, erased_at = tombstone_problems(store), []
+    outdated: list[str] = []
     if failure := store.write_failure():
         problems["store"] = f"it takes no writes: {failure.reason}"
 
@@ -44,6 +48,7 @@ def status(store: Store) -> dict[str, Any]:
             continue
         if table.damaged_versions:
             problems[table.name] = "its newest version is damaged; it is read-only until `scopefuse compact`"
+        outdated += [scope_id for scope_id, record in records.items() if is_outdated(record.analyzer)]
         for record in records.values():
             scopes += 1
             huge += table.is_dedicated
@@ -63,6 +68,11 @@ def status(store: Store) -> dict[str, Any]:
         "huge_scopes": huge,
         "scopes_without_model": without_model,
         "analyzers": _counted(analyzers, "name", "version", "state"),
+        "outdated_analyzers": {
+            "scopes": len(outdated),
+            "ids": sorted(outdated)[:MOST_NAMED],
+            "command": UPGRADE,
+        },
         "models": _counted(models, "name", "id", "width", "state"),
         "jobs": [asdict(job) | {"state": job.apparent_state} for job in read_jobs(store).values()],
     }

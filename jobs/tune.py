@@ -1,4 +1,4 @@
-"""Searching for a better fusion on half of the labelled queries, and judging the winner on the other half."""
+"""Searching for better weights on half of the labelled queries, and judging the winner on the other half."""
 
 import hashlib
 import re
@@ -11,21 +11,24 @@ import numpy as np
 import yaml
 from numpy.typing import NDArray
 
-from jobs.replay.cases import Cases
+from jobs.replay.cases import Case, Cases
 from jobs.replay.running import Run, Trial, run_cases
 from jobs.runtime.job import Job
 from jobs.runtime.outputs import require_new_file
 from jobs.runtime.scopes import records_by_table
+from retrieval.evaluation.fitting import as_settings, fit, weights_of
 from retrieval.evaluation.metrics import ndcg_at
 from retrieval.evaluation.significance import paired_gain
 from schemas.api.search import DEFAULT_LIMIT, MethodName
 from schemas.errors import invalid
 from schemas.families import Mode
-from schemas.settings.profiles import CLASSIC, PROFILE_NAME, Profile, laid_over
+from schemas.settings.profiles import CONTEXTUAL, PROFILE_NAME, Profile, laid_over
 from schemas.settings.root import Settings
 
 FEWEST_QUERIES = 20  # in each half; the bootstrap is too sure of itself with fewer
 WEIGHT_STEPS = 10
+PULL = 10  # towards the present weights, so that a few labels change them little
+MOST_FITTED = 20_000  # searches
 
 
 def require_new(settings: Settings, name: str, out: Path) -> None:
@@ -43,7 +46,7 @@ def present_profile(job: Job, only: Collection[str], cases: Cases) -> str:
     if shared and shared in job.settings.profiles:
         return shared
     name = job.settings.profile or cases.served_profile()
-    return name if name and name in job.settings.profiles else CLASSIC
+    return name if name and name in job.settings.profiles else CONTEXTUAL
 
 
 def _candidates(base: str) -> list[dict[str, Any]]:
@@ -60,10 +63,28 @@ def _candidates(base: str) -> list[dict[str, Any]]:
     ]
 
 
+def _fitted(job: Job, cases: Cases, base: str, mode: Mode | None, limit: int | None) -> list[dict[str, Any]]:
+    """The second stage's weights, fitted to the tuning half. Nothing if the profile has no such stage."""
+    profile = job.settings.profiles[base]
+    if not any(vars(profile.signals).values()):
+        return []
+    each = [case for case in cases.each if not _is_held_out(case)]
+    trial = Trial((Run(base, base),), mode, limit, {}, wants_examples=True)
+    outcomes = run_cases(
+        job, cases._replace(each=each[-MOST_FITTED:], total=min(len(each), MOST_FITTED)), trial
+    )
+    if not (examples := [outcome.example for _, outcome in outcomes if outcome.example]):
+        return []
+    weights = fit(examples, weights_of(profile, job.settings.weights), PULL)
+    return [{"extends": base, "fusion": "z_sum", **as_settings(weights)}]
+
+
 def tune(
     job: Job, cases: Cases, base: str, mode: Mode | None, limit: int | None, name: str, out: Path
 ) -> dict[str, Any]:
-    sections = _candidates(base)
+    each = [case for case in cases.each if case.labels]
+    labelled = cases._replace(each=each, total=len(each))
+    sections = [*_fitted(job, labelled, base, mode, limit), *_candidates(base)]
     parent = job.settings.profiles[base]
     profiles = {
         f"@{n}": laid_over(parent, Profile.model_validate(section)) for n, section in enumerate(sections)
@@ -72,12 +93,10 @@ def tune(
     k = limit or DEFAULT_LIMIT
     halves = array("d"), array("d")
     labels_without_record = 0
-    labelled = cases._replace(each=(case for case in cases.each if case.labels), total=cases.labelled)
     for case, outcome in run_cases(job, labelled, trial):
         labels_without_record += outcome.labels_without_record
         rankings = ([found[0] for found in ranked] for ranked in outcome.rankings)
-        asked = case.request.query or (case.request.query_vector() or b"").hex()
-        halves[is_held_out(asked)].extend(ndcg_at(k, ids, case.labels or {}) for ids in rankings)
+        halves[_is_held_out(case)].extend(ndcg_at(k, ids, case.labels or {}) for ids in rankings)
 
     tuning, held_out = (np.reshape(half, (-1, len(trial.runs))) for half in halves)
     if min(len(tuning), len(held_out)) < FEWEST_QUERIES:
@@ -105,6 +124,10 @@ def tune(
 
 def _means(half: NDArray[np.float64], best: int) -> dict[str, float]:
     return {"queries": len(half), "base": float(half[:, 0].mean()), "winner": float(half[:, best].mean())}
+
+
+def _is_held_out(case: Case) -> bool:
+    return is_held_out(case.request.query or (case.request.query_vector() or b"").hex())
 
 
 def is_held_out(query: str) -> bool:

@@ -5,12 +5,16 @@ import math
 from retrieval.analysis import load_analyzer
 from retrieval.context.dates import Period
 from retrieval.fusion import METHODS
+from retrieval.index.matching import with_every_variant
 from retrieval.passages.locating import best_passage
 from retrieval.passages.projection import passages_of
 from retrieval.passages.snippets import matches_in, snippet_of
 from retrieval.pipeline import Candidate, Retrieval, Selection, StageResult
 from retrieval.ranking import Ranking
+from retrieval.rescoring.selection import RescoredSelection
+from schemas.api.memories import DEFAULT_KIND
 from schemas.api.search import FURTHER_PARAMS
+from schemas.families import ATOMIC
 from schemas.json import Json
 from schemas.storage.records import ACTIVE, Artifact
 
@@ -23,7 +27,8 @@ class Explainer:
         self._plan, self._rankings = retrieval.plan, retrieval.rankings
         self._selection = selection
         self._analyzer = load_analyzer(self._plan.analyzer)
-        self._terms = self._analyzer.query(self._plan.query.text)
+        self._terms = with_every_variant(self._analyzer.query(self._plan.query.text))
+        self._evidence = selection.evidence if isinstance(selection, RescoredSelection) else None
 
     def search(self) -> Json:
         plan = self._plan
@@ -46,7 +51,21 @@ class Explainer:
             "stages": [
                 {"stage": stage, "count": count, "ms": _ms(seconds)} for stage, count, seconds in stages
             ],
-        }
+        } | ({"relevance": self._relevance()} if plan.keeps_only_relevant else {})
+
+    def _relevance(self) -> Json:
+        counts = {stage: len(left) for stage, left, _ in self._selection.stages}
+        best, left_out = (
+            max((self._evidence or {}).values(), default=0.0),
+            counts["fetch"] - counts["relevance"],
+        )
+        if not counts["fetch"]:
+            reason = "nothing is relevant: no channel found a candidate"
+        elif not counts["relevance"]:
+            reason = f"nothing is relevant: the best evidence is {best:.2f}, and 1 is needed; `fill` gives the nearest"
+        else:
+            reason = f"{counts['relevance']} of {counts['fetch']} candidates are relevant"
+        return {"best_evidence": best, "left_out": left_out, "reason": reason}
 
     def _work_of(self, channel: str) -> Json:
         ranking = self._rankings[channel]
@@ -85,8 +104,14 @@ class Explainer:
             weight, contribution = self._plan.weights[channel], fused.contribution(channel, artifact_id)
             channels[channel] = entry | {"weight": weight, "contribution": contribution}
 
-        tokens = {token for part in parts for token in self._analyzer.tokens(passages[part].lexical)}
-        matched = [word.text for word in self._terms.words if any(map(tokens.issuperset, word.forms))]
+        texts = (passages[part].lexical for part in parts)
+        texts = (
+            (text.removeprefix(f"{DEFAULT_KIND}\n") for text in texts)
+            if self._plan.family is ATOMIC
+            else texts
+        )
+        tokens = {token for text in texts for token in self._analyzer.tokens(text)}
+        matched = [word.text for word in self._terms.words if word.is_among(tokens)]
         return {
             "score": candidate.score,
             "channels": channels,
@@ -94,7 +119,7 @@ class Explainer:
             "matched_terms": matched,
             "neighbour_terms": sorted(admitting_terms.difference(matched)),
             "rerank_score": candidate.rerank_score,
-        }
+        } | ({"evidence": self._evidence[artifact_id]} if self._evidence else {})
 
     def _unranked(self, ranking: Ranking, artifact_id: str) -> Json:
         """Under `z_sum` a channel scores every candidate, also those that it did not return."""
@@ -120,6 +145,12 @@ class Explainer:
             reason = reasons[min(reasons)] if stage == "filtered" else reason
         elif head and head.state != ACTIVE:
             stage, reason = "inactive", f"it is {head.state}"
+        elif (
+            head
+            and self._plan.mode == "vector"
+            and not any(own.report and own.report.searched for own in self._rankings.values())
+        ):
+            stage, reason = "not_admitted", "the model does not cover the query's script"
         else:
             stage, reason = "absent", f"the scope has no such {self._plan.family.name}"
         return {"artifact_id": artifact_id, "stage": stage, "reason": reason, "channels": reasons}
@@ -128,6 +159,11 @@ class Explainer:
         last_seen: tuple[int, Candidate] | None = None
         for step in self._selection.stages:
             still = [(rank, c) for rank, c in enumerate(step.left, 1) if c.artifact_id == artifact_id]
+            if not still and (folded := [c for c in step.left if artifact_id in c.repeats]):
+                return (
+                    step.stage,
+                    f"it repeats the candidate at rank {step.left.index(folded[0]) + 1}, which stands for it",
+                )
             if not still:
                 reason = self._loss(step, *last_seen) if last_seen else "only a channel of weight 0 found it"
                 return step.stage, reason
@@ -139,6 +175,14 @@ class Explainer:
         match step.stage:
             case "min_score":
                 return f"its score of {candidate.score:.4g} is under the min_score of {request.min_score:g}"
+            case "rescore":
+                return f"it has rank {rank}, and the second stage reads {len(step.left)}"
+            case "relevance":
+                evidence = (self._evidence or {})[candidate.artifact_id]
+                others = (
+                    "is too far below the best" if step.left else "is under 1, like every other candidate's"
+                )
+                return f"it is not relevant: its evidence of {evidence:.2f} {others}; `fill` keeps it"
             case "rerank_budget":
                 return f"it has rank {rank}, and the reranker sees {len(step.left)}"
             case "fetch":
@@ -146,7 +190,8 @@ class Explainer:
             case "rerank":
                 return "the reranker left it out"
             case "thresholds":
-                return f"its score of {candidate.final_score:.4g} is under the profile's threshold of {floor:.4g}"
+                score = self._selection.score_for_thresholds(candidate)
+                return f"its score of {score:.4g} is under the profile's threshold of {floor:.4g}"
         return f"it has rank {rank}, and the limit is {request.limit}"
 
 

@@ -1,7 +1,7 @@
 """Merging the channels' rankings. Each method says what one channel gives every candidate."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import chain, count
 from operator import add
@@ -29,16 +29,15 @@ class CandidateSet:
         """Each candidate's position in the channels' distributions, if they have them."""
         for ranking in rankings:
             if ranking.distribution:
-                self.positions[self._columns_of(ranking)] = ranking.distribution.positions
+                self.positions[self.columns_of(ranking.artifact_ids)] = ranking.distribution.positions
 
     def filled(self, ranking: Ranking, values: list[float]) -> Floats:
         """An array with the values for the ranking's candidates, and 0 for the others."""
         row = np.zeros(len(self.ids))
-        row[self._columns_of(ranking)] = values
+        row[self.columns_of(ranking.artifact_ids)] = values
         return row
 
-    def _columns_of(self, ranking: Ranking) -> NDArray[np.intp]:
-        ids = ranking.artifact_ids
+    def columns_of(self, ids: Sequence[str]) -> NDArray[np.intp]:
         return np.fromiter(map(self.columns.__getitem__, ids), np.intp, len(ids))
 
 
@@ -63,11 +62,18 @@ def _shares_of_the_best(ranking: Ranking, candidates: CandidateSet, params: Fusi
 
 def _z_scores(ranking: Ranking, candidates: CandidateSet, params: FusionParams) -> Floats:
     """Scores every candidate, whichever channel found it, against all the scope's eligible heads."""
-    distribution = ranking.distribution
-    assert distribution is not None
-    z = (distribution.scores[candidates.positions] - distribution.mean) / (distribution.deviation or math.inf)
-    z[np.isnan(z)] = 0  # a head without a vector is taken as average
-    return z
+    if (distribution := ranking.distribution) is None:  # the channel was not asked
+        return np.full(len(candidates.ids), np.nan)
+    return (distribution.scores[candidates.positions] - distribution.mean) / (
+        distribution.deviation or math.inf
+    )
+
+
+def _with_stand_ins(values: dict[str, Floats]) -> dict[str, Floats]:
+    """Where a channel has no score, as for a record without a vector, the first channel speaks for it."""
+    first = next(iter(values.values()))
+    first = np.where(np.isnan(first), 0, first)
+    return {channel: np.where(np.isnan(own), first, own) for channel, own in values.items()}
 
 
 def _saturated(ranking: Ranking, candidates: CandidateSet, params: FusionParams) -> Floats:
@@ -90,20 +96,35 @@ class Fused(NamedTuple):
     candidates: CandidateSet
     totals: Floats  # what candidates are ordered by
     shares: dict[str, Floats]  # each channel's weighted values
+    values: dict[str, Floats]  # the same without the weights
     divisor: float
     priors: dict[str, Floats]
     is_unbounded: bool
 
     def top(self, most: int | None = None) -> list[tuple[str, float]]:
         """The best candidates' ids and scores. Ties go by id; ids are ASCII, so they sort as their bytes do."""
-        totals = self.totals.tolist()
-        bar = sorted(totals)[-most] if most and most < len(totals) else -math.inf
-        candidates = zip(totals, self.candidates.ids, strict=True)
-        rows = sorted([(-total, artifact_id) for total, artifact_id in candidates if total >= bar])
-        return [(artifact_id, self._score(-negated)) for negated, artifact_id in rows[:most]]
+        totals, ids = self.totals, self.candidates.ids
+        if most and most < len(ids):
+            leading = (totals >= np.partition(totals, -most)[-most]).nonzero()[0]
+            totals, ids = totals[leading], [ids[column] for column in leading.tolist()]
+        return self._sorted(zip(totals.tolist(), ids, strict=True))[:most]
 
-    def _score(self, total: float) -> float:
-        return (1 + math.tanh(total / LOGISTIC_SCALE / 2)) / 2 if self.is_unbounded else total  # logistic
+    def among(self, ids: Sequence[str]) -> list[tuple[str, float]]:
+        return self._sorted(zip(self.totals[self.candidates.columns_of(ids)].tolist(), ids, strict=True))
+
+    def _sorted(self, candidates: Iterable[tuple[float, str]]) -> list[tuple[str, float]]:
+        rows = sorted([(-total, artifact_id) for total, artifact_id in candidates])
+        if not self.is_unbounded:
+            return [(artifact_id, -negated) for negated, artifact_id in rows]
+        tanh, scale = math.tanh, -2 * LOGISTIC_SCALE  # the logistic function, without overflow
+        return [(artifact_id, (1 + tanh(negated / scale)) / 2) for negated, artifact_id in rows]
+
+    def with_added(self, added: Mapping[str, Floats]) -> "Fused":
+        """Each takes the place of what it had under that name."""
+        totals = self.totals
+        for name, values in added.items():
+            totals = totals + (values - self.priors[name] if name in self.priors else values)
+        return self._replace(totals=totals, priors={**self.priors, **added})
 
     def contribution(self, channel: str, artifact_id: str) -> float:
         if channel not in self.shares:
@@ -120,7 +141,9 @@ def fuse(name: str, params: FusionParams, rankings: Rankings, weights: Mapping[s
     method = METHODS[name]
     weights = _without_overflow(weights)
     candidates = CandidateSet([rankings[channel] for channel in weights])
-    shares = {key: w * method.values(rankings[key], candidates, params) for key, w in weights.items()}
+    values = {channel: method.values(rankings[channel], candidates, params) for channel in weights}
+    values = _with_stand_ins(values) if method.needs_distribution else values
+    shares = {channel: weight * values[channel] for channel, weight in weights.items()}
     if method.combine == "max":
         combined, divisor = reduce(np.maximum, shares.values()), max(weights.values())
     else:
@@ -130,10 +153,10 @@ def fuse(name: str, params: FusionParams, rankings: Rankings, weights: Mapping[s
     priors: dict[str, NDArray[np.floating]] = {}
     for ranking in rankings.values():
         if ranking.distribution and method.needs_distribution:
-            priors |= ranking.distribution.priors
-    added = {prior: values[candidates.positions].astype(np.float64) for prior, values in priors.items()}
+            priors = ranking.distribution.priors | priors  # the lexical channel knows more
+    added = {prior: own[candidates.positions].astype(np.float64) for prior, own in priors.items()}
     totals = sum(added.values(), combined / divisor)
-    return Fused(candidates, totals, shares, divisor, added, method.needs_distribution)
+    return Fused(candidates, totals, shares, values, divisor, added, method.needs_distribution)
 
 
 def _without_overflow(weights: Mapping[str, float]) -> dict[str, float]:

@@ -2,24 +2,28 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from retrieval.fusion import METHODS
 from retrieval.pipeline import Retrieval
 from retrieval.query import CorpusStatistics
-from retrieval.ranking import ChannelReport, ChannelResult, Distribution, Floats, Ranking
+from retrieval.ranking import ChannelReport, ChannelResult, Distribution, Floats, Measurements, Ranking
 from schemas.families import ATOMIC
 
 TEXT, VECTOR = (channel.name for channel in ATOMIC.channels)
+MEASURED_BY_VECTORS = "similarity", "previous", "previous_similarity"
 
 
 def hit_key(scope_number: int, artifact_id: str) -> str:
     """What names an artifact in a search of several scopes. No artifact's id holds a slash."""
     return f"{scope_number}/{artifact_id}" if scope_number else artifact_id
+
+
+def is_of_a_further_scope(key: str) -> bool:
+    return "/" in key
 
 
 def split_hit_key(key: str) -> tuple[int, str]:
@@ -51,19 +55,27 @@ def merged(retrievals: Sequence[Retrieval], models: Sequence[str | None], why_sc
     """The rankings have distributions, plain cosines, and BM25 from pooled statistics. `models` has each scope's."""
     plan = max((each.plan for each in retrievals), key=lambda plan: sum(map(bool, plan.weights.values())))
     candidates = [_candidates(each) for each in retrievals]
-    priors = _merged_priors(retrievals, candidates)
+    priors = _merged_columns(retrievals, candidates, lambda distribution: distribution.priors)
+    measured = _merged_columns(retrievals, candidates, lambda distribution: distribution.measured.by_name())
     rankings: dict[str, Ranking] = {}
-    for channel, weight in plan.weights.items():
+    for channel in plan.weights:
         voting = {
             number: each.rankings[channel]
             for number, each in enumerate(retrievals)
-            if channel in each.rankings and (each.plan.weights[channel] or not weight)
+            if channel in each.rankings and (channel != VECTOR or each.rankings[channel].distribution)
         }
         scales = _vector_scales(voting, models) if channel == VECTOR else _text_scales(voting)
         ranking = _merged_ranking(voting, scales, why_scope)
-        if METHODS[plan.method].needs_distribution:
+        if plan.query.wants_distribution:
             distribution = _merged_distribution(voting, scales, candidates, ranking, rankings.get(TEXT))
-            ranking = ranking._replace(distribution=distribution._replace(priors=priors))
+            own = {
+                name: values
+                for name, values in measured.items()
+                if (name in MEASURED_BY_VECTORS) == (channel == VECTOR)
+            }
+            ranking = ranking._replace(
+                distribution=distribution._replace(priors=priors, measured=Measurements.of(own))
+            )
         rankings[channel] = ranking
     degraded = tuple(dict.fromkeys(reason for each in retrievals for reason in each.degraded))
     calls = [call for each in retrievals for call in each.calls]
@@ -79,19 +91,23 @@ def _candidates(retrieval: Retrieval) -> dict[str, int]:
     return positions
 
 
-def _merged_priors(
-    retrievals: Sequence[Retrieval], candidates: list[dict[str, int]]
+def _merged_columns(
+    retrievals: Sequence[Retrieval],
+    candidates: list[dict[str, int]],
+    columns_of: Callable[[Distribution], Mapping[str, NDArray[Any]]],
 ) -> dict[str, NDArray[np.float32]]:
-    priors: dict[str, NDArray[np.float32]] = {}
+    """The distributions' priors or measurements. A scope that lacks one has 0, or no vote if it is the model's."""
+    columns: dict[str, NDArray[np.float32]] = {}
     start, total = 0, sum(map(len, candidates))
     for retrieval, own in zip(retrievals, candidates, strict=True):
-        for distribution in filter(None, (ranking.distribution for ranking in retrieval.rankings.values())):
-            for name, values in distribution.priors.items():
-                priors.setdefault(name, np.zeros(total, np.float32))[start : start + len(own)] = values[
-                    [*own.values()]
-                ]
+        for ranking in reversed(retrieval.rankings.values()):  # the lexical channel has the last word
+            for name, values in (columns_of(ranking.distribution) if ranking.distribution else {}).items():
+                column = columns.setdefault(
+                    name, np.full(total, np.nan if name in MEASURED_BY_VECTORS else 0, np.float32)
+                )
+                column[start : start + len(own)] = values[[*own.values()]]
         start += len(own)
-    return priors
+    return columns
 
 
 def _text_scales(rankings: dict[int, Ranking]) -> dict[int, _Scale]:
@@ -107,7 +123,7 @@ def _vector_scales(rankings: dict[int, Ranking], models: Sequence[str | None]) -
         assert ranking.distribution is not None
         by_model.setdefault(models[number], []).append((ranking.distribution, _Scale()))
     moments = {model: _pooled(distributions) for model, distributions in by_model.items()}
-    _, mean, deviation = common = max(moments.values())
+    _, mean, deviation = common = max(moments.values(), default=(0, 0, 0))
     scales = {}
     for model, own in moments.items():
         factor = 1 if own == common else deviation / own[2] if own[2] else 0
@@ -140,13 +156,14 @@ def _merged_ranking(rankings: dict[int, Ranking], scales: dict[int, _Scale], why
         [-row[0] for row in rows],
         range(1, len(rows) + 1),
         [own.parts[at] for own, at in sources],
+        has_subject=all(own.has_subject for own in rankings.values()),
     )
     if any(own.passage_counts for own in rankings.values()):
         matches = [own.matches_of(at) for own, at in sources]
         ranking = ranking._replace(
             passage_counts=list(map(len, matches)), passage_matches=np.concatenate(matches)
         )
-    if reports := {number: own.report for number, own in rankings.items() if own.report}:
+    if (reports := {number: own.report for number, own in rankings.items() if own.report}) or not rankings:
         report = ChannelReport(
             sum(own.searched for own in reports.values()),
             sum(own.admitted for own in reports.values()),
@@ -181,4 +198,5 @@ def _merged_distribution(
             raws[here] = own.raws[positions]
     columns = {key: column for column, key in enumerate(keys)}
     listed = np.array([columns[key] for key in ranking.artifact_ids], np.intp)
-    return Distribution(scores, mean, deviation, listed, {}, raws, size)
+    best = max((own.best for own in parts.values()), default=0)
+    return Distribution(scores, mean, deviation, listed, {}, raws, size, best=best)

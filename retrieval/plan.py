@@ -5,6 +5,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from retrieval.analysis import load_analyzer
+from retrieval.analysis.courtesy import content_of
 from retrieval.context.dates import Period, periods_in
 from retrieval.fusion import METHODS, POOL_BM25, SATURATION
 from retrieval.query import ChannelQuery, PriorWeights, Window
@@ -34,6 +35,7 @@ class Plan(NamedTuple):
     profile_name: str
     profile: Profile
     analyzer: str
+    keeps_only_relevant: bool
 
 
 def plan_search(
@@ -48,10 +50,15 @@ def plan_search(
         weights[POOL_BM25] = fusion.params.lexical_weight
     signals = profile if family.takes_whole_profile else NO_SIGNALS
     admission = _admission(request, mode, request.default_admission(signals.admission))
-    wants_distribution = METHODS[method].needs_distribution
-    priors, periods, utc_offset = _priors(signals.priors, request) if wants_distribution else ((), (), 0)
+    is_summed = METHODS[method].needs_distribution
+    priors, periods, utc_offset = _priors(signals.priors, request) if is_summed else ((), (), 0)
+    is_gated, folds = (
+        wanted and not request.fill for wanted in (signals.only_relevant, signals.fold_repeats)
+    )
+    is_rescored = is_summed and (bool(periods) or signals.newer_first or any(vars(signals.signals).values()))
+    wants_signals = is_rescored or is_gated or folds
     query = ChannelQuery(
-        request.query,
+        _subject(request.query, periods) if wants_signals else request.query,
         request.condition(),
         profile.depth(request.limit),
         admission.lexical_coverage,
@@ -63,18 +70,42 @@ def plan_search(
         priors,
         periods,
         utc_offset,
-        wants_distribution,
+        is_summed or wants_signals,
+        wants_signals,
+        folds,
+        request.fill and mode == "text",
         request.wants_explanation,
         request.why,
     )
-    return Plan(family, request, mode, query, weights, method, fusion.params, profile_name, profile, analyzer)
+    return Plan(
+        family,
+        request,
+        mode,
+        query,
+        weights,
+        method,
+        fusion.params,
+        profile_name,
+        profile,
+        analyzer,
+        is_gated,
+    )
 
 
-def mute_vectors(plan: Plan) -> Plan:
-    """Gives the vector channels no weight, if the profile wants that and the request leaves it open."""
+def _subject(query: str, periods: tuple[Period, ...]) -> str:
+    """Without courtesies, and without `yesterday`, which in a record means another day."""
+    subject = content = content_of(query)
+    for period in periods:
+        subject = subject.replace(period.text, " ") if period.is_relative else subject
+    return subject if any(map(str.isalnum, subject)) else content
+
+
+def without_vectors(plan: Plan) -> Plan:
+    """For a query that the model does not cover. Its weight goes to the words if the profile wants that."""
     muted = {channel.name: 0.0 for channel in plan.family.channels_of("vector")}
     named = plan.request.fusion.params.weights if plan.request.fusion else {}
     has_text = any(plan.weights.get(channel.name) for channel in plan.family.channels_of("lexical"))
+    plan = plan._replace(query=plan.query._replace(fills=plan.request.fill))
     if plan.profile.mute_uncovered_script and has_text and muted.keys().isdisjoint(named):
         return plan._replace(weights=plan.weights | muted)
     return plan

@@ -45,6 +45,11 @@ class ChannelQuery(NamedTuple):
     periods: tuple[Period, ...] = ()
     utc_offset: int = 0  # of the zone that the periods' days are in, in microseconds
     wants_distribution: bool = False
+    wants_signals: bool = False
+    """For the second stage. Only with the distribution."""
+    folds_repeats: bool = False
+    fills: bool = False
+    """Whether the channel makes up its depth with what it has not admitted."""
     wants_report: bool = False
     why: str | None = None
     pool: Pool | None = None
@@ -54,3 +59,5 @@ class ChannelQuery(NamedTuple):
     """What has expired by then is not searched. In microseconds since 1970."""
     statistics: CorpusStatistics | None = None
     """To use in place of the scope's own."""
+    unrelated_cosine: float = 0
+    """What the model gives texts that have nothing in common. The vector channel fills it in."""

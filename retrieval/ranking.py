@@ -1,7 +1,7 @@
 """The ranking that a channel answers with."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,23 @@ from retrieval.query import CorpusStatistics
 from schemas.api.explanations import ChannelOutcome
 
 Floats = NDArray[np.float64]
+
+
+class Measurements(NamedTuple):
+    """What a channel has measured for the second stage. One matrix crosses between replicas fastest."""
+
+    names: tuple[str, ...] = ()
+    rows: NDArray[np.float32] = np.empty((0, 0), np.float32)
+
+    @classmethod
+    def of(cls, by_name: Mapping[str, NDArray[Any]]) -> "Measurements":
+        return cls(tuple(by_name), np.array(list(by_name.values()), np.float32)) if by_name else cls()
+
+    def at(self, positions: NDArray[np.intp]) -> "Measurements":
+        return Measurements(self.names, self.rows.take(positions, axis=1)) if self.names else self
+
+    def by_name(self) -> dict[str, Floats]:
+        return dict(zip(self.names, self.rows.astype(np.float64), strict=True))
 
 
 class Distribution(NamedTuple):
@@ -24,12 +41,18 @@ class Distribution(NamedTuple):
     raws: Floats | None = None  # only with a report
     size: int = 0
     """How many heads the mean and the deviation stand for."""
+    measured: Measurements = Measurements()
+    best: float = 0
+    """The highest score in the scope, whatever the filter, as a share of the full score."""
 
     def narrowed(self, positions: NDArray[np.intp]) -> "Distribution":
         priors = {name: values[positions] for name, values in self.priors.items()}
         raws = None if self.raws is None else self.raws[positions]
         listed = np.arange(len(positions))
-        return self._replace(scores=self.scores[positions], positions=listed, priors=priors, raws=raws)
+        measured = self.measured.at(positions)
+        return self._replace(
+            scores=self.scores[positions], positions=listed, priors=priors, raws=raws, measured=measured
+        )
 
 
 class Verdict(NamedTuple):
@@ -65,6 +88,8 @@ class Ranking(NamedTuple):
     """Each candidate's. Empty where no head has more than one."""
     passage_matches: NDArray[np.float32] | None = None
     """How well each of those passages matched, up to 1, one candidate after another."""
+    has_subject: bool = True
+    """False if the query asks only by an author or a date."""
 
     def raw(self, position: int) -> float:
         return (self.plain_cosines or self.scores)[position]

@@ -65,7 +65,7 @@ def memory_server(server: RemoteBackend, scope: str) -> MCPServer[None]:
         limit: Annotated[int, Field(ge=1, le=MOST_RESULTS)] = 5,
         tags: Annotated[Tags | None, Field(description="Only memories that have all of these.")] = None,
     ) -> Findings:
-        """Find stored memories by their words and their meaning."""
+        """Find stored memories by their words and their meaning. None comes back if none is relevant."""
         return _within_bounds(await run(reading.search(scope, query, limit=limit, tags=tags)))
 
     @tools.tool(annotations=ToolAnnotations(destructive_hint=False, open_world_hint=False))

@@ -12,6 +12,7 @@ from cluster.store import ADDRESS, ScopeLog
 from cluster.store.entries import bodies, of_kind, sliced, tuples
 from cluster.store.format_1 import with_memory_facts
 from cluster.store.scope_log import FEWEST_ROWS, READ_BYTES
+from retrieval.rescoring.traits import Traits, traits_of
 from schemas.families import TOPIC
 from schemas.json import Json
 from schemas.storage.records import ACTIVE, Artifact
@@ -38,17 +39,18 @@ class Status(NamedTuple):
 
 
 class Head:
-    __slots__ = ("_status", "_view", "body")
+    __slots__ = ("_status", "_traits", "_view", "body")
 
     def __init__(self, body: bytes) -> None:
         self.body = body
         self._status: Status | None = None
+        self._traits: Traits | None = None
         self._view: tuple[Render, bytes] | None = None
 
     @property
     def nbytes(self) -> int:
-        """With room for a view. The constant is Python's share."""
-        return 2 * len(self.body) + 300
+        """With room for a view and traits. The constant is Python's share."""
+        return 2 * len(self.body) + 400
 
     def artifact(self) -> Artifact:
         return Artifact.decode(self.body)
@@ -61,6 +63,14 @@ class Head:
                 artifact.revision, artifact.state == ACTIVE, artifact.expiry, length, is_cut
             )
         return self._status
+
+    def traits(self, span: tuple[int, int] | None) -> Traits:
+        """Of a memory: of its whole text, which are kept, or of a span."""
+        if span:
+            return traits_of(self.artifact(), span)
+        if self._traits is None:
+            self._traits = traits_of(self.artifact(), (0, self.status().text_length))
+        return self._traits
 
     def view(self, render: Render) -> bytes:
         """As JSON. The last one is kept."""

@@ -11,14 +11,17 @@ from retrieval.fusion import POOL_BM25
 from retrieval.index.lexical import LexicalIndex
 from retrieval.merging import pooled_statistics
 from retrieval.ranking import ChannelResult
-from schemas.families import FAMILIES, Channel
+from schemas.api.memories import DEFAULT_KIND
+from schemas.families import ATOMIC, FAMILIES, Channel
 
 
 class LexicalChannels(LocalChannels[LexicalIndex]):
     def __init__(self, store: Store, cache_bytes: int) -> None:
         def new_index(key: IndexKey) -> LexicalIndex:
             learn_analyzer(store, key.producer)  # here, because indexes are built off the event loop
-            return LexicalIndex()
+            return LexicalIndex(
+                DEFAULT_KIND if key.family == ATOMIC.name else None
+            )  # a kind opens each passage
 
         index_type = IndexType("analyzer", "tokens", new_index, lambda tokens: tokens)
         self.indexes = WarmIndexes(store, index_type, cache_bytes)

@@ -17,9 +17,11 @@ from cluster.store.erasures import last_wipe
 from cluster.store.format_1 import with_memory_facts
 from cluster.store.scope_log import WORKING_BYTES
 from cluster.store.tombstones import with_erased_ids
+from retrieval.analysis.latin import is_mostly_latin
 from retrieval.filters.fields import FieldColumns
 from retrieval.index.passage_index import PassageIndex
 from retrieval.index.timeline import ERASED, NO_CONTEXT, NO_SPAN, Events
+from retrieval.passages.projection import passages_of
 from schemas.api.where import FieldPath
 from schemas.errors import ScopefuseError, scope_not_found
 from schemas.storage.records import ACTIVE, Artifact
@@ -62,6 +64,8 @@ class IndexType(Generic[Index]):
     new_index: Callable[[IndexKey], Index]
     decode: Callable[[pa.Array], Any]
     attach_table: Callable[[Index, IndexKey, VectorTableRef], None] = lambda *_: None
+    is_latin_only: Callable[[IndexKey], bool] = lambda _: False
+    """Whether the producer has no vote on records in other scripts, which are then told by their bodies."""
 
 
 def are_keys_only(rows: pa.Table) -> bool:
@@ -144,7 +148,7 @@ class IndexLoader(Generic[Index]):
 
     @property
     def _fact_columns(self) -> list[str]:
-        return ["context", "body"] if self.fields else ["context"]
+        return ["context", "body"] if self.fields or self.index_type.is_latin_only(self.key) else ["context"]
 
     @property
     def _passage_columns(self) -> tuple[str, str]:
@@ -158,7 +162,20 @@ class IndexLoader(Generic[Index]):
             lists = rows[passages_column]
             lists = (lists if ours.all() else lists.filter(ours)).combine_chunks()
             counts[ours], passages = lists.value_lengths().to_numpy(), lists.flatten()
-        index.extend(_events(rows, self.key.in_hindsight), counts, self.index_type.decode(passages))
+        events = _events(rows, self.key.in_hindsight, bool(self.fields))
+        uncovered = _in_other_scripts(rows) if self.index_type.is_latin_only(self.key) else ()
+        index.extend(events, counts, self.index_type.decode(passages), uncovered)
+
+
+def _in_other_scripts(rows: pa.Table) -> list[int]:
+    """The positions of the eligible records that are not mostly in Latin letters."""
+    has_other = pc.match_substring_regex(rows["body"].cast(pa.large_string()), r"[^\P{L}\p{Latin}]")
+    suspects = pc.and_(has_other, pc.equal(rows["state"], ACTIVE)).fill_null(False).to_numpy().nonzero()[0]
+    records = map(Artifact.decode, bodies(rows.select(["body"]).take(suspects))) if len(suspects) else ()
+    texts = (" ".join(passage.to_embed for passage in passages_of(record)) for record in records)
+    return [
+        position for position, text in zip(suspects.tolist(), texts, strict=True) if not is_mostly_latin(text)
+    ]
 
 
 def _bytes_to_parse(rows: pa.Table) -> int:
@@ -166,12 +183,12 @@ def _bytes_to_parse(rows: pa.Table) -> int:
     return sum(rows[name].nbytes for name in rows.column_names if name != "vectors")
 
 
-def _events(rows: pa.Table, in_hindsight: bool) -> Events:
+def _events(rows: pa.Table, in_hindsight: bool, with_memories: bool) -> Events:
     seqs, eligible = rows["seq"], pc.equal(rows["state"], ACTIVE)
     if eligible.null_count:
         eligible = pc.if_else(rows["revision"].is_null(), False, eligible)  # an erasure
         seqs = pc.if_else(eligible.is_null(), 0, seqs) if in_hindsight else seqs
-    memories = bodies(rows.select(["body"]).filter(eligible)) if "body" in rows.column_names else []
+    memories = bodies(rows.select(["body"]).filter(eligible)) if with_memories else []
     revisions, contexts = rows["revision"].fill_null(ERASED), rows["context"].fill_null(NO_CONTEXT)
     seqs, ids, revisions, eligible, contexts = (
         column.to_pylist() for column in (seqs, rows["artifact_id"], revisions, eligible, contexts)

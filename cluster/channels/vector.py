@@ -15,19 +15,19 @@ from cluster.channels.loading import IndexKey, IndexType, VectorTableRef
 from cluster.channels.warm import WarmIndexes
 from cluster.concurrency.fair_semaphore import Contention
 from cluster.failpoints import failpoint
+from cluster.models.calibration import UnrelatedCosines
 from cluster.models.embedders.base import Embedder
 from cluster.models.embedding import Embedders, Embedding, Vectors, check_width, well_formed
 from cluster.models.fair_model import FairModel
 from cluster.store import Store
 from cluster.store.vector_tables import IndexedVectors
-from retrieval.analysis.latin import is_mostly_latin
 from retrieval.index.vectors import VectorIndex
 from retrieval.query import OWN_CANDIDATES
 from retrieval.ranking import ChannelResult
 from schemas.families import FAMILIES
 
 UNEMBEDDED = "unembedded-records"
-UNCOVERED_SCRIPT = "query-script"
+UNCOVERED_RECORDS = "record-script"
 
 
 class EmbeddingChannels(Channels, Embedding, Protocol):
@@ -38,7 +38,16 @@ class VectorChannels(LocalChannels[VectorIndex], Embedders):
     def __init__(self, store: Store, cache_bytes: int, embedders: Sequence[Embedder]) -> None:
         super().__init__(embedders)
         attach = functools.partial(_attach_table, store, cache_bytes // 2)
-        index_type = IndexType("model", "vectors", lambda key: VectorIndex(key.width or 0), _stack, attach)
+        latin_only = {model.info.id for model in embedders if model.info.latin_only}
+        index_type = IndexType(
+            "model",
+            "vectors",
+            lambda key: VectorIndex(key.width or 0),
+            _stack,
+            attach,
+            lambda key: key.producer in latin_only,
+        )
+        self._unrelated = {model.info.id: UnrelatedCosines(model) for model in embedders}
         self.indexes = WarmIndexes(store, index_type, cache_bytes)
         self._contention = Contention()
         self._fair_models = {model.info.id: FairModel(model, self._contention) for model in embedders}
@@ -72,19 +81,26 @@ class VectorChannels(LocalChannels[VectorIndex], Embedders):
                     prepared[position] = error
 
         await asyncio.gather(*map(embed, positions_by_model, positions_by_model.values()))
-        return prepared
+        return [await self._calibrated(request) for request in prepared]
+
+    async def _calibrated(self, request: ChannelRequest | Exception) -> ChannelRequest | Exception:
+        if isinstance(request, Exception) or not request.query.wants_signals:
+            return request
+        if (unrelated := self._unrelated.get(request.version.key.producer)) is None:  # given vectors
+            return request
+        try:
+            cosine = await unrelated.like(request.query.text)
+        except Exception as error:
+            return error
+        return request._replace(query=request.query._replace(unrelated_cosine=cosine))
 
     def _search_index(self, request: ChannelRequest, index: VectorIndex) -> ChannelResult:
         key, seq, query = request.version.key, request.version.seq, request.query
         vector = well_formed(np.frombuffer(request.query_vector or b"", np.float32))
         check_width(len(vector), key.width)
         channels = FAMILIES[key.family].channels_of("vector")
-        degraded: tuple[str, ...] = (
-            () if index.view(channels[0], seq, query.clock).complete else (UNEMBEDDED,)
-        )
-        model = self._embedders.get(key.producer)  # none in a scope of given vectors
-        if model and model.info.latin_only and not is_mostly_latin(query.text):
-            degraded += (UNCOVERED_SCRIPT,)
+        view = index.view(channels[0], seq, query.clock)
+        degraded = (UNEMBEDDED,) * (not view.complete) + (UNCOVERED_RECORDS,) * view.has_uncovered
         rankings = {channel.name: index.search(channel, vector, query, seq) for channel in channels}
         for_second_call = (
             request.query_vector

@@ -1,7 +1,6 @@
 """A search's outcome as the memory route's response, which `schemas.api.memories.Results` describes."""
 
 import itertools
-from collections import defaultdict
 from dataclasses import dataclass, field
 
 import orjson
@@ -60,7 +59,7 @@ class _Shown:
             "score": self.hit.candidate.score,
             "passage": {"start": start, "end": end},
             "is_cut": self.cut_text is not None,
-            "repeats": [],
+            "repeats": [repeat.artifact().memory_id for repeat in self.hit.repeats],
             "before": before[::-1],
             "after": after,
         }
@@ -108,10 +107,7 @@ def _fit(shown: list[_Shown], room: int) -> int:
 
 def _add_neighbours(shown: list[_Shown], outcome: SearchOutcome, count: int, room: int | None) -> int | None:
     """To the best hit first. A side ends at the first that does not fit, and the room left is returned."""
-    threads: defaultdict[int, defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for hit in (each.hit for each in shown):
-        if (thread := hit.head.artifact().context.get("thread")) is not None:
-            threads[hit.scope_number][thread].append(hit.artifact_id)
+    threads = outcome.threads(each.hit for each in shown)
     where = outcome.retrieval.plan.query.where
     found = {n: neighbours_of(outcome.scopes[n].catalog, own, where, count) for n, own in threads.items()}
     sent, nbytes = {(each.hit.scope_number, each.hit.artifact_id) for each in shown}, 0

@@ -1,6 +1,7 @@
 """What a search found. Each route makes its own response of it."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from cluster.catalog.heads import Head
@@ -18,6 +19,7 @@ class Hit(NamedTuple):
     scope: PinnedScope
     scope_number: int
     artifact_id: str
+    repeats: Sequence[Head] = ()
 
 
 class SearchOutcome(NamedTuple):
@@ -35,8 +37,18 @@ class SearchOutcome(NamedTuple):
     def ranked(self) -> list[tuple[str, int, float]]:
         """Each hit's id and revision, and the score that placed it."""
         return [
-            (found.artifact_id, head.status().revision, found.final_score) for head, found, *_ in self.hits
+            (found.artifact_id, head.status().revision, self.selection.placing_score(found))
+            for head, found, *_ in self.hits
         ]
+
+    @staticmethod
+    def threads(hits: Iterable[Hit]) -> dict[int, defaultdict[str, list[str]]]:
+        """The ids of the hits in each thread, by the number of its scope."""
+        threads = defaultdict[int, defaultdict[str, list[str]]](lambda: defaultdict(list))
+        for hit in hits:
+            if (thread := hit.head.artifact().context.get("thread")) is not None:
+                threads[hit.scope_number][thread].append(hit.artifact_id)
+        return threads
 
     def matches(self, hit: Hit) -> Iterator[tuple[Channel, Ranking, int]]:
         """Each channel that returned the hit, with its ranking and the hit's position there."""
@@ -52,9 +64,14 @@ class SearchOutcome(NamedTuple):
 
     def best_span(self, hit: Hit) -> tuple[int, int]:
         """Of the part of a memory's text that matched best."""
-        if not (status := hit.head.status()).is_in_passages:
-            return 0, status.text_length
-        weights = self.retrieval.plan.weights
-        return best_span(
-            hit.head.artifact(), [(weights[c.name], ranking, at) for c, ranking, at in self.matches(hit)]
-        )
+        return best_span_of(hit.head, hit.candidate.artifact_id, self.retrieval)
+
+
+def best_span_of(head: Head, key: str, retrieval: Retrieval) -> tuple[int, int]:
+    if not (status := head.status()).is_in_passages:
+        return 0, status.text_length
+    rankings = ((retrieval.plan.weights[name], ranking) for name, ranking in retrieval.rankings.items())
+    matches = [
+        (weight, own, own.artifact_ids.index(key)) for weight, own in rankings if key in own.artifact_ids
+    ]
+    return best_span(head.artifact(), matches)

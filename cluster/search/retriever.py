@@ -11,18 +11,19 @@ import numpy as np
 from cluster.catalog.catalog import Catalog
 from cluster.channels.base import ChannelRequest, Channels, RetryAlone
 from cluster.channels.loading import IndexKey, VectorTableRef
-from cluster.channels.vector import UNCOVERED_SCRIPT
+from cluster.channels.vector import UNCOVERED_RECORDS
 from cluster.channels.warm import IndexVersion
 from cluster.concurrency.coalescer import Coalescer
 from cluster.concurrency.threads import COMPUTING
 from cluster.models.registry import Models
-from retrieval.fusion import METHODS, POOL_BM25, Rankings
+from retrieval.analysis.latin import is_mostly_latin
+from retrieval.fusion import POOL_BM25, Rankings
 from retrieval.index.passage_index import MANY_PASSAGES
 from retrieval.modes import best_mode, may_fall_back_to_text
 from retrieval.pipeline import Retrieval
-from retrieval.plan import Plan, mute_vectors, plan_search
+from retrieval.plan import Plan, plan_search, without_vectors
 from retrieval.query import OWN_CANDIDATES, Pool
-from retrieval.ranking import ChannelResult, Ranking
+from retrieval.ranking import ChannelReport, ChannelResult, Ranking
 from schemas.api.search import SearchRequest
 from schemas.api.where import FieldPath, comparisons_in, fields_in
 from schemas.errors import ScopefuseError, invalid
@@ -35,6 +36,7 @@ CALLS_IN_FLIGHT = 2  # while one batch is being worked on, the next is already o
 LIGHT_QUERY_BYTES, LIGHT_LIMIT = 128, 20
 LIGHT_FILTER_VALUES = 16
 TEXT_FALLBACK = "text-fallback"
+UNCOVERED_SCRIPT = "query-script"
 
 
 class PinnedScope(NamedTuple):
@@ -73,8 +75,13 @@ class Prepared(NamedTuple):
     requests: dict[ChannelType, ChannelRequest]
     """There is always one for the lexical channel, which a second call may need in any mode."""
 
+    @property
+    def types(self) -> tuple[ChannelType, ...]:
+        """Those of the mode, less the vectors if the model does not cover the query."""
+        return tuple(type_ for type_ in TYPES_BY_MODE[self.plan.mode] if type_ in self.requests)
+
     def for_the_mode(self) -> list[ChannelRequest]:
-        return [self.requests[type_] for type_ in TYPES_BY_MODE[self.plan.mode]]
+        return [self.requests[type_] for type_ in self.types]
 
 
 class Retriever:
@@ -84,8 +91,8 @@ class Retriever:
         self._channels = {"lexical": lexical, "vector": vector}
         # A queue per mode, not per channel: the quick lexical channel then gets batches as large as the model's.
         self._queues = {
-            mode: Coalescer(functools.partial(self._send_batch, types), CALLS_IN_FLIGHT)
-            for mode, types in TYPES_BY_MODE.items()
+            types: Coalescer(functools.partial(self._send_batch, types), CALLS_IN_FLIGHT)
+            for types in TYPES_BY_MODE.values()
         }
 
     async def warm(self, scope: PinnedScope) -> None:
@@ -110,7 +117,9 @@ class Retriever:
 
         async def in_mode(mode: Mode, degraded: tuple[str, ...]) -> Retrieval:
             prepared = await self.prepare(scope, family, request, profile, mode)
-            retrieval = await self.complete(prepared, await self._ask(mode, prepared.for_the_mode()), started)
+            retrieval = await self.complete(
+                prepared, await self._ask(prepared.types, prepared.for_the_mode()), started
+            )
             return retrieval._replace(degraded=degraded) if degraded else retrieval
 
         if not is_left_open:
@@ -145,6 +154,16 @@ class Retriever:
         plan = await COMPUTING.run_if(
             is_heavy, scope.scope_id, plan_search, family, request, mode, profile, settings, record.analyzer
         )
+        model_id, vector = None, None
+        if mode != "text" and record.model == GIVEN_VECTORS and (vector := request.query_vector()):
+            model_id = GIVEN_VECTORS
+        elif mode != "text":
+            if not (model := await self._models.for_scope(record)):
+                raise _no_model_error(family, mode, await self._models.why_none_for(record))
+            if model.latin_only and not is_mostly_latin(plan.query.text):
+                plan = without_vectors(plan)
+            else:
+                model_id = model.id
         listed = OWN_CANDIDATES if is_large or record.table else None  # too many scores to send them all
         query, fields = (
             plan.query._replace(clock=scope.clock, distribution_ids=listed),
@@ -154,13 +173,7 @@ class Retriever:
             scope.lexical_index(family, fields), query, not (is_large or is_heavy), is_heavy
         )
         requests: dict[ChannelType, ChannelRequest] = {"lexical": lexical}
-        if mode != "text":
-            if record.model == GIVEN_VECTORS and (vector := request.query_vector()):
-                model_id = GIVEN_VECTORS
-            elif model := await self._models.for_scope(record):
-                model_id, vector = model.id, None
-            else:
-                raise _no_model_error(family, mode, await self._models.why_none_for(record))
+        if model_id:
             version = scope.vector_index(family, model_id, fields)
             requests["vector"] = lexical._replace(version=version, query_vector=vector)
         return Prepared(plan, requests)
@@ -171,33 +184,41 @@ class Retriever:
         query = lexical.query
         rankings = {name: ranking for result in results for name, ranking in result.rankings.items()}
         degraded = tuple(reason for result in results for reason in result.degraded)
-        if UNCOVERED_SCRIPT in degraded:
-            plan = mute_vectors(plan)
+        if UNCOVERED_RECORDS in degraded and plan.mode != "vector":  # their words have found them
+            degraded = tuple(reason for reason in degraded if reason != UNCOVERED_RECORDS)
+        if plan.mode != "text" and "vector" not in prepared.requests:
+            silent = Ranking(report=ChannelReport(0, 0, (), None))
+            rankings |= {channel.name: silent for channel in plan.family.channels_of("vector")}
+            degraded += (UNCOVERED_SCRIPT,)
         # Two fusion methods need a second call, about the candidates of all channels together.
-        lacks_scores = query.distribution_ids == OWN_CANDIDATES and METHODS[plan.method].needs_distribution
+        lacks_scores = query.distribution_ids == OWN_CANDIDATES and query.wants_distribution
         if plan.weights.get(POOL_BM25):
             ids = _union({name: ranking for name, ranking in rankings.items() if plan.weights[name]})
             pooled = query._replace(pool=Pool(ids, plan.params.k1, plan.params.b))
-            results += await self._ask("text", [lexical._replace(query=pooled)])
+            results += await self._ask(("lexical",), [lexical._replace(query=pooled)])
             rankings |= results[-1].rankings
-        elif lacks_scores and len(rankings) > 1 and (ids := _union(rankings)):
-            listed, vector = query._replace(distribution_ids=ids), results[-1].query_vector
+        listing = {name: ranking for name, ranking in rankings.items() if ranking.distribution}
+        if lacks_scores and len(listing) > 1 and (ids := _union(listing)):
+            listed = query._replace(distribution_ids=ids)
+            vector = next(filter(None, (result.query_vector for result in results)), None)
             asked = [
                 request._replace(query=listed, query_vector=vector) for request in prepared.for_the_mode()
             ]
-            again = await self._ask(plan.mode, asked)
+            again = await self._ask(prepared.types, asked)
             for name, second in (pair for result in again for pair in result.rankings.items()):
                 rankings[name] = _with_distribution_of(second, rankings[name], ids)
             results += again
         return Retrieval(plan, rankings, degraded, time.perf_counter() - started, results)
 
-    async def _ask(self, mode: Mode, requests: list[ChannelRequest]) -> list[ChannelResult]:
-        """Sends a request to each of the mode's types of channel: in a batch, and alone where that fails."""
+    async def _ask(
+        self, types: tuple[ChannelType, ...], requests: list[ChannelRequest]
+    ) -> list[ChannelResult]:
+        """Sends a request to each type of channel: in a batch, and alone where that fails."""
         results: Sequence[ChannelResult | Exception] = [RetryAlone()] * len(requests)  # none is sent yet
-        if requests[0].is_batched:
-            results = await self._queues[mode].submit(requests)
+        if requests and requests[0].is_batched:
+            results = await self._queues[types].submit(requests)
         if any(isinstance(result, RetryAlone) for result in results):
-            results = await asyncio.gather(*map(self._retry_alone, TYPES_BY_MODE[mode], requests, results))
+            results = await asyncio.gather(*map(self._retry_alone, types, requests, results))
         return checked(results)
 
     async def _retry_alone(

@@ -5,20 +5,23 @@ from typing import TypeVar
 
 from cluster.catalog.catalogs import Catalogs
 from cluster.catalog.heads import Head, are_large
-from cluster.catalog.history import history
 from cluster.concurrency.gathering import gather_or_cancel
-from cluster.concurrency.threads import COMPUTING, READING
+from cluster.concurrency.threads import COMPUTING
 from cluster.failpoints import failpoint
 from cluster.models.rerankers.base import Reranker
+from cluster.search.fetching import are_many, fetch, fetch_and_rescore
 from cluster.search.outcome import Hit, SearchOutcome
-from cluster.search.retriever import PinnedScope, Retriever
+from cluster.search.reranking import reranker_scores
+from cluster.search.retriever import UNCOVERED_SCRIPT, PinnedScope, Retriever
 from cluster.search.together import retrieve_together
 from cluster.store import Store
 from cluster.tables.analyzers import learn_analyzer_in_thread
 from cluster.tables.query_log import QueryLog
 from retrieval.analysis import is_known
+from retrieval.analysis.latin import is_mostly_latin
 from retrieval.merging import hit_key, split_hit_key
-from retrieval.pipeline import Retrieval, Selection
+from retrieval.pipeline import Candidate, Selection
+from retrieval.rescoring.selection import RescoredSelection
 from schemas.api.search import MemorySearchRequest, SearchRequest
 from schemas.errors import ScopefuseError, invalid, scope_not_found
 from schemas.families import ATOMIC, Family
@@ -138,65 +141,33 @@ class Searcher:
             retrieval = await self._retriever.retrieve(scopes[0], family, request, profile, auto)
         else:
             retrieval = await retrieve_together(self._retriever, scopes, request, profile, why_scope)
-        reranker = self._reranker if family.is_reranked and request.query else None
-        selection = Selection(retrieval.plan, retrieval.rankings, will_rerank=reranker is not None)
+        reranker, plan = self._reranker if family.is_reranked and request.query else None, retrieval.plan
+        if reranker and not is_mostly_latin(plan.query.text) and await reranker.is_latin_only():
+            reranker, degraded = None, (*degraded, UNCOVERED_SCRIPT)
         if any(scope.catalog.log.table.damaged_versions for scope in scopes):
             degraded += (DAMAGED_SHARD,)
+        degraded = tuple(dict.fromkeys(retrieval.degraded + degraded))
         why = (hit_key(why_scope, request.why), why_head) if request.why else None
 
-        def outcome_with(heads: dict[str, Head]) -> SearchOutcome:
-            located = ((found, *split_hit_key(found.artifact_id)) for found in selection.candidates)
-            hits = [Hit(heads[found.artifact_id], found, scopes[n], n, id_) for found, n, id_ in located]
-            is_large = are_large(hit.head for hit in hits)
-            return SearchOutcome(
-                scope_id, scopes, hits, retrieval, selection, retrieval.degraded + degraded, is_large, why
-            )
+        def outcome() -> SearchOutcome:
+            hits = [_hit(found, heads, scopes) for found in selection.candidates]
+            is_large = are_large(head for hit in hits for head in (hit.head, *hit.repeats))
+            return SearchOutcome(scope_id, scopes, hits, retrieval, selection, degraded, is_large, why)
 
-        if reranker is None:
-            selection.finish()
-            return outcome_with(await self._fetch(scopes, retrieval, selection))
-        ranked = outcome_with(heads := await self._fetch(scopes, retrieval, selection))
-        if texts := await COMPUTING.run_if(ranked.is_large, scope_id, _best_passages, ranked):
-            selection.rerank(await reranker.score(request.query, texts, scope_id))
-        selection.finish()
-        return outcome_with(heads)
-
-    async def _fetch(
-        self, scopes: list[PinnedScope], retrieval: Retrieval, selection: Selection
-    ) -> dict[str, Head]:
-        """Each candidate's revision that was ranked. One that has since left search leaves the selection."""
-        ranked: dict[str, int] = {}
-        for ranking in retrieval.rankings.values():
-            ranked.update(zip(ranking.artifact_ids, ranking.revisions, strict=True))
-        wanted: list[dict[str, int]] = [{} for _ in scopes]
-        for found in selection.candidates:
-            number, artifact_id = split_hit_key(found.artifact_id)
-            wanted[number][artifact_id] = ranked[found.artifact_id]
-        heads = {}
-        for number, (scope, revisions) in enumerate(zip(scopes, wanted, strict=True)):
-            fetched = await self._revisions(scope, retrieval.plan.family.name, revisions)
-            heads.update({hit_key(number, id_): head for id_, head in fetched.items()})
-        selection.keep_fetched(heads)
-        return heads
-
-    async def _revisions(self, scope: PinnedScope, family: str, wanted: dict[str, int]) -> dict[str, Head]:
-        scope_id, catalog = scope.scope_id, scope.catalog
-        if catalog.incarnation != scope.record.incarnation:
-            raise scope_not_found(scope_id)
-        heads, replaced = {}, []
-        for id_, head in (await catalog.fetch(family, wanted) if wanted else {}).items():
-            status = head.status()
-            if (status.eligible or scope.is_past) and catalog.floors.floor(
-                family, id_
-            ).erased_at <= scope.seq:
-                if status.revision == wanted[id_]:
-                    heads[id_] = head
-                else:
-                    replaced.append((id_, wanted[id_]))
-        if replaced:
-            earlier = await READING.run(scope_id, history, self._store, scope_id, family, replaced)
-            heads |= {key[0]: earlier[key] for key in replaced if key in earlier}  # unless just erased
-        return heads
+        selection: Selection
+        if plan.query.wants_signals:
+            selection = RescoredSelection(plan, retrieval.rankings, will_rerank=reranker is not None)
+            heads = await fetch_and_rescore(self._store, scopes, retrieval, selection)
+        else:
+            selection = Selection(plan, retrieval.rankings, will_rerank=reranker is not None)
+            if reranker is None:
+                selection.finish()
+            selection.keep_fetched(heads := await fetch(self._store, scopes, retrieval, selection.candidates))
+        if reranker:
+            selection.rerank(await reranker_scores(reranker, outcome()))
+        if reranker or plan.query.wants_signals:
+            await COMPUTING.run_if(are_many(heads), scope_id, selection.finish)
+        return outcome()
 
     async def _search_and_log(
         self,
@@ -256,5 +227,13 @@ def _identities(scopes: list[PinnedScope]) -> list[object]:
     return [(scope.record.incarnation, scope.record.table) for scope in scopes]
 
 
-def _best_passages(outcome: SearchOutcome) -> list[str]:
-    return [hit.head.artifact().content["text"][slice(*outcome.best_span(hit))] for hit in outcome.hits]
+def _hit(found: Candidate, heads: dict[str, Head], scopes: list[PinnedScope]) -> Hit:
+    number, artifact_id = split_hit_key(found.artifact_id)
+    return Hit(
+        heads[found.artifact_id],
+        found,
+        scopes[number],
+        number,
+        artifact_id,
+        [heads[key] for key in found.repeats],
+    )

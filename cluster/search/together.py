@@ -11,7 +11,7 @@ from retrieval.pipeline import Retrieval
 from retrieval.ranking import ChannelResult
 from schemas.api.search import SearchRequest
 from schemas.errors import ScopefuseError
-from schemas.families import ATOMIC, TYPES_BY_MODE, ChannelType
+from schemas.families import ATOMIC, ChannelType
 
 # More would hold up an event loop.
 LIGHT_SCOPES, LIGHT_CANDIDATES = 4, 500
@@ -46,9 +46,7 @@ async def _retrieve(
         lacking += degraded
 
     async def ask(type_: ChannelType) -> dict[int, ChannelResult]:
-        asked = {
-            n: own.requests[type_] for n, own in enumerate(prepared) if type_ in TYPES_BY_MODE[own.plan.mode]
-        }
+        asked = {n: own.requests[type_] for n, own in enumerate(prepared) if type_ in own.types}
         if not asked:
             return {}
         if type_ == "vector":

@@ -5,7 +5,7 @@ import asyncio
 import pyarrow as pa
 
 from cluster.store import Store, scan
-from retrieval.analysis import CURRENT_VERSIONS, Definition, is_known, load_analyzer
+from retrieval.analysis import RELEASED, Definition, is_known, load_analyzer
 from schemas.errors import ScopefuseError
 from schemas.settings.root import Settings
 from schemas.storage import tables
@@ -32,7 +32,14 @@ def publish_definition(store: Store, name: str, definition: Definition) -> str:
 
 def analyzer_names(store: Store) -> dict[str, str]:
     """By version, what each was first called."""
-    return {version: name for name, version in CURRENT_VERSIONS.items()} | _by_version(store, "name")
+    return {version: version.partition("-")[0] for version in RELEASED} | _by_version(store, "name")
+
+
+def publish_upgrade(store: Store, version: str) -> str:
+    """Returns the version that succeeds an outdated one, with its user's words."""
+    body = _by_version(store, "body").get(version)
+    definition = Definition.decode(body) if body else Definition(version, {}, [])
+    return publish_definition(store, analyzer_names(store)[version], definition.upgraded())
 
 
 def learn_analyzer(store: Store, version: str) -> None:

@@ -12,11 +12,11 @@ import orjson
 
 from jobs.ingest.times import iso_time
 from schemas.api.artifacts import BatchItem, Context
+from schemas.api.memories import DEFAULT_KIND
 from schemas.errors import invalid
 from schemas.families import ATOMIC, FAMILIES, Family
 from schemas.fields import ScopeId, Shape, is_artifact_id, refusing_invalid, tag_key
 
-DEFAULT_KIND = "note"
 ID_FIELDS = ("id", "_id", "scope", "thread")
 CONTEXT_FIELDS = tuple(Context.model_fields)
 ITEM_FIELDS = tuple(

@@ -11,8 +11,9 @@ from jobs.ingest.json_files import line_pieces
 from jobs.ingest.pieces import Location
 from jobs.ingest.sources import Source
 from jobs.replay.cases import Case, Cases
-from schemas.api.search import Query, SearchRequest
+from schemas.api.search import MemorySearchRequest, Query, SearchRequest
 from schemas.errors import ScopefuseError, invalid, invalid_from
+from schemas.families import ATOMIC
 from schemas.fields import Label, ScopeId, Time, artifact_id_of, current_time
 
 
@@ -34,9 +35,9 @@ def labelled_cases(queries: Path, qrels: Path | None, family: str, only: Collect
     )
     if not wanted:
         raise invalid([], f"{queries} holds no query{' of that scope' if only else ''}")
-    now = current_time()
+    now, request = current_time(), MemorySearchRequest if family == ATOMIC.name else SearchRequest
     each = (
-        Case(row.id, scope_id, family, SearchRequest(query=row.text, now=row.now or now), labels.get(row.id))
+        Case(row.id, scope_id, family, request(query=row.text, now=row.now or now), labels.get(row.id))
         for scope_id, _, row in wanted
     )
     return Cases(

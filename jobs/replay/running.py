@@ -24,9 +24,11 @@ from jobs.runtime.job import Job
 from jobs.runtime.packing import batched
 from jobs.runtime.worker import Worker
 from retrieval.analysis import CURRENT_VERSIONS
+from retrieval.evaluation.fitting import Example
 from retrieval.fusion import METHODS
 from retrieval.merging import hit_key, split_hit_key
 from retrieval.modes import best_mode
+from retrieval.rescoring.selection import RescoredSelection
 from schemas.api.search import SearchRequest
 from schemas.errors import ScopefuseError, invalid
 from schemas.families import FAMILIES, TYPES_BY_MODE, Mode
@@ -56,6 +58,7 @@ class Trial(NamedTuple):
     limit: int | None
     profiles: dict[str, Profile]
     """Profiles to add to those of the settings."""
+    wants_examples: bool = False
 
 
 class Outcome(NamedTuple):
@@ -69,6 +72,8 @@ class Outcome(NamedTuple):
     """The case's, by `hit_key`."""
     names: Mapping[str, str] = {}
     """The keys of the results whose artifact's id is derived, each with the memory's own id in its place."""
+    example: Example | None = None
+    """Of the first run, if it has a second stage."""
 
 
 class _Outcomes(NamedTuple):
@@ -96,7 +101,7 @@ def run_cases(job: Job, cases: Cases, trial: Trial) -> Iterator[tuple[Case, Outc
 
 
 def _runner(trial: Trial, worker: Worker) -> "_Runner":
-    return worker.kept("runner", lambda: _Runner(trial, worker))
+    return worker.kept(("runner", trial.runs), lambda: _Runner(trial, worker))
 
 
 def _prepare(trial: Trial, worker: Worker) -> None:
@@ -174,7 +179,10 @@ class _Runner:
         names = await _own_names(
             case.family, scopes, {key for ranked in (served, *rankings) for key, _, _ in ranked}
         )
-        return Outcome(rankings, [run.degraded for run in runs], unknown, labels=labels or None, names=names)
+        example, degraded = None, [run.degraded for run in runs]
+        if self._trial.wants_examples and isinstance(selection := runs[0].selection, RescoredSelection):
+            example = Example.of(*selection.features(), labels) if selection.fused.is_unbounded else None
+        return Outcome(rankings, degraded, unknown, labels=labels or None, names=names, example=example)
 
     async def _pin(self, case: Case, scope_id: str, incarnation: str, seq: int) -> PinnedScope | None:
         catalog = await self._catalogs.existing(scope_id)

@@ -1,9 +1,11 @@
 """Unicode normalisation: the spellings that each analyzer treats as the same."""
 
+import functools
 import re
 import unicodedata
+from typing import Any
 
-from retrieval.analysis.scripts import MARKS
+from retrieval.analysis.scripts import HAN, MARKS
 
 # Normalising sorts each run of marks in quadratic time. 30 is the bound of Unicode's stream-safe format
 # (UAX #15). U+FF9E and U+FF9F become marks on the way.
@@ -24,6 +26,7 @@ _ASCII_SPELLINGS = {
     "æ": "ae", "Æ": "Ae", "œ": "oe", "Œ": "Oe", "ß": "ss", "ẞ": "SS", "\u2010": "-",
 }  # fmt: skip
 _HAS_ASCII_SPELLING = re.compile(f"[{''.join(_ASCII_SPELLINGS)}]")
+_HAN_RUN = re.compile(f"[{HAN}]+")
 
 
 def compose(text: str) -> str:
@@ -40,6 +43,18 @@ def fold_width_and_accents(text: str) -> str:
     text = _APOSTROPHES.sub("'", _SEPARATORS.sub(" ", _INVISIBLE.sub("", text)))
     text = _ACCENTS.sub("", unicodedata.normalize("NFKD", _EXCESS_MARKS.sub(r"\1", text)))
     return compose(_HAS_ASCII_SPELLING.sub(lambda letter: _ASCII_SPELLINGS[letter[0]], text))
+
+
+def simplified(text: str) -> str:
+    """With Simplified characters for Traditional ones."""
+    return text if text.isascii() else _HAN_RUN.sub(lambda run: _converter().convert(run[0]), text)
+
+
+@functools.cache
+def _converter() -> Any:
+    import opencc
+
+    return opencc.OpenCC("t2s")
 
 
 def straighten_apostrophes(text: str) -> str:

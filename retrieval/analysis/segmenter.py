@@ -1,9 +1,11 @@
 """Cuts Han runs into words with jieba."""
 
 import copy
+import functools
+import re
 import threading
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from importlib.resources import files
 from typing import Any
 
@@ -24,6 +26,14 @@ class Segmenter:
     def frequency(self, word: str) -> int:
         """The word's count in the dictionary, out of about 60 million."""
         return int(self._loaded().FREQ.get(word, 0))
+
+    def is_own(self, word: str) -> bool:
+        return word in (self._own_words or ())
+
+    def words_in(self, run: str) -> Iterator[tuple[int, int]]:
+        """The start and end of every word of the dictionary, however the run would be cut."""
+        for start, lasts in self._loaded().get_DAG(run).items():
+            yield from ((start, last + 1) for last in lasts if last > start)
 
     def _loaded(self) -> Any:
         if self._tokenizer is None:
@@ -53,6 +63,14 @@ def _build_tokenizer() -> Any:
         tokenizer.FREQ, tokenizer.total = tokenizer.gen_pfdict(dictionary)
     tokenizer.initialized = True
     return tokenizer
+
+
+@functools.cache
+def verb_characters() -> frozenset[str]:
+    """Those that the dictionary has as verbs by themselves."""
+    STOCK_SEGMENTER.frequency("")  # imports jieba without its warnings
+    dictionary = files("jieba").joinpath("dict.txt").read_text("utf-8")
+    return frozenset(re.findall(r"\n(.) \d+ v", dictionary))
 
 
 STOCK_SEGMENTER = Segmenter()

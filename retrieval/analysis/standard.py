@@ -1,4 +1,4 @@
-"""The `standard` analyzer: sorts text by script, then applies `compounds` or `unspaced` to each run."""
+"""The analyzer `standard-1`: sorts text by script, then applies `compounds` or `unspaced` to each run."""
 
 import re
 from collections.abc import Iterator
@@ -45,8 +45,11 @@ class StandardAnalyzer:
         )
 
     def tokens(self, text: str) -> list[str]:
+        return self._folded_tokens(straighten_apostrophes(fold_width_and_accents(text)))
+
+    def _folded_tokens(self, text: str) -> list[str]:
         tokens: list[str] = []
-        for chunk in straighten_apostrophes(fold_width_and_accents(text)).split():
+        for chunk in text.split():
             cacheable = _is_cacheable(chunk)
             tokens += self._cached_tokens[chunk] if cacheable else self._chunk_tokens(chunk)
         return tokens
@@ -55,12 +58,15 @@ class StandardAnalyzer:
         text = fold_width_and_accents(text)
         if text.startswith("Will ") and text.endswith("?"):
             text = "w" + text[1:]  # the verb that opens a question
+        return combine(self._folded_terms(text))
+
+    def _folded_terms(self, text: str) -> list[Term]:
         terms: list[Term] = []
         for stretch, quoted in split_at_quotes(text):
             for chunk in straighten_apostrophes(stretch).split():
                 cacheable = _is_cacheable(chunk)
                 terms += self._cached_terms[chunk, quoted] if cacheable else self._chunk_terms(chunk, quoted)
-        return combine(terms)
+        return terms
 
     def _chunk_tokens(self, chunk: str) -> tuple[str, ...]:
         tokens: list[str] = []
@@ -81,14 +87,22 @@ class StandardAnalyzer:
         terms: list[Term] = []
         for compound, han, other_unspaced, emoji in _RUN.findall(chunk):
             if compound:
-                terms += _compound_terms(compound, stop_words)
+                terms += self._compound_terms(compound, stop_words)
             elif han:
-                terms += run_terms(han_query_words(han, self._segmenter, self._stop_words), stop_words)
+                terms += self._run_terms(han_query_words(han, self._segmenter, self._stop_words), stop_words)
             elif other_unspaced:
-                terms += run_terms([other_unspaced], stop_words)
+                terms += self._run_terms([other_unspaced], stop_words)
             else:
                 terms.append(single_token_term(emoji, emoji))
         return tuple(terms)
+
+    def _compound_terms(self, compound: str, stop_words: frozenset[str]) -> Iterator[Term]:
+        for word in split_alternatives(compound):
+            if (word in _PROPER_NOUNS or word.casefold() not in stop_words) and (term := compound_term(word)):
+                yield term
+
+    def _run_terms(self, words: list[str], stop_words: frozenset[str]) -> Iterator[Term]:
+        return run_terms(words, stop_words)
 
 
 def _bytes_of_tokens(tokens: tuple[str, ...]) -> int:
@@ -97,14 +111,8 @@ def _bytes_of_tokens(tokens: tuple[str, ...]) -> int:
 
 
 def _bytes_of_terms(terms: tuple[Term, ...]) -> int:
-    return 220 + sum(420 + 140 * len(term.weights) for term in terms)
+    return 220 + sum(440 + 140 * len(term.weights) + 200 * len(term.word.variants) for term in terms)
 
 
 def _is_cacheable(chunk: str) -> bool:
     return len(chunk) <= (_LONGEST_CACHED_ASCII if chunk.isascii() else _LONGEST_CACHED_OTHER)
-
-
-def _compound_terms(compound: str, stop_words: frozenset[str]) -> Iterator[Term]:
-    for word in split_alternatives(compound):
-        if (word in _PROPER_NOUNS or word.casefold() not in stop_words) and (term := compound_term(word)):
-            yield term

@@ -1,4 +1,4 @@
-"""Snowball stemming of English words."""
+"""Snowball stemming."""
 
 import threading
 
@@ -11,14 +11,23 @@ class _PerThread(threading.local):
     """A PyStemmer object keeps state between calls, so threads cannot share one."""
 
     def __init__(self) -> None:
-        self.stemmer = Stemmer.Stemmer("english", 0)  # no cache: the analyzer has its own
+        languages = "english", "german", "french", "spanish", "russian", "arabic"
+        # No cache: the analyzer has its own.
+        self.stemmers = {language: Stemmer.Stemmer(language, 0) for language in languages}
 
 
 _per_thread = _PerThread()
 
 
 def stem(word: str) -> str:
-    """The stem of a lower-case word. Anything but ASCII letters is returned as it is."""
-    if word.isascii() and word.isalpha() and len(word) <= _LONGEST_WORD:
-        return str(_per_thread.stemmer.stemWord(word))
-    return word
+    """The stem of a lower-case English word. Anything but ASCII letters is returned as it is."""
+    return stem_in("english", word) if word.isascii() and word.isalpha() else word
+
+
+def stem_in(language: str, word: str) -> str:
+    return str(_per_thread.stemmers[language].stemWord(word)) if len(word) <= _LONGEST_WORD else word
+
+
+def stems(words: list[str]) -> list[str]:
+    """Of many short English words at once."""
+    return list(_per_thread.stemmers["english"].stemWords(words))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from retrieval.analysis.base import AnalyzedQuery, Word
+from retrieval.analysis.base import AnalyzedQuery, Variant, Word
 
 
 class Term(NamedTuple):
@@ -13,6 +13,17 @@ class Term(NamedTuple):
 
 def single_token_term(text: str, token: str) -> Term:
     return Term(Word(text, ((token,),)), {token: 1.0})
+
+
+def with_variants(term: Term, variants: Iterable[Variant]) -> Term:
+    """Of variants with the same tokens, the first stays."""
+    (text, forms, own, may_be_misspelt), seen = term.word, set(term.word.forms)
+    distinct = []
+    for variant in (*own, *variants):
+        if variant.tokens not in seen:
+            seen.add(variant.tokens)
+            distinct.append(variant)
+    return Term(Word(text, forms, tuple(distinct), may_be_misspelt), term.weights)
 
 
 def combine(terms: Iterable[Term]) -> AnalyzedQuery:

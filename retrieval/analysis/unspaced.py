@@ -72,6 +72,11 @@ def han_query_words(run: str, segmenter: Segmenter, stop_words: frozenset[str]) 
     return words
 
 
+def form_of(word: str) -> tuple[str, ...]:
+    """The tokens that a document holds if it has the word anywhere."""
+    return tuple(dict.fromkeys(_bigrams(_characters(word)))) or (word,)
+
+
 def _whole(word: str) -> str:
     return f"[{word}]"
 

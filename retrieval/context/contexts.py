@@ -20,36 +20,37 @@ SORT_KEY_AS_BYTES = f"S{SORT_KEY.itemsize}"
 
 class Contexts:
     def __init__(self) -> None:
-        self._author_names = Authors()
+        self.author_names = Authors()
         self._thread_numbers: dict[str, int] = {}
         self._threads = Growable(np.int32)
         self.times = Growable(np.int64)  # microseconds since 1970
-        self._authors = Growable(np.int32)
+        self.authors = Growable(np.int32)
         self._sort_keys = np.empty(0, SORT_KEY_AS_BYTES)  # sorted
         self._unmerged_keys: list[NDArray[Any]] = []
         self._thread_name_bytes = 0
 
     @property
     def nbytes(self) -> int:
-        arrays = self._threads, self.times, self._authors, self._sort_keys, self._unmerged_keys
-        return deep_bytes(arrays) + self._thread_name_bytes + self._author_names.nbytes
+        arrays = self._threads, self.times, self.authors, self._sort_keys, self._unmerged_keys
+        return deep_bytes(arrays) + self._thread_name_bytes + self.author_names.nbytes
 
-    def by_author_named_in(self, text: str) -> NDArray[np.bool_] | None:
-        """Whether the text names each document's author. None if it names nobody."""
-        if not (authors := self._author_names.named_in(text)):
-            return None
-        named = np.zeros(len(self._author_names) + 1, np.bool_)  # the last stands for NONE
-        named[authors] = True
-        return named.take(self._authors.values)
+    def best_in_thread(
+        self, scores: NDArray[np.float64], documents: NDArray[np.int32]
+    ) -> NDArray[np.float64]:
+        """For each passage, the best of the scores in its thread, or its own without one. None is negative."""
+        threads, best = self._threads.values[documents], np.zeros(len(self._thread_numbers) + 1)
+        np.maximum.at(best, threads, scores)
+        best[NONE] = 0
+        return np.asarray(np.maximum(best[threads], scores))
 
     def add(self, arrays: list[str]) -> None:
         """Appends the next documents' contexts, given as JSON arrays."""
         first, positions = len(self.times), Growable(np.int64)
-        thread, author = self._thread_number, self._author_names.number
+        thread, author = self._thread_number, self.author_names.number
         for contexts in map(orjson.loads, arrays):
             self._threads.extend([thread(c["thread"]) if "thread" in c else NONE for c in contexts])
             self.times.extend([microseconds(c["time"]) for c in contexts])
-            self._authors.extend([author(c["author"]) if "author" in c else NONE for c in contexts])
+            self.authors.extend([author(c["author"]) if "author" in c else NONE for c in contexts])
             positions.extend([c.get("position", LAST) for c in contexts])
         keys, threads = np.empty(len(positions), SORT_KEY), self._threads.values[first:]
         keys["thread"], keys["position"] = threads, positions.values

@@ -11,6 +11,13 @@ from retrieval.query import Window
 
 # Up to here a table with a slot for every possible key is quicker than sorting the keys.
 SLOTS_PER_KEY = 16
+COMMON_SHARE, FEWEST_COMMON = 1 / 4, 100  # of the passages, from which a token is not shared
+FARTHEST = 4  # neighbour, either way
+
+
+def place_bits(*offsets: int) -> int:
+    """A set of places in a thread, as offsets from a record."""
+    return sum(1 << offset + FARTHEST for offset in offsets)
 
 
 def runs(starts: NDArray[Any], sizes: NDArray[Any]) -> NDArray[np.intp]:
@@ -44,17 +51,23 @@ class Links:
         mains = np.zeros(len(eligible), np.intp)
         owners, firsts = np.unique(documents, return_index=True)
         mains[owners] = firsts
-        sources, targets, weights = [], [], []
+        sources, targets, weights, offsets = [], [], [], []
         for offset, weight in window:
             receiving, giving = contexts.pairs(eligible, offset)
             counts = sizes[receiving] * (sizes[giving] > 0)  # a record may have no vector
             sources.append(mains[giving].repeat(counts))
             targets.append(runs(mains[receiving], counts))
             weights.append(np.full(counts.sum(), weight))
+            offsets.append(np.full(counts.sum(), offset, np.int8))
         order = np.concatenate(sources).argsort(kind="stable")
         self._sources = np.concatenate(sources)[order].astype(np.int32)
         self._targets = np.concatenate(targets)[order].astype(np.int32)
         self._weights = np.concatenate(weights)[order]
+        from_target = np.concatenate(offsets)[order]
+        self._bit_factors = np.exp2(from_target, dtype=np.float32)
+        self._previous = np.full(len(documents), -1, np.int32)
+        self._previous[self._targets[from_target == -1]] = self._sources[from_target == -1]
+        self._most_holders = max(FEWEST_COMMON, COMMON_SHARE * sizes[eligible].sum())
         self._starts = self._sources.searchsorted(np.arange(len(documents) + 1))
         self._passage_count = len(documents)
         self.weight_received = self.received(np.ones(len(documents)))
@@ -65,13 +78,17 @@ class Links:
     @property
     def nbytes(self) -> int:
         arrays = self._sources, self._targets, self._weights, self._starts, self.weight_received
-        return sum(array.nbytes for array in arrays)
+        return sum(array.nbytes for array in (*arrays, self._bit_factors, self._previous))
 
     def received(self, values: NDArray[Any]) -> NDArray[np.float64]:
         """For each passage, the weighted sum of its neighbours' values."""
         return np.asarray(
             np.bincount(self._targets, self._weights * values[self._sources], self._passage_count)
         )
+
+    def of_the_previous(self, values: NDArray[Any]) -> NDArray[np.float64]:
+        """For each passage, the value of the record just before it, or 0."""
+        return np.append(values, 0).take(self._previous)
 
     def targets_of(self, sources: NDArray[np.intp]) -> NDArray[np.intp]:
         starts = self._starts[sources]
@@ -84,12 +101,27 @@ class Links:
 
     def shared(self, found: Occurrences) -> Occurrences:
         """The occurrences if each passage also held its neighbours' tokens, weighted by the links."""
-        starts = self._starts[found.passages]
-        sizes = self._starts[found.passages + 1] - starts
-        links = runs(starts, sizes)
-        rows = found.tokens * self._passage_count
-        cells = np.concatenate([rows + found.passages, rows.repeat(sizes) + self._targets[links]])
-        counts = np.concatenate([found.counts, found.counts.repeat(sizes) * self._weights[links]])
-        cells, counts = sums_by_key(cells, counts)
+        return self._spread(found, self._weights)
+
+    def whereabouts(self, held: Occurrences) -> Occurrences:
+        """What each passage or its neighbours hold. In place of a count, it has the `place_bits` of the holders."""
+        return self._spread(
+            held._replace(counts=np.full(len(held.counts), float(place_bits(0)))), self._bit_factors
+        )
+
+    def _spread(self, found: Occurrences, factors: NDArray[Any]) -> Occurrences:
+        """Along each link, by its factor. A token that is nearly everywhere, such as a speaker's name, stays."""
+        rare, common = found, None
+        if (is_common := np.bincount(found.tokens) > self._most_holders).any():
+            is_common = is_common[found.tokens]
+            rare, common = found.where(~is_common), found.where(is_common)
+        starts = self._starts[rare.passages]
+        sizes = self._starts[rare.passages + 1] - starts
+        links, rows = runs(starts, sizes), rare.tokens * self._passage_count
+        cells = np.concatenate([rows + rare.passages, rows.repeat(sizes) + self._targets[links]])
+        cells, counts = sums_by_key(
+            cells, np.concatenate([rare.counts, rare.counts.repeat(sizes) * factors[links]])
+        )
         tokens = cells // self._passage_count
-        return Occurrences(tokens, cells - tokens * self._passage_count, counts)
+        spread = Occurrences(tokens, cells - tokens * self._passage_count, counts)
+        return Occurrences(*map(np.concatenate, zip(spread, common, strict=True))) if common else spread

@@ -11,27 +11,35 @@ from retrieval.context.dates import Period
 from retrieval.index.passage_index import IndexView, PassageIndex
 from retrieval.query import ChannelQuery
 
-DAYS_OF_GRACE = 7  # people tell of things after they happen
+MAY_TELL_OF_IT = 0.5  # the date prior of a record that the second stage has yet to read
+FEWEST_DAYS_TOLD_OF = 7  # how far from its own time a record is taken to tell of things
+# One of these is among the tokens of most texts that date something from their own time.
+RELATIVE_TOKENS = (
+    *("yesterday", "last", "ago", "tomorrow", "next"),
+    *("昨", "前天", "天前", "上周", "上个", "去年", "明天", "后天", "下周", "下个"),
+    *("昨天", "上个月", "下个月"),
+)
+LATER_NAMED = 0.5  # of the author prior, for an author who is not the first that the query names
 MOST_MEDIANS = 5  # that one record counts towards the mean length, or a long text would put all others down
 MICROSECONDS_A_DAY = 86_400 * 10**6
 FIRST_DAY = date(1970, 1, 1).toordinal()
 
-Signal = NDArray[np.bool_ | np.float32] | None
-"""A value for each document of the index, or None if the prior does not apply to this query or index."""
+Values = NDArray[np.float32]
 
 
 class Prior(NamedTuple):
-    signal: Callable[[PassageIndex[Any], IndexView, ChannelQuery], Signal]
+    values: Callable[[PassageIndex[Any], IndexView, ChannelQuery], Values | None]
+    """One for each document of the index, or None if the prior does not apply to this query or index."""
     before_cut: bool
     """Whether it helps a channel choose its candidates, so that a record which it lifts is not cut off."""
 
 
-def _length(index: PassageIndex[Any], corpus: IndexView, query: ChannelQuery) -> Signal:
+def _length(index: PassageIndex[Any], corpus: IndexView, query: ChannelQuery) -> Values | None:
     """Penalises records shorter than the mean, which BM25 and cosine both overrate."""
     if (tokens := index.token_counts) is None or not corpus.size:
         return None
 
-    def penalties() -> NDArray[np.float32]:
+    def penalties() -> Values:
         lengths = np.zeros(len(corpus.eligible), np.int32)
         lengths[index.documents.values[corpus.counted]] = tokens.values[corpus.counted]
         own = lengths[corpus.eligible]
@@ -41,15 +49,27 @@ def _length(index: PassageIndex[Any], corpus: IndexView, query: ChannelQuery) ->
     return corpus.derived("length prior", penalties)
 
 
-def _date(index: PassageIndex[Any], corpus: IndexView, query: ChannelQuery) -> Signal:
+def _date(index: PassageIndex[Any], corpus: IndexView, query: ChannelQuery) -> Values | None:
     if not query.periods:
         return None
-    local_times = index.timeline.contexts().times.values + query.utc_offset
-    return _within(local_times // MICROSECONDS_A_DAY, query.periods)
+    days = (index.timeline.contexts().times.values + query.utc_offset) // MICROSECONDS_A_DAY
+    values = _within(days, query.periods).astype(np.float32)
+    if query.wants_signals:
+        tells = corpus.derived("tells of other days", lambda: index.holding(RELATIVE_TOKENS)).nonzero()[0]
+        values[tells] = np.maximum(
+            values[tells], MAY_TELL_OF_IT * _within(days[tells], query.periods, widened=True)
+        )
+    return values
 
 
-def _author(index: PassageIndex[Any], corpus: IndexView, query: ChannelQuery) -> Signal:
-    return index.timeline.contexts().by_author_named_in(query.text)
+def _author(index: PassageIndex[Any], corpus: IndexView, query: ChannelQuery) -> Values | None:
+    contexts = index.timeline.contexts()
+    if not (named := contexts.author_names.mentions_in(query.text)):
+        return None
+    by_author = np.zeros(len(contexts.author_names) + 1, np.float32)  # the last is for no author
+    first = next(iter(named.values()))
+    by_author[list(named)] = [1 if mention == first else LATER_NAMED for mention in named.values()]
+    return by_author.take(contexts.authors.values)
 
 
 # Each has a weight of the same name in `schemas.settings.profiles.Priors`.
@@ -60,15 +80,21 @@ PRIORS = {
 }
 
 
-def _within(days: NDArray[np.int64], periods: tuple[Period, ...]) -> NDArray[np.bool_]:
+def prior_values(index: PassageIndex[Any], corpus: IndexView, query: ChannelQuery) -> dict[str, Values]:
+    """Of those that the query has a weight for, and that apply."""
+    each = ((name, PRIORS[name].values(index, corpus, query)) for name, _ in query.priors)
+    return {name: values for name, values in each if values is not None}
+
+
+def _within(days: NDArray[np.int64], periods: tuple[Period, ...], widened: bool = False) -> NDArray[np.bool_]:
     within = np.zeros(len(days), np.bool_)
     for period in periods:
-        first = period.first.toordinal() - FIRST_DAY
-        last = period.last.toordinal() - FIRST_DAY + DAYS_OF_GRACE
-        held = days
+        first, last = period.first.toordinal() - FIRST_DAY, period.last.toordinal() - FIRST_DAY
+        margin = max(FEWEST_DAYS_TOLD_OF, last - first + 1) if widened else 0
+        first, last, held = first - margin, last + margin, days
         if period.every_year:
             held, (first, last) = _month_and_day(days), _month_and_day(np.array([first, last]))
-        # December's days of grace are in January.
+        # Widened, December reaches into January.
         within |= (first <= held) & (held <= last) if first <= last else (first <= held) | (held <= last)
     return within
 

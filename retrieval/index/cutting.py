@@ -3,17 +3,18 @@
 from __future__ import annotations  # or each search would evaluate those of its inner functions
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from retrieval.context.neighbours import runs
-from retrieval.context.priors import PRIORS
+from retrieval.context.priors import PRIORS, prior_values
 from retrieval.index.passage_index import IndexView, PassageIndex, Passing
+from retrieval.index.repeats import are_crowded, with_room_for_repeats
 from retrieval.query import ChannelQuery
-from retrieval.ranking import ChannelReport, Distribution, Floats, Ranking, Verdict
+from retrieval.ranking import ChannelReport, Distribution, Floats, Measurements, Ranking, Verdict
 from schemas.families import Channel
 
 # Scores closer than this, relative to their size, differ by rounding alone.
@@ -33,6 +34,13 @@ class Scored(NamedTuple):
     sample: NDArray[np.intp] | None = None
     """If only some passages have scores: the heads that stand for all in the statistics."""
     full_score: float = 1
+    measured: Mapping[str, NDArray[Any]] = {}
+    """For the second stage. A head has the highest of its passages'."""
+    fingerprints: NDArray[Any] | None = None
+    """Equal for passages with the same text."""
+    has_subject: bool = True
+    lean: Floats | None = None
+    """Far less than any difference of scores. It decides between passages that tie at the cut."""
 
 
 def rank(
@@ -44,22 +52,31 @@ def rank(
     query: ChannelQuery,
 ) -> Ranking:
     admitted = (scored.admitted & searched.passages).nonzero()[0]
+    if query.fills and len(admitted) < query.depth:
+        others = (searched.passages & ~scored.admitted).nonzero()[0]
+        admitted = np.union1d(admitted, others[scored.scores[others].argsort(kind="stable")[-query.depth :]])
     cut_scores = scored.scores[admitted]
     distribution = None
     if query.wants_distribution:
         heads = corpus.derived("heads", lambda: corpus.eligible.nonzero()[0])
         distribution = _distribution(index, corpus, heads, scored, query.wants_report)
-        boosts = None
-        for name, weight in query.priors:
-            if (signal := PRIORS[name].signal(index, corpus, query)) is not None:
-                values = signal * np.float32(weight)
-                distribution.priors[name] = values if len(heads) == len(values) else values[heads]
-                if PRIORS[name].before_cut:
-                    boosts = values if boosts is None else boosts + values
+        boosts, weights = None, dict(query.priors)
+        for name, values in prior_values(index, corpus, query).items():
+            values = values * np.float32(weights[name])
+            distribution.priors[name] = values if len(heads) == len(values) else values[heads]
+            if PRIORS[name].before_cut:
+                boosts = values if boosts is None else boosts + values
         if boosts is not None:
             cut_scores = cut_scores + (distribution.deviation or 1) * boosts[index.documents.values[admitted]]
 
-    ranking, passages = best_per_artifact(index, channel, admitted, cut_scores, scored.scores, query.depth)
+    if scored.lean is not None:
+        cut_scores = cut_scores + scored.lean[admitted]
+    fingerprints = scored.fingerprints if query.folds_repeats else None
+    ranking, passages = best_per_artifact(
+        index, channel, admitted, cut_scores, scored.scores, query.depth, fingerprints
+    )
+    if not scored.has_subject:
+        ranking = ranking._replace(has_subject=False)
     if scored.plain_cosines is not None:
         ranking = ranking._replace(plain_cosines=scored.plain_cosines[passages].tolist())
     if scored.full_score != 1:
@@ -105,11 +122,20 @@ def best_per_artifact(
     cut_scores: Floats,
     scores: Floats,
     depth: int,
+    fingerprints: NDArray[Any] | None = None,
 ) -> tuple[Ranking, NDArray[np.intp]]:
     """The `depth` artifacts that lead by `cut_scores`, which include priors, by score; and each one's best passage."""
     if not len(admitted):
         return Ranking(), admitted
     chosen, positions = _best_passages(index, admitted, cut_scores, depth)
+    if fingerprints is not None and are_crowded(fingerprints[chosen], depth):
+        chosen = with_room_for_repeats(
+            lambda count: _best_passages(index, admitted, cut_scores, count, in_order=True)[0],
+            depth,
+            fingerprints,
+            index.documents.values,
+            index.timeline.contexts(),
+        )
     chosen = _best_first(index, chosen, scores[chosen])
     owners = index.documents.values[chosen].tolist()
     ids = list(map(index.timeline.artifact_ids.__getitem__, owners))
@@ -121,14 +147,22 @@ def best_per_artifact(
 
 
 def _best_passages(
-    index: PassageIndex[Any], admitted: NDArray[np.intp], cut_scores: Floats, depth: int
+    index: PassageIndex[Any],
+    admitted: NDArray[np.intp],
+    cut_scores: Floats,
+    depth: int,
+    in_order: bool = False,
 ) -> tuple[NDArray[np.intp], Sequence[int]]:
     """The best passage of each of the `depth` best documents, and their sorted positions among all passages."""
     documents, count = index.documents.values, depth
     while True:
         leading = _highest(cut_scores, count)
         passages = admitted[leading]
-        if len(passages) <= depth and len(set(documents[passages].tolist())) == len(passages):
+        if (
+            not in_order
+            and len(passages) <= depth
+            and len(set(documents[passages].tolist())) == len(passages)
+        ):
             return passages, range(len(passages))  # no document twice, and no tie at the cut
         passages = _best_first(index, passages, cut_scores[leading])
         # Backwards, so that a document is left with its first position.
@@ -162,17 +196,21 @@ def _distribution(
 ) -> Distribution:
     documents = index.documents.values
 
-    def best_of_each_head(scores: Floats) -> Floats:
-        if corpus.derived("one passage each", lambda: np.array_equal(documents[corpus.live], heads)):
-            return scores[corpus.live]
+    live = slice(None) if corpus.sees_all_passages else corpus.live
+
+    has_one_each = corpus.derived("one passage each", lambda: np.array_equal(documents[corpus.live], heads))
+
+    def best_of_each_head(scores: NDArray[Any]) -> NDArray[Any]:
+        if has_one_each:
+            return scores[live]
         best = np.full(len(corpus.eligible), np.nan)
-        np.fmax.at(best, documents[corpus.live], scores[corpus.live])
+        np.fmax.at(best, documents[live], scores[live])
         return best[heads]
 
     scores = best_of_each_head(scored.scores)
     known = scores if scored.sample is None else scores[heads.searchsorted(scored.sample)]
     drawn = len(known)
-    known = known if corpus.complete else known[~np.isnan(known)]
+    known = known if corpus.all_have_scores else known[~np.isnan(known)]
     mean, deviation = _mean_and_deviation(known) if len(known) else (0.0, 0.0)
     raws = None
     if with_raws:
@@ -181,7 +219,9 @@ def _distribution(
         deviation if deviation > TIE * abs(mean) else 0.0,
         len(heads) * len(known) // (drawn or 1),
     )
-    return Distribution(scores, mean, deviation, heads[:0], {}, raws, size)
+    measured = Measurements.of({name: best_of_each_head(values) for name, values in scored.measured.items()})
+    best = float(scores.max(initial=0)) / (scored.full_score or 1) if "thread" in scored.measured else 0
+    return Distribution(scores, mean, deviation, heads[:0], {}, raws, size, measured, best)
 
 
 def _mean_and_deviation(values: Floats) -> tuple[float, float]:
@@ -207,6 +247,8 @@ def _verdict(
     if query.why in ranking.artifact_ids:
         return Verdict("found", f"rank {ranking.ranks[ranking.artifact_ids.index(query.why)]}")
     passages = ((index.documents.values == document) & corpus.live).nonzero()[0]
+    if document in index.uncovered.values:
+        return Verdict("no_vector", "the model does not cover its script")
     if not len(passages):
         return Verdict("no_vector", "it has no vector")
     if not scored.admitted[passages].any():

@@ -5,17 +5,19 @@ from __future__ import annotations  # or each search would evaluate those of its
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from retrieval.analysis.base import AnalyzedQuery
+from retrieval.analysis.base import ADMITTING_CREDIT, QUESTION_TOKEN, AnalyzedQuery
 from retrieval.context.neighbours import Links
+from retrieval.context.priors import prior_values
 from retrieval.index import bm25
+from retrieval.index.coverage import coverages, has_a_subject, subject_weights
 from retrieval.index.cutting import Scored, best_per_artifact, rank
+from retrieval.index.matching import Weighted, weighted, with_held_variants, with_variants_scored, words_held
 from retrieval.index.passage_index import IndexView, PassageIndex
 from retrieval.index.postings import PASSAGE_BITS, Occurrences, Postings
 from retrieval.index.timeline import NO_SPAN
@@ -23,6 +25,8 @@ from retrieval.query import ChannelQuery, CorpusStatistics
 from retrieval.ranking import ChannelReport, Floats, Ranking
 from schemas.api.search import K1, B
 from schemas.families import Channel
+
+LEAN_TO_THE_NEWER = 1e-13  # for each record that is older
 
 
 def words_needed(word_count: int, coverage: float, min_matched_terms: int) -> int:
@@ -33,9 +37,10 @@ def words_needed(word_count: int, coverage: float, min_matched_terms: int) -> in
 
 
 class LexicalIndex(PassageIndex[pa.Array]):
-    def __init__(self) -> None:
+    def __init__(self, unsearched_opening: str | None = None) -> None:
+        """A passage's first token is no search term if it is `unsearched_opening`."""
         super().__init__()
-        self._postings = Postings()
+        self._postings = Postings(unsearched_opening)
         self.token_counts = self._postings.lengths
 
     @property
@@ -48,25 +53,37 @@ class LexicalIndex(PassageIndex[pa.Array]):
     def _add(self, passages: pa.Array) -> None:
         self._postings.add(passages)
 
+    def holding(self, tokens: Sequence[str]) -> NDArray[np.bool_]:
+        held = np.zeros(len(self.timeline.artifact_ids), np.bool_)
+        held[self.documents.values[self._postings.find(tokens).passages]] = True
+        return held
+
     def search(self, channel: Channel, terms: AnalyzedQuery, query: ChannelQuery, seq: int) -> Ranking:
         corpus = self.view(channel, seq, query.clock)
         links = self.links(corpus, query.lexical_neighbours)
+        terms = with_held_variants(terms, self._postings)
         found, frequencies = self._find(corpus, terms)
         size, mean_length = corpus.size, None
         if shared := query.statistics:
-            frequencies = np.array(list(map(dict(shared.frequencies).__getitem__, terms.weights)))
+            pooled = dict(shared.frequencies)
+            frequencies = np.array([pooled.get(token, 0) for token in terms.weights])
             size, mean_length = shared.size, shared.mean_length
-        token_weights = _token_weights(terms, frequencies, size)
-        found = links.shared(found) if links and len(found.passages) else found
-        passages_by_word = _passages_with_each_word(terms, found)
-        matches = np.zeros(len(corpus.live), np.min_scalar_type(len(passages_by_word)))
-        for passages in passages_by_word:
-            matches[passages] += 1
+        weights = weighted(terms, frequencies, size)
+        held = words_held(terms, found)
+        found = with_variants_scored(terms, found, held)
+        admitting = (
+            held.where(held.counts >= ADMITTING_CREDIT)
+            if held.counts.min(initial=1) < ADMITTING_CREDIT
+            else held
+        )
+        if links:
+            found, admitting = links.shared(found), links.whereabouts(admitting)
+        matches = np.bincount(admitting.passages, minlength=len(corpus.live))
         needed = words_needed(len(terms.words), query.coverage, query.min_matched_terms)
         admitted = matches >= needed
-        if self.needs_thread and not (query.wants_distribution or corpus.has_layers):
+        if self.needs_thread and not (query.wants_distribution or query.fills or corpus.has_layers):
             found = found.only(admitted)  # most passages hold one word, and need no score
-        scores = self._bm25(corpus, found, token_weights, links, K1, B, mean_length)
+        scores = self._bm25(corpus, found, weights.multipliers, links, K1, B, mean_length)
 
         def shortfall(passages: NDArray[np.intp]) -> str:
             return f"it holds {matches[passages].max()} of {len(terms.words)} terms, and needs {needed}"
@@ -74,18 +91,70 @@ class LexicalIndex(PassageIndex[pa.Array]):
         def matched_words(passages: NDArray[np.intp]) -> list[Sequence[str]]:
             wanted, by_passage = np.zeros(len(matches), np.bool_), defaultdict(list)
             wanted[passages] = True
-            for word, with_word in zip(terms.words, passages_by_word, strict=True):
-                for passage in with_word[wanted[with_word]].tolist():
-                    by_passage[passage].append(word.text)
+            words, holders, _ = admitting.only(wanted)
+            for word, passage in zip(words.tolist(), holders.tolist(), strict=True):
+                by_passage[passage].append(terms.words[word].text)
             return [by_passage[passage] for passage in passages.tolist()]
 
-        scored = Scored(scores, admitted, shortfall, matched_words, full_score=float(token_weights.sum()))
+        scored = Scored(scores, admitted, shortfall, matched_words, full_score=weights.full_score)
+        if query.wants_signals:
+            scored = self._with_signals(
+                scored, corpus, query, terms, weights, held, admitting if links else None, size
+            )
         return rank(self, channel, corpus, self.passing(corpus, query.where), scored, query)
+
+    def _with_signals(
+        self,
+        scored: Scored,
+        corpus: IndexView,
+        query: ChannelQuery,
+        terms: AnalyzedQuery,
+        weights: Weighted,
+        held: Occurrences,
+        around: Occurrences | None,
+        size: int,
+    ) -> Scored:
+        contexts, documents = self.timeline.contexts(), self.documents.values
+        mentions = (
+            contexts.author_names.mentions_in(query.text).values() if "author" in dict(query.priors) else ()
+        )
+        framing = " ".join([*mentions, *(period.text for period in query.periods)]).casefold()
+        subject = subject_weights(terms.words, weights.words, framing)
+        has_subject = not framing or has_a_subject(terms.words, subject)
+        admitted, links = scored.admitted, self.links(corpus, query.lexical_neighbours)
+        if not has_subject:
+            lifted = [
+                values > 0 for name, values in prior_values(self, corpus, query).items() if name != "length"
+            ]
+            admitted = admitted | np.logical_and.reduce(lifted)[documents] if lifted else admitted
+        signals = coverages(
+            held, around, terms.words, subject if any(subject) else weights.words, size, len(documents)
+        )
+        matches = scored.scores / (scored.full_score or 1)
+        signals["thread"] = contexts.best_in_thread(matches, documents) if links else matches
+        if links:
+            signals["answers"] = corpus.derived("answers", lambda: self._answers(corpus)[documents])
+        return scored._replace(
+            admitted=admitted,
+            measured=signals,
+            fingerprints=self._postings.fingerprints.values,
+            has_subject=has_subject,
+            lean=corpus.derived(
+                "lean", lambda: contexts.times.values.argsort().argsort()[documents] * LEAN_TO_THE_NEWER
+            ),
+        )
+
+    def _answers(self, corpus: IndexView) -> NDArray[np.bool_]:
+        """Whether each document follows a question in its thread."""
+        answers = np.zeros(len(corpus.eligible), np.bool_)
+        later, earlier = self.timeline.contexts().pairs(corpus.eligible, -1)
+        answers[later] = self.holding([QUESTION_TOKEN])[earlier]
+        return answers
 
     def statistics(
         self, channel: Channel, terms: AnalyzedQuery, query: ChannelQuery, seq: int
     ) -> CorpusStatistics:
-        corpus = self.view(channel, seq, query.clock)
+        corpus, terms = self.view(channel, seq, query.clock), with_held_variants(terms, self._postings)
         frequencies = tuple(zip(terms.weights, self._find(corpus, terms)[1].tolist(), strict=True))
         mean_length = (
             self._lengths(corpus, self.links(corpus, query.lexical_neighbours))[1] if corpus.size else 1
@@ -102,10 +171,11 @@ class LexicalIndex(PassageIndex[pa.Array]):
             self.timeline.heads_of(pool.artifact_ids, whole.eligible),
         )
         spans[pooled] = whole.spans[pooled]
+        terms = with_held_variants(terms, self._postings)
         found, frequencies = self._find(corpus := IndexView(self, channel, spans, seq), terms)
-        scores = self._bm25(
-            corpus, found, _token_weights(terms, frequencies, corpus.size), None, pool.k1, pool.b
-        )
+        weights = weighted(terms, frequencies, corpus.size)
+        found = with_variants_scored(terms, found, words_held(terms, found))
+        scores = self._bm25(corpus, found, weights.multipliers, None, pool.k1, pool.b)
         passages, size = scores.nonzero()[0], len(pool.artifact_ids)
         ranking, _ = best_per_artifact(self, channel, passages, scores[passages], scores, size)
         return ranking._replace(report=ChannelReport(size, len(ranking.artifact_ids), (), None))
@@ -147,23 +217,3 @@ class LexicalIndex(PassageIndex[pa.Array]):
             return lengths, float(lengths[corpus.counted].mean()) or 1.0  # 0 if only layers have tokens
 
         return corpus.derived(("lengths", links), measured)
-
-
-def _token_weights(terms: AnalyzedQuery, frequencies: NDArray[Any], size: int) -> Floats:
-    return np.asarray(bm25.idf(frequencies, size) * list(terms.weights.values()))
-
-
-def _passages_with_each_word(terms: AnalyzedQuery, found: Occurrences) -> list[NDArray[np.int64]]:
-    edges = found.tokens.searchsorted(np.arange(len(terms.weights) + 1)).tolist()
-    by_token = {
-        token: found.passages[start:end]
-        for token, start, end in zip(terms.weights, edges, edges[1:], strict=False)
-    }
-    return [
-        reduce(np.union1d, [reduce(_in_both, [by_token[token] for token in form]) for form in word.forms])
-        for word in terms.words
-    ]
-
-
-def _in_both(first: NDArray[np.int64], second: NDArray[np.int64]) -> NDArray[np.int64]:
-    return np.intersect1d(first, second, assume_unique=True) if len(first) else first

@@ -1,7 +1,7 @@
 """What the lexical and the vector index share: passages, and which of them a search sees."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -38,6 +38,14 @@ class IndexView:
         is_main = index.parts.values == 0
         self.complete = bool(np.count_nonzero(self.live & is_main) == np.count_nonzero(eligible))
         """False if some eligible head has no passages in the index."""
+        self.all_have_scores = self.complete
+        self.has_uncovered = bool(index.uncovered) and bool(eligible[index.uncovered.values].any())
+        """Whether some eligible head is in a script that the index's model does not cover."""
+        if self.has_uncovered:
+            is_covered = np.ones(len(eligible), np.bool_)
+            is_covered[index.uncovered.values] = self.all_have_scores = False
+            self.arrived &= is_covered.take(index.documents.values)
+            self.live &= self.arrived
         if channel.sees in ("heading", "detail"):
             self.live &= is_main == (channel.sees == "heading")
         self.counted = self.live & is_main if channel.sees == "layers" else self.live
@@ -74,13 +82,15 @@ class PassageIndex(ABC, Generic[Passages]):
         self.token_counts: Growable | None = None  # each passage's length, in an index of tokens
         self.arrivals = Growable(np.int64)
         """The sequence number that brought each passage, which for a job's may be long after the revision."""
+        self.uncovered = Growable(np.int32)
+        """The documents on which the index's model has no vote."""
         self.is_in_a_thread: Callable[[], bool] = lambda: False
         """Whether a worker thread is changing or searching the index."""
         self._views: dict[Channel, tuple[tuple[int, int], IndexView]] = {}
 
     @property
     def nbytes(self) -> int:
-        arrays = self.documents.nbytes + self.parts.nbytes + self.arrivals.nbytes
+        arrays = self.documents.nbytes + self.parts.nbytes + self.arrivals.nbytes + self.uncovered.nbytes
         return self.timeline.nbytes + arrays + sum(view.nbytes for _, view in list(self._views.values()))
 
     @property
@@ -97,9 +107,20 @@ class PassageIndex(ABC, Generic[Passages]):
         wanted[documents] = True
         return wanted.take(self.documents.values).nonzero()[0]
 
-    def extend(self, events: Events, passage_counts: NDArray[np.integer], passages: Passages) -> None:
+    def holding(self, tokens: Sequence[str]) -> NDArray[np.bool_]:
+        """Whether each document is known to hold one of the tokens."""
+        return np.zeros(len(self.timeline.artifact_ids), np.bool_)
+
+    def extend(
+        self,
+        events: Events,
+        passage_counts: NDArray[np.integer],
+        passages: Passages,
+        uncovered: Sequence[int] = (),
+    ) -> None:
         """Adds events, each with its count of the passages, in order. A document keeps the first that it gets."""
         documents = np.array(self.timeline.record(events), np.int32)
+        self.uncovered.extend(documents[list(uncovered)])  # given as positions among the events
         taken = self._first_to_bring_passages(documents, passage_counts)
         counts = passage_counts * taken
         self.documents.extend(np.repeat(documents, counts))

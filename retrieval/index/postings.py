@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from retrieval.analysis.base import VARIANT_MARK
 from retrieval.index.growable import Growable
 
 PASSAGE_BITS = 32
@@ -15,7 +16,7 @@ PASSAGE_MASK = (1 << PASSAGE_BITS) - 1
 TOKENS_AT_ONCE = 4096  # a millisecond with the GIL
 
 
-def _hashes(tokens: Sequence[str]) -> NDArray[np.int64]:
+def hashes_of(tokens: Sequence[str]) -> NDArray[np.int64]:
     """Hashes stand for the tokens, which are not stored.
 
     Python's hash is SipHash with a random key for each process, so no text can be made to collide. Among a
@@ -76,7 +77,10 @@ class Occurrences(NamedTuple):
 
     def only(self, wanted: NDArray[np.bool_]) -> "Occurrences":
         """The occurrences in the wanted passages."""
-        rows = wanted.take(self.passages).nonzero()[0]
+        return self.where(wanted.take(self.passages))
+
+    def where(self, wanted: NDArray[np.bool_]) -> "Occurrences":
+        rows = wanted.nonzero()[0]
         return Occurrences(self.tokens[rows], self.passages[rows], self.counts[rows])
 
 
@@ -87,13 +91,16 @@ EMPTY = Segment.of(np.empty(0, np.int64), np.empty(0, np.int64))
 class Postings:
     """Additions go to a small segment, which joins the large one when it has grown to a sixteenth of it."""
 
-    def __init__(self) -> None:
+    def __init__(self, unsearched_opening: str | None = None) -> None:
         self.lengths = Growable(np.int32)
+        self.fingerprints = Growable(np.int32)
+        """Equal for passages with the same tokens."""
+        self._unsearched_opening = unsearched_opening
         self._settled = self._recent = EMPTY
 
     @property
     def nbytes(self) -> int:
-        arrays = (*self._settled, *self._recent, self.lengths)
+        arrays = (*self._settled, *self._recent, self.lengths, self.fingerprints)
         return sum(array.nbytes for array in arrays)
 
     def add(self, passages: pa.Array) -> None:
@@ -106,16 +113,34 @@ class Postings:
         hashes = np.empty(len(distinct := encoded.dictionary), np.int64)
         for start in range(0, len(distinct), TOKENS_AT_ONCE):
             some = distinct.slice(start, TOKENS_AT_ONCE).to_pylist()
-            hashes[start : start + TOKENS_AT_ONCE] = _hashes(some)
-        hashes, positions = np.unique(hashes, return_inverse=True)
-        keys = positions[encoded.indices.to_numpy()] << PASSAGE_BITS | owners + len(self.lengths)
-        self._recent = self._recent.followed_by(Segment.of(hashes, keys))
+            hashes[start : start + TOKENS_AT_ONCE] = hashes_of(some)
+        indices = encoded.indices.to_numpy()
+        counted = ~pc.starts_with(distinct, VARIANT_MARK).to_numpy(zero_copy_only=False)[indices]
+        lengths = np.bincount(owners, counted, len(passages))
+        fingerprints = np.bincount(owners, (hashes & PASSAGE_MASK)[indices] * counted, len(passages))
+        if self._unsearched_opening:
+            is_opening = np.diff(owners, prepend=-1) != 0
+            searched = ~is_opening | (hashes != hash(self._unsearched_opening))[indices]
+            indices, owners = indices[searched], owners[searched]
+        used = np.bincount(indices, minlength=len(hashes)) > 0
+        kept = np.unique(hashes[used])
+        keys = kept.searchsorted(hashes)[indices] << PASSAGE_BITS | owners + len(self.lengths)
+        self._recent = self._recent.followed_by(Segment.of(kept, keys))
         if len(self._recent.passages) * 16 > len(self._settled.passages):
             self._settled, self._recent = self._settled.followed_by(self._recent), EMPTY
-        self.lengths.extend(np.bincount(owners, minlength=len(passages)))
+        self.lengths.extend(lengths)
+        self.fingerprints.extend(fingerprints % 2**31)
+
+    def holds(self, hashes: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """Whether any passage has ever held each of these tokens."""
+        held = np.zeros(len(hashes), np.bool_)
+        for tokens in (self._settled.tokens, self._recent.tokens):
+            if len(tokens):
+                held |= tokens.take(tokens.searchsorted(hashes), mode="clip") == hashes
+        return held
 
     def find(self, tokens: Sequence[str]) -> Occurrences:
-        bounds = (_hashes(tokens)[:, None] + _ITSELF_AND_NEXT).ravel()
+        bounds = (hashes_of(tokens)[:, None] + _ITSELF_AND_NEXT).ravel()
         segments = [self._settled, self._recent] if len(self._recent.tokens) else [self._settled]
         edges = [segment.starts[segment.tokens.searchsorted(bounds)].tolist() for segment in segments]
         passages, counts, sizes = [EMPTY.passages], [EMPTY.counts], [0] * len(tokens)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from retrieval.context.neighbours import Links
+from retrieval.index.cosines import FLOAT32_SLACK, Centre, cosines_with, mean_of, products_with
 from retrieval.index.cutting import Scored, rank
 from retrieval.index.growable import Growable
 from retrieval.index.passage_index import IndexView, PassageIndex
@@ -17,33 +18,16 @@ from retrieval.query import ChannelQuery
 from retrieval.ranking import Floats, Ranking
 from schemas.families import Channel
 
-FLOAT32_SLACK = 1e-6  # how far a unit vector's product with itself can fall short of 1
 CANDIDATES_PER_RESULT = 1.5  # the index's distances are rounded
 MOST_PASSAGES_ALLOWED_FOR = 4  # of one artifact among the candidates
+FEWEST_OF_AN_AUTHOR = 50  # records; the mean of fewer is mostly their subjects
+LEAST_SHARE_OF_AN_AUTHOR = 0.05  # of the records, which bounds how many authors' products are kept
+LEAST_AXIS = 0.02  # the length under which an author is no different from the scope
+MOST_OF_AN_AUTHOR = 512  # that their mean is taken from
 
 
 def l2_distance(cosine: float) -> float:
     return math.sqrt(2 - 2 * cosine)
-
-
-class _Centre(NamedTuple):
-    """A scope's mean vector, and how some of its vectors stand to it."""
-
-    mean: Matrix
-    square: float
-    products: Floats
-    scales: Floats
-
-    @classmethod
-    def of(cls, matrix: Matrix, mean: Matrix) -> _Centre:
-        products, square = _products(matrix, mean), float(mean @ mean)
-        return cls(mean, square, products, _inverse_distance(products, square))
-
-    def centred(self, vector: Matrix, cosines: Floats) -> Floats:
-        """The cosines after taking the mean from both sides, without copying the matrix."""
-        towards = float(vector @ self.mean)
-        products = cosines - self.products + (self.square - towards)
-        return np.asarray(products * self.scales * _inverse_distance(np.array(towards), self.square))
 
 
 class _Sample(NamedTuple):
@@ -98,10 +82,15 @@ class VectorIndex(PassageIndex[Matrix]):
         else:
             needs_statistics = query.centred or query.wants_distribution
             sample = self._sample(self._stored, corpus, links) if needs_statistics else None
-            wanted = self._candidates(self._stored, corpus, searched.passages, vector, query, links, sample)
-            scores, cosines = self._score_some(self._stored, wanted, vector, query, links, sample)
+            axis, towards = None, vector
+            if sample and query.centred:
+                axis, _ = self._author_axis(corpus, query, sample.mean, sample) or (None, None)
+                towards = vector - sample.mean - (0 if axis is None else axis * (vector @ axis))
+            wanted = self._candidates(self._stored, corpus, searched.passages, towards, query, links)
+            scores, cosines = self._score_some(self._stored, wanted, vector, axis, query, links, sample)
             admitted = np.zeros(len(scores), np.bool_)
             admitted[wanted] = cosines[wanted] >= query.min_similarity
+        signals = _signals(query, scores, cosines, links) if query.wants_signals else {}
         if links:
             scores = (scores + links.received(scores)) / (1 + links.weight_received)
 
@@ -109,18 +98,48 @@ class VectorIndex(PassageIndex[Matrix]):
             return f"it has a similarity of {cosines[passages].max():.3f}, and needs {query.min_similarity:g}"
 
         plain = None if scores is cosines else cosines
+        sampled = sample.documents if sample else None
         scored = Scored(
-            scores, admitted, shortfall, plain_cosines=plain, sample=sample.documents if sample else None
+            scores, admitted, shortfall, None, plain, sampled, measured=signals, fingerprints=cosines
         )
         return rank(self, channel, corpus, searched, scored, query)
+
+    def _author_axis(
+        self, corpus: IndexView, query: ChannelQuery, mean: Matrix, sample: _Sample | None
+    ) -> tuple[Matrix, Floats] | None:
+        """What the records of the author whom the query names share beyond the mean, such as that name.
+
+        It is a unit vector at right angles to the mean, and comes with its products with the vectors in memory.
+        """
+        contexts = self.timeline.contexts()
+        if not query.wants_signals or not (named := contexts.author_names.mentions_in(query.text)):
+            return None
+
+        def axis() -> tuple[Matrix, Floats] | None:
+            matrix, rows = (sample.matrix, sample.rows) if sample else (self._matrix.values, slice(None))
+            is_theirs = contexts.authors.values[self.documents.values[rows]] == author
+            theirs = (corpus.counted[rows] & is_theirs).nonzero()[0]
+            if len(theirs) < max(FEWEST_OF_AN_AUTHOR, LEAST_SHARE_OF_AN_AUTHOR * len(matrix)):
+                return None
+            own = matrix[theirs[:: math.ceil(len(theirs) / MOST_OF_AN_AUTHOR)]].mean(axis=0)
+            own -= mean * (own @ mean / max(mean @ mean, FLOAT32_SLACK))
+            if (length := np.linalg.norm(own)) < LEAST_AXIS:
+                return None
+            return own / length, products_with(self._matrix.values, own / length) if len(
+                self._matrix
+            ) else np.empty(0)
+
+        return corpus.derived(("axis", author := next(iter(named))), axis)
 
     def _score_all(self, corpus: IndexView, vector: Matrix, query: ChannelQuery) -> tuple[Floats, Floats]:
         """The scores, and the plain cosines."""
         matrix = self._matrix.values
-        cosines = _cosines(matrix, vector)
+        cosines = cosines_with(matrix, vector)
         if not (query.centred and corpus.size):
             return cosines, cosines
-        centre = corpus.derived("centre", lambda: _Centre.of(matrix, _mean(matrix, corpus.counted)))
+        centre = corpus.derived("centre", lambda: Centre.of(matrix, mean_of(matrix, corpus.counted)))
+        if author := self._author_axis(corpus, query, centre.mean, None):
+            return centre.beyond(author[0], vector, cosines, author[1]), cosines
         return centre.centred(vector, cosines), cosines
 
     def _candidates(
@@ -128,10 +147,9 @@ class VectorIndex(PassageIndex[Matrix]):
         stored: StoredVectors,
         corpus: IndexView,
         passing: NDArray[np.bool_],
-        vector: Matrix,
+        towards: Matrix,
         query: ChannelQuery,
         links: Links | None,
-        sample: _Sample | None,
     ) -> Rows:
         """The passages that get a score: the likely ones, those asked about, and all that are not stored."""
         wanted = [np.arange(stored.count, len(passing))]
@@ -140,7 +158,6 @@ class VectorIndex(PassageIndex[Matrix]):
         if not query.distribution_ids:
             each = min(MOST_PASSAGES_ALLOWED_FOR, len(passing) / len(corpus.eligible))
             count = math.ceil(query.depth * CANDIDATES_PER_RESULT * max(1, each))
-            towards = vector - sample.mean if sample and query.centred else vector
             nearest = stored.nearest(towards, count, passing)
             # A few long texts may hold all the nearest passages.
             while len(nearest) == count and len(np.unique(self.documents.values[nearest])) < query.depth:
@@ -155,6 +172,7 @@ class VectorIndex(PassageIndex[Matrix]):
         stored: StoredVectors,
         wanted: Rows,
         vector: Matrix,
+        axis: Matrix | None,
         query: ChannelQuery,
         links: Links | None,
         sample: _Sample | None,
@@ -168,9 +186,14 @@ class VectorIndex(PassageIndex[Matrix]):
         cosines = np.zeros(len(self.parts))
         scores = np.zeros(len(self.parts)) if query.centred else cosines
         for positions, matrix in [*blocks, (sample.rows, sample.matrix)] if sample else blocks:
-            cosines[positions] = _cosines(matrix, vector)
+            cosines[positions] = cosines_with(matrix, vector)
             if sample and query.centred:
-                scores[positions] = _Centre.of(matrix, sample.mean).centred(vector, cosines[positions])
+                centre = Centre.of(matrix, sample.mean)
+                scores[positions] = (
+                    centre.centred(vector, cosines[positions])
+                    if axis is None
+                    else centre.beyond(axis, vector, cosines[positions], cosines_with(matrix, axis))
+                )
         return scores, cosines
 
     def _sample(self, stored: StoredVectors, corpus: IndexView, links: Links | None) -> _Sample:
@@ -183,34 +206,21 @@ class VectorIndex(PassageIndex[Matrix]):
             later = passages[passages >= stored.count]
             vectors = np.concatenate([matrix, self._matrix.values[later - stored.count]])
             counted = corpus.counted[np.concatenate([rows, later])]
-            return _Sample(documents, rows, matrix, _mean(vectors, counted))
+            return _Sample(documents, rows, matrix, mean_of(vectors, counted))
 
         return corpus.derived(("sample", links), drawn)
+
+
+def _signals(query: ChannelQuery, scores: Floats, cosines: Floats, links: Links | None) -> dict[str, Floats]:
+    """The cosine from 0 for unrelated texts, whatever the model; and how the record before in the thread fares."""
+    similarity = (cosines - query.unrelated_cosine) / (1 - query.unrelated_cosine)
+    if not links:
+        return {"similarity": similarity}
+    previous = {"previous": scores, "previous_similarity": similarity}
+    return {"similarity": similarity} | {name: links.of_the_previous(own) for name, own in previous.items()}
 
 
 def _stored_rows(stored: StoredVectors, passages: Rows, links: Links | None) -> Rows:
     if links:
         passages = np.concatenate([passages, links.sources_of(passages)])
     return np.unique(passages[passages < stored.count])
-
-
-def _mean(matrix: Matrix, counted: NDArray[np.bool_]) -> Matrix:
-    total = matrix.sum(axis=0, dtype=np.float64, where=counted[:, None])
-    return np.asarray(total / max(1, np.count_nonzero(counted)), np.float32)
-
-
-def _products(matrix: Matrix, vector: Matrix) -> Floats:
-    # Row by row: a matrix product rounds a row differently by its position, so equal texts would not tie.
-    return np.asarray(np.maximum(np.vecdot(matrix, vector), -1, dtype=np.float64))
-
-
-def _cosines(matrix: Matrix, vector: Matrix) -> Floats:
-    cosines = _products(matrix, vector) if len(matrix) else np.empty(0)  # else no known width
-    cosines[cosines > 1 - FLOAT32_SLACK] = 1
-    return cosines
-
-
-def _inverse_distance(products: Floats, square: float) -> Floats:
-    """One over each unit vector's distance from the mean, given their products. 0 for the mean itself."""
-    squared = 1 - 2 * products + square
-    return np.asarray(np.where(squared > 10 * FLOAT32_SLACK, squared, np.inf) ** -0.5)

@@ -12,7 +12,7 @@ def _up_to(units: int) -> re.Pattern[str]:
 
 
 WHOLE = _up_to(240)  # the default model reads 256 tokens
-USUAL = _up_to(72)  # two or three sentences: among twice as many, one keeps a quarter less of its cosine
+USUAL = _up_to(48)  # one or two sentences: among twice as many, one keeps a quarter less of its cosine
 LONGEST = _up_to(120)  # so that a long sentence stays whole
 SENTENCE_END = re.compile(r"""[.!?…]["'”’)\]]*(?=\s)|[。！？]+["”’」』）]*|(?<=\S)(?=[ \t]*\r?\n)""")
 CLAUSE_END = re.compile(r"[,;:](?=\s)|[，；：、]")

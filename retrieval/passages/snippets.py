@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Collection
 
 from retrieval.analysis import Analyzer
+from retrieval.analysis.normalization import simplified
 from retrieval.analysis.scripts import CJK
 
 LONGEST = 480  # characters, with the marks
@@ -34,10 +35,11 @@ def matches_in(text: str, analyzer: Analyzer, tokens: Collection[str]) -> list[t
     spans: list[tuple[int, int]] = []
     # Single characters help to score a longer word, but alone they would be noise.
     in_longer = set("".join(token for token in tokens if len(token) > 1))
-    shown = [token for token in tokens if token in text and token not in in_longer]
+    shown = {simplified(token) for token in tokens if not token.isascii() and token not in in_longer}
     for word in WORD.finditer(text):
         if word["unspaced"]:
-            found = (match for token in shown for match in re.finditer(re.escape(token), word[0]))
+            run = simplified(word[0])  # a character for each
+            found = (match for token in shown if token in run for match in re.finditer(re.escape(token), run))
             matches = sorted((word.start() + match.start(), word.start() + match.end()) for match in found)
         else:
             matches = [word.span()] if any(token in tokens for token in analyzer.tokens(word[0])) else []

@@ -7,7 +7,17 @@ from pydantic import Field
 from schemas.fields import Omittable, Shape
 
 StageName = Literal[
-    "retrieve", "fuse", "min_score", "rerank_budget", "fetch", "rerank", "thresholds", "limit"
+    "retrieve",
+    "fuse",
+    "rescore",
+    "relevance",
+    "repeats",
+    "min_score",
+    "rerank_budget",
+    "fetch",
+    "rerank",
+    "thresholds",
+    "limit",
 ]
 ChannelOutcome = Literal["filtered", "no_vector", "not_admitted", "below_depth", "found"]
 Outcome = Literal["absent", "inactive", ChannelOutcome, StageName, "returned"]
@@ -33,7 +43,10 @@ class Contribution(Shape):
 class ResultExplanation(Shape):
     score: float = Field(description="The retrieval score.")
     channels: dict[str, Contribution]
-    priors: dict[str, float] = Field(description="What each adds.")
+    priors: dict[str, float] = Field(
+        description="What each prior, and each signal of the second stage, adds."
+    )
+    evidence: Omittable[float] = Field(None, description="From 1 on, it is relevant by itself.")
     matched_terms: list[str]
     neighbour_terms: list[str] = Field(description="Terms that only its neighbours in the thread hold.")
     rerank_score: float | None
@@ -74,6 +87,12 @@ class Why(Shape):
     channels: dict[str, str] = Field(description="What each channel did with it.")
 
 
+class Relevance(Shape):
+    best_evidence: float = Field(description="Under 1, nothing is relevant.")
+    left_out: int = Field(description="Candidates that `fill` would have kept.")
+    reason: str
+
+
 class SearchExplanation(Shape):
     profile: str
     mode: str
@@ -83,4 +102,5 @@ class SearchExplanation(Shape):
     depth: int
     channels: dict[str, ChannelWork]
     stages: list[Stage]
+    relevance: Omittable[Relevance] = Field(None, description="If the profile keeps only what is relevant.")
     why: Omittable[Why] = None

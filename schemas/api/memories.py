@@ -37,6 +37,7 @@ DEFAULT_PAGE = 50
 MAX_FURTHER_SCOPES = 15
 MAX_NEIGHBOURS = 10
 ENGINE_FIELDS = frozenset(MemorySearchRequest.model_fields)
+_DEFAULTS = MemorySearchRequest.model_construct(query="")
 CLEARED_BY_NULL = "thread", "position", "author", "time", "expires", "ttl"
 
 Ids = Annotated[list[MemoryId], Field(max_length=MAX_IDS, fail_fast=True)]
@@ -204,7 +205,7 @@ class SearchMemories(Shape):
         given: dict[str, Any] = {
             name: value for name, value in fields.items() if value is not None and name in ENGINE_FIELDS
         }
-        return MemorySearchRequest.model_construct(**given)
+        return _DEFAULTS.model_copy(update=given)  # `model_construct` takes several times as long
 
 
 class Span(Shape):

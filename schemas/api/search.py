@@ -125,6 +125,7 @@ class SearchRequest(Shape):
     fusion: Omittable[Fusion] = None
     profile: Omittable[Label] = Field(None, description="By default the scope's, or else the server's.")
     now: Omittable[Time] = Field(None, description="The clock and zone that dates in the query are read by.")
+    fill: bool = Field(False, description="Fill `limit` with the nearest artifacts, relevant or not.")
     explain: bool = False
     why: Omittable[ArtifactId] = Field(None, description="Also explain what became of this artifact.")
 
@@ -139,7 +140,7 @@ class SearchRequest(Shape):
         return None
 
     def default_admission(self, of_the_profile: Admission) -> Admission:
-        return of_the_profile
+        return ANYTHING if self.fill else of_the_profile
 
 
 class MemorySearchRequest(SearchRequest):
@@ -151,16 +152,12 @@ class MemorySearchRequest(SearchRequest):
     """Empty in a search by `vector` alone."""
     where: Omittable[Where] = None
     vector: Omittable[Vector] = None
-    fill: bool = False
 
     def condition(self) -> Condition | None:
         return condition_of(self.where) or super().condition()
 
     def query_vector(self) -> bytes | None:
         return None if self.vector is None else unit_vector(np.array(self.vector))
-
-    def default_admission(self, of_the_profile: Admission) -> Admission:
-        return ANYTHING if self.fill else of_the_profile
 
 
 FAMILY_FIELDS = frozenset({"mode", "filters", "admission", "fusion"})

@@ -12,7 +12,10 @@ BUILT_IN_ANALYZERS = ("standard", "plain")
 MAX_FILE_BYTES = 32 * 2**20
 MAX_WORD_LENGTH = 100
 # A line of a jieba dictionary: a word, then perhaps a frequency and a part of speech.
-_ENTRY = re.compile(r"(.+?)(?:\s+(-?\d+))?(?:\s+[a-z]+)?")
+_PART_OF_SPEECH = r"eng|n[rstzg][ft]?|[a-z][dgnqz]?|u[jlv]|r[r]|m[q]|v[i]"
+_ENTRY = re.compile(
+    rf"(.+?)(?:\s+(-?\d+)(\s+[a-z]+)?|(?<=[^\x00-\x7f])\s+(?:{_PART_OF_SPEECH})|\s+(?:n[rstz]?|eng))?"
+)
 
 
 def _lines(given: object) -> list[str]:
@@ -46,13 +49,16 @@ class AnalyzerSettings(Section):
     @field_validator("dictionary", mode="plain")
     @classmethod
     def _entries(cls, given: object) -> dict[str, int | None]:
-        entries = filter(None, map(_ENTRY.fullmatch, _lines(given)))
+        entries = list(filter(None, map(_ENTRY.fullmatch, _lines(given))))
         words = {entry[1]: int(entry[2]) if entry[2] else None for entry in entries}
         for word, frequency in words.items():
             # jieba would apply a 0 to every analyzer in the process.
             if frequency is not None and not 0 < frequency < 2**53:
                 raise ValueError(f"the frequency of {word!r} must be at least 1, and below 2^53")
-        return words
+        # The number of `iPhone 15` may be part of the name.
+        return words | {
+            entry[0]: None for entry in entries if entry[2] and not entry[3] and entry[1].isascii()
+        }
 
     @field_validator("stop_words", mode="plain")
     @classmethod

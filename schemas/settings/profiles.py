@@ -1,6 +1,8 @@
 """Ranking profiles, as the settings file gives them. docs/ranking.md explains each setting."""
 
+import json
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import AliasChoices, BeforeValidator, Field, StringConstraints, field_validator, model_validator
@@ -10,11 +12,12 @@ from schemas.settings.sections import Section
 
 METHOD_ALIASES = {"weighted_rrf": "rrf", "bm25_scored_fuser": "bm25_scored"}
 MAX_DEPTH = 10_000
+MOST_WEIGHT = 100
 PROFILE_NAME = r"^\w[\w.-]{0,63}$"
 
 T = TypeVar("T")
 ProfileName = Annotated[str, BeforeValidator(str), StringConstraints(pattern=PROFILE_NAME)]
-PriorWeight = Annotated[float, Field(ge=0, le=100)]
+PriorWeight = Annotated[float, Field(ge=0, le=MOST_WEIGHT)]
 NeighbourWeights = Annotated[tuple[Share, ...], Field(max_length=4)]
 
 
@@ -69,6 +72,22 @@ class Priors(Section):
     author: PriorWeight = 0
 
 
+class Signals(Section):
+    """The second stage's weights."""
+
+    nearby: PriorWeight = 0
+    fresh: PriorWeight = 0
+    follow_up: PriorWeight = 0
+    speaker: PriorWeight = 0
+    thread: PriorWeight = 0
+    similarity: PriorWeight = 0
+    reply: PriorWeight = 0
+    statement: PriorWeight = 0
+    answer_kind: PriorWeight = 0
+    new_name: PriorWeight = 0
+    reranker: PriorWeight = 0
+
+
 class Profile(Section):
     extends: ProfileName | None = None
     fusion: FusionSettings = FusionSettings(method="rrf")
@@ -87,6 +106,10 @@ class Profile(Section):
     centred_vectors: bool = False
     mute_uncovered_script: bool = False
     priors: Priors = Priors()
+    signals: Signals = Signals()
+    newer_first: bool = False
+    only_relevant: bool = False
+    fold_repeats: bool = False
 
     @field_validator("fusion", mode="before")
     @classmethod
@@ -108,20 +131,24 @@ class Profile(Section):
         return max(limit, self.rerank_max)
 
 
-CLASSIC = "classic"
+CLASSIC, CONTEXTUAL = "classic", "contextual"
+FITTED_WEIGHTS = Path(__file__).with_name("contextual_weights.json")  # written by `benchmarks.fit`
 BUILT_IN = {
     CLASSIC: Profile(over_fetch_factor=2, over_fetch_floor=20),
-    "contextual": Profile(
+    CONTEXTUAL: Profile(
         fusion=FusionSettings(method="z_sum"),
-        weights=Weights(lexical=0.4, vector=0.6),
         admission=AdmissionSettings(
             lexical_coverage=0, lexical_min_matched_terms=1, min_semantic_similarity=0
         ),
-        lexical_neighbours=Neighbours(before=(0.5, 0.25), after=(0.25, 0.125)),
-        vector_neighbours=Neighbours(before=(0.5,), after=(0.25,)),
+        lexical_neighbours=Neighbours(before=(0.5, 0.25, 0.125, 0.06), after=(0.25, 0.2, 0.125, 0.06)),
+        vector_neighbours=Neighbours(before=(0.25, 0.2), after=(0.2,)),
+        rerank_max=20,
         centred_vectors=True,
         mute_uncovered_script=True,
-        priors=Priors(length=1, date=3, author=1.5),
+        newer_first=True,
+        only_relevant=True,
+        fold_repeats=True,
+        **json.loads(FITTED_WEIGHTS.read_bytes()),
     ),
 }
 

@@ -7,6 +7,7 @@ import click
 from schemas.json import Json
 from scopefuse.cli.output import printable
 
+PRIORS = "length", "date", "author"
 LOST = {
     "absent": "not found",
     "inactive": "not searched",
@@ -16,6 +17,8 @@ LOST = {
     "below_depth": "below the depth",
     "min_score": "under a threshold",
     "thresholds": "under a threshold",
+    "relevance": "left out",
+    "repeats": "folded",
     "returned": "returned",
 }
 
@@ -49,6 +52,8 @@ def _of_the_search(search: Json) -> Iterator[str]:
         yield f"channel   {name}: weight {work['weight']:g}, {counts}, {work['ms']:.1f} ms"
     stages = (f"{stage['stage']} {stage['count']} ({stage['ms']:.1f} ms)" for stage in search["stages"])
     yield f"stages    {', '.join(stages)}"
+    if "relevance" in search:
+        yield f"relevance {search['relevance']['reason']}"
 
 
 def _of_a_result(rank: int, artifact_id: str, result: Json) -> Iterator[str]:
@@ -62,7 +67,7 @@ def _of_a_result(rank: int, artifact_id: str, result: Json) -> Iterator[str]:
         yield f"   {channel['contribution']:+.3f}  {name}: {', '.join(facts)}"
     for name, added in result["priors"].items():
         if added:
-            yield f"   {added:+.3f}  {name} prior"
+            yield f"   {added:+.3f}  {name} {'prior' if name in PRIORS else 'signal'}"
     for label, key in (("terms", "matched_terms"), ("terms of neighbours", "neighbour_terms")):
         if result[key]:
             yield f"   {label}: {' '.join(result[key])}"

@@ -14,7 +14,8 @@ from scopefuse.cli.output import print_stderr, print_table, printable
 DEGRADED_NOTES = {
     "text-fallback": "searching by text alone, since the scope's model is down or not in the settings",
     "unembedded-records": "some of the scope's records have no vectors, so only their words can find them",
-    "query-script": "the embedding model does not cover the query's script, so text mode may rank better",
+    "query-script": "the embedding model does not cover the query's script, so only words can find anything",
+    "record-script": "the embedding model does not cover the script of some records, so only their words can find them",
     "damaged-shard": "the shard's newest version is damaged, so this searched the one before; run `scopefuse compact`",
     "scope-profile": "the scope's profile is not in the settings, so the default one ranked this search",
 }
@@ -59,6 +60,8 @@ def _rows(result: Json) -> Iterator[tuple[str, str, str, str]]:
     scores, id_ = result["scores"], result.get("id") or result["artifact_id"]
     yield from (("", "before", other["id"], _opening(other["text"])) for other in result.get("before", ()))
     yield f"{scores['retrieval']:.3f}", "+".join(scores["channels"]), id_, _gist(result)
+    if repeats := result.get("repeats"):
+        yield "", "repeats", "", f"stored {len(repeats) + 1} times"
     yield from (("", "after", other["id"], _opening(other["text"])) for other in result.get("after", ()))
 
 

@@ -7,6 +7,7 @@ const fields = form.elements;
 const WENT_WITHOUT = {
   "unembedded-records": "Some records have no vector yet.",
   "query-script": "The model does not cover this query's script.",
+  "record-script": "The model does not cover the script of some records.",
   "text-fallback": "The model did not answer, so only text was searched.",
   "scope-profile": "The scope's profile is no longer in the settings.",
   "damaged-shard": "The shard is damaged, so its newest writes were not searched.",
@@ -31,8 +32,7 @@ async function call(path, body) {
     throw new Error((token && answer.error?.message) || "This server needs an access key.");
   }
   if (!response.ok) {
-    const failure = new Error(answer.error?.message ?? `The server answered ${response.status}.`);
-    throw Object.assign(failure, { field: answer.error?.details?.field ?? answer.error?.details?.errors?.[0].loc[0] });
+    throw new Error(answer.error?.message ?? `The server answered ${response.status}.`);
   }
   return { ...answer, wentWithout: response.headers.get("X-Scopefuse-Degraded")?.split(", ") ?? [] };
 }
@@ -74,15 +74,20 @@ async function start() {
   tell(scopes.length ? "" : "There are no scopes yet. Load some memories with scopefuse ingest.");
 }
 
+// A memory as the search of the other families gives an artifact.
+function asArtifact({ id, revision, kind, text, tags, metadata, thread, position, author, time, created, repeats, explain }) {
+  const context = { thread, position, author, time: time ?? created };
+  return { artifact_id: id, revision, content: { kind, text }, lineage: { context, tags, metadata }, repeats, explain };
+}
+
 async function search(profile) {
-  const path = `/v1/scopes/${encodeURIComponent(fields.scope.value)}/artifacts/${fields.family.value}/search`;
-  const body = { query: fields.query.value, explain: true, profile: profile || undefined };
-  try {
-    return await call(path, { ...body, mode: fields.mode.value || "hybrid" });
-  } catch (error) {
-    if (fields.mode.value || error.field !== "mode") throw error;
-    return call(path, { ...body, mode: "text" });
-  }
+  const scope = `/v1/scopes/${encodeURIComponent(fields.scope.value)}`;
+  const body = { query: fields.query.value, explain: true, profile: profile || undefined, mode: fields.mode.value || undefined };
+  if (fields.family.value !== "atomic-memory") return call(`${scope}/artifacts/${fields.family.value}/search`, body);
+  const answer = await call(`${scope}/memories/search`, body);
+  if (answer.explain) return { ...answer, results: answer.results.map(asArtifact) };
+  await call(`${scope}/settings`); // fails if there is no such scope
+  throw new Error("This scope holds no memories.");
 }
 
 function highlighted({ snippet, highlights }) {
@@ -118,11 +123,12 @@ function result(found, answer, other) {
   const { context, tags, metadata } = found.lineage;
   const { score, rerank_score: reranked } = found.explain;
   const otherRank = other?.results.findIndex((own) => own.artifact_id === found.artifact_id) + 1;
+  const repeated = found.repeats?.length && `stored ${found.repeats.length + 1} times`;
   const item = copyOf("#result", {
     ".id": found.artifact_id,
     ".shift": other ? (otherRank ? `rank ${otherRank} in ${other.explain.profile}` : `not in ${other.explain.profile}`) : "",
     ".score": score.toFixed(3) + (reranked === null ? "" : ` · reranker ${reranked.toFixed(3)}`),
-    ".facts": [context.author, context.time.slice(0, 10), context.thread, ...tags.map((tag) => `#${tag}`)].filter(Boolean).join(" · "),
+    ".facts": [context.author, context.time.slice(0, 10), context.thread, ...tags.map((tag) => `#${tag}`), repeated].filter(Boolean).join(" · "),
     pre: JSON.stringify({ revision: found.revision, content: found.content, context, metadata }, null, 2),
   });
   const passages = Object.values(found.explain.channels).map((channel) => channel.passage).filter(Boolean);
@@ -133,10 +139,11 @@ function result(found, answer, other) {
 }
 
 function column(answer, other) {
-  const { profile, mode, fusion, stages } = answer.explain;
+  const { profile, mode, fusion, stages, relevance } = answer.explain;
   const milliseconds = stages.reduce((sum, stage) => sum + stage.ms, 0);
   const notes = answer.wentWithout.map((reason) => WENT_WITHOUT[reason] ?? `It went without: ${reason}.`);
-  const facts = [`${mode}, ${fusion.method}, ${milliseconds.toFixed(0)} ms.`, ...notes, answer.results.length ? "" : "No results."];
+  const nothing = relevance?.left_out ? "No results. Nothing is relevant." : "No results.";
+  const facts = [`${mode}, ${fusion.method}, ${milliseconds.toFixed(0)} ms.`, ...notes, answer.results.length ? "" : nothing];
   const section = copyOf("#column", { h2: profile, ".facts": facts.join(" ") });
   section.querySelector("ol").append(...answer.results.map((found) => result(found, answer, other)));
   return section;

@@ -158,6 +158,9 @@ class Rerank:
         self._reranker = reranker
         self._reporting = _keep_reporting_cache("reranker", settings, keeper, lambda: 0)
 
+    async def is_latin_only(self) -> bool:
+        return await self._reranker.is_latin_only()
+
     async def score(self, query: str, texts: list[str], scope_id: str = "") -> list[float | None]:
         return await self._reranker.score(query, texts, scope_id)
 

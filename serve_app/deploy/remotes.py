@@ -93,6 +93,13 @@ class DeployedChannels(_Deployed):
 
 
 class DeployedReranker(_Deployed):
+    _is_latin_only: bool | None = None
+
+    async def is_latin_only(self) -> bool:
+        if self._is_latin_only is None:
+            self._is_latin_only = bool(await self._call("is_latin_only"))
+        return self._is_latin_only
+
     async def score(self, query: str, texts: list[str], scope_id: str = "") -> list[float | None]:
         return list(await self._call("score", query, texts, scope_id))
 

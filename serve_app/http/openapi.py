@@ -31,7 +31,7 @@ LOCATION = _header("Location", "The path of the new artifact.")
 SEARCH_HEADERS = _header(
     "X-Scopefuse-Degraded",
     "What the search went without, separated by commas: "
-    "`text-fallback`, `unembedded-records`, `query-script`, `scope-profile`, `damaged-shard`.",
+    "`text-fallback`, `unembedded-records`, `query-script`, `record-script`, `scope-profile`, `damaged-shard`.",
     required=False,
 ) | _header(SEARCH_ID_HEADER, "For feedback. Only if the query log sampled this search.", required=False)
 REQUEST_ID = _header("X-PowerContext-Request-ID", "Names this request in the server's log.")

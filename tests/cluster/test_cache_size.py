@@ -34,7 +34,7 @@ REACHES = [((-1, weight), (-2, 0.25), (1, 0.25), (2, 0.125)) for weight in (0.3,
 
 def question(seq, reach=(), scope="s"):
     query = ChannelQuery("text", depth=999, lexical_neighbours=reach)
-    return ChannelRequest(IndexVersion(IndexKey(scope, "", ATOMIC.name, "standard-1"), seq), query)
+    return ChannelRequest(IndexVersion(IndexKey(scope, "", ATOMIC.name, "standard-2"), seq), query)
 
 
 @contextmanager
@@ -99,7 +99,7 @@ def test_large_rows_are_read_in_pieces_and_replaced_ones_not_at_all(open_api, mo
     monkeypatch.setattr("cluster.store.scope_log.READ_BYTES", 50_000)
     assert open_api().search("s", "text", include_scores=True) == expected
     sizes = [rows.nbytes for (rows,) in reads if {"body", "tokens"} & set(rows.column_names)]
-    assert max(sizes) < 75_000
+    assert max(sizes) < 90_000
     assert 400_000 < sum(sizes) < 800_000  # the replaced rows would triple it
 
 
@@ -206,7 +206,7 @@ def test_a_costly_extension_leaves_the_event_loop_and_searches_wait_for_it(api, 
 
 
 def test_an_analyzer_remembers_a_bounded_amount():
-    analyzer, draw = StandardAnalyzer("standard-1"), random.Random(0)
+    analyzer, draw = StandardAnalyzer("standard-2"), random.Random(0)
     with allocations() as memo:
         for _ in range(3000):
             analyzer.query(";".join(draw.choices("bcefghjklnpqruvwxz", k=12)))

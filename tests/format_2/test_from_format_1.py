@@ -6,6 +6,7 @@ from collections import defaultdict
 
 import pytest
 
+from cluster.search import fetching
 from cluster.store import Store
 from jobs import cutting
 from tests.format_1 import test_format_1
@@ -91,15 +92,17 @@ def test_the_export_reads_rightly_and_takes_writes(bench, restored, written):
     assert {id_ for id_ in after if after[id_] != expected[id_]} == {"revised", "timed", "reused"}
 
 
-def test_a_hit_that_is_revised_during_its_search_keeps_its_times(bench, restored, written, failpoints):
+def test_a_hit_that_is_revised_during_its_search_keeps_its_times(
+    bench, restored, written, failpoints, monkeypatch
+):
     failpoints.once("search.before_plan", lambda: other.add("upgraded", {"id": "revised", "text": "plums"}))
-    other, fetch = bench.server(), restored.engine.searcher._fetch
+    other, fetch = bench.server(), fetching.fetch
 
     async def fetch_after_catching_up(*arguments):
         await restored.engine.catalogs.existing("upgraded")
         return await fetch(*arguments)
 
-    restored.engine.searcher._fetch = fetch_after_catching_up
+    monkeypatch.setattr(fetching, "fetch", fetch_after_catching_up)
     (hit,) = restored.find("upgraded", "pears", where={"id": "revised"}, mode="text")
     assert (hit["revision"], hit["time"], hit["created"]) == (3, None, written["revised"][1])
 
@@ -112,7 +115,7 @@ def test_an_erased_memory_comes_back_with_all_its_revisions(bench, restored):
 
 
 def finds_the_tail(api):
-    (hit,) = api.find("upgraded", "quinces ripen behind", mode="vector", where={"id": "long"})
+    (hit,) = api.find("upgraded", "quinces ripen behind", mode="vector", where={"id": "long"}, fill=True)
     return hit["passage"]["start"] > 0
 
 

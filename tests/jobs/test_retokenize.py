@@ -12,9 +12,7 @@ TEXTS = [
 
 @pytest.fixture
 def as_a_new_process(monkeypatch):
-    return lambda: monkeypatch.setattr(
-        versions, "_known", {v: versions._known[v] for v in versions._RELEASED}
-    )
+    return lambda: monkeypatch.setattr(versions, "_known", {v: versions._known[v] for v in versions.RELEASED})
 
 
 @pytest.mark.parametrize("base", ["standard", "plain"])
@@ -77,3 +75,19 @@ def test_new_scopes_can_start_with_a_users_analyzer_and_a_changed_list_is_anothe
 def test_a_bad_analyzer_is_refused(bench, analyzers, cause):
     result = bench.try_command("retokenize", "--analyzer", "ours", analyzers=analyzers)
     assert (result.exit_code, cause in result.stderr) == (2, True), result.stderr
+
+
+def test_status_names_older_scopes_and_one_command_upgrades_them_with_their_own_words(bench, monkeypatch):
+    own = {"analyzers": {"ours": {"dictionary": ["星云湖仓"]}}}
+    with monkeypatch.context() as older_release:
+        older_release.setitem(versions.CURRENT_VERSIONS, "standard", "standard-1")
+        for scope, analyzer in {"old": "standard", "own": "ours", "plain": "plain"}.items():
+            bench.server(analyzer=analyzer, **own).batch(scope, memory("a", "軟件授權"), *TEXTS)
+    outdated = bench.command("status")["outdated_analyzers"]
+    assert (outdated["ids"], bench.api.ids("old", "软件")) == (["old", "own"], [])
+    assert "old, own" in bench.try_command("status").stdout
+
+    assert bench.command(*outdated["command"].split()[1:])["scopes"] == 2
+    assert bench.command("status")["outdated_analyzers"]["scopes"] == 0
+    assert [bench.api.ids(scope, "软件") for scope in ("old", "own", "plain")] == [["a"], ["a"], []]
+    assert bench.api.try_search("own", "星云湖仓", explain=True).json()["explain"]["terms"] == ["星云湖仓"]

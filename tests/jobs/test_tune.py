@@ -34,7 +34,7 @@ def labelled(bench, mock):
     queries, qrels = bench.folder / "queries.jsonl", bench.folder / "qrels.tsv"
     queries.write_text("".join(json.dumps({"_id": n, "text": f"word{n}"}) + "\n" for n in range(QUERIES)))
 
-    def flags(side_of, count=QUERIES):
+    def flags(side_of, count=QUERIES, base="classic"):
         qrels.write_text("".join(f"{n}\t{side_of(n)}{n}\t1\n" for n in range(count)))
         return (
             "tune",
@@ -46,6 +46,7 @@ def labelled(bench, mock):
             "s",
             "--limit",
             1,
+            *(["--profile", base] if base else []),
             "--out",
             bench.folder / "tuned.yaml",
         )
@@ -71,8 +72,29 @@ def test_a_gain_on_the_tuning_half_alone_writes_nothing(bench, labelled):
 
 
 def test_a_scope_is_tuned_from_its_own_profile(bench, labelled):
-    ok(bench.api.http.put("/v1/scopes/s/settings", json={"profile": "contextual"}))
-    assert "contextual" in bench.try_command(*labelled(lambda _: "b")).stdout
+    ok(bench.api.http.put("/v1/scopes/s/settings", json={"profile": "classic"}))
+    assert "classic" in bench.try_command(*labelled(lambda _: "b", base=None)).stdout
+
+
+def test_the_second_stage_is_fitted_to_a_tenants_feedback(bench):
+    """This tenant wants the questions that were asked, which the shipped weights put last."""
+    api = bench.server(query_log={"sample": 1})
+    for n in range(QUERIES):
+        api.add(
+            "s",
+            {"id": f"told{n}", "text": f"We fixed bug{n}."},
+            {"id": f"asked{n}", "text": f"Have you fixed bug{n} at last?"},
+        )
+    for n in range(QUERIES):
+        search_id = ok(api.try_memories("s", "search", query=f"bug{n}", limit=1))["search_id"]
+        api.http.post(
+            "/v1/scopes/s/feedback", json={"search_id": search_id, "labels": {f"asked{n}": 1}}
+        ).raise_for_status()
+    api.http.portal.call(api.engine.query_log.flush)
+    done = bench.command("tune", "--out", out := bench.folder / "tuned.yaml")
+    assert (done["held_out"]["base"], done["held_out"]["winner"]) == (0, 1)
+    assert done["winner"]["signals"]["statement"] == 0
+    assert bench.server(**yaml.safe_load(out.read_text())).found("s", "bug3", profile="tuned")[0] == "asked3"
 
 
 def test_too_few_labels_are_refused(bench, labelled):

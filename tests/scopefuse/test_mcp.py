@@ -52,7 +52,9 @@ def test_an_agent_remembers_finds_and_forgets_in_its_own_scope_alone(tmp_path, w
                 assert refusal.is_error and cause in refusal.content[0].text
                 assert len(refusal.content[0].text) < 20_000
 
-            api.batch("mine", *(memory(f"long{number}", "pears" + "\x01" * 200) for number in range(30)))
+            api.batch(
+                "mine", *(memory(f"long{number}", f"pears {number}" + "\x01" * 200) for number in range(30))
+            )
             answer = await agent.call_tool("search", {"query": "pears", "limit": 20})
             found = answer.structured_content
             assert len(answer.content[0].text) < 20_000

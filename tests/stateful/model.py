@@ -224,7 +224,7 @@ def search(scope, family, query, mode, filters):
     if mode != "vector":
         for name, layout in LEXICAL_CHANNELS[family].items():
             texts = {id_: _passages(layout, head.content) for id_, head in heads.items()}
-            channels[name] = _bm25(query, texts, scope.analyzer)
+            channels[name] = _bm25(query, texts, scope.analyzer, family)
     if mode != "text":
         for name, layout in VECTOR_CHANNELS[family].items():
             texts = {id_: _passages(layout, head.content) for id_, head in heads.items() if head.has_vectors}
@@ -246,13 +246,15 @@ def _passages(layout, content):
     return [layout.format(**content), *(layout.format(**content | {"text": line}) for line in lines)]
 
 
-def _bm25(query, texts, analyzer, k1=1.2, b=0.75):
+def _bm25(query, texts, analyzer, family, k1=1.2, b=0.75):
     def tokens(text):
         return [STEMS.get(word, word) if analyzer == "standard" else word for word in text.split()]
 
     documents, terms, scores = {id_: tokens(own[0]) for id_, own in texts.items()}, tokens(query), {}
+    # A memory's default kind takes room, but is no search term. No memory's text has that word.
+    searched = [term for term in terms if term != "note" or family != MEMORY]
     for id_, document in ((id_, tokens(text)) for id_, own in texts.items() for text in own):
-        if len(held := [term for term in terms if term in document]) < (1 if len(terms) <= 2 else 2):
+        if len(held := [term for term in searched if term in document]) < (1 if len(terms) <= 2 else 2):
             continue
         damping = k1 * (1 - b + b * len(document) * len(documents) / sum(map(len, documents.values())))
         score = 0

@@ -5,7 +5,7 @@ import asyncio
 import numpy as np
 
 from cluster.concurrency.threads import FairThreads
-from cluster.models.embedders.base import readable
+from cluster.models.embedders.base import is_latin_only, readable
 from cluster.models.embedders.torch_extra import (
     check_weights,
     is_hub_name_or_folder,
@@ -42,7 +42,11 @@ class CrossEncoderReranker:
             check_weights(self._model)
         except ValueError as error:
             raise SetupError(f"cannot load the reranker {model!r} ({error})") from error
+        self._is_latin_only = is_latin_only(self._model.tokenizer.get_vocab())
         self._threads = FairThreads("rerank", THREADS, THREADS - 1)
+
+    async def is_latin_only(self) -> bool:
+        return self._is_latin_only
 
     async def score(self, query: str, texts: list[str], scope_id: str = "") -> list[float | None]:
         # Texts of like length share a run, since each is padded to the longest.

@@ -26,6 +26,9 @@ class RemoteReranker:
         probe = self._request(PROBE_TEXT, [PROBE_TEXT])
         self._endpoint = Endpoint("the reranker", settings, "/rerank", settings.timeout, probe)
 
+    async def is_latin_only(self) -> bool:
+        return False
+
     async def score(self, query: str, texts: list[str], scope_id: str = "") -> list[float | None]:
         if not texts:
             return []

@@ -31,8 +31,9 @@ _STEP = rf"(?P<step>{'|'.join(STEPS)})"
 _NOT_OF_ANOTHER_TIME = r"(?! (?:of|before|after)\b)"
 _DURING = r"(?:in|during|throughout|of|from|early|late|mid|year|spring|summer|autumn|fall|winter)"
 
+_IN_A_SENTENCE = re.compile(r"\b(?!happened|do\b|did\b)[a-z]+ (?:[A-Z]\w* )?$")
 _HINTS = ["day", "week", "month", "year", "night", "this", "tomorrow", "(?:19|20)\\d\\d", *_MONTH_NUMBERS]
-HINT = re.compile("|".join(_HINTS), re.IGNORECASE)  # most queries fail this, and are spared the rules
+HINT = re.compile("|".join(_HINTS))  # in lower case, most queries fail this, and are spared the rules
 
 
 def _named(match: re.Match[str], today: date) -> Days | None:
@@ -65,6 +66,13 @@ def _weekday(match: re.Match[str], today: date) -> Days:
     return weekday_of(today, -(weekday >= today.weekday()) if step < 0 else step, weekday)
 
 
+def _day(match: re.Match[str], today: date) -> Days | None:
+    """With a capital inside a sentence it is a title, as in `Who sang Yesterday?`."""
+    if match[0].istitle() and _IN_A_SENTENCE.search(match.string, max(0, match.start() - 40), match.start()):
+        return None
+    return shifted(today, "day", DAYS[" ".join(match[0].lower().split())])
+
+
 def _rule(pattern: str, read: Callable[[re.Match[str], date], Days | None]) -> Rule:
     # Not inside an identifier, a version or a path.
     whole = rf"(?<![\w/])(?<!\w[.-])(?:{pattern})(?![\w/]|[.-]\w)".replace(" ", r"\s")
@@ -84,7 +92,7 @@ RULES = [
     _rule(rf"{_DURING}[ -](?P<month>{_FULL_MONTH})(?!['’]s)", _named),
     _rule(rf"(?P<month>{'|'.join(name for name in MONTHS if name not in ALSO_NAMES)})", _named),
     _rule(rf"{_DURING}[ -]{_YEAR}", _named),
-    _rule("|".join(DAYS), lambda m, today: shifted(today, "day", DAYS[" ".join(m[0].lower().split())])),
+    _rule("|".join(DAYS), _day),
     _rule(rf"{_COUNT} {_UNIT}s? ago", lambda m, today: shifted(today, m["unit"].lower(), -_count(m))),
     _rule(rf"(?:last|past) {_COUNT} {_SPAN}s?{_NOT_OF_ANOTHER_TIME}", _past),
     _rule(rf"(?:the last|past) {_SPAN}{_NOT_OF_ANOTHER_TIME}", _past),

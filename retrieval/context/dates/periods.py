@@ -21,6 +21,8 @@ class Period(NamedTuple):
     last: date
     every_year: bool
     """Whether the query gave no year, in which case that of `first` and `last` means nothing."""
+    is_relative: bool = False
+    """Whether its text would mean other days at another time."""
 
 
 Rule = tuple[re.Pattern[str], Callable[[re.Match[str], date], Days | None]]

@@ -115,7 +115,7 @@ def tune(
     limit: int | None,
     **source: Any,
 ) -> None:
-    """Search for a better fusion method and weights.
+    """Fit the second stage's weights, and search for a better fusion method.
 
     Tunes on half of the labelled queries and judges the winner on the rest. Writes a profile only if it beats
     the present one beyond noise.
@@ -143,8 +143,9 @@ def tune(
             for name, half in halves.items()
         )
         print_table([done["metric"], "queries", winner["extends"], "winner"], rows)
+        fitted = ", with fitted priors and signals" if "signals" in winner else ""
         click.echo(
-            f"\nThe winner is {winner['fusion']}, lexical {weights['lexical']}, vector {weights['vector']}."
+            f"\nThe winner is {winner['fusion']}, lexical {weights['lexical']}, vector {weights['vector']}{fitted}."
         )
         verdict = f"Wrote {out}" if done["written"] else "Wrote no profile"
         click.echo(f"Its gain on the held-out queries is {_interval(done['gain'])}. {verdict}.")

@@ -60,7 +60,7 @@ def search(
     \b
       scopefuse search team "when can we deploy?"
       scopefuse search ada "flights" --also team --where '{"tags": "travel"}' --around 1
-      scopefuse search team "what did Ada say last week?" --profile contextual --why note-17
+      scopefuse search team "what did Ada say last week?" --why note-17
     """
     from schemas.families import ATOMIC, searchable_family
     from scopefuse.cli.backends import through_the_api

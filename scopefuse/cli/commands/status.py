@@ -8,9 +8,9 @@ import click
 from scopefuse.cli.commands import main
 from scopefuse.cli.invocation import Invocation
 from scopefuse.cli.options import store_options
-from scopefuse.cli.output import plural, print_json, print_table
+from scopefuse.cli.output import plural, print_json, print_table, printable
 
-SHOWN_JOBS = 10
+SHOWN_JOBS = SHOWN_SCOPES = 10
 
 
 @main.command()
@@ -40,6 +40,12 @@ def status(cli: Invocation) -> None:
         )
     print_table(["table", "problem"], facts["problems"].items())
     print_table(["analyzer", "version", "state", "scopes"], [row.values() for row in facts["analyzers"]])
+    if (outdated := facts["outdated_analyzers"])["scopes"]:
+        ids = ", ".join(map(printable, outdated["ids"][:SHOWN_SCOPES])) + ", …" * (
+            outdated["scopes"] > SHOWN_SCOPES
+        )
+        click.echo(f"\nAn older analyzer finds less in {plural(outdated['scopes'], 'scope')}: {ids}.")
+        click.echo(f"Run `{outdated['command']}`; they are served meanwhile.")
     print_table(["model", "id", "width", "state", "scopes"], map(_model_cells, facts["models"]))
     print_table(["job", "began (UTC)", "state", "stage", "done"], map(_cells, facts["jobs"][-SHOWN_JOBS:]))
 

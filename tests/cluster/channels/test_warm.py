@@ -20,7 +20,7 @@ from tests.support import memory, new_engine, refusal, skill, topic
 
 def question(seq, query="text"):
     return ChannelRequest(
-        IndexVersion(IndexKey("s", "", ATOMIC.name, "standard-1"), seq),
+        IndexVersion(IndexKey("s", "", ATOMIC.name, "standard-2"), seq),
         ChannelQuery(query, depth=9),
     )
 

@@ -184,3 +184,22 @@ def test_a_model_that_would_run_with_other_code_or_random_weights_is_refused(
         load_embedder(str(e5_folder))
     with pytest.raises(SetupError, match=cause):
         load_reranker(Settings(reranker=str(reranker_folder)))
+
+
+def test_an_english_cross_encoder_has_no_vote_on_chinese(open_api, reranker):
+    api = open_api()
+    api.engine.searcher._reranker = reranker
+    api.add(
+        "s",
+        {"id": "zh", "text": "我的 iPhone 昨天掉进水里坏掉了"},
+        {"id": "en", "text": "The iPhone is charged."},
+    )
+    voted = {
+        hit["id"]: hit["explain"]["rerank_score"] is not None for hit in api.find("s", "iPhone", explain=True)
+    }
+    assert voted == {"zh": False, "en": True}
+    answer = api.try_memories("s", "search", query="什么坏掉了", explain=True).json()
+    assert (answer["went_without"], answer["results"][0]["explain"]["rerank_score"]) == (
+        ["query-script"],
+        None,
+    )

@@ -54,7 +54,7 @@ def test_a_restored_store_with_other_shards_answers_alike(anywhere, monkeypatch)
 
     there = {"data": bench.settings["data"] + "-again", "shards": 5}
     assert bench.command("restore", file, **there)["scopes"] == 2
-    monkeypatch.setattr(versions, "_known", {v: versions._known[v] for v in versions._RELEASED})
+    monkeypatch.setattr(versions, "_known", {v: versions._known[v] for v in versions.RELEASED})
     restored = bench.server(**there)
     assert everything(bench, restored) == expected
     assert restored.batch("a", memory("m1", "later")) == [3]

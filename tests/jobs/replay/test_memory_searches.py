@@ -124,7 +124,9 @@ def test_tuning_starts_from_what_was_served(bench, api, monkeypatch, by_vector):
         if by_vector:
             search(api, "given", {"x": 1}, query=None, vector=[1, n / 4])
         else:
-            search(api, "me", {ODD_ID: 1}, query=f"apples {n}", also=["team"], where={"metadata.n": 1})
+            search(
+                api, "me", {ODD_ID: 1}, query=f"apples {n}", also=["team"], where={"metadata.n": 1}, fill=True
+            )
     served = replay(bench, api)["runs"]["@served"]["ndcg@10"]
     done = bench.command("tune", "--out", bench.folder / "tuned.yaml")
     total = sum(done[half]["base"] * done[half]["queries"] for half in ("tuning", "held_out"))

@@ -105,7 +105,13 @@ def test_feedback_labels_a_replay_and_markup_stays_text(bench, out):
 
     api.batch(scope, memory("c", "x"))
     (queries := bench.folder / "q.jsonl").write_text(
-        json.dumps({"_id": "<i> 1", "scope": scope, "text": f"{markup} apples plums"})
+        json.dumps(
+            {
+                "_id": "<i> 1",
+                "scope": scope,
+                "text": f"{markup} apples plums",
+            }
+        )
     )
     bench.command(
         "replay",
@@ -116,9 +122,10 @@ def test_feedback_labels_a_replay_and_markup_stays_text(bench, out):
         "--profile",
         "classic",
         "--profile",
-        "contextual",
+        "loose",
         "--out",
         out,
+        profiles={"loose": {"admission": {"lexical_coverage": 0, "lexical_min_matched_terms": 1}}},
     )
     report = (out / "report.html").read_text("utf-8")
     assert report.count("&lt;script&gt;alert(1)") >= 2

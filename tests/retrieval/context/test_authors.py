@@ -14,6 +14,8 @@ NAMES = ["Ada Lovelace", "Ada Byron", "José", "user", "Will", "An", "王芳", "
         ("the ada compiler in Canada", []),
         ("JOSE and the user", ["José", "user"]),
         ("users", []),
+        ("what does lovelace think of José", ["Ada Lovelace", "José"]),
+        ("王总和小王", ["王芳"]),
         ("Will it rain? It will, in an hour", []),
         ("What did Will say?", ["Will"]),
         ("王芳明天来吗", ["王芳"]),
@@ -24,4 +26,4 @@ NAMES = ["Ada Lovelace", "Ada Byron", "José", "user", "Will", "An", "王芳", "
 def test_who_a_query_names(query, named):
     authors = Authors()
     assert [authors.number(name) for name in NAMES * 2] == [*range(len(NAMES))] * 2
-    assert [NAMES[number] for number in authors.named_in(query)] == named
+    assert [NAMES[number] for number in authors.mentions_in(query)] == named

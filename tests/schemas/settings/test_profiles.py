@@ -43,7 +43,10 @@ def test_extending_changes_only_what_is_given(load):
           parent: {extends: contextual, priors: {date: 1}, admission: {min_semantic_similarity: 0.1}}
     """).profiles
     child = profiles["child"]
-    assert (child.priors, child.weights) == (Priors(length=1, date=1), Weights(lexical=0.4, vector=2))
+    assert (child.priors, child.weights) == (
+        Priors(length=BUILT_IN["contextual"].priors.length, date=1),
+        Weights(lexical=0.4, vector=2),
+    )
     assert (child.admission.lexical_coverage, child.admission.min_semantic_similarity) == (0, 0.1)
     assert child.lexical_neighbours == BUILT_IN["contextual"].lexical_neighbours
     assert profiles["parent"].weights == BUILT_IN["contextual"].weights

@@ -195,12 +195,14 @@ def test_a_family_s_rows_hold_its_content(artifact):
 def test_search_explains_and_says_why():
     rows = [{"id": "a", "text": "x", "layers": {"l0": "red ripe apples"}}, {"id": "b", "text": "red apples"}]
     run("ingest", write_rows(*rows, {"id": "c", "text": "apples"}), "--scope", "s")
-    shown = run("search", "s", "red ripe apples yesterday", "--profile", "contextual", "--explain").stdout
+    shown = run("search", "s", "red ripe apples today", "--profile", "contextual", "--explain").stdout
     for part in (
         "z_sum",
-        "date      yesterday",
+        "date      today",
         "text: rank 1 by l0",
-        "+3.000  date prior",
+        "  date prior",
+        "  nearby signal",
+        "candidates are relevant",
         "terms: red ripe",
     ):
         assert part in shown

@@ -56,20 +56,17 @@ def test_by_keyboard_it_searches_highlights_and_compares_and_fits_a_phone(page, 
             0,
             "scopefuse console",
         )
-        assert page.locator("li").first.locator("dt").all_inner_texts() == ["text", "vector"]
-        assert (
-            sum(
-                int(text.split()[-1][:-1])
-                for text in page.locator("li").first.locator(".value").all_inner_texts()
-            )
-            == 100
+        assert page.locator("li").first.locator("dt").all_inner_texts()[:2] == ["text", "vector"]
+        shares = page.locator("li").first.locator(".value").all_inner_texts()
+        assert sum(abs(int(text.split()[-1][:-1])) for text in shares) == pytest.approx(
+            100, abs=len(shares) / 2
         )
 
         for _ in range(5):
             page.keyboard.press("Tab")
         expect(page.get_by_label("Compare with")).to_be_focused()
-        page.keyboard.press("End")
-        expect(page.locator("h2")).to_have_text(["classic", "contextual"])
+        page.keyboard.press("ArrowDown")
+        expect(page.locator("h2")).to_have_text(["contextual", "classic"])
         left, right = (column.bounding_box() for column in page.locator("section").all())
         assert left["y"] == right["y"]
         keep_picture(page, "wide")

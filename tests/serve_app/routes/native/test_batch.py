@@ -14,7 +14,7 @@ EXTRAS = {
 
 
 def lineage(api):
-    return api.search("s", "note")[0]["lineage"]
+    return api.search("s", "anything", fill=True)[0]["lineage"]
 
 
 def test_tags_context_and_metadata_come_back_in_the_lineage(api):

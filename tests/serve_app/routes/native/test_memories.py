@@ -154,7 +154,8 @@ def test_a_deletion_takes_the_history_and_its_bytes(bench):
     )
     api.update("s", {"text": "revised"}, where={"thread": "t"})
     sleeper = bench.server()
-    assert len(sleeper.found("s", "revised", mode="text", limit=50)) == len(sleeper.listed("s")) - 1 == 30
+    assert len(sleeper.found("s", "revised", mode="text", limit=50)) == 1
+    assert len(sleeper.find("s", "revised", mode="text")[0]["repeats"]) == len(sleeper.listed("s")) - 2 == 29
     assert api.delete("s", where={"thread": "t"}) == 30
     assert api.http.get(f"{artifact_path('s', artifact_id_of('zanzibar 1'))}/revisions/1").status_code == 404
     bench.command("compact")
@@ -260,7 +261,7 @@ def test_a_scope_of_given_vectors(bench, mock):
     api.add("s", {"id": "x", "text": "apples", "vector": [5, 0]})
     api.update("s", {"author": "Ada"}, ids=["y"])
     other = bench.server(embedding="none")
-    assert other.found("s", vector=[1, 3]) == other.found("s", "pears", vector=[1, 3]) == ["y", "x"]
+    assert other.found("s", vector=[2, 3]) == other.found("s", "pears", vector=[2, 3]) == ["y", "x"]
     assert ok(api.try_memories("s", "search", query="apples"))["went_without"] == []
     assert (api.found("s", "apples"), one(api, "x")["revision"]) == (["x"], 1)
     other.update("s", {"vector": [1, 3]}, ids=["x"])

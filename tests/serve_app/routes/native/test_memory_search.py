@@ -94,6 +94,7 @@ def test_the_answer_leads_from_a_tiny_scope_as_from_a_large_one_whatever_their_a
 def test_the_query_is_embedded_once_for_all_scopes(bench, mock):
     for scope in "stu":
         bench.api.add(scope, "apples")
+    bench.api.find("s", "pears")  # the first search also asks what the model makes of unrelated texts
     mock.requests.clear()
     assert len(bench.api.find("s", "apples", also=["t", "u"], limit=50)) == 3
     assert [request.body["input"] for request in mock.requests] == [["apples"]]
@@ -178,7 +179,7 @@ def test_fill_takes_the_nearest_however_far(api):
     api.add(
         "s", *({"id": str(n), "text": "x", "vector": v} for n, v in enumerate(([1, 0], [0.1, 1], [-1, 0.1])))
     )
-    assert api.found("s", vector=[1, 0]) == ["0", "1"]
+    assert api.found("s", vector=[1, 0]) == ["0"]
     assert api.found("s", vector=[1, 0], fill=True, profile="classic") == ["0", "1", "2"]
 
 

@@ -173,7 +173,9 @@ def test_it_agrees_with_a_naive_evaluator(bench, monkeypatch, size):
         *read, updated, deleted = wheres
         for where, mode in zip(read, ["text", "vector", "hybrid"], strict=True):
             expected, reader = passing(where), dice.choice([api, other])
-            assert set(reader.found("s", "apples", where=where, mode=mode, limit=100)) == expected, where
+            assert (
+                set(reader.found("s", "apples", where=where, mode=mode, limit=100, fill=True)) == expected
+            ), where
             assert sorted(reader.listed("s", where=where, limit=25)) == sorted(expected)
             outcomes.add(min(len(expected), 1) + (len(expected) == len(stored)))
         expected, mark = passing(updated), next(marks)

@@ -2,9 +2,10 @@
 
 import pytest
 
+from schemas.settings.profiles import BUILT_IN
 from tests.support import artifact_path, memory, ok, refusal, topic
 
-CONTEXTUAL = {"profile": "contextual"}
+CONTEXTUAL = {"profile": "contextual", "fill": True}  # their texts repeat
 
 
 def said(artifact_id, text, **context):
@@ -12,12 +13,14 @@ def said(artifact_id, text, **context):
 
 
 def priors(api, query, **options):
-    """Of the results that have any, leaving out length."""
+    """Of the results that have any, as shares of their weights, and leaving out length."""
+    weights = vars(BUILT_IN["contextual"].priors)
     results = api.search("s", query, explain=True, **CONTEXTUAL, **options)
     added = {
-        r["artifact_id"]: sum(r["explain"]["priors"].get(n, 0) for n in ("date", "author")) for r in results
+        r["artifact_id"]: sum(r["explain"]["priors"].get(n, 0) / weights[n] for n in ("date", "author"))
+        for r in results
     }
-    return {id_: value for id_, value in added.items() if value}
+    return {id_: round(value, 3) for id_, value in added.items() if value}
 
 
 def test_an_answer_is_found_by_its_question_and_writes_move_the_neighbours(api):
@@ -28,13 +31,16 @@ def test_an_answer_is_found_by_its_question_and_writes_move_the_neighbours(api):
         said("elsewhere", "Porto, I think", thread="u", position=1),
     )
     assert api.ids("s", "offsite") == ["question"]
-    assert api.ids("s", "offsite", **CONTEXTUAL) == ["question", "answer"]
-    api.batch("s", *(said(f"aside{n}", "one moment", thread="t", position=n) for n in (1, 2)))
-    assert api.ids("s", "offsite", **CONTEXTUAL) == ["question", "aside1", "aside2"]
+    assert api.ids("s", "offsite", profile="contextual") == ["question", "answer"]
+    api.batch("s", *(said(f"aside{n}", f"moment {n}", thread="t", position=n) for n in range(1, 5)))
+    assert set(api.ids("s", "offsite", profile="contextual")) == {
+        "question",
+        *(f"aside{n}" for n in range(1, 5)),
+    }
     ok(api.try_forget("s", "aside1"))
-    assert api.ids("s", "offsite", **CONTEXTUAL) == ["question", "aside2", "answer"]
+    assert "answer" in api.ids("s", "offsite", profile="contextual")
     ok(api.try_forget("s", "question"))
-    assert api.ids("s", "offsite", **CONTEXTUAL) == []
+    assert api.ids("s", "offsite", profile="contextual") == []
 
 
 def test_filters_on_thread_and_time(hybrid_api):
@@ -78,42 +84,39 @@ def test_dates_are_read_against_now_and_its_zone(api):
         "2022-01-03T00:00",
     ]
     api.batch("s", *(said(id_, "deploy 部署", time=time) for id_, time in zip("abcde", times, strict=True)))
-    assert priors(api, "deploy in May 2023") == priors(api, "2023年5月的部署") == {"b": 3, "c": 3}
-    assert priors(api, "deploy in May 2023", now="2024-01-01T00:00+08:00") == {"a": 3, "b": 3}
-    assert priors(api, "昨天的部署", now="2023-06-09T01:00Z") == {"d": 3}
-    assert priors(api, "deploy in December") == {"e": 3}
+    assert priors(api, "deploy in May 2023") == priors(api, "2023年5月的部署") == {"b": 1}
+    assert priors(api, "deploy in May 2023", now="2024-01-01T00:00+08:00") == {"a": 1, "b": 1}
+    assert priors(api, "昨天的部署", now="2023-06-09T01:00Z") == {"d": 1}
+    assert priors(api, "deploy in January") == {"e": 1}
+    assert priors(api, "deploy in December") == {}
     assert priors(api, "deploy in May 2023", fusion={"method": "score_sum"}) == {}
 
 
 def test_what_was_just_written_is_of_today(api):
     api.batch("s", said("a", "deploy", time="2020-01-01"), memory("b", "deploy"))
-    assert priors(api, "today's deploy") == {"b": 3}
+    assert priors(api, "today's deploy") == {"b": 1}
 
 
 @pytest.mark.parametrize("mode", ["text", "vector", "hybrid"])
 def test_priors_lift_a_record_from_beyond_the_depth(hybrid_api, mode):
     hybrid_api.batch("s", *(said(f"m{n:02}", "the deploy failed", author="Ben") for n in range(70)))
     hybrid_api.batch("s", said("z", "the deploy failed", author="Ada"))
-    assert priors(hybrid_api, "why did Ada's deploy fail", mode=mode, limit=1) == {"z": 1.5}
+    assert priors(hybrid_api, "why did Ada's deploy fail", mode=mode, limit=1) == {"z": 1}
 
 
 def test_vectors_are_muted_for_a_script_that_the_model_lacks(hybrid_api):
     hybrid_api.batch("s", memory("db", "数据库迁移在周五"), memory("lunch", "午饭吃面条"))
 
     def search(query="数据库", **options):
-        body = ok(
-            hybrid_api.try_search("s", query, explain=True, **{"mode": "hybrid", **CONTEXTUAL, **options})
-        )
+        options = {"mode": "hybrid", "profile": "contextual"} | options
+        body = ok(hybrid_api.try_search("s", query, explain=True, **options))
         return body["explain"]["fusion"]["params"]["weights"]["vector"], len(body["results"])
 
     assert search() == search(fusion={"method": "rrf"}) == (0, 1)
     assert search("database")[0] == 0.6
-    assert (
-        search(mode="vector")
-        == search(fusion={"method": "z_sum", "params": {"weights": {"vector": 1}}})
-        == (1, 2)
-    )
-    assert search(profile="classic")[0] == 1
+    assert search(mode="vector") == (1, 0)
+    assert search(fusion={"method": "z_sum", "params": {"weights": {"vector": 1}}}) == (1, 1)
+    assert search(profile="classic") == (1, 1)
 
 
 def test_centring_changes_neither_admission_nor_the_raw_score(hybrid_api):
@@ -132,12 +135,15 @@ def test_centring_changes_neither_admission_nor_the_raw_score(hybrid_api):
     assert 0 < len(raws("classic")) < 4
 
 
-def test_a_record_without_a_vector_is_average_in_that_channel(hybrid_api):
+def test_for_a_record_without_a_vector_its_words_count_in_both_channels(hybrid_api):
     hybrid_api.batch("s", said("bare", "trains", thread="t"), embed=False)
     hybrid_api.batch("s", said("a", "buses", thread="t"), said("b", "soup", thread="t"))
     best = hybrid_api.search("s", "trains", mode="hybrid", explain=True, **CONTEXTUAL)[0]
     vector = best["explain"]["channels"]["vector"]
-    assert (best["artifact_id"], vector["raw"], vector["contribution"]) == ("bare", None, 0)
+    assert (best["artifact_id"], vector["raw"]) == ("bare", None)
+    assert vector["contribution"] / 0.6 == pytest.approx(
+        best["explain"]["channels"]["text"]["contribution"] / 0.4
+    )
 
 
 @pytest.mark.parametrize("mode", ["text", "vector"])

@@ -86,7 +86,9 @@ def test_the_parts_make_the_score_and_asking_changes_nothing(api, options):
 
 
 def test_a_z_contribution_follows_from_the_channel_s_statistics(api):
-    body = ok(api.try_search("s", "failed deploy", mode="hybrid", profile="contextual", explain=True))
+    body = ok(
+        api.try_search("s", "failed deploy", mode="hybrid", profile="contextual", explain=True, fill=True)
+    )
     results = {result["artifact_id"]: result["explain"] for result in body["results"]}
     for result in results.values():
         for name, own in result["channels"].items():

@@ -173,7 +173,7 @@ def test_tiny_and_tied_scopes_give_scores_in_range(open_api, mock, profile, text
         for family in ("atomic-memory", "topic-memory"):
             for mode in ("text", "vector", "hybrid"):
                 options = {"family": family, "mode": mode, "profile": profile, "fusion": {"method": method}}
-                found = scores(api, "apples", explain=True, **options)
+                found = scores(api, "apples", explain=True, fill=True, **options)
                 assert len(found) >= texts.count("apples")
                 assert all(
                     0 <= score <= 1 for score in [*found.values(), *scores(api, "the", **options).values()]
@@ -183,4 +183,5 @@ def test_tiny_and_tied_scopes_give_scores_in_range(open_api, mock, profile, text
 def test_scores_that_all_tie_have_no_z(open_api, mock):
     api = open_api(mock.embedder())
     api.batch("s", *(memory(f"m{n}", "red apples") for n in range(7)))
-    assert set(scores(api, "apples", mode="hybrid", profile="contextual").values()) == {0.5}
+    results = api.search("s", "apples", mode="hybrid", profile="contextual", fill=True, explain=True)
+    assert [own["contribution"] for hit in results for own in hit["explain"]["channels"].values()] == [0] * 14

@@ -52,3 +52,13 @@ def test_its_outage_fails_atomic_searches_alone(reranked, mock):
     assert reranked.post("memory/search", scope_id="s", query="ledger").status_code == 503
     assert reranked.ids("s", "ledger", family="topic-memory") == ["t"]
     assert ok(reranked.http.get("/health/ready"))["status"] == "ready"
+
+
+def test_under_contextual_it_is_one_signal_and_reads_a_record_after_the_one_before(open_api, mock):
+    api = open_api(reranker=mock.section())
+    turns = {"ask": "Where is the ledger?", "answer": "In the safe.", "aside": "The ledger is heavy."}
+    api.add("s", *({"id": id_, "text": text, "thread": str(id_ == "aside")} for id_, text in turns.items()))
+    mock.faults.scores = dict.fromkeys(turns.values(), 0.001) | {"Where is the ledger?\nIn the safe.": 0.9999}
+    first, *_ = api.find("s", "ledger", explain=True)
+    assert (first["id"], first["explain"]["rerank_score"]) == ("answer", 0.9999)
+    assert first["explain"]["priors"]["reranker"] > 0 and first["score"] != 0.9999

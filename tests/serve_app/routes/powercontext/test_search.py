@@ -64,7 +64,9 @@ def test_admission_can_be_loosened_and_tightened(notes):
     assert notes.ids("s", "puppy ledger harbour") == []
     assert notes.ids("s", "puppy ledger harbour", admission={"lexical_min_matched_terms": 1}) == ["dog"]
     assert notes.ids("s", "puppy ill vet", admission={"lexical_min_matched_terms": 10**30}) == []
-    assert len(notes.ids("s", "sick dog", mode="vector", admission={"min_semantic_similarity": -1})) == 4
+    assert (
+        len(notes.ids("s", "sick dog", mode="vector", admission={"min_semantic_similarity": -1})) == 3
+    )  # one is Chinese
 
 
 def scores(api, scope):

@@ -1,0 +1,83 @@
+"""Reading the revisions that a search has ranked."""
+
+from cluster.catalog.heads import Head
+from cluster.catalog.history import history
+from cluster.concurrency.threads import COMPUTING, READING
+from cluster.search.outcome import best_span_of
+from cluster.search.retriever import PinnedScope
+from cluster.store import Store
+from retrieval.merging import hit_key, split_hit_key
+from retrieval.pipeline import Candidate, Retrieval
+from retrieval.rescoring.selection import RescoredSelection
+from schemas.errors import scope_not_found
+
+RESCORED_BYTES = 64 * 2**10
+
+
+async def fetch_and_rescore(
+    store: Store, scopes: list[PinnedScope], retrieval: Retrieval, selection: RescoredSelection
+) -> dict[str, Head]:
+    heads: dict[str, Head] = {}
+
+    def read(some: dict[str, Head]) -> None:
+        cut = {
+            key: best_span_of(head, key, retrieval)
+            for key, head in some.items()
+            if head.status().is_in_passages
+        }
+        selection.note_traits({key: head.traits(cut.get(key)) for key, head in some.items()})
+
+    def text_of(key: str) -> str:
+        return str(heads[key].artifact().content["text"][slice(*best_span_of(heads[key], key, retrieval))])
+
+    while unread := selection.unread():
+        heads |= (some := await fetch(store, scopes, retrieval, unread))
+        await COMPUTING.run_if(are_many(some), scopes[0].scope_id, read, some)
+    await COMPUTING.run_if(are_many(heads), scopes[0].scope_id, selection.rescore, text_of)
+    return heads
+
+
+async def fetch(
+    store: Store, scopes: list[PinnedScope], retrieval: Retrieval, candidates: list[Candidate]
+) -> dict[str, Head]:
+    """Each one's revision that was ranked, unless it has since left search."""
+    ranked: dict[str, int] = {}
+    for ranking in retrieval.rankings.values():
+        ranked.update(zip(ranking.artifact_ids, ranking.revisions, strict=True))
+    if len(scopes) == 1:
+        own = {found.artifact_id: ranked[found.artifact_id] for found in candidates}
+        return await _revisions(store, scopes[0], retrieval.plan.family.name, own)
+    wanted: list[dict[str, int]] = [{} for _ in scopes]
+    for found in candidates:
+        number, artifact_id = split_hit_key(found.artifact_id)
+        wanted[number][artifact_id] = ranked[found.artifact_id]
+    heads = {}
+    for number, (scope, revisions) in enumerate(zip(scopes, wanted, strict=True)):
+        fetched = await _revisions(store, scope, retrieval.plan.family.name, revisions)
+        heads.update({hit_key(number, id_): head for id_, head in fetched.items()})
+    return heads
+
+
+async def _revisions(
+    store: Store, scope: PinnedScope, family: str, wanted: dict[str, int]
+) -> dict[str, Head]:
+    scope_id, catalog = scope.scope_id, scope.catalog
+    if catalog.incarnation != scope.record.incarnation:
+        raise scope_not_found(scope_id)
+    heads, replaced = {}, []
+    for id_, head in (await catalog.fetch(family, wanted) if wanted else {}).items():
+        status = head.status()
+        if (status.eligible or scope.is_past) and catalog.floors.floor(family, id_).erased_at <= scope.seq:
+            if status.revision == wanted[id_]:
+                heads[id_] = head
+            else:
+                replaced.append((id_, wanted[id_]))
+    if replaced:
+        earlier = await READING.run(scope_id, history, store, scope_id, family, replaced)
+        heads |= {key[0]: earlier[key] for key in replaced if key in earlier}  # unless just erased
+    return heads
+
+
+def are_many(heads: dict[str, Head]) -> bool:
+    """Whether the second stage would hold up the event loop with them."""
+    return sum([len(head.body) for head in heads.values()]) > RESCORED_BYTES
