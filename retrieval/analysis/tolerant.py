@@ -57,11 +57,10 @@ class TolerantAnalyzer(StandardAnalyzer):
             for term in (groups := self._folded_terms(code)):
                 own = codes.solid(term.word.text)
                 variants[term.word.text] += [variant for variant in solid if own in variant.tokens[0]]
-            if (
-                groups[1:] and solid
-            ):  # the whole is one more word, or two groups of three would be nearly as good
-                form = tuple(term.word.forms[0][0] for term in groups)
-                terms.append(Term(Word(code.lower(), (form,), tuple(solid[:2])), {}))
+            # The whole is one more word, or two groups of three would be nearly as good.
+            if groups[1:] and solid:
+                form = tuple(dict.fromkeys(term.word.forms[0][0] for term in groups))
+                terms.append(Term(Word(code.lower(), (form,), tuple(solid[:2])), dict.fromkeys(form, 1.0)))
         if named := names.name_terms(straight):
             taken = {term.word.text for term in named}
             terms = named + [term for term in terms if term.word.text.removesuffix("'s") not in taken]

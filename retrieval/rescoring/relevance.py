@@ -25,7 +25,7 @@ SMALL, LARGE = 10, 5000  # records
 SIMILARITY = Bar(0.16, 0.29)
 COVERAGE_BESIDE_A_MODEL = Bar(0.55, 0.7)  # what the model finds unrelated must hold most of the query
 COVERAGE = 0.17  # one word of five
-HELP = 0.5
+HELP = 0.5  # the share that is added for the author or the date that the query names
 COVERAGE_IN_CHINESE = Bar(0.17, 0.7)  # its short words match by chance more often
 # A third is the coverage, and the rest the share of a perfect BM25 score, which also counts single characters.
 MATCH_IN_CHINESE = Bar(0.16, 0.24)

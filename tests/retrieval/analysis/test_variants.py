@@ -30,6 +30,7 @@ BOTH_WAYS = [
     ("茶", "喝茶"),
 ]
 ONE_WAY = [
+    ("la facture DE 123456", "la facture DE123456"),
     ("backup", "backed up"),
     ("école", "l'école"),
     ("怎么开发票", "发票在抽屉里"),
