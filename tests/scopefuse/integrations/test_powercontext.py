@@ -97,9 +97,9 @@ def test_counts_digests_tags_and_states_agree_and_a_second_run_brings_the_news(p
     ]
     assert everything(hybrid_api) == everything(peer)
     found = hybrid_api.try_search(scope, "sick dog", mode="vector")
-    assert (ok(found)["results"][0]["artifact_id"], "X-Scopefuse-Degraded" in found.headers) == (
+    assert (ok(found)["results"][0]["artifact_id"], found.headers["X-Scopefuse-Degraded"]) == (
         memories[0],
-        False,
+        "record-script",  # the others are Chinese, and none lacks its vector
     )
 
     revise(peer, scope, memories[2], memory("", "revised later"))
