@@ -128,6 +128,7 @@ class Faults:
 
     def skewed_store(self):
         """The S3 server and the kernel are beyond libfaketime, so every other clock moves instead."""
+        self._occupy_worker()  # a node without a replica has no proxy to tell the time
         return self._skew(list(sandbox.NODES), self._choices.choice([-8, -5, 5, 8]))
 
     def skewed_job(self):
