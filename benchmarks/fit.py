@@ -85,9 +85,11 @@ def main(chats: Path, articles: Path, held_out: Path | None, reranker: str | Non
     """Fit to two labelled sets and the project's cases, starting from the present weights, and write over those."""
     settings = Settings.model_validate({"reranker": reranker} if reranker else {})
     by_scope = asyncio.run(_of_a_set(settings, chats, CHATS, step=4 if reranker else 1))
-    others = [] if reranker else asyncio.run(_of_the_cases(settings))
+    others: list[Example] = []
     if not reranker:
-        others += _all(asyncio.run(_of_a_set(settings, articles, ARTICLES)))
+        others = asyncio.run(_of_the_cases(settings)) + _all(
+            asyncio.run(_of_a_set(settings, articles, ARTICLES))
+        )
     start = weights_of(BUILT_IN[CONTEXTUAL], Weights())
     names: Sequence[str] = ["reranker"] if reranker else FITTED_NAMES
 

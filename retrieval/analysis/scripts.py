@@ -1,9 +1,11 @@
 """Writing systems, each as the inside of a regular expression's character class."""
 
+import re
 import unicodedata
 from itertools import chain
 
 HAN = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002fa1f"
+HAN_CHARACTER = re.compile(f"[{HAN}]")
 # The iteration mark, the Han zero, and the rare characters of plane 3.
 HAN_SUPPLEMENT = "\u3005\u3007\U00030000-\U000323af"
 HIRAGANA = "\u3041-\u3096\u309d\u309e"

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from retrieval.analysis.base import Word
-from retrieval.analysis.scripts import HAN
+from retrieval.analysis.scripts import HAN, HAN_CHARACTER
 from retrieval.analysis.stemming import stem
 from retrieval.analysis.stop_words import word_set
 from retrieval.context.neighbours import FARTHEST, place_bits
@@ -37,7 +37,7 @@ _OVERVIEW_WORDS = _stems(
 )
 # Without any of the words. Among five records, IDF would make nothing of a word that three hold.
 IMAGINED_RECORDS = 20
-_HAN, _PIECE = re.compile(f"[{HAN}]"), re.compile(rf"[^\W_{HAN}]+")
+_PIECE = re.compile(rf"[^\W_{HAN}]+")
 ONE_CHARACTER = 0.5  # what a Chinese word of one character weighs, since it is part of so many others
 MOST_WORDS_NEEDED = 4  # of the rarest kind: a long query's other words do not count against a passage
 
@@ -61,7 +61,7 @@ def _token(word: Word) -> str:
 
 
 def _is_in(word: Word, framing: str) -> bool:
-    if not _HAN.match(word.text):
+    if not HAN_CHARACTER.match(word.text):
         pieces = (
             _PIECE.findall(word.text.removesuffix("'s"))
             if word.text[:2] in framing or word.text[0].isdigit()
@@ -84,7 +84,7 @@ def coverages(
     """Each is a share of the words' weights; docs/ranking.md defines them. `around` is from `Links.whereabouts`."""
     smoothing = math.log1p(IMAGINED_RECORDS / (size + 1))
     weights = [
-        weight and (weight + smoothing) * (ONE_CHARACTER if _HAN.fullmatch(word.text) else 1)
+        weight and (weight + smoothing) * (ONE_CHARACTER if HAN_CHARACTER.fullmatch(word.text) else 1)
         for word, weight in zip(words, weights, strict=True)
     ]
     total = min(sum(weights), MOST_WORDS_NEEDED * (math.log(2 * size + 2) + smoothing))

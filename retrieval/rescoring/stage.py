@@ -1,12 +1,11 @@
 """One search's second stage: the sums of its candidates, as each kind of signal joins them."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from retrieval.analysis.scripts import HAN
+from retrieval.analysis.scripts import HAN_CHARACTER
 from retrieval.evaluation.fitting import feature_rows
 from retrieval.fusion import Fused, Rankings
 from retrieval.pipeline import RerankerScores
@@ -19,7 +18,6 @@ from retrieval.rescoring.question import asks_what_was_said, is_today, tense_of
 from retrieval.rescoring.relevance import Evidence, evidence_of
 from retrieval.rescoring.traits import Traits
 
-_HAN = re.compile(f"[{HAN}]")
 ALONE_AND_IN_CONTEXT = 1 / 3, 2 / 3
 SUREST = 1e-6  # how near to 0 or 1 a reranker's score is taken to come
 
@@ -104,7 +102,7 @@ class SecondStage:
             fits = self._dates / LIKELY if query.periods else np.ones(len(self._dates))
             fits = (fits * (fused.priors.get("author", 1) > 0))[None, columns]
             return Evidence(fits, fits), (fits[0] >= 1).tolist()
-        is_chinese = _HAN.search(query.text) is not None
+        is_chinese = HAN_CHARACTER.search(query.text) is not None
         evidence = evidence_of(self.measured, len(self._dates), self._size, is_chinese).of(columns)
         if query.periods or "author" in fused.priors:
             evidence = evidence.helped(
