@@ -9,7 +9,9 @@ import httpx
 from benchmarks.datasets import Query
 from benchmarks.errors import BenchmarkError
 
-ROUTE = "/v1/scopes/{scope}/artifacts/atomic-memory/search"
+MEMORY_ROUTE = "/v1/scopes/{scope}/memories/search"
+UNIFIED_ROUTE = "/v1/scopes/{scope}/artifacts/atomic-memory/search"
+ID_KEYS = {MEMORY_ROUTE: "id", UNIFIED_ROUTE: "artifact_id"}
 LIMIT = 10
 TIMEOUT_SECONDS = 60
 
@@ -23,6 +25,7 @@ class Target(NamedTuple):
     headers: Mapping[str, str] = {}
     scope_ids: Mapping[str, str] = {}
     """Where the server has picked its own."""
+    route: str = MEMORY_ROUTE
 
     def named(self, query: Query) -> Query:
         return query._replace(scope=self.scope_ids.get(query.scope, query.scope))
@@ -35,8 +38,8 @@ class Answer(NamedTuple):
     """What the search went without, if anything."""
 
 
-def search_path(query: Query) -> str:
-    return ROUTE.format(scope=quote(query.scope, safe=""))
+def search_path(query: Query, route: str) -> str:
+    return route.format(scope=quote(query.scope, safe=""))
 
 
 def search_body(query: Query, mode: str, **fields: object) -> dict[str, Any]:
@@ -73,8 +76,10 @@ def memories_path(scope_id: str) -> str:
     return f"/v1/scopes/{quote(scope_id, safe='')}/memories"
 
 
-def search(client: httpx.Client, query: Query, mode: str, **fields: object) -> Answer:
-    return _answer(client, search_path(query), search_body(query, mode, **fields), "artifact_id")
+def search(
+    client: httpx.Client, query: Query, mode: str, route: str = UNIFIED_ROUTE, **fields: object
+) -> Answer:
+    return _answer(client, search_path(query, route), search_body(query, mode, **fields), ID_KEYS[route])
 
 
 def search_memories(client: httpx.Client, scope_id: str, text: str, **options: object) -> Answer:

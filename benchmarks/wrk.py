@@ -24,7 +24,7 @@ class Timing(NamedTuple):
 
 
 def searches(target: Target, queries: Iterator[Query], mode: str) -> Iterator[Request]:
-    return ((search_path(target.named(query)), search_body(query, mode)) for query in queries)
+    return ((search_path(target.named(query), target.route), search_body(query, mode)) for query in queries)
 
 
 def run_wrk(

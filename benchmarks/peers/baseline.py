@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks.processes import LOOPBACK, free_port, running
-from benchmarks.search_api import LIMIT, Target
+from benchmarks.search_api import LIMIT, UNIFIED_ROUTE, Target
 from cluster.models.embedders import load_embedder
 from cluster.models.embedders.base import Embedder
 
@@ -107,4 +107,4 @@ class Baseline:
         }
         # A health check would pass with one worker up, which would then get every connection.
         with running(command, lambda output: output.count("Application startup complete") >= WORKERS, env):
-            yield Target(f"http://{LOOPBACK}:{port}")
+            yield Target(f"http://{LOOPBACK}:{port}", route=UNIFIED_ROUTE)

@@ -12,7 +12,7 @@ from lancedb.expr import col, lit
 from pydantic import BaseModel
 
 from benchmarks.peers.baseline import MODEL, REFINE_FACTOR, TABLE
-from benchmarks.search_api import ROUTE
+from benchmarks.search_api import UNIFIED_ROUTE
 from cluster.models.embedders import load_embedder
 
 PROBES = int(os.environ["BASELINE_PROBES"])  # with any, the table holds one scope
@@ -34,7 +34,7 @@ class Search(BaseModel):
     limit: int
 
 
-@app.post(ROUTE)
+@app.post(UNIFIED_ROUTE)
 async def search(scope: str, body: Search, request: Request) -> Response:
     query = request.state.table.query()
     if body.mode != "vector":

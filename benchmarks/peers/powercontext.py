@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.datasets import read_rows
 from benchmarks.processes import LOOPBACK, free_port, running
-from benchmarks.search_api import Target, answers, connect, create_scopes, remember_request
+from benchmarks.search_api import UNIFIED_ROUTE, Target, answers, connect, create_scopes, remember_request
 from cluster.models.embedders.base import Embedder
 
 SCOPE_IDS = "scope-ids.json"
@@ -74,7 +74,9 @@ class PowerContext:
             ]
             servers.enter_context(running(command, lambda _: answers(url, "/health/ready"), env))
             known = store / SCOPE_IDS
-            yield Target(url, scope_ids=json.loads(known.read_text()) if known.exists() else {})
+            yield Target(
+                url, scope_ids=json.loads(known.read_text()) if known.exists() else {}, route=UNIFIED_ROUTE
+            )
 
 
 def _model_variables(port: int) -> dict[str, str]:

@@ -33,7 +33,7 @@ A_PATH = click.Path(resolve_path=True, path_type=Path)
 @click.option(
     "--part", "parts", type=click.Choice(list(PARTS)), multiple=True, help="Only these. Repeatable."
 )
-@click.option("--rounds", type=click.IntRange(min=1), default=3, help="Turns that each system takes.")
+@click.option("--rounds", type=click.IntRange(min=1), default=5, help="Turns that each system takes.")
 @click.option("--seconds", type=click.IntRange(min=1), default=5, help="Length of each timed run.")
 @click.option("--powercontext", type=A_PATH, help="The `powercontext` program of an environment of its own.")
 @click.option("--s3", metavar="URI", help="A place on S3 for a store, which is left there.")

@@ -10,7 +10,7 @@ from statistics import fmean, median
 from tempfile import TemporaryDirectory
 
 from benchmarks.peers.baseline import Baseline
-from benchmarks.search_api import LIMIT, Target, connect, remember_request, search
+from benchmarks.search_api import LIMIT, UNIFIED_ROUTE, Target, connect, remember_request, search
 from benchmarks.speed.rounds import Figures, Reading, Run, megabytes_of_servers, one_by_one, p50
 from benchmarks.systems import Scopefuse
 from benchmarks.workload import Workload
@@ -32,7 +32,11 @@ def huge_scope(run: Run) -> Iterator[Reading]:
     def searched(target: Target, store: Path) -> Figures:
         one_by_one(target, streams[store], "hybrid", WARM_UP_SEARCHES)
         answers = one_by_one(
-            target, iter(probes), "vector", RECALL_QUERIES, admission={"min_semantic_similarity": -1}
+            target._replace(route=UNIFIED_ROUTE),
+            iter(probes),
+            "vector",
+            RECALL_QUERIES,
+            admission={"min_semantic_similarity": -1},
         )
         recall = fmean(
             len(truth.intersection(own.ranking)) / LIMIT for truth, own in zip(truths, answers, strict=True)
@@ -80,7 +84,13 @@ def write_then_search(run: Run) -> Iterator[Reading]:
                 path, body = remember_request(*query)
                 write = client.post(path, json=body).raise_for_status().elapsed.total_seconds() * 1000
                 times.append(
-                    [write, *(search(client, next(queries), "hybrid").milliseconds for _ in range(2))]
+                    [
+                        write,
+                        *(
+                            search(client, next(queries), "hybrid", target.route).milliseconds
+                            for _ in range(2)
+                        ),
+                    ]
                 )
         return dict(
             zip(

@@ -55,9 +55,9 @@ RATIOS = [
     ),
     _of_systems("hybrid a second", "10,000 scopes", "baseline, 10,000 scopes"),
     *(_of_systems(measure, "10,000 scopes", "1,000 scopes") for measure in ("hybrid p50 ms", "start s")),
-    _of_systems("hybrid p50 ms", "a million", "baseline, a million"),
+    *(_of_systems(own, "a million", "baseline, a million") for own in ("hybrid p50 ms", "text p50 ms", "MB")),
     _of_measures("a hundred thousand", "search after a write ms", "hybrid p50 ms"),
-    *(_of_systems(rate, variant, "plain") for variant in ("with keys", "contextual") for rate in RATES),
+    *(_of_systems(rate, variant, "plain") for variant in ("with keys", "classic") for rate in RATES),
 ]
 
 

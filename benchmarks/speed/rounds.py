@@ -59,7 +59,10 @@ def one_by_one(
 ) -> list[Answer]:
     with connect(target.url) as client:
         client.headers.update(target.headers)
-        answers = [search(client, target.named(query), mode, **fields) for query in islice(queries, count)]
+        answers = [
+            search(client, target.named(query), mode, target.route, **fields)
+            for query in islice(queries, count)
+        ]
     for answer in answers:
         if answer.degraded:
             raise BenchmarkError(f"a {mode} search skipped part of its work: {answer.degraded}")

@@ -157,7 +157,7 @@ def variants(run: Run) -> Iterator[Reading]:
     systems = (
         Scopefuse(name="plain"),
         Scopefuse(name="with keys", auth=True),
-        Scopefuse(name="contextual", profile="contextual"),
+        Scopefuse(name="classic", profile="classic"),
     )
     queries = workload.queries()
     with ExitStack() as servers:
