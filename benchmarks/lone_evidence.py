@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 import httpx
@@ -34,7 +35,7 @@ def shares_reaching_the_top(
 ) -> list[str]:
     """The cells of one row: how much lone evidence there is, then each method's share of it in percent."""
 
-    def found(query: Query, mode: str, **fields: object) -> set[str]:
+    def found(query: Query, mode: str, **fields: Any) -> set[str]:
         return set(search(client, query, mode, admission=admissions[mode], **fields).ranking)
 
     total, reached = 0, dict.fromkeys(METHODS, 0)
