@@ -88,11 +88,16 @@ class Store:
             yield from shard.holders(hashes)
 
     def records_by_table(
-        self, only: Collection[str] = (), unreadable: Callable[[LogTable, ScopefuseError], None] | None = None
+        self,
+        only: Collection[str] = (),
+        unreadable: Callable[[LogTable, ScopefuseError], None] | None = None,
+        of_shard: LogTable | None = None,
     ) -> Iterator[tuple[LogTable, dict[str, ScopeRecord]]]:
         """These scopes or all, each once. A table that fails raises, unless `unreadable` takes its error."""
         wanted = set(only)
         for shard, hashes in self._hashes_by_shard(only).items():
+            if of_shard not in (None, shard):
+                continue
             listed: set[str] = set()
             for table in shard.holders(hashes):
                 try:
