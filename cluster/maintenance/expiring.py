@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from cluster.failpoints import failpoint
+from cluster.maintenance.watch import Watch
 from cluster.store import START, LogTable, Position, Store, scope_hash
 from cluster.store.entries import of_kind, tuples
 from cluster.store.erasures import SUBJECT
@@ -36,7 +37,8 @@ class _TableState:
 class Expirer:
     """For one thread. Any number of them can work on one store."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, watch: Watch | None = None) -> None:
+        self._watch = watch or Watch(0)
         self._store = store
         self._tables: defaultdict[LogTable, _TableState] = defaultdict(_TableState)
 
@@ -45,8 +47,11 @@ class Expirer:
         state = self._tables[table]
         if table.damaged_versions or time.monotonic() < state.swept_at + SECONDS_BETWEEN_SWEEPS:
             return 0
-        newer, state.seen = earliest_expiries(table, state.seen)
-        state.earliest |= {id_: min(expiry, state.earliest.get(id_, expiry)) for id_, expiry in newer.items()}
+        if not self._watch.is_at(table, state.seen.version):
+            newer, state.seen = earliest_expiries(table, state.seen)
+            state.earliest |= {
+                id_: min(expiry, state.earliest.get(id_, expiry)) for id_, expiry in newer.items()
+            }
         now, erased = clock(), 0
         due = iter([scope_id for scope_id, expiry in state.earliest.items() if expiry <= now])
         while scope_ids := list(itertools.islice(due, SCOPES_AT_ONCE)):

@@ -8,7 +8,8 @@ from collections.abc import Callable
 
 from cluster.maintenance.purge import DEADLINE_SECONDS, finish_purge, pending_erasures, purge, times_of
 from cluster.maintenance.vector_indexing import give_up_vector_tables
-from cluster.store import START, LogTable, Position, Store
+from cluster.maintenance.watch import Watch
+from cluster.store import START, LogTable, Position, Store, Table
 from schemas.fields import seconds_since
 from schemas.settings.root import Settings
 
@@ -22,9 +23,10 @@ Start = Callable[[Callable[[], None]], None]
 
 
 class PurgeScheduler:
-    """One thread may call `look_at` and `start_due`, and any the rest."""
+    """One thread may call `look_at`, `keep_only` and `start_due`, and any the rest."""
 
-    def __init__(self, store: Store, settings: Settings) -> None:
+    def __init__(self, store: Store, settings: Settings, watch: Watch) -> None:
+        self._watch = watch
         self._store = store
         self._settings = settings
         self._seen: dict[LogTable, Position] = {}
@@ -37,11 +39,21 @@ class PurgeScheduler:
         self._noting = threading.Lock()
 
     def look_at(self, table: LogTable) -> None:
-        position, seen = Position.of(table.latest()), self._seen.get(table, START)
+        if self._watch.is_at(table, (seen := self._seen.get(table, START)).version):
+            return
+        position = Position.of(table.latest())
         if position != seen and len(erasures := pending_erasures(table, seen)):
             with self._noting:
                 self._pending[table] = self._pending.get(table, frozenset()).union(times_of(erasures))
         self._seen[table] = position
+
+    def keep_only(self, tables: set[Table]) -> None:
+        """A purge that runs or has failed is seen through: in its last step, no other keeper could find it."""
+        unfinished = {table for table, _ in self._running.copy()} | self._failed
+        with self._noting:
+            for table in self._seen.keys() - tables - unfinished:
+                del self._seen[table]
+                self._pending.pop(table, None)
 
     def is_pending(self, table: LogTable) -> bool:
         return table in self._pending

@@ -2,12 +2,13 @@
 
 import math
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
 import pyarrow as pa
 
+from cluster.maintenance.watch import Watch
 from cluster.store import START, LogTable, Position, Store
 from cluster.store.cleaning import repair
 from cluster.store.entries import tuples
@@ -39,6 +40,8 @@ from schemas.storage.tombstones import (
 SECONDS_BETWEEN_FULL_ROUNDS = 3600
 SCOPES_AT_ONCE = 2000
 UNREADABLE = ScopefuseError, SetupError
+
+LogTables = Callable[[], Iterable[LogTable]]
 
 
 class MissedErasure(NamedTuple):
@@ -82,7 +85,8 @@ def missed_erasures_in(
 class Reconciler:
     """It passes over a log table or a keys table that cannot be read or written, which others report."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, watch: Watch) -> None:
+        self._watch = watch
         self._store = store
         self._keyring = Keyring(store)
         self._positions: dict[LogTable, Position] = {}
@@ -92,24 +96,25 @@ class Reconciler:
         self._sizes = [0, 0]
         self._next_full_round = -math.inf
 
-    def run_round(self) -> None:
+    def run_round(self, log_tables: LogTables) -> None:
         """Copies what a killed process, or a release that keeps no tombstones, has left in one table."""
         store = self._store
         snapshots = store.tombstones.latest(), store.revocations.latest()
         sizes = [0 if snapshot is None else snapshot.count_rows() for snapshot in snapshots]
         has_shrunk = any(now < before for now, before in zip(sizes, self._sizes, strict=True))
         if has_shrunk or time.monotonic() >= self._next_full_round:
-            self.run_full_round()
+            self.run_full_round(log_tables)
         self._sizes = sizes
         new, positions = set(), {}
-        for table in store.log_tables():
+        for table in log_tables():
             with suppress(*UNREADABLE):
-                tombstones, positions[table] = tombstones_in(table, self._positions.get(table, START))
-                new.update(tombstones)
+                if not self._watch.is_at(table, (position := self._positions.get(table, START)).version):
+                    tombstones, positions[table] = tombstones_in(table, position)
+                    new.update(tombstones)
                 if table.damaged_versions:
                     self._damaged.add(table)
                 elif table in self._damaged:
-                    self.run_full_round()
+                    self.run_full_round(log_tables)
                     self._damaged.remove(table)
         copy_tombstones(store, new)
         self._positions |= positions
@@ -118,7 +123,7 @@ class Reconciler:
                 self._keyring.enforce(self._keyring.revocations())
                 self._keys_version = version
 
-    def run_full_round(self) -> int:
+    def run_full_round(self, log_tables: LogTables) -> int:
         """Returns how many artifacts and scopes it had to erase."""
         store, erased = self._store, 0
         for copy in (store.tombstones, store.revocations):
@@ -128,7 +133,7 @@ class Reconciler:
         copies, revocations, _ = store.tombstones.read()
         self._reconcile_revocations(revocations)
         wanted, uncopied = store.by_table(copies, lambda tombstone: tombstone.scope_hash), set()
-        for table in store.log_tables():
+        for table in log_tables():
             with suppress(*UNREADABLE):
                 held, self._positions[table] = tombstones_in(table)
                 everything = set(essential([*held, *wanted.get(table, ())]))
@@ -190,7 +195,7 @@ def copy_tombstones(store: Store, tombstones: Collection[Tombstone]) -> None:
 def reconcile(store: Store, rebuild: bool = False) -> int:
     if rebuild:
         drop_unreadable_copies(store)
-    return Reconciler(store).run_full_round()
+    return Reconciler(store, Watch(0)).run_full_round(store.log_tables)
 
 
 def drop_unreadable_copies(store: Store) -> None:

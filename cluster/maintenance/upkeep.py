@@ -7,8 +7,9 @@ import math
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from cluster.failpoints import failpoint
 from cluster.maintenance.expiring import Expirer
@@ -21,6 +22,7 @@ from cluster.maintenance.vector_indexing import (
     rebuild_damaged,
     remove_tables,
 )
+from cluster.maintenance.watch import Watch
 from cluster.store import START, LogTable, Position, Store, Table
 from cluster.store.cleaning import INDEXED_ROWS, old_versions, refresh_index, remove_versions
 from cluster.store.merging import SMALL_BYTES, Tidy, plan_merges, run_merge, tidy_log, unchanged
@@ -35,6 +37,7 @@ logger = logging.getLogger("scopefuse")
 # A table that is being written to is merged once it has this many fragments of a size.
 FRAGMENTS_WORTH_MERGING = 16
 SECONDS_BETWEEN_EXPIRIES = 600
+SHARED = "shared"  # the work that belongs to no shard: on the keys and the query log
 PATIENCE_WHILE_WRITTEN = 4  # a bulk load would otherwise be indexed again and again
 SECONDS_BETWEEN_S3_LISTINGS = 60  # of a vector table's files
 SECONDS_BETWEEN_READINGS = 86_400  # of a vector table whose files seem unchanged
@@ -67,18 +70,23 @@ def _in_a_thread(work: Callable[[], None]) -> None:
 
 
 class Upkeep:
-    """Any number of these can work on one store. Its three kinds of round can run side by side."""
+    """Any number of these can work on one store, even on one shard. Its three kinds of round can run side by side."""
 
-    def __init__(self, store: Store, settings: Settings) -> None:
+    def __init__(
+        self, store: Store, settings: Settings, owns: Callable[[str], bool] = lambda _: True
+    ) -> None:
+        """`owns` is asked in every round, with a shard's name or with `SHARED`. A huge scope goes with its shard."""
+        self._owns = owns
+        self._watch = Watch(settings.upkeep_interval)
         self._store = store
         self._settings = settings
         self._grace = settings.jobs.cleanup_grace
         self._merging: defaultdict[Table, _MergeState] = defaultdict(_MergeState)
         self._growth: defaultdict[LogTable, _GrowthState] = defaultdict(_GrowthState)
         self._expired_at = -math.inf
-        self._purges = PurgeScheduler(store, settings)
-        self._expirer = Expirer(store)
-        self._reconciler = Reconciler(store)
+        self._purges = PurgeScheduler(store, settings, self._watch)
+        self._expirer = Expirer(store, self._watch)
+        self._reconciler = Reconciler(store, self._watch)
         self._failure: WriteFailure | None = None
         self._failing: set[tuple[str, str]] = set()
         """The tables that their last round could not look after, each with that kind of round."""
@@ -92,7 +100,7 @@ class Upkeep:
                 run()
                 self._stopped.wait(self._settings.upkeep_interval)
 
-        rounds = self._merging_round, lambda: self._erasing_round(_in_a_thread), self.run_slow_round
+        rounds = self._merging_round, lambda: self._erasing_round(_in_a_thread), self._growing_round
         threads = [threading.Thread(target=repeat, args=[run], daemon=True) for run in rounds]
         for thread in threads:
             thread.start()
@@ -102,28 +110,59 @@ class Upkeep:
         self._stopped.set()
 
     def run_round(self) -> None:
-        """Merges and then purges, all in this thread."""
+        """Merges and then purges, all in this thread, and with a new look at each table."""
+        self._watch.forget()
         self._merging_round()
         self._erasing_round(lambda work: work())
 
-    def _merging_round(self) -> None:
-        earlier_failure, self._failure = self._failure, self._store.write_failure()
-        if self._failure and self._failure != earlier_failure:
-            logger.error("the store takes no writes: %s", self._failure.reason)
-        self._try("reconciling", self._store.keys, self._reconciler.run_round)
-        for table in itertools.chain(self._store.log_tables(), [self._store.keys, self._store.queries]):
-            self._try("merging", table, functools.partial(self._compact, table))
-
-    def _erasing_round(self, start: Start) -> None:
-        for table in self._store.log_tables():
-            self._try("expiring", table, functools.partial(self._expirer.sweep, table))
-            self._try("erasing", table, functools.partial(self._purges.look_at, table))
-        self._purges.start_due(start)
-
     def run_slow_round(self) -> None:
         """The work on huge scopes, which can take minutes."""
-        for table in filter(self._is_healthy, self._store.log_tables()):
-            self._try("growing", table, functools.partial(self._look_after_huge_scopes, table))
+        self._watch.forget()
+        self._growing_round()
+
+    def _log_tables(self) -> Iterator[LogTable]:
+        for shard in self._store.shards():
+            if self._owns(shard.name):
+                yield from shard.holders()
+
+    def _merging_round(self) -> None:
+        owns_shared = self._owns(SHARED)
+        earlier_failure, self._failure = self._failure, self._store.write_failure() if owns_shared else None
+        if self._failure and self._failure != earlier_failure:
+            logger.error("the store takes no writes: %s", self._failure.reason)
+        self._try("reconciling", self._store.keys, lambda: self._reconciler.run_round(self._log_tables))
+        visited: set[Table] = set()
+        for table in itertools.chain(
+            self._log_tables(), [self._store.keys, self._store.queries] if owns_shared else []
+        ):
+            self._try("merging", table, functools.partial(self._compact, table))
+            visited.add(table)
+        self._hand_over(visited, ["merging"], self._merging)
+
+    def _erasing_round(self, start: Start) -> None:
+        visited: set[Table] = set()
+        for table in self._log_tables():
+            self._try("expiring", table, functools.partial(self._expirer.sweep, table))
+            self._try("erasing", table, functools.partial(self._purges.look_at, table))
+            visited.add(table)
+        self._hand_over(visited, ["expiring", "erasing"], {})
+        self._purges.keep_only(visited)
+        self._purges.start_due(start)
+
+    def _growing_round(self) -> None:
+        visited: set[Table] = set()
+        for table in self._log_tables():
+            if self._is_healthy(table):
+                self._try("growing", table, functools.partial(self._look_after_huge_scopes, table))
+            visited.add(table)
+        self._hand_over(visited, ["growing"], self._growth)
+
+    def _hand_over(self, kept: set[Table], kinds: list[str], states: dict[Any, Any]) -> None:
+        """Forgets the other tables. Their new keeper reports on them, and one that comes back is met afresh."""
+        names = {table.name for table in kept}
+        self._failing -= {task for task in self._failing.copy() if task[1] in kinds and task[0] not in names}
+        for table in states.keys() - kept:
+            del states[table]
 
     def _is_healthy(self, table: Table) -> bool:
         return (table.name, "merging") not in self._failing
@@ -144,7 +183,8 @@ class Upkeep:
             )
 
     def _look_after_huge_scopes(self, table: LogTable) -> None:
-        state, version = self._growth[table], table.latest().version
+        state = self._growth[table]
+        version = state.version if self._watch.is_at(table, state.version) else table.latest().version
         huge_rows = self._settings.huge_scope_rows
         is_idle = version == state.version
         # A huge scope's purge builds its vector table, and removes the others.
@@ -189,13 +229,22 @@ class Upkeep:
         }
 
     def _compact(self, table: Table) -> None:
-        state, position = self._merging[table], Position.of(table.latest())
+        state = self._merging[table]
+        if (
+            state.is_settled
+            and table is not self._store.queries
+            and self._watch.is_at(table, state.seen.version)
+        ):
+            return
+        position = Position.of(table.latest())
         if table.damaged_versions:
             return
         stale = self._expired_fragments() if table is self._store.queries else set()
         is_idle = position.version == state.seen.version
         if is_idle and state.is_settled and not stale:
             return
+        if state.is_settled and not is_idle:
+            state.cleanups = 0  # a whole purge may have come and gone since the last look
         state.is_settled = False
         state.seen, state.fragments = position, len(table.latest().fragment_ids())
 
@@ -204,7 +253,7 @@ class Upkeep:
         finally:  # on a full disk, this is what makes room
             if is_due := time.monotonic() >= state.old_since + self._grace:
                 remove_versions(table, state.old_versions)
-                # Once the versions from before this keeper have gone. It sees all later purges begin.
+                # Once the versions from before the last rest have gone. It sees all later purges begin.
                 if state.cleanups == 1 and isinstance(table, LogTable):
                     remove_purged_names(self._store, table, self._grace)
                 state.cleanups += 1
