@@ -1,7 +1,6 @@
 """Stand-ins for the parts of the engine that live in other deployments."""
 
 import asyncio
-from collections import Counter
 from typing import Any, TypeAlias
 
 from ray.exceptions import RayActorError, RayTaskError
@@ -15,7 +14,7 @@ from cluster.models.embedding import Vectors
 from retrieval.ranking import ChannelResult
 from schemas.errors import ScopefuseError
 from schemas.settings.operations import Limits
-from serve_app.deploy.placement import REPLICAS, place, preferences
+from serve_app.deploy.placement import REPLICAS, Placement, preferences
 from serve_app.telemetry.metrics import ClusterMetrics, Report
 
 Handle: TypeAlias = DeploymentHandle[Any]
@@ -56,7 +55,7 @@ class _Deployed:
 class DeployedChannels(_Deployed):
     def __init__(self, handle: Handle, limits: Limits) -> None:
         super().__init__(handle, limits)
-        self._busy: Counter[str] = Counter()
+        self._placement = Placement()
 
     async def search(self, requests: list[ChannelRequest]) -> list[ChannelResult | Exception]:
         replicas = REPLICAS.get(self._handle.deployment_name, ())
@@ -71,10 +70,10 @@ class DeployedChannels(_Deployed):
             except ScopefuseError as error:
                 outcomes.update(dict.fromkeys(positions, error))
             finally:
-                self._busy -= Counter({replica: len(positions)})
+                self._placement.release(replica, (scope_ids[n] for n in positions))
 
-        placed = place([request.version.key.scope_id for request in requests], replicas, self._busy)
-        self._busy.update({replica: len(positions) for replica, positions in placed.items()})
+        scope_ids = [request.version.key.scope_id for request in requests]
+        placed = self._placement.place(scope_ids, replicas)
         await asyncio.gather(*map(ask, placed, placed.values()))
         return [outcomes[position] for position in range(len(requests))]
 
@@ -105,9 +104,11 @@ class DeployedReranker(_Deployed):
 
 
 class DeployedMonitor(_Deployed):
+    """The keeper that adds up the metrics. Every caller's router hashes the same name, and so picks the same one."""
+
     async def report(self, report: Report) -> None:
-        await self._call("report", report)
+        await self._call("report", report, replica="metrics")
 
     async def exchange(self, report: Report, previous: ClusterMetrics | None) -> ClusterMetrics:
-        receipt: ClusterMetrics = await self._call("exchange", report, previous)
+        receipt: ClusterMetrics = await self._call("exchange", report, previous, replica="metrics")
         return receipt

@@ -5,7 +5,7 @@ import time
 import uuid
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import NamedTuple, Protocol
 
@@ -30,6 +30,7 @@ METRICS = {
     "store_unwritable": ("gauge", "1 while the store refuses writes, as on a full disk."),
     "erasure_backlog_seconds": ("gauge", "The age of the oldest erasure whose bytes are not gone."),
 }
+HIGHEST_OF_ALL = {"store_unwritable", "erasure_backlog_seconds"}  # the other gauges are sums
 
 Series = tuple[str, str, tuple[tuple[str, str], ...]]
 """A metric's name, its sample's suffix, and labels."""
@@ -47,7 +48,7 @@ class ClusterMetrics(NamedTuple):
 
     keeper: str
     keeper_seconds: float
-    """Since it started."""
+    """Since it began to add up."""
     reported: dict[Series, float]
     """The replica's own part of `totals`."""
     totals: dict[Series, float]
@@ -99,16 +100,20 @@ class Monitor(Protocol):
 
 
 class MetricsAggregator:
-    """Adds up the replicas' reports. Counters must never fall, so they include dead replicas and earlier keepers."""
+    """Adds up the replicas' reports. Counters must never fall, so they include dead replicas and other keepers."""
 
-    def __init__(self, local_gauges: Callable[[], dict[Series, float]] = dict) -> None:
-        self._local_gauges = local_gauges
+    def __init__(self) -> None:
         self._reports: dict[str, tuple[float, Report]] = {}
+        self._begin()
+
+    def _begin(self) -> None:
+        self._reports = {replica: entry for replica, entry in self._reports.items() if not entry[1].totals}
         self._retired_totals: Counter[Series] = Counter()
-        self._id, self._started = uuid.uuid4().hex, time.monotonic()
+        self._id, self._started = uuid.uuid4().hex, math.inf
         self._inherited: dict[Series, float] = {}
         self._counted_twice: Counter[Series] = Counter()
         self._totals: dict[Series, float] = {}
+        self._callers: set[str] = set()
 
     async def report(self, report: Report) -> None:
         now = time.monotonic()
@@ -116,28 +121,36 @@ class MetricsAggregator:
             for replica, (reported_at, _) in list(self._reports.items()):
                 if reported_at < now - FORGOTTEN_AFTER_SECONDS:
                     self._retired_totals.update(self._reports.pop(replica)[1].totals)
+                    self._callers.discard(replica)
         self._reports[report.replica] = now, report
 
     async def exchange(self, report: Report, previous: ClusterMetrics | None) -> ClusterMetrics:
         """Takes a report and returns the sums. A new keeper goes on from the replica's `previous` sums."""
-        if previous and previous.keeper != self._id and report.replica not in self._reports:
+        now = time.monotonic()
+        if previous and previous.keeper != self._id:
+            # Another keeper has had the task since this one did, so what this one holds is in `previous` too.
+            if report.replica in self._callers or now > self._started + GONE_AFTER_SECONDS:
+                self._begin()
             self._inherited = highest(self._inherited, previous.totals)
             self._counted_twice.update(previous.reported)
+        self._started = min(self._started, now)
+        self._callers.add(report.replica)
         await self.report(report)
-        return ClusterMetrics(self._id, time.monotonic() - self._started, report.totals, *self._sums())
+        return ClusterMetrics(self._id, now - self._started, report.totals, *self._sums())
 
     async def exposition(self) -> bytes:
         totals, gauges = self._sums()
         return exposition(totals | gauges)
 
     def _sums(self) -> tuple[dict[Series, float], dict[Series, float]]:
-        totals, gauges = self._retired_totals.copy(), Counter(self._local_gauges())
+        totals, gauges = self._retired_totals.copy(), defaultdict[Series, float](float)
         totals.update(self._inherited)
         totals.subtract(self._counted_twice)
         for at, report in self._reports.values():
             totals.update(report.totals)
             if at > time.monotonic() - GONE_AFTER_SECONDS:
-                gauges.update(report.gauges)
+                for series, value in report.gauges.items():
+                    gauges[series] = (max if series[0] in HIGHEST_OF_ALL else sum)((gauges[series], value))
         self._totals = highest(self._totals, totals)  # a rounding error would look like a restart
         return self._totals, dict(gauges)
 

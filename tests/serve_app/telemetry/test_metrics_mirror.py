@@ -7,7 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from schemas.errors import ScopefuseError
 from serve_app.telemetry import metrics_mirror
-from serve_app.telemetry.metrics import MetricsAggregator, Report, RequestCounts, replica_gauges
+from serve_app.telemetry.metrics import MetricsAggregator, Report, RequestCounts, gauge, replica_gauges
 from serve_app.telemetry.metrics_mirror import MetricsMirror
 
 
@@ -75,3 +75,28 @@ def test_several_replicas_show_no_count_until_all_have_reported_to_the_new_keepe
     assert [a.scrape(), b.scrape(2)] == [(None, 1)] * 2
     monkeypatch.setattr(metrics_mirror, "SETTLE_SECONDS", 0)
     assert [a.scrape(), b.scrape()] == [(133, 1)] * 2
+
+
+def test_the_task_can_pass_between_two_living_keepers_and_no_request_is_lost_or_counted_twice(monkeypatch):
+    monkeypatch.setattr(metrics_mirror, "SETTLE_SECONDS", 0)
+    keepers, second = Keepers(), MetricsAggregator()
+    first, (a, b, gone) = keepers.current, (Replica(name, keepers, False) for name in ("a", "b", "gone"))
+    assert [a.scrape(10), b.scrape(20)] == [(10, 1), (30, 1)]
+    keepers.current = second
+    a.scrape(1), b.scrape(2), gone.scrape(100)
+    assert a.scrape() == b.scrape() == (133, 1)
+    keepers.current = first
+    a.scrape(1), b.scrape(1)
+    assert a.scrape() == b.scrape() == (135, 1)
+
+
+def test_the_keepers_tables_add_up_and_their_backlogs_do_not():
+    sums = MetricsAggregator()
+    for keeper, value in (("a", 3), ("b", 4)):
+        asyncio.run(
+            sums.report(
+                Report(keeper, {}, {gauge("fragments"): value, gauge("erasure_backlog_seconds"): value})
+            )
+        )
+    lines = asyncio.run(sums.exposition()).decode().splitlines()
+    assert {"scopefuse_fragments 7.0", "scopefuse_erasure_backlog_seconds 4.0"} <= set(lines)
