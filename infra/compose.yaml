@@ -9,7 +9,7 @@ x-scopefuse: &scopefuse
     context: ..
     dockerfile: infra/Dockerfile
   init: true
-  environment:
+  environment: &environment
     <<: *credentials
     AWS_ENDPOINT_URL: http://s3:8333
     AWS_REGION: us-east-1
@@ -67,6 +67,10 @@ services:
 
   scopefuse:
     <<: *scopefuse
+    environment:
+      <<: *environment
+      # With more than one, the server puts HAProxy before them.
+      SCOPEFUSE_REPLICAS__FUSION__MIN: "2"
     ports:
       - 127.0.0.1:8000:8000
     # Ray's object store lives there, and Docker's default is 64 MB.

@@ -67,7 +67,7 @@ class Fusion:
 
 
 def main(port: int) -> None:
-    with ray_cluster(None, http_port=port):
+    with ray_cluster(None):
         from ray import serve
 
         def bind(name: str, replica: type, **arguments: object) -> Any:

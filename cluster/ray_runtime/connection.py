@@ -9,9 +9,7 @@ import sys
 import textwrap
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager, nullcontext
-from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 
 from cluster.ray_runtime import environment, internals, private_node
@@ -22,10 +20,6 @@ from schemas.errors import SetupError
 # Ray puts the current folder first on its workers' path, where a user's `schemas.py` would hide ours.
 INSTALL_FOLDER = Path(__file__).resolve().parents[2]
 CONNECT_TIMEOUT_SECONDS = 3
-SERVING_WORKER_HOOK = "cluster.ray_runtime.direct_ingress.prepare_worker"
-
-direct_ingress_port: ContextVar[int | None] = ContextVar("direct_ingress_port", default=None)
-"""The port that the current private cluster keeps for its ingress replica."""
 
 
 class StartupError(SetupError):
@@ -33,27 +27,25 @@ class StartupError(SetupError):
 
 
 @contextmanager
-def ray_cluster(address: str | None, *, http_port: int | None = None) -> Iterator[None]:
-    """Enter this before anything imports Ray. With `http_port`, a private cluster serves without a proxy."""
-    cluster = _private_cluster(http_port) if address is None else _existing_cluster(address)
+def ray_cluster(address: str | None) -> Iterator[None]:
+    """Enter this before anything imports Ray."""
+    cluster = _private_cluster() if address is None else _existing_cluster(address)
     with environment.applied(environment.DRIVER), sigterm_unwinds(), sigterm_ends_in_time(), cluster:
         yield
 
 
 @contextmanager
-def _private_cluster(http_port: int | None) -> Iterator[None]:
+def _private_cluster() -> Iterator[None]:
     if "ray" in sys.modules:
         raise RuntimeError("Ray reads its flags on import: enter ray_cluster() first, once in a process")
     folder = private_node.make_folder()
     keep_logs = False
-    port_token = direct_ingress_port.set(http_port)
-    with environment.applied(environment.private_cluster(folder, http_port)):
+    with environment.applied(environment.private_cluster(folder)):
         try:
             try:
                 with chdir(INSTALL_FOLDER):
                     address = private_node.start(folder)
-                runtime_env = {"worker_process_setup_hook": SERVING_WORKER_HOOK} if http_port else None
-                _connect(address, runtime_env=runtime_env)
+                _connect(address)
             except Exception as error:
                 raise StartupError(f"Ray did not start ({_summary(error)})") from error
             with watching_ray(private_head=address):
@@ -67,7 +59,6 @@ def _private_cluster(http_port: int | None) -> Iterator[None]:
                     _disconnect()
                 finally:
                     private_node.stop(folder)
-                direct_ingress_port.reset(port_token)
                 if not keep_logs:
                     shutil.rmtree(folder, ignore_errors=True)
 
@@ -115,13 +106,13 @@ def _require_grpc(target: str) -> None:
             raise ConnectionError("what listens there is not Ray's head") from None
 
 
-def _connect(address: str, **options: Any) -> None:
+def _connect(address: str) -> None:
     import ray
 
     # Serve sets its logger's level itself when it is imported, but leaves filters alone.
     logging.getLogger("ray.serve").addFilter(lambda record: record.levelno >= logging.ERROR)
     with chdir(INSTALL_FOLDER), internals.unobtrusive_init():
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
 
 
 def _disconnect() -> None:

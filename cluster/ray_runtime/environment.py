@@ -16,6 +16,24 @@ DRIVER: Variables = {
     # Ray would answer SIGTERM with a stack dump.
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
     "RAY_SERVE_LOG_TO_STDERR": "0",
+    # The handles between deployments are made here, and take gRPC from this.
+    "RAY_SERVE_USE_GRPC_BY_DEFAULT": "1",
+}
+
+SERVE = {
+    "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1",
+    "RAY_SERVE_ENABLE_DIRECT_INGRESS": "1",
+    "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "10000",
+    # A hung replica cannot drain, and would keep the port that its successor needs.
+    "RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS": "1",
+}
+
+BEHIND_HAPROXY = SERVE | {
+    "RAY_SERVE_ENABLE_HA_PROXY": "1",
+    # A Python process would parse a log line for each request.
+    "RAY_SERVE_HAPROXY_METRICS_ENABLED": "0",
+    # The proxies learn within a second that a replica is leaving, and a connection that it refuses goes to another.
+    "RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": "2",
 }
 
 # By default Ray keeps trying an address for many minutes.
@@ -25,8 +43,19 @@ FEW_CONNECTION_ATTEMPTS: Variables = {
 }
 
 
-def private_cluster(folder: Path, http_port: int | None) -> Variables:
-    variables = {
+def without_proxy(port: int) -> dict[str, str]:
+    return SERVE | {
+        "RAY_SERVE_ENABLE_HA_PROXY": "0",
+        "RAY_SERVE_DIRECT_INGRESS_MIN_HTTP_PORT": str(port),
+        "RAY_SERVE_DIRECT_INGRESS_MAX_HTTP_PORT": str(port + 1),  # exclusive
+        # No load balancer has to learn that a replica is leaving, or that its port has a new owner.
+        "RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": "0",
+        "RAY_SERVE_PORT_QUARANTINE_S": "0",
+    }
+
+
+def private_cluster(folder: Path) -> Variables:
+    return {
         "RAY_ADDRESS": None,
         "RAY_REDIS_ADDRESS": None,
         # Despite its name it holds on Linux too: the node's address is then loopback.
@@ -39,30 +68,17 @@ def private_cluster(folder: Path, http_port: int | None) -> Variables:
         "RAY_enable_metrics_collection": "0",
         "RAY_task_events_report_interval_ms": "0",
         "RAY_event_stats": "0",
-        "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "10000",
         "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.3",
-        # Workers started ahead lack the job's setup hook, so none would be used.
+        # Workers started ahead lack Serve's variables, so none would be used.
         "RAY_enable_worker_prestart": "0",
         "RAY_prestart_worker_first_driver": "0",
         # The replicas already run side by side.
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
         "MKL_NUM_THREADS": "1",
-        "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1",
-        "RAY_SERVE_ENABLE_HA_PROXY": "0",
-        "RAY_SERVE_ENABLE_DIRECT_INGRESS": "0" if http_port is None else "1",
-        # No load balancer has to learn that a replica is leaving, or that its port has a new owner.
-        "RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": "0",
-        "RAY_SERVE_PORT_QUARANTINE_S": "0",
         # A replica that fails its first start would fail the same way again.
         "RAY_SERVE_MAX_PER_REPLICA_RETRY_COUNT": "1",
-        # A hung replica cannot drain, and would keep the port that its successor needs.
-        "RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS": "1",
     }
-    if http_port is not None:
-        variables["RAY_SERVE_DIRECT_INGRESS_MIN_HTTP_PORT"] = str(http_port)
-        variables["RAY_SERVE_DIRECT_INGRESS_MAX_HTTP_PORT"] = str(http_port + 1)  # exclusive
-    return variables
 
 
 def private_home(folder: Path) -> Variables:

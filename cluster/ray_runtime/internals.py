@@ -3,12 +3,19 @@
 `tests/cluster/ray_runtime/test_internals.py` fails when Ray changes any of it.
 """
 
+import secrets
 import subprocess
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, NamedTuple
+
+# `worker_process_setup_hook` sets this, but Serve's controller can only be given variables.
+SETUP_HOOK_VARIABLE = "__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR"
+HEAD_RESOURCE = "node:__internal_head__"
 
 
 @contextmanager
@@ -128,13 +135,92 @@ def running_replicas(app_name: str) -> list[Any]:
     ]
 
 
-def take_over_direct_ingress(start_server: Callable[[Any, Any], object]) -> None:
-    """From now on, `start_server(app, http_options)` starts this process's HTTP server, and no proxy runs."""
-    from ray.serve._private import proxy_state, replica
+@cache
+def cluster_secret() -> str:
+    """The same in all of a cluster's processes, and guarded by Ray's token."""
+    store = resolve_name("ray.experimental.internal_kv")
+    store._internal_kv_put("scopefuse/secret", secrets.token_hex(16), overwrite=False)
+    return str(store._internal_kv_get("scopefuse/secret").decode())
 
-    async def start(wrapped_app: Any, http_options: Any, **_: object) -> object:
-        return start_server(wrapped_app.__self__._user_callable_wrapper.user_callable.app, http_options)
+
+class Ingress(NamedTuple):
+    """An ingress replica, as its HTTP server needs it."""
+
+    app: Any
+    host: str
+    port: int
+    keep_alive_seconds: int
+    prefix: str
+    serves_app: Any
+    """The application in Serve's wrapper, which also answers health checks."""
+    add_open_requests: Callable[[int], None]
+    """To the count by which Serve scales and drains."""
+
+
+def take_over_ingress(start_server: Callable[[Ingress], object], deployment: str | None = None) -> None:
+    """From now on, it starts this process's HTTP server: for a replica of that deployment, or of any."""
+    from ray.serve._private import replica
+
+    start_serves_own = replica.start_asgi_http_server  # type: ignore[attr-defined]
+
+    async def start(wrapped_app: Any, options: Any, **more: Any) -> object:
+        own = wrapped_app.__self__
+        if deployment not in (None, own._deployment_id.name):
+            return await start_serves_own(wrapped_app, options, **more)
+
+        def add_open_requests(count: int) -> None:
+            own._metrics_manager._num_ongoing_requests += count
+
+        app, prefix = own._user_callable_wrapper.user_callable.app, (own._route_prefix or "").rstrip("/")
+        address = options.host, options.port, options.keep_alive_timeout_s
+        return start_server(Ingress(app, *address, prefix, wrapped_app, add_open_requests))
 
     replica.start_asgi_http_server = start  # type: ignore[attr-defined,assignment]
-    # Direct ingress keeps a Python proxy on the head node, even when proxies are disabled.
-    proxy_state.ProxyStateManager._get_target_nodes = lambda *_: []  # type: ignore[method-assign]
+
+
+def start_no_proxy() -> None:
+    """Direct ingress keeps a Python proxy on the head node, even when proxies are disabled."""
+    resolve_name("ray.serve._private.proxy_state:ProxyStateManager")._get_target_nodes = lambda *_: []
+
+
+def take_over_haproxy(configure: Callable[..., str]) -> None:
+    """From now on, it writes HAProxy's configuration, given the fields of a `Proxy`. Serve's has no hooks."""
+    import ray
+
+    haproxy = resolve_name("ray.serve._private.haproxy")
+
+    def make_folder(api: Any) -> None:
+        # Serve's is one that every user of the machine shares.
+        folder = tempfile.mkdtemp(prefix="haproxy-", dir=ray.get_runtime_context().get_temp_dir())
+        api.config_file_path = f"{folder}/haproxy.cfg"
+        api.cfg.socket_path, api.cfg.server_state_file = f"{folder}/admin", f"{folder}/state"
+
+    def write_configuration(api: Any) -> None:
+        backends = [own for own in api.backend_configs.values() if own.protocol == "HTTP"]
+        text = configure(
+            host=api.cfg.http_options.host or "0.0.0.0",
+            port=api.cfg.http_options.port,
+            node_ip=ray.util.get_node_ip_address(),
+            admin_socket=Path(api.cfg.socket_path),
+            secret=cluster_secret(),
+            backends=[
+                {
+                    "name": own.name,
+                    "prefix": own.path_prefix,
+                    "ingress": own.ingress_deployment_name,
+                    "servers": {server.name: (server.host, server.port) for server in own.servers},
+                }
+                for own in backends
+            ],
+            takes_traffic=api.cfg.build_health_route_info(backends).healthy,
+            keep_alive_seconds=api.cfg.http_options.keep_alive_timeout_s,
+            answer_seconds=api.cfg.timeout_server_s,
+        )
+        Path(api.config_file_path).write_text(text)
+
+    haproxy.HAProxyApi._initialize_directories_and_error_files = make_folder
+    haproxy.HAProxyApi._generate_config_file_internal = write_configuration
+    # Each would open another port: one for status pages that we do not make, and one for a Python proxy.
+    haproxy.haproxy_metrics_auth_required = _do_nothing
+    manager = resolve_name("ray.serve._private.proxy_state:ProxyStateManager")
+    manager._start_fallback_proxy_if_needed = _do_nothing

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, NoReturn
 
-from cluster.ray_runtime import internals
-from cluster.ray_runtime.connection import StartupError, direct_ingress_port
+from cluster.ray_runtime import environment, internals
+from cluster.ray_runtime.connection import StartupError
 from cluster.ray_runtime.liveness import ClusterLost, require_cluster
 from cluster.ray_runtime.ports import is_loopback, require_free_port, wait_until_listening
 from cluster.ray_runtime.signals import uninterrupted
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 APP_NAME = "scopefuse"
+SOLE_REPLICA_HOOK = "cluster.ray_runtime.direct_ingress.prepare_worker"
 LOGGING = {"enable_access_log": False, "log_level": "WARNING"}
 POLL_SECONDS = 0.1
 DRAIN_SECONDS = 5
@@ -30,15 +31,19 @@ SILENT_POLLS_TO_NOTE, SILENT_POLLS_TO_END = 15, 90
 
 
 @contextmanager
-def serving(app: "Application", host: str, port: int) -> Iterator[None]:
-    """Answer on `host:port` from entry to exit. Enter this inside `ray_cluster`."""
+def serving(app: "Application", host: str, port: int, proxy_hook: str | None = None) -> Iterator[None]:
+    """Answer on `host:port` from entry to exit. Enter this inside `ray_cluster`.
+
+    `proxy_hook` is the import path of a function that calls `prepare_worker_behind_haproxy`. Without one, the
+    cluster must be a private one, and the ingress a sole replica.
+    """
     from ray import serve
     from ray.exceptions import RayError
     from ray.serve.exceptions import RayServeException
 
-    if direct_ingress_port.get() not in (None, port):
-        raise ValueError("serving() needs the port that ray_cluster() was given")
-    is_direct = direct_ingress_port.get() is not None
+    is_direct = proxy_hook is None
+    variables = environment.without_proxy(port) if is_direct else {}
+    variables[internals.SETUP_HOOK_VARIABLE] = proxy_hook or SOLE_REPLICA_HOOK
     starts_serve = not _joins_running_serve(host, port)
     if starts_serve:
         require_free_port(host, port)
@@ -49,7 +54,12 @@ def serving(app: "Application", host: str, port: int) -> Iterator[None]:
                 if starts_serve:
                     # Another node's loopback is of no use to the caller.
                     nodes = "HeadOnly" if is_loopback(host) else "EveryNode"
-                    serve.start(nodes, http_options={"host": host, "port": port}, logging_config=LOGGING)
+                    serve.start(
+                        nodes,
+                        http_options={"host": host, "port": port},
+                        logging_config=LOGGING,
+                        controller_options={"runtime_env": {"env_vars": variables}},
+                    )
                 serve.run(app, name=APP_NAME, logging_config=LOGGING)
         except (RayError, RayServeException, RuntimeError, TimeoutError) as error:
             raise startup_error(_deployment_failure() or str(error)) from error

@@ -7,18 +7,28 @@ spec:
     http_options:
       host: 0.0.0.0
       port: 8000
+    # Puts an HAProxy on each node, which keeps a scope on one fusion replica. Without it, searches are many times slower.
+    controller_options:
+      runtime_env:
+        env_vars:
+          __RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR: scopefuse.deploy.prepare_worker
+    logging_config: &logging
+      enable_access_log: false
+      log_level: WARNING
     applications:
       - name: scopefuse
         import_path: scopefuse.deploy:app
         route_prefix: /
+        logging_config: *logging
         args:
           data: s3://scopefuse/store
           auth: true # without it, scopefuse refuses to listen on 0.0.0.0
-          # A replica that does not fit makes Ray add a worker. Four workers hold every max.
+          # A replica that does not fit makes Ray add a worker. Five workers hold every max.
           replicas:
-            fusion: {min: 1, max: 4, cpus: 1}
+            fusion: {min: 2, max: 4, cpus: 1}
             lexical: {min: 1, max: 6, cpus: 1}
             vector: {min: 1, max: 6, cpus: 1}
+            keeper: {count: 2, cpus: 0.5}
   rayClusterConfig:
     rayVersion: "2.61.0"
     authOptions:
@@ -47,9 +57,9 @@ spec:
                 limits: {cpu: "2", memory: 4Gi}
     workerGroupSpecs:
       - groupName: workers
-        replicas: 1
-        minReplicas: 1
-        maxReplicas: 4
+        replicas: 2
+        minReplicas: 2
+        maxReplicas: 5
         rayStartParams: {}
         template:
           spec:

@@ -48,10 +48,21 @@ class Scaling(Section):
         return self
 
 
+class Keepers(Section):
+    count: int = Field(1, ge=1)
+    """They divide the shards among them."""
+    cpus: float = Field(0, ge=0)
+
+    @property
+    def scaling(self) -> Scaling:
+        return Scaling(min=self.count, max=self.count, cpus=self.cpus)
+
+
 class Replicas(Section):
     fusion: Scaling = Scaling()
     lexical: Scaling = Scaling()
     vector: Scaling = Scaling()
     reranker: Scaling = Scaling()
+    keeper: Keepers = Keepers()
     scale_up_after: float = Field(10, ge=0)  # seconds
     scale_down_after: float = Field(120, ge=0)

@@ -6,6 +6,7 @@ import ray
 from ray import serve
 from ray.serve.config import AutoscalingConfig, RequestRouterConfig
 
+from cluster.ray_runtime.internals import HEAD_RESOURCE
 from schemas.settings.operations import Scaling
 from schemas.settings.root import Settings
 from serve_app.deploy.deployments import Fusion, Keeper, Lexical, Rerank, Vector
@@ -22,12 +23,12 @@ HEALTH_CHECK_PERIOD_SECONDS = 1
 HEALTH_CHECK_TIMEOUT_SECONDS = 10
 
 
-def application(settings: Settings, max_replicas: int, max_fusion_replicas: int) -> serve.Application:
-    """The two counts are the defaults for a deployment whose settings name no `max`."""
+def application(settings: Settings, is_private: bool) -> serve.Application:
+    """`is_private`: the cluster is one machine, which `serve` has to itself."""
     replicas = settings.replicas
 
     def bind(name: str, replica: type, scaling: Scaling, *arguments: object) -> serve.Application:
-        most = _max_replicas(scaling, max_fusion_replicas if name == "fusion" else max_replicas)
+        most = _max_replicas(scaling, is_private)
         load = REQUESTS_PER_FUSION_REPLICA if name == "fusion" else CALLS_PER_CHANNEL_REPLICA
         options: dict[str, Any] = {"num_replicas": most}
         if most > scaling.min:
@@ -41,10 +42,11 @@ def application(settings: Settings, max_replicas: int, max_fusion_replicas: int)
                 look_back_period_s=max(replicas.scale_up_after, 2 * METRICS_SECONDS),
             )
             options = {"autoscaling_config": autoscaling}
-        if most > 1 and name in ("lexical", "vector"):
+        if most > 1 and name in ("lexical", "vector", "keeper"):
             options["request_router_config"] = RequestRouterConfig(
                 request_router_class="serve_app.deploy.router:PlacedRouter"  # type: ignore[arg-type]
             )
+        placement = _off_the_head() if name == "keeper" and not is_private else {}
         deployment = serve.deployment(
             name=name,
             max_ongoing_requests=ONGOING_PER_ADMITTED * settings.limits.requests,
@@ -52,12 +54,12 @@ def application(settings: Settings, max_replicas: int, max_fusion_replicas: int)
             graceful_shutdown_timeout_s=DRAIN_SECONDS,
             health_check_period_s=HEALTH_CHECK_PERIOD_SECONDS,
             health_check_timeout_s=HEALTH_CHECK_TIMEOUT_SECONDS,
-            ray_actor_options={"num_cpus": scaling.cpus, "num_gpus": scaling.gpus},
+            ray_actor_options={"num_cpus": scaling.cpus, "num_gpus": scaling.gpus, **placement},
             **options,
         )
         return deployment(replica).bind(settings, *arguments)
 
-    keeper = bind("keeper", Keeper, Scaling(max=1))
+    keeper = bind("keeper", Keeper, replicas.keeper.scaling)
     parts = [
         keeper,
         bind("lexical", Lexical, replicas.lexical, keeper),
@@ -65,20 +67,25 @@ def application(settings: Settings, max_replicas: int, max_fusion_replicas: int)
     ]
     if settings.reranker:
         parts.append(bind("reranker", Rerank, replicas.reranker, keeper))
-    is_alone = _max_replicas(replicas.fusion, max_fusion_replicas) == 1
+    is_alone = _max_replicas(replicas.fusion, is_private) == 1
     return bind("fusion", serve.ingress()(Fusion), replicas.fusion, is_alone, *parts)
 
 
-def _max_replicas(scaling: Scaling, default: int) -> int:
-    return scaling.max or max(scaling.min, default)
+def has_one_fusion_replica(settings: Settings) -> bool:
+    """On a private cluster, which then needs no proxy."""
+    return _max_replicas(settings.replicas.fusion, is_private=True) == 1
 
 
-def for_a_shared_cluster(settings: Settings) -> serve.Application:
-    cpus = ray.cluster_resources().get("CPU", 0) if ray.is_initialized() else 0
-    most = max(2, int(cpus) // 2)
-    return application(settings, most, most)
+def _max_replicas(scaling: Scaling, is_private: bool) -> int:
+    cpus = int(ray.cluster_resources().get("CPU", 0)) if ray.is_initialized() else 0
+    # A small machine would gain nothing from more replicas, but a cluster may grow.
+    return scaling.max or max(scaling.min, cpus // 4 if is_private else max(2, cpus // 2))
 
 
-def for_one_machine(settings: Settings) -> serve.Application:
-    """A small machine would gain nothing from more replicas, and one fusion replica needs no proxy."""
-    return application(settings, max(1, int(ray.cluster_resources()["CPU"]) // 4), 1)
+def _off_the_head() -> dict[str, object]:
+    """A merge or an index takes much memory, and a head that runs out of it takes the cluster along."""
+    nodes = ray.nodes() if ray.is_initialized() else []
+    for head in (node["NodeID"] for node in nodes if node["Alive"] and HEAD_RESOURCE in node["Resources"]):
+        anywhere: dict[str, object] = {"label_selector": {}}  # for a cluster that has no other node
+        return {"label_selector": {"ray.io/node-id": f"!{head}"}, "fallback_strategy": [anywhere]}
+    return {}

@@ -5,12 +5,14 @@ import contextvars
 import functools
 import gc
 import inspect
+import logging
 import os
 import uuid
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from ray import serve
 from starlette.types import ASGIApp
 
 from cluster.channels.lexical import LexicalChannels
@@ -21,12 +23,14 @@ from cluster.maintenance.upkeep import Upkeep
 from cluster.models.embedders import load_embedders
 from cluster.models.rerankers import load_reranker
 from cluster.ray_runtime.internals import serve_address
+from cluster.ray_runtime.proxies import is_behind_python_proxy
 from cluster.ray_runtime.sentinel import kill_me_if_stopped
 from cluster.store import Store
 from cluster.tables.analyzers import load_default_dictionary
 from schemas.errors import ScopefuseError
 from schemas.settings.root import Settings
 from serve_app.api import create_api
+from serve_app.deploy.placement import belongs_to
 from serve_app.deploy.remotes import DeployedChannels, DeployedMonitor, DeployedReranker, Handle
 from serve_app.http.exposure import require_safe_exposure
 from serve_app.http.state import ServerState
@@ -44,6 +48,10 @@ from serve_app.telemetry.metrics_mirror import MetricsMirror
 # At Python's 700, the collector keeps walking over requests that are only waiting for a channel.
 ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 KEEPER_NICENESS = 5  # a third of a replica's share of a busy processor, so that upkeep still keeps up
+SLOW_PROXY = (
+    "Serve was started without scopefuse.deploy.prepare_worker, so requests pass its slow Python proxy, "
+    "and every fusion replica caches every scope"
+)
 
 Replica = TypeVar("Replica")
 
@@ -112,14 +120,18 @@ def _keep_reporting_cache(name: str, settings: Settings, keeper: Handle, nbytes:
 
 
 class Keeper(MetricsAggregator, _StoreHealthCheck):
-    """The one replica that does the upkeep and adds up the metrics. Requests do not depend on it."""
+    """Does the upkeep of its share of the shards. One of them adds up the metrics. Requests depend on none."""
 
     def __init__(self, settings: Settings) -> None:
-        super().__init__(self._gauges)
+        super().__init__()
         os.nice(KEEPER_NICENESS)  # first, since on Linux it holds for this thread and those that it starts
         self._store = _open_store("keeper", settings)
-        self._upkeep = Upkeep(self._store, settings)
+        replica = serve.get_replica_context().replica_tag
+        self._upkeep = Upkeep(self._store, settings, functools.partial(belongs_to, replica, "keeper"))
         self._threads = self._upkeep.start()
+        # This handle's router is also how it hears of the other keepers.
+        monitor = DeployedMonitor(serve.get_deployment_handle("keeper"), settings.limits)
+        self._reporting = _keep_reporting(monitor, lambda: Report(replica, {}, self._gauges()))
 
     def check_health(self) -> None:
         super().check_health()
@@ -127,7 +139,8 @@ class Keeper(MetricsAggregator, _StoreHealthCheck):
             raise RuntimeError("upkeep has stopped")
 
     def _gauges(self) -> dict[Series, float]:
-        return {gauge(name): value for name, value in self._upkeep.figures().items()}
+        figures = {gauge(name): value for name, value in self._upkeep.figures().items()}
+        return figures | {gauge("replicas", deployment="keeper"): 1}
 
 
 @_returning_failures("lexical")
@@ -179,6 +192,8 @@ class Fusion(_StoreHealthCheck):
         require_safe_exposure(settings, address[0] if address else None)
         limits = settings.limits
         store = self._store = _open_store("fusion", settings)
+        if is_behind_python_proxy():
+            logging.getLogger("scopefuse").warning(SLOW_PROXY)
         reranker = None if rerank is None else DeployedReranker(rerank, limits)
         engine = Engine(
             settings, store, DeployedChannels(lexical, limits), DeployedChannels(vector, limits), reranker

@@ -17,6 +17,8 @@ from serve_app.telemetry.logs import pipe_to_stderr
 
 logger = logging.getLogger(__name__)
 
+PROXY_HOOK = "serve_app.deploy.haproxy.prepare_worker"
+
 
 @contextmanager
 def running(settings: Settings) -> Iterator[str]:
@@ -32,17 +34,16 @@ def running(settings: Settings) -> Iterator[str]:
     load_reranker(settings)
     # Ray forks only to start other programs, which is safe.
     warnings.filterwarnings("ignore", "lance is not fork-safe")
-    fusion = settings.replicas.fusion
-    is_direct = (fusion.max or fusion.min) == 1
     with ExitStack() as stack:
         if settings.address is None and settings.log_file is None:
             settings = settings.model_copy(update={"log_file": stack.enter_context(pipe_to_stderr())})
-        stack.enter_context(ray_cluster(settings.address, http_port=settings.port if is_direct else None))
+        stack.enter_context(ray_cluster(settings.address))
         from serve_app.deploy import application  # only now: Ray reads its flags when imported
 
         _check_resources(settings)
-        build = application.for_a_shared_cluster if settings.address else application.for_one_machine
-        with serving(build(settings), settings.host, settings.port):
+        is_direct = settings.address is None and application.has_one_fusion_replica(settings)
+        app = application.application(settings, is_private=settings.address is None)
+        with serving(app, settings.host, settings.port, None if is_direct else PROXY_HOOK):
             host = f"[{settings.host}]" if ":" in settings.host else settings.host
             yield f"http://{host}:{settings.port}"
 
@@ -52,7 +53,7 @@ def _check_resources(settings: Settings) -> None:
     import ray
 
     replicas = settings.replicas
-    scalings = [replicas.fusion, replicas.lexical, replicas.vector]
+    scalings = [replicas.fusion, replicas.lexical, replicas.vector, replicas.keeper.scaling]
     if settings.reranker:
         scalings.append(replicas.reranker)
     # On a shared cluster, what is taken may be freed, and nodes may be added.

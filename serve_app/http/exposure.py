@@ -1,10 +1,10 @@
 """Who can reach a server that asks for no keys: this machine's programs, and no web page."""
 
 import functools
-import os
 from urllib.parse import urlsplit
 
 from cluster.ray_runtime.ports import is_loopback
+from cluster.ray_runtime.proxies import is_behind_open_haproxy
 from schemas.errors import ScopefuseError, SetupError
 from schemas.settings.root import Settings
 
@@ -13,7 +13,7 @@ def require_safe_exposure(settings: Settings, host: str | None) -> None:
     """`host` is the address that the server listens on; None is every address."""
     if settings.auth or settings.allow_open_access:
         return
-    if os.environ.get("RAY_SERVE_ENABLE_HA_PROXY") == "1":
+    if is_behind_open_haproxy():
         where = "behind HAProxy, which listens on every interface,"
     elif host is None or not is_loopback(host):
         where = f"on {host or 'every interface'}"

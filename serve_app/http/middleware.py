@@ -17,6 +17,7 @@ from schemas.errors import ScopefuseError, invalid
 from serve_app.http.access import ANYBODY, NOBODY, Caller, authenticate
 from serve_app.http.admission import Throttled
 from serve_app.http.exposure import refuse_web_pages
+from serve_app.http.heads import MAX_HEAD_BYTES, MAX_HEAD_FIELDS, REQUEST_ID_HEADER
 from serve_app.http.metering import metered
 from serve_app.http.responses import error_response
 from serve_app.http.state import CONTEXT_KEY, RequestContext, ServerState
@@ -29,11 +30,8 @@ PUBLIC_PATHS = frozenset(["/health/live", "/health/ready", "/openapi.json", "/do
 PUBLIC_FOLDERS = ("/docs/", "/console/")
 # An overloaded server is alive, and is when its metrics matter most.
 ALWAYS_ANSWERED = frozenset(["/health/live", "/health/ready", "/metrics"])
-MAX_HEAD_BYTES = 64 * 2**10
-MAX_HEAD_FIELDS = 200  # headers, and parameters in the URL
 LONGEST_REFUSAL_SECONDS = 5.0
 DELAYED_REFUSALS_PER_REQUEST = 4  # of `limits.requests`; more would fill Serve's `max_ongoing_requests`
-REQUEST_ID_HEADER = b"x-powercontext-request-id"
 
 
 class RequestMiddleware:
@@ -65,7 +63,7 @@ class RequestMiddleware:
         def send_with_id(message: Message) -> Awaitable[None]:
             if message["type"] == "http.response.start":
                 self._count(context.operation, message, time.perf_counter() - started)
-                message["headers"] = [*message["headers"], (REQUEST_ID_HEADER, request_id.encode())]
+                message["headers"] = [*message["headers"], (REQUEST_ID_HEADER.encode(), request_id.encode())]
             return send(message)
 
         try:

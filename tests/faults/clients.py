@@ -8,7 +8,7 @@ from threading import Event
 
 import httpx
 
-# A request that failed may still be carried out, and a slow one may have been sent twice by Serve's proxy.
+# A request that failed may still be carried out, and so may a slow one that its client gave up and sent again.
 # Repeating a change does no harm until the next change, so its subject is left alone for a while.
 SLOW_SECONDS, REST_SECONDS = 5, 60
 ENDING_SECONDS = 300
@@ -45,13 +45,12 @@ class Clients:
         """The response of any API to `request(api)`, or None for a failure that showed as one."""
         try:
             response = request(choices.api())
-            # A proxy that has yet to learn of the application has a 404 of its own.
-            is_ours = response.is_success or response.text.startswith('{"error"')
-            if is_ours and response.status_code in statuses:
+            has_envelope = response.text.startswith('{"error"')
+            if (response.is_success or has_envelope) and response.status_code in statuses:
                 return response
             self.counts[response.status_code] += 1
-            self.counts["refusals"] += is_ours
-            if is_ours and response.status_code < 500 and response.status_code not in (408, 429):
+            self.counts["refusals"] += '"store_unavailable"' in response.text
+            if not has_envelope or (response.status_code < 500 and response.status_code not in (408, 429)):
                 self.report(f"a failure showed as {response.status_code}: {response.text}")
         except httpx.TransportError:
             self.counts["unanswered"] += 1

@@ -113,7 +113,12 @@ def run(stack, place, folder):
     store, mock = Store(data, SHARDS), stack.enter_context(mock_models())
     admin = {"Authorization": f"Bearer {Keyring(store).create(CreateKey(admin=True)).token}"}
     embedding = mock.section() | {"url": mock.url.replace("127.0.0.1", sandbox.HUB)}
-    replicas = {"fusion": {"min": 2, "max": 2}, "lexical": {"max": 1}, "vector": {"max": 1}}
+    replicas = {
+        "fusion": {"min": 2, "max": 2},
+        "lexical": {"max": 1},
+        "vector": {"max": 1},
+        "keeper": {"count": 2},
+    }
     settings = {"data": data, "shards": SHARDS, "replicas": replicas, "embedding": "m"}
     site = SandboxedSite(folder, settings | {"embeddings": {"m": embedding}})
     site.start()

@@ -61,7 +61,7 @@ class Site:
         self._start_node("worker", folder, self.address)
 
     def command(self, *arguments, host="head"):
-        variables = {**os.environ, **environment.private_cluster(self._head, None)}
+        variables = {**os.environ, **environment.private_cluster(self._head)}
         given = {name: value for name, value in variables.items() if value is not None}
         command = [COMMAND, *map(str, arguments), "--config", self.config, "--json"]
         return self._launch(host, command, given, cwd=self.folder)

@@ -1,6 +1,7 @@
 """The files in infra/ agree with the code that they deploy."""
 
 import json
+import pkgutil
 import re
 import shlex
 import subprocess
@@ -12,8 +13,10 @@ import click
 import pytest
 import yaml
 
+from cluster.ray_runtime.internals import SETUP_HOOK_VARIABLE
 from schemas.settings.root import Settings
 from scopefuse.cli import main
+from scopefuse.deploy import prepare_worker
 from serve_app.routes import ROUTERS
 from serve_app.telemetry.metrics import METRICS, PREFIX
 
@@ -69,10 +72,21 @@ def test_the_applications_args_are_settings_that_ask_for_keys():
     assert Settings.model_validate(ARGS).auth
 
 
+def test_every_deployment_reserves_a_processor_and_the_head_has_none():
+    assert SERVICE["rayClusterConfig"]["headGroupSpec"]["rayStartParams"]["num-cpus"] == "0"
+    replicas = Settings.model_validate(ARGS).replicas
+    assert all(own.cpus for own in (replicas.fusion, replicas.lexical, replicas.vector, replicas.keeper))
+
+
+def test_the_serve_config_names_the_hook_as_ray_reads_it():
+    variables = SERVE_CONFIG["controller_options"]["runtime_env"]["env_vars"]
+    assert pkgutil.resolve_name(variables[SETUP_HOOK_VARIABLE]) is prepare_worker
+
+
 def test_the_workers_hold_the_most_replicas():
     [workers] = SERVICE["rayClusterConfig"]["workerGroupSpecs"]
     cpus = int(workers["template"]["spec"]["containers"][0]["resources"]["limits"]["cpu"])
-    wanted = sum(scaling["max"] * scaling["cpus"] for scaling in ARGS["replicas"].values())
+    wanted = sum((own.get("max") or own["count"]) * own["cpus"] for own in ARGS["replicas"].values())
     assert wanted <= cpus * workers["maxReplicas"]
 
 

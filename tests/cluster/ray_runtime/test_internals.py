@@ -34,6 +34,21 @@ CALLS = {
     "ray.serve._private.controller:ServeController.get_serve_status": ["self", "name"],
     "ray.serve._private.replica:start_asgi_http_server": ["app", "http_options", "event_loop"],
     "ray.serve._private.proxy_state:ProxyStateManager._get_target_nodes": ["self", "proxy_nodes"],
+    "ray.serve._private.haproxy:HAProxyConfig.build_health_route_info": ["self", "backends"],
+    "ray.serve._private.haproxy:BackendConfig": [
+        "name",
+        "path_prefix",
+        "servers",
+        "ingress_deployment_name",
+        "protocol",
+    ],
+    "ray.serve._private.haproxy:ServerConfig": ["name", "host", "port"],
+    "ray.serve._private.haproxy:HAProxyConfig": [
+        "socket_path",
+        "server_state_file",
+        "http_options",
+        "timeout_server_s",
+    ],
 }
 
 # Ray's own code, and what it must still do for a replacement or an attribute of ours to take effect.
@@ -71,6 +86,27 @@ CALLERS = [
     ("ray.serve._private.replica:Replica.__init__", "self._user_callable_wrapper = UserCallableWrapper("),
     ("ray.serve._private.replica:UserCallableWrapper.user_callable", "return self._callable"),
     ("ray.serve._private.http_util:ASGIAppReplicaWrapper.app", "return self._asgi_app"),
+    ("ray.serve._private.replica:Replica.__init__", "self._metrics_manager ="),
+    ("ray.serve._private.replica:Replica._direct_ingress_asgi", "root_path + self._route_prefix"),
+    ("ray.serve._private.replica:Replica._direct_ingress_asgi", "self._deployment_id.name"),
+    ("ray.serve._private.replica:Replica._direct_ingress_asgi", 'if route in ["/-/healthz",'),
+    (
+        "ray.serve._private.replica:ReplicaMetricsManager.get_num_ongoing_requests",
+        "return self._num_ongoing_requests",
+    ),
+    ("ray.serve._private.haproxy:HAProxyApi.__init__", "self._initialize_directories_and_error_files()"),
+    ("ray.serve._private.haproxy:HAProxyApi.start", "self._generate_config_file_internal()"),
+    ("ray.serve._private.haproxy:HAProxyApi.reload", "self._generate_config_file_internal()"),
+    ("ray.serve._private.haproxy:HAProxyApi._start_and_wait_for_haproxy", '"-f", self.config_file_path]'),
+    ("ray.serve._private.haproxy", "metrics_auth_required = haproxy_metrics_auth_required()"),
+    (
+        "ray.serve._private.haproxy",
+        "if metrics_auth_required: self._exporter_server = start_metrics_wsgi_server(",
+    ),
+    (
+        "ray.serve._private.proxy_state:ProxyStateManager._start_proxies_if_needed",
+        "self._start_fallback_proxy_if_needed(",
+    ),
 ]
 
 
@@ -90,7 +126,9 @@ def test_ray_still_goes_through_what_we_rely_on(path, code):
 def test_ray_still_reads_each_variable_that_we_set(tmp_path):
     """Ray ignores a variable that it does not know."""
     variables = {*environment.DRIVER, *environment.FEW_CONNECTION_ATTEMPTS}
-    variables.update(environment.private_cluster(tmp_path, 8000))
+    variables.update(
+        environment.private_cluster(tmp_path), environment.without_proxy(8000), environment.BEHIND_HAPROXY
+    )
     unread = {name.removeprefix("RAY_").encode() for name in variables if name.startswith("RAY_")}
     folder = Path(resolve_name("ray:__file__")).parent
     sources = (file for part in ("_private", "_common", "serve") for file in (folder / part).rglob("*.py"))
@@ -98,6 +136,14 @@ def test_ray_still_reads_each_variable_that_we_set(tmp_path):
         code = file.read_bytes()
         unread = {name for name in unread if name not in code}
     assert not unread
+
+
+def test_ray_still_has_our_names_for_its_setup_hook_and_its_head():
+    assert (
+        resolve_name("ray._private.ray_constants:WORKER_PROCESS_SETUP_HOOK_ENV_VAR")
+        == internals.SETUP_HOOK_VARIABLE
+    )
+    assert resolve_name("ray.serve._private.default_impl:HEAD_NODE_RESOURCE_NAME") == internals.HEAD_RESOURCE
 
 
 def test_replacements_last_only_for_their_block():

@@ -79,7 +79,7 @@ def test_a_private_cluster_ignores_the_users_cluster_and_keeps_its_token_on(monk
     theirs = {"RAY_ADDRESS": "theirs", "RAY_AUTH_MODE": "disabled", "RAY_AUTH_TOKEN": "theirs"}
     for name, value in theirs.items():
         monkeypatch.setenv(name, value)
-    with environment.applied(environment.private_cluster(tmp_path, 8123)):
+    with environment.applied(environment.private_cluster(tmp_path)):
         assert [os.environ.get(name) for name in theirs] == [None, "token", None]
     assert {name: os.environ[name] for name in theirs} == theirs
 

@@ -135,7 +135,7 @@ def test_a_private_cluster_talks_over_loopback_alone_and_ends_with_a_killed_comm
 def shared_cluster(cpus):
     """Yields its address, and a way to start a program that may join it."""
     folder = private_node.make_folder()
-    variables = {**os.environ, **environment.DRIVER, **environment.private_cluster(folder, None)}
+    variables = {**os.environ, **environment.DRIVER, **environment.private_cluster(folder)}
     started = []
 
     def start(*command):
