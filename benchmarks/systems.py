@@ -91,7 +91,7 @@ class Scopefuse:
         ]
         with running(command, lambda _: answers(url, "/health/ready"), os.environ | self._variables):
             self.start_seconds = time.monotonic() - started
-            yield Target(url, _with_a_key(store) if "SCOPEFUSE_AUTH" in self._variables else {})
+            yield Target(url, with_a_key(store) if "SCOPEFUSE_AUTH" in self._variables else {})
 
     @contextmanager
     def holding(self, corpus: Path) -> Iterator[httpx.Client]:
@@ -103,8 +103,8 @@ class Scopefuse:
                 yield client
 
 
-def _with_a_key(store: Path | str) -> dict[str, str]:
-    key = run_job("keys", "create", "--all-scopes", "--expires", "1d", "--data", store).summary
+def with_a_key(store: Path | str, kind: str = "--all-scopes") -> dict[str, str]:
+    key = run_job("keys", "create", kind, "--expires", "1d", "--data", store).summary
     return {"Authorization": f"Bearer {key['token']}"}
 
 
