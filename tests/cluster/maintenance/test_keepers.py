@@ -98,8 +98,10 @@ def test_a_purge_that_failed_in_its_last_step_is_finished_though_its_shard_has_g
 def test_what_another_keepers_killed_purge_left_during_a_rest_is_removed(bench, scopes, failpoints):
     settle(resting := keeper_of(bench, {FIRST}))
     bench.api.add(scopes[FIRST], {"id": "named7z", "text": "pears"})
+    failpoints.fail("commit.after_upload", RuntimeError)  # leaves a file that no version names
+    assert bench.api.try_memories(scopes[FIRST], "delete", ids=["named7z"]).status_code == 500
     bench.api.delete(scopes[FIRST], ids=["named7z"])
-    failpoints.fail("purge.after_pseudonyms", Killed())
+    failpoints.fail("purge.after_pseudonyms")
     with pytest.raises(Killed):
         keeper_of(bench, {FIRST}).run_round()
     assert bench.traces_of("named7z")
