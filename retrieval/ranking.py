@@ -29,6 +29,9 @@ class Measurements(NamedTuple):
         return dict(zip(self.names, self.rows.astype(np.float64), strict=True))
 
 
+NO_MEASUREMENTS = Measurements()
+
+
 class Distribution(NamedTuple):
     """A channel's scores of every eligible head, in log order, or of a query's `distribution_ids`."""
 
@@ -41,18 +44,9 @@ class Distribution(NamedTuple):
     raws: Floats | None = None  # only with a report
     size: int = 0
     """How many heads the mean and the deviation stand for."""
-    measured: Measurements = Measurements()
+    measured: Measurements = NO_MEASUREMENTS
     best: float = 0
     """The highest score in the scope, whatever the filter, as a share of the full score."""
-
-    def narrowed(self, positions: NDArray[np.intp]) -> "Distribution":
-        priors = {name: values[positions] for name, values in self.priors.items()}
-        raws = None if self.raws is None else self.raws[positions]
-        listed = np.arange(len(positions))
-        measured = self.measured.at(positions)
-        return self._replace(
-            scores=self.scores[positions], positions=listed, priors=priors, raws=raws, measured=measured
-        )
 
 
 class Verdict(NamedTuple):

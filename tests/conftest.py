@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from cluster.models.embedders import load_embedder
+from retrieval.kernels import load_kernels
 from tests.failpoints import Failpoints
 from tests.mock_models import mock_models
 from tests.seaweed import BUCKET, seaweed
@@ -20,7 +21,7 @@ settings.load_profile("repeatable")
 
 for name in [name for name in os.environ if name.startswith("SCOPEFUSE_")]:
     del os.environ[name]
-os.environ["NUMBA_DISABLE_JIT"] = "1"  # before bm25s imports numba: compiling ranx takes a minute
+load_kernels()  # as a server does
 
 
 @pytest.fixture(scope="session")

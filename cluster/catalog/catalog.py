@@ -16,6 +16,7 @@ from cluster.concurrency.threads import COMPUTING, READING
 from cluster.store import BEGINNING, LogEnd, ScopeLog
 from cluster.store.entries import bodies, of_kind
 from cluster.store.erasures import last_wipe
+from cluster.store.handover import Handover
 from cluster.store.tombstones import tombstones_among
 from retrieval.filters.fields import MOST_COLUMNS
 from schemas.api.where import FieldPath
@@ -42,6 +43,7 @@ class Catalog:
         self.lock = threading.Lock()
         self.refreshing = asyncio.Lock()
         self.floors = Floors()
+        self.handover = Handover()
         self._newest: tuple[int, ScopeRecord | None] = 0, None
         self._orders: dict[tuple[str, Order], tuple[int, list[str]]] = {}
         self._table: MemoryTable | None = None
@@ -57,7 +59,7 @@ class Catalog:
 
     @property
     def nbytes(self) -> int:
-        return self.heads.nbytes + (table.nbytes if (table := self._table) else 0)
+        return self.heads.nbytes + self.handover.nbytes + (table.nbytes if (table := self._table) else 0)
 
     @property
     def incarnation(self) -> str:

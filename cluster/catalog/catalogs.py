@@ -73,7 +73,8 @@ class Catalogs:
         return catalog
 
     def note_commit(self, catalog: Catalog, rows: pa.Table, before: LogEnd, after: LogEnd) -> None:
-        """Spare the writer from reading its own rows back."""
+        """Spare the writer, and the indexes, from reading its rows back."""
+        catalog.handover.note(rows)
         with catalog.lock:
             is_next = catalog.cursor.has_reached(*before) and not catalog.cursor.has_reached(*after)
             if is_next and self._stays_resident(catalog.heads) and not last_wipe(rows):

@@ -9,7 +9,8 @@ from typing import Generic, NamedTuple, Protocol
 
 from cluster.channels.loading import Index
 from cluster.channels.warm import IndexVersion, WarmIndexes
-from cluster.concurrency.threads import COMPUTING
+from cluster.concurrency.threads import COMPUTING, SCORING
+from cluster.store.handover import Commit
 from retrieval.query import ChannelQuery, CorpusStatistics
 from retrieval.ranking import ChannelResult
 
@@ -30,6 +31,8 @@ class ChannelRequest(NamedTuple):
     """The query's embedding, once it is known, so that the model is asked once."""
     pooled_with: tuple[str, ...] = ()
     """The scopes of one ranking. Unless its call holds them all, it is answered with statistics alone."""
+    commits: tuple[Commit, ...] = ()
+    """The scope's last ones, for an index that is behind."""
 
     def with_statistics(self, statistics: CorpusStatistics | None) -> "ChannelRequest":
         return self._replace(query=self.query._replace(statistics=statistics), pooled_with=())
@@ -60,7 +63,11 @@ class LocalChannels(ABC, Generic[Index]):
         started = time.perf_counter()
         # Oldest first, so that one load also serves the later versions of its scope.
         versions = sorted({request.version for request in requests}, key=attrgetter("seq"))
-        found = {each: self.indexes.ready(each) or self.indexes.start_loading(each) for each in versions}
+        commits = {request.version: request.commits for request in requests if request.commits}
+        found = {
+            each: self.indexes.ready(each) or self.indexes.start_loading(each, commits.get(each, ()))
+            for each in versions
+        }
         prepared = await self._prepare(requests)
         if loads := [load for load in found.values() if isinstance(load, asyncio.Task) and not load.done()]:
             patience = BATCH_WAIT_SECONDS * min(len(loads), MOST_LOADS_WAITED_FOR)
@@ -89,17 +96,21 @@ class LocalChannels(ABC, Generic[Index]):
             if not index.done():
                 raise RetryAlone
             index = index.result()
-        if (needs_thread := index.needs_thread) and request.is_batched:
+        key, lock = request.version.key, self.indexes.lock_of(index)
+        if (needs_thread := index.is_large or lock.is_writing) and request.is_batched:
             raise RetryAlone
         if isinstance(prepared, Exception):
             raise prepared
         if not (needs_thread or request.is_heavy):
-            return self._search_index(prepared, index)
-        await (lock := self.indexes.exclusive(index)).acquire()
-        scope_id = request.version.key.scope_id
-        thread = asyncio.create_task(COMPUTING.run(scope_id, self._search_index, prepared, index))
-        thread.add_done_callback(lambda _: lock.release())  # it runs on if the caller leaves
-        return await asyncio.shield(thread)
+            result = self._search_index(prepared, index)
+        else:
+            await lock.begin_reading()
+            threads = COMPUTING if request.is_heavy else SCORING
+            thread = asyncio.create_task(threads.run(key.scope_id, self._search_index, prepared, index))
+            thread.add_done_callback(lambda _: lock.end_reading())  # it runs on if the caller leaves
+            result = await asyncio.shield(thread)
+        self.indexes.count_again(key)
+        return result
 
     async def _prepare(self, requests: list[ChannelRequest]) -> Sequence[ChannelRequest | Exception]:
         """The work that needs no index, and so overlaps with loading."""

@@ -9,19 +9,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cluster.channels.events import events_in, in_other_scripts
 from cluster.concurrency.cache import Reserve
 from cluster.failpoints import failpoint
 from cluster.store import BEGINNING, Cursor, ScopeLog
-from cluster.store.entries import bodies, sliced
+from cluster.store.entries import bodies, equal_to, sliced
 from cluster.store.erasures import last_wipe
 from cluster.store.format_1 import with_memory_facts
 from cluster.store.scope_log import WORKING_BYTES
 from cluster.store.tombstones import with_erased_ids
-from retrieval.analysis.latin import is_mostly_latin
 from retrieval.filters.fields import FieldColumns
 from retrieval.index.passage_index import PassageIndex
-from retrieval.index.timeline import ERASED, NO_CONTEXT, NO_SPAN, Events
-from retrieval.passages.projection import passages_of
+from retrieval.index.timeline import NO_SPAN
 from schemas.api.where import FieldPath
 from schemas.errors import ScopefuseError, scope_not_found
 from schemas.storage.records import ACTIVE, Artifact
@@ -29,7 +28,8 @@ from schemas.storage.tables import PASSAGES_ENTRY
 
 Index = TypeVar("Index", bound=PassageIndex[Any])
 
-INDEXED_BYTES = 2**19  # at once: splitting tokens takes up to thirty times as much, and some of it the GIL
+INDEXED_BYTES = 2**20  # at once: splitting tokens takes up to twenty times as much, and some of it the GIL
+NO_PASSAGES = pa.array([], pa.large_string())
 
 
 class IndexKey(NamedTuple):
@@ -97,12 +97,13 @@ class IndexLoader(Generic[Index]):
             raise scope_not_found(self.key.scope_id)
         if cursor is not BEGINNING:
             rows = with_erased_ids(rows, lambda family: held_ids if family == self.key.family else ())
-        rows = self._completed(rows)
-        wanted = pc.and_(pc.equal(rows["family"], self.key.family), pc.greater(rows["seq"], wiped_at))
+        return self.of_the_family(self._completed(rows), wiped_at), end
+
+    def of_the_family(self, rows: pa.Table, after_seq: int = 0) -> pa.Table:
+        wanted = equal_to(rows["family"], self.key.family) & (rows["seq"].to_numpy() > after_seq)
         # In most loads only the scope's own entry is unwanted. It comes first, and a slice copies nothing.
-        first = len(rows) - pc.sum(wanted).as_py()
-        is_suffix = pc.all(wanted.slice(first), min_count=0).as_py()
-        return rows.slice(first) if is_suffix else rows.filter(wanted), end
+        first = len(rows) - np.count_nonzero(wanted)
+        return rows.slice(first) if wanted[first:].all() else rows.filter(wanted)
 
     def build(self, seq: int, reserve: Reserve, cursor: Cursor) -> tuple[Index, Cursor]:
         """An index that can answer for that sequence number and later ones."""
@@ -121,7 +122,7 @@ class IndexLoader(Generic[Index]):
         reserve(working := WORKING_BYTES if are_keys_only(rows) else 0)
         for part, more in ((rows.slice(0, in_table), ()), (rows.slice(in_table), self._passage_columns)):
             for piece in self._pieces(part, [*self._fact_columns, *more]) if are_keys_only(rows) else [part]:
-                for some in sliced(piece, INDEXED_BYTES, _bytes_to_parse):
+                for some in sliced(piece, INDEXED_BYTES, ["vectors"]):  # those are only copied
                     reserve(working + 2 * (index.nbytes - bytes_before))  # an array is copied to grow
                     self._add(index, some)
 
@@ -154,46 +155,17 @@ class IndexLoader(Generic[Index]):
     def _passage_columns(self) -> tuple[str, str]:
         return self.index_type.producer_column, self.index_type.passages_column
 
-    def _add(self, index: Index, rows: pa.Table) -> None:
+    def _add(self, index: Index, table: pa.Table) -> None:
         producer_column, passages_column = self._passage_columns
-        counts, passages = np.zeros(len(rows), np.int64), pa.array([], pa.large_string())
-        if producer_column in rows.column_names and self.key.width is not None:
-            ours = pc.equal(rows[producer_column], self.key.producer).fill_null(False).to_numpy()
-            lists = rows[passages_column]
-            lists = (lists if ours.all() else lists.filter(ours)).combine_chunks()
+        rows = pa.concat_batches(batches) if (batches := table.to_batches())[1:] else batches[0]
+        counts, passages = np.zeros(len(rows), np.int64), NO_PASSAGES
+        if producer_column in table.column_names and self.key.width is not None:
+            ours = equal_to(rows[producer_column], self.key.producer)
+            lists = rows[passages_column] if ours.all() else rows[passages_column].filter(ours)
             counts[ours], passages = lists.value_lengths().to_numpy(), lists.flatten()
-        events = _events(rows, self.key.in_hindsight, bool(self.fields))
-        uncovered = _in_other_scripts(rows) if self.index_type.is_latin_only(self.key) else ()
+        events = events_in(rows, self.key.in_hindsight, bool(self.fields))
+        uncovered = in_other_scripts(rows, events) if self.index_type.is_latin_only(self.key) else ()
         index.extend(events, counts, self.index_type.decode(passages), uncovered)
-
-
-def _in_other_scripts(rows: pa.Table) -> list[int]:
-    """The positions of the eligible records that are not mostly in Latin letters."""
-    has_other = pc.match_substring_regex(rows["body"].cast(pa.large_string()), r"[^\P{L}\p{Latin}]")
-    suspects = pc.and_(has_other, pc.equal(rows["state"], ACTIVE)).fill_null(False).to_numpy().nonzero()[0]
-    records = map(Artifact.decode, bodies(rows.select(["body"]).take(suspects))) if len(suspects) else ()
-    texts = (" ".join(passage.to_embed for passage in passages_of(record)) for record in records)
-    return [
-        position for position, text in zip(suspects.tolist(), texts, strict=True) if not is_mostly_latin(text)
-    ]
-
-
-def _bytes_to_parse(rows: pa.Table) -> int:
-    """Vectors are only copied."""
-    return sum(rows[name].nbytes for name in rows.column_names if name != "vectors")
-
-
-def _events(rows: pa.Table, in_hindsight: bool, with_memories: bool) -> Events:
-    seqs, eligible = rows["seq"], pc.equal(rows["state"], ACTIVE)
-    if eligible.null_count:
-        eligible = pc.if_else(rows["revision"].is_null(), False, eligible)  # an erasure
-        seqs = pc.if_else(eligible.is_null(), 0, seqs) if in_hindsight else seqs
-    memories = bodies(rows.select(["body"]).filter(eligible)) if with_memories else []
-    revisions, contexts = rows["revision"].fill_null(ERASED), rows["context"].fill_null(NO_CONTEXT)
-    seqs, ids, revisions, eligible, contexts = (
-        column.to_pylist() for column in (seqs, rows["artifact_id"], revisions, eligible, contexts)
-    )
-    return Events(seqs, ids, revisions, eligible, contexts, list(map(Artifact.decode, memories)))
 
 
 def _without_history(rows: pa.Table, seq: int) -> pa.Table:

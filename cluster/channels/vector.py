@@ -21,6 +21,7 @@ from cluster.models.embedding import Embedders, Embedding, Vectors, check_width,
 from cluster.models.fair_model import FairModel
 from cluster.store import Store
 from cluster.store.vector_tables import IndexedVectors
+from retrieval.index.hashing import Texts
 from retrieval.index.vectors import VectorIndex
 from retrieval.query import OWN_CANDIDATES
 from retrieval.ranking import ChannelResult
@@ -129,7 +130,9 @@ def _attach_table(
     documents, parts = [], []
     for keys in table.key_columns():
         ids = pc.if_else(pc.equal(keys["family"], key.family), keys["artifact_id"], "")
-        known = index.timeline.documents_at(vector_table.seq, ids.to_pylist(), keys["revision"].to_pylist())
-        documents.append(np.array(known))
+        known = index.timeline.documents_at(
+            vector_table.seq, Texts.in_column(ids.combine_chunks()), keys["revision"].to_numpy()
+        )
+        documents.append(known)
         parts.append(keys["part"].to_numpy())
     index.attach_table(table, vector_table.seq, np.concatenate(documents), np.concatenate(parts))

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import functools
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple
@@ -13,16 +14,18 @@ import pyarrow as pa
 from cluster.channels.loading import Index, IndexKey, IndexLoader, IndexType, VectorTableRef, are_keys_only
 from cluster.concurrency.allocator import note_decoded
 from cluster.concurrency.cache import Cache, Reserve
+from cluster.concurrency.shared_lock import SharedLock
 from cluster.concurrency.threads import COMPUTING, LOADING, READING
 from cluster.store import BEGINNING, NO_ROWS, Cursor, StartAgain, Store
+from cluster.store.handover import Commit, rows_after
 from retrieval.filters.fields import MOST_COLUMNS
 from retrieval.index.timeline import Timeline
 from schemas.api.where import FieldPath
 
 LARGEST_EXTENSION = 2000  # rows; for more, a build that drops their history is worth its time
 # Within these, an extension takes a millisecond or two of the event loop. It may copy the whole index.
-QUICK_ROWS_BYTES = 2**14
-QUICK_INDEX_BYTES = 2**21
+QUICK_ROWS_BYTES = 2**16
+QUICK_INDEX_BYTES = 2**22
 QUICK_COLUMNS = 8
 HISTORY_ALLOWANCE = 1000  # spans
 
@@ -45,6 +48,7 @@ class _CachedIndex(Generic[Index]):
     vector_table: VectorTableRef = field(default_factory=VectorTableRef)
     fields: frozenset[FieldPath] = frozenset()
     closed_when_built: int = 0
+    view_bytes: int = 0  # as they were last counted
     loading: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def covering(self, version: IndexVersion) -> Index | None:
@@ -60,31 +64,35 @@ class _CachedIndex(Generic[Index]):
 def _is_quick_to_add(rows: pa.Table, index: Index) -> bool:
     is_small = not index.is_large and index.nbytes <= QUICK_INDEX_BYTES
     is_small &= len(index.timeline.fields.columns) <= QUICK_COLUMNS
-    return is_small and not are_keys_only(rows) and rows.nbytes <= QUICK_ROWS_BYTES
+    return is_small and not are_keys_only(rows) and rows.get_total_buffer_size() <= QUICK_ROWS_BYTES
 
 
 class WarmIndexes(Generic[Index]):
-    """Used from one event loop. Other threads search or change an index one at a time, and it is slow meanwhile."""
+    """Used from one event loop. Other threads search an index side by side, or one of them changes it."""
 
     def __init__(self, store: Store, index_type: IndexType[Index], max_bytes: int) -> None:
         self._store = store
         self._index_type = index_type
         self.cache: Cache[_CachedIndex[Index]] = Cache(max_bytes)
         self._loads: dict[IndexVersion, asyncio.Task[Index]] = {}
-        self._locks: WeakKeyDictionary[Index, asyncio.Lock] = WeakKeyDictionary()
+        self._locks: WeakKeyDictionary[Index, SharedLock] = WeakKeyDictionary()
 
     def ready(self, version: IndexVersion) -> Index | None:
         return self.cache.get(version.key, _CachedIndex).covering(version)
 
-    def exclusive(self, index: Index) -> asyncio.Lock:
+    def lock_of(self, index: Index) -> SharedLock:
         """Held to change an index, or to search it in another thread."""
-        if (lock := self._locks.get(index)) is None:
-            lock = self._locks[index] = asyncio.Lock()
-            index.is_in_a_thread = lock.locked
-        return lock
+        return self._locks.get(index) or self._locks.setdefault(index, SharedLock())
 
-    def start_loading(self, version: IndexVersion) -> asyncio.Task[Index]:
-        """It goes on whether or not anyone still waits."""
+    def count_again(self, key: IndexKey) -> None:
+        """After a search, which may have left something in the index."""
+        cached = self.cache.peek(key)
+        if cached and (index := cached.index) and (view_bytes := index.view_bytes) != cached.view_bytes:
+            cached.view_bytes = view_bytes
+            self.cache.put(key, cached, index.nbytes)
+
+    def start_loading(self, version: IndexVersion, commits: Sequence[Commit] = ()) -> asyncio.Task[Index]:
+        """It goes on whether or not anyone still waits. The commits may spare it a read."""
 
         def ended(load: asyncio.Task[Index]) -> None:
             del self._loads[version]
@@ -92,11 +100,13 @@ class WarmIndexes(Generic[Index]):
                 load.exception()  # whoever asks again meets it again
 
         if version not in self._loads:
-            self._loads[version] = asyncio.create_task(self.load(version), context=contextvars.Context())
+            self._loads[version] = asyncio.create_task(
+                self.load(version, commits), context=contextvars.Context()
+            )
             self._loads[version].add_done_callback(ended)
         return self._loads[version]
 
-    async def load(self, version: IndexVersion) -> Index:
+    async def load(self, version: IndexVersion, commits: Sequence[Commit] = ()) -> Index:
         key = version.key
         cached = self.cache.get(key, _CachedIndex)
         async with cached.loading:
@@ -105,13 +115,12 @@ class WarmIndexes(Generic[Index]):
             if len(fields := version.fields | cached.fields) <= MOST_COLUMNS:
                 version = version._replace(fields=fields)
                 with suppress(StartAgain):
-                    index = await self._extended(cached, version)
+                    index = await self._extended(cached, version, commits)
             if index is None:
                 index, cached.cursor = await LOADING.run(key.scope_id, self._build, version)
-                index.timeline.on_growth = functools.partial(self._count_again, key)
                 cached.first_seq, cached.vector_table = version.seq, version.vector_table
                 cached.closed_when_built = index.timeline.closed_spans
-            cached.index, cached.fields = index, version.fields
+            cached.index, cached.fields, cached.view_bytes = index, version.fields, index.view_bytes
             self.cache.put(key, cached, index.nbytes)
             return index
 
@@ -125,11 +134,9 @@ class WarmIndexes(Generic[Index]):
         with self.cache.reserving() as reserve:
             return loader.log.follow(BEGINNING, functools.partial(loader.build, version.seq, reserve))
 
-    def _count_again(self, key: IndexKey) -> None:
-        if (cached := self.cache.peek(key)) and (index := cached.index):
-            self.cache.put(key, cached, index.nbytes)
-
-    async def _extended(self, cached: _CachedIndex[Index], version: IndexVersion) -> Index | None:
+    async def _extended(
+        self, cached: _CachedIndex[Index], version: IndexVersion, commits: Sequence[Commit]
+    ) -> Index | None:
         """None where building it again is quicker, or the only way."""
         (key, seq, table, fields), index, cursor = version, cached.index, cached.cursor
         if index is None or seq < cached.first_seq or cached.is_mostly_history(index.timeline):
@@ -139,7 +146,11 @@ class WarmIndexes(Generic[Index]):
         if (takes_table and not index.is_large) or (cached.vector_table.name and not table.name):
             return None
         loader, rows = self._loader(key, table, cached.fields), NO_ROWS
-        if is_behind := seq > cursor.seqs[key.scope_id]:
+        is_behind = seq > cursor.seqs[key.scope_id]
+        if is_behind and not takes_table and (given := rows_after(cursor.seqs[key.scope_id], commits)):
+            # Its positions stay, so a later read meets these rows again, and knows them by their numbers.
+            rows, cursor = loader.of_the_family(given), cursor._replace(seqs={key.scope_id: commits[-1].seq})
+        elif is_behind:
             held_ids = index.timeline.artifact_ids
             rows, cursor = await READING.run(key.scope_id, loader.read, cursor, seq, takes_table, held_ids)
             if len(rows) > LARGEST_EXTENSION and not index.is_large:
@@ -154,7 +165,7 @@ class WarmIndexes(Generic[Index]):
             with self.cache.reserving() as reserve:
                 change(reserve)
 
-        async with self.exclusive(index):
+        async with self.lock_of(index).writing():
             try:
                 if is_behind and not takes_table and _is_quick_to_add(rows, index):
                     change(lambda _: None)

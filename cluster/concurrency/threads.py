@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -68,6 +69,8 @@ class FairThreads:
 
 COMPUTING = FairThreads("compute", 32, 1)
 """For Python work. The GIL divides its time between threads, so one each is an even share."""
+SCORING = FairThreads("score", 32, min(4, os.cpu_count() or 1))
+"""For searches of large indexes, which are mostly compiled code without the GIL."""
 READING = FairThreads("read", 32, 4)
 """For short reads of the store."""
 LOADING = FairThreads("load", 4, 2)

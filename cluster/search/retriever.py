@@ -164,18 +164,26 @@ class Retriever:
                 plan = without_vectors(plan)
             else:
                 model_id = model.id
-        listed = OWN_CANDIDATES if is_large or record.table else None  # too many scores to send them all
+        # Only another channel has a use for the scores of all heads, and a large scope has too many to send.
+        is_alone = not model_id and len(family.channels_of("lexical")) == 1
+        listed = OWN_CANDIDATES if is_alone or is_large or record.table else None
         query, fields = (
             plan.query._replace(clock=scope.clock, distribution_ids=listed),
             fields_in(plan.query.where),
         )
-        lexical = ChannelRequest(
-            scope.lexical_index(family, fields), query, not (is_large or is_heavy), is_heavy
-        )
-        requests: dict[ChannelType, ChannelRequest] = {"lexical": lexical}
+
+        def request_for(version: IndexVersion, query_vector: bytes | None, is_sent: bool) -> ChannelRequest:
+            reader = version.key.family, version.key.producer
+            commits = scope.catalog.handover.give(reader, scope.seq) if is_sent else ()
+            return ChannelRequest(
+                version, query, not (is_large or is_heavy), is_heavy, query_vector, (), commits
+            )
+
+        requests: dict[ChannelType, ChannelRequest] = {
+            "lexical": request_for(scope.lexical_index(family, fields), None, mode != "vector")
+        }
         if model_id:
-            version = scope.vector_index(family, model_id, fields)
-            requests["vector"] = lexical._replace(version=version, query_vector=vector)
+            requests["vector"] = request_for(scope.vector_index(family, model_id, fields), vector, True)
         return Prepared(plan, requests)
 
     async def complete(self, prepared: Prepared, results: list[ChannelResult], started: float) -> Retrieval:
@@ -256,9 +264,11 @@ def _union(rankings: Rankings) -> tuple[str, ...]:
 
 def _with_distribution_of(second: Ranking, first: Ranking, ids: tuple[str, ...]) -> Ranking:
     """The first call's ranking, with the second call's scores of all of `ids`."""
-    assert second.distribution is not None
+    listed, own = second.distribution, first.distribution
+    assert listed is not None and own is not None
     positions = np.array(list(map(ids.index, first.artifact_ids)), np.intp)
-    return first._replace(distribution=second.distribution._replace(positions=positions))
+    moments = listed._replace(mean=own.mean, deviation=own.deviation, size=own.size, best=own.best)
+    return first._replace(distribution=moments._replace(positions=positions))
 
 
 def _no_model_error(family: Family, mode: Mode, why: str) -> ScopefuseError:

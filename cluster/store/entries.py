@@ -2,18 +2,20 @@
 
 import functools
 import hashlib
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from schemas.storage.records import ScopeRecord
 from schemas.storage.tables import ARTIFACT_ENTRY, SCOPE_ENTRY, SHARD
 
 ROW_KEY = ["scope_id", "seq", "family", "artifact_id"]
 NO_ROWS = SHARD.empty_table()
+_scalar = functools.lru_cache(64)(pa.scalar)  # making one takes longer than comparing a thousand rows with it
 
 
 @functools.lru_cache(4096)
@@ -33,7 +35,7 @@ def scope_row(scope_id: str, seq: int, record: ScopeRecord) -> dict[str, Any]:
 
 
 def bodies(rows: pa.Table) -> list[bytes]:
-    return list(rows["body"].cast(pa.large_binary()).to_pylist())
+    return list(rows["body"].cast(pa.large_binary()).to_numpy(zero_copy_only=False))
 
 
 def tuples(rows: pa.Table, *columns: str) -> Iterator[tuple[Any, ...]]:
@@ -41,9 +43,15 @@ def tuples(rows: pa.Table, *columns: str) -> Iterator[tuple[Any, ...]]:
     return zip(*(rows[name].to_pylist() for name in columns or rows.column_names), strict=True)
 
 
+def equal_to(column: pa.Array | pa.ChunkedArray, text: str) -> NDArray[np.bool_]:
+    """False for a null."""
+    matches = pc.equal(column, _scalar(text))
+    return np.asarray(matches.fill_null(_scalar(False)) if matches.null_count else matches, np.bool_)
+
+
 def of_kind(rows: pa.Table, entry: str) -> pa.Table:
-    matches = pc.equal(rows["entry"], entry)
-    return rows.filter(matches) if pc.any(matches).as_py() else rows.slice(0, 0)
+    matches = pc.equal(rows["entry"], _scalar(entry))
+    return rows.filter(matches) if any(chunk.true_count for chunk in matches.chunks) else rows.slice(0, 0)
 
 
 def look_up(column: pa.ChunkedArray, numbers: Mapping[Any, int]) -> pa.Array:
@@ -63,12 +71,14 @@ def heads_among(rows: pa.Table) -> pa.Table:
     return last_of_each(of_kind(rows, ARTIFACT_ENTRY), ["scope_id", "family", "artifact_id"])
 
 
-def sliced(
-    rows: pa.Table, max_bytes: int, size: Callable[[pa.Table], int] = lambda rows: rows.nbytes
-) -> Iterator[pa.Table]:
-    """Slices of at most that size. Only a single row can be larger."""
-    if len(rows) > 1 and size(rows) > max_bytes:
-        yield from sliced(rows.slice(0, len(rows) // 2), max_bytes, size)
-        yield from sliced(rows.slice(len(rows) // 2), max_bytes, size)
+def sliced(rows: pa.Table, max_bytes: int, unweighed: Collection[str] = ()) -> Iterator[pa.Table]:
+    """Slices of at most that size, without those columns. Only a single row can be larger."""
+    weighed = (
+        rows.drop_columns([name for name in unweighed if name in rows.column_names]) if unweighed else rows
+    )
+    # The buffers are quick to add up, and hold at least the slice.
+    if len(rows) > 1 and weighed.get_total_buffer_size() > max_bytes and weighed.nbytes > max_bytes:
+        yield from sliced(rows.slice(0, len(rows) // 2), max_bytes, unweighed)
+        yield from sliced(rows.slice(len(rows) // 2), max_bytes, unweighed)
     elif len(rows):
         yield rows

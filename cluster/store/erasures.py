@@ -33,9 +33,9 @@ def erasures_among(rows: pa.Table) -> pa.Table:
 
 def last_wipe(rows: pa.Table) -> int:
     """The number at which one scope was last erased as a whole, or 0."""
-    return max(
-        (seq for family, seq in tuples(erasures_among(rows), "family", "seq") if not family), default=0
-    )
+    if not len(erasures := erasures_among(rows)):
+        return 0
+    return max((seq for family, seq in tuples(erasures, "family", "seq") if not family), default=0)
 
 
 def has_nameless_erasure(rows: pa.Table) -> bool:

@@ -43,8 +43,11 @@ class FragmentMap:
 
     def addresses(self, snapshot: Snapshot, hashes: Sequence[int], after_fragment: int) -> NDArray[np.intp]:
         """These scopes' rows in the later fragments, but not the leftovers of one that has moved."""
-        ranges = self.ranges(snapshot, after_fragment)
-        _, starts, lengths = ranges[:, np.isin(ranges[0], [h for h in hashes if h not in self.moved])]
+        ranges, wanted = self.ranges(snapshot, after_fragment), [h for h in hashes if h not in self.moved]
+        # `isin` is slow to start.
+        _, starts, lengths = ranges[
+            :, ranges[0] == wanted[0] if len(wanted) == 1 else np.isin(ranges[0], wanted)
+        ]
         return runs(starts, lengths)
 
     def ranges(self, snapshot: Snapshot, after_fragment: int = -1) -> Ranges:

@@ -1,82 +1,104 @@
 """The thread, position, time and author of each of a scope's documents."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import orjson
-from numpy.typing import NDArray
 
 from retrieval.context.authors import Authors
 from retrieval.index.growable import Growable
-from retrieval.index.sizes import deep_bytes, entry_bytes
+from retrieval.index.sizes import entry_bytes
+from retrieval.kernels import Ints, Longs, kernel
 from schemas.fields import microseconds
 
 NONE = -1
 LAST = np.iinfo(np.int64).max
-# Big-endian, so that rows compare as bytes. The document comes last, and settles ties by order of writing.
-SORT_KEY = np.dtype([("thread", ">u8"), ("position", ">u8"), ("time", ">u8"), ("document", ">u8")])
-SORT_KEY_AS_BYTES = f"S{SORT_KEY.itemsize}"
 
 
 class Contexts:
     def __init__(self) -> None:
         self.author_names = Authors()
-        self._thread_numbers: dict[str, int] = {}
-        self._threads = Growable(np.int32)
+        self.threads = Growable(np.int32)
         self.times = Growable(np.int64)  # microseconds since 1970
         self.authors = Growable(np.int32)
-        self._sort_keys = np.empty(0, SORT_KEY_AS_BYTES)  # sorted
-        self._unmerged_keys: list[NDArray[Any]] = []
+        self._positions = Growable(np.int64)
+        self._thread_numbers: dict[str | None, int] = {None: NONE}
         self._thread_name_bytes = 0
+        self._ordered: tuple[int, Ints] = 0, np.empty(0, np.int32)  # how many documents, and their order
 
     @property
     def nbytes(self) -> int:
-        arrays = self._threads, self.times, self.authors, self._sort_keys, self._unmerged_keys
-        return deep_bytes(arrays) + self._thread_name_bytes + self.author_names.nbytes
+        parts = self.threads, self.times, self.authors, self._positions, self._ordered[1], self.author_names
+        return sum([part.nbytes for part in parts]) + self._thread_name_bytes
 
-    def best_in_thread(
-        self, scores: NDArray[np.float64], documents: NDArray[np.int32]
-    ) -> NDArray[np.float64]:
-        """For each passage, the best of the scores in its thread, or its own without one. None is negative."""
-        threads, best = self._threads.values[documents], np.zeros(len(self._thread_numbers) + 1)
-        np.maximum.at(best, threads, scores)
-        best[NONE] = 0
-        return np.asarray(np.maximum(best[threads], scores))
+    @property
+    def thread_count(self) -> int:
+        return len(self._thread_numbers) - 1
 
-    def add(self, arrays: list[str]) -> None:
-        """Appends the next documents' contexts, given as JSON arrays."""
-        first, positions = len(self.times), Growable(np.int64)
-        thread, author = self._thread_number, self.author_names.number
-        for contexts in map(orjson.loads, arrays):
-            self._threads.extend([thread(c["thread"]) if "thread" in c else NONE for c in contexts])
-            self.times.extend([microseconds(c["time"]) for c in contexts])
-            self.authors.extend([author(c["author"]) if "author" in c else NONE for c in contexts])
-            positions.extend([c.get("position", LAST) for c in contexts])
-        keys, threads = np.empty(len(positions), SORT_KEY), self._threads.values[first:]
-        keys["thread"], keys["position"] = threads, positions.values
-        keys["time"] = self.times.values[first:] + LAST // 2  # unsigned
-        keys["document"] = np.arange(first, len(self.times))
-        self._unmerged_keys.append(keys[threads != NONE].view(SORT_KEY_AS_BYTES))
+    def add(self, contexts: Sequence[Mapping[str, Any]]) -> None:
+        """Appends the next documents'."""
+        threads, times, authors = ([own.get(key) for own in contexts] for key in ("thread", "time", "author"))
+        for thread in dict.fromkeys(threads):
+            if thread not in self._thread_numbers:
+                self._thread_numbers[thread] = self.thread_count
+                self._thread_name_bytes += entry_bytes(thread)
+        instants = {time: microseconds(time) if time else 0 for time in set(times)}
+        numbers = {
+            name: NONE if name is None else self.author_names.number(name) for name in dict.fromkeys(authors)
+        }
+        self.threads.extend(list(map(self._thread_numbers.__getitem__, threads)))
+        self.times.extend(list(map(instants.__getitem__, times)))
+        self.authors.extend(list(map(numbers.__getitem__, authors)))
+        self._positions.extend([own.get("position", LAST) for own in contexts])
 
-    def _merge(self) -> None:
-        """Sorts the added keys alone, and inserts them."""
-        if self._unmerged_keys:
-            added = np.sort(np.concatenate(self._unmerged_keys), kind="stable")  # quick on what is in order
-            self._sort_keys = np.insert(self._sort_keys, self._sort_keys.searchsorted(added), added)
-            self._unmerged_keys = []
+    def in_thread_order(self) -> Ints:
+        """The documents that are in a thread: by thread, position, time, and then order of writing."""
+        keys, (first, order) = (self.threads.values, self._positions.values, self.times.values), self._ordered
+        if first < len(self.times):
+            added = np.lexsort([column[first:] for column in reversed(keys)]) + first
+            self._ordered = len(self.times), (order := _merged(order, added, *keys))
+        return order
 
-    def _thread_number(self, thread: str) -> int:
-        if thread not in self._thread_numbers:
-            self._thread_numbers[thread] = len(self._thread_numbers)
-            self._thread_name_bytes += entry_bytes(thread)
-        return self._thread_numbers[thread]
+    def in_threads(self, threads: Ints) -> Ints:
+        """Their documents."""
+        return _in_threads(self.in_thread_order(), self.threads.values, threads)
 
-    def pairs(self, eligible: NDArray[np.bool_], offset: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        """The eligible documents that have an eligible neighbour at that offset, and those neighbours."""
-        self._merge()
-        ordered = self._sort_keys.view(SORT_KEY)["document"].astype(np.intp)
-        ordered = ordered[eligible[ordered]]
-        earlier, later = ordered[: -abs(offset)], ordered[abs(offset) :]
-        together = self._threads.values[earlier] == self._threads.values[later]
-        earlier, later = earlier[together], later[together]
-        return (earlier, later) if offset > 0 else (later, earlier)
+
+@kernel
+def _merged(order: Ints, added: Longs, threads: Ints, positions: Longs, times: Longs) -> Ints:
+    """Both are sorted, and the added documents were written later."""
+    merged, taken, size = np.empty(len(order) + len(added), np.int32), 0, 0
+    for new in added:
+        if threads[new] == NONE:
+            continue
+        low, high = taken, len(order)
+        while low < high:
+            middle = (low + high) // 2
+            old = order[middle]
+            if (threads[old], positions[old], times[old]) <= (threads[new], positions[new], times[new]):
+                low = middle + 1
+            else:
+                high = middle
+        for old in order[taken:low]:
+            merged[size], size = old, size + 1
+        merged[size], size, taken = new, size + 1, low
+    for old in order[taken:]:
+        merged[size], size = old, size + 1
+    return merged[:size]
+
+
+@kernel
+def _in_threads(order: Ints, threads: Ints, wanted: Ints) -> Ints:
+    """`wanted` are distinct."""
+    documents, size = np.empty(len(order), np.int32), 0
+    for thread in wanted:
+        low, high = 0, len(order)
+        while low < high:
+            middle = (low + high) // 2
+            if threads[order[middle]] < thread:
+                low = middle + 1
+            else:
+                high = middle
+        while low < len(order) and threads[order[low]] == thread:
+            documents[size], size, low = order[low], size + 1, low + 1
+    return documents[:size]

@@ -1,23 +1,16 @@
-"""Counting the tokens and scores of a record's neighbours in its thread towards its own."""
+"""Who stands beside whom in the threads, and how much a neighbour's tokens and scores count towards a record's own."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from retrieval.context.contexts import Contexts
-from retrieval.index.postings import Occurrences
+from retrieval.kernels import Bools, Floats, Ints, Longs, Shorts, Table, kernel
 from retrieval.query import Window
 
-# Up to here a table with a slot for every possible key is quicker than sorting the keys.
-SLOTS_PER_KEY = 16
-COMMON_SHARE, FEWEST_COMMON = 1 / 4, 100  # of the passages, from which a token is not shared
 FARTHEST = 4  # neighbour, either way
-
-
-def place_bits(*offsets: int) -> int:
-    """A set of places in a thread, as offsets from a record."""
-    return sum(1 << offset + FARTHEST for offset in offsets)
+NOBODY = -1
 
 
 def runs(starts: NDArray[Any], sizes: NDArray[Any]) -> NDArray[np.intp]:
@@ -25,103 +18,120 @@ def runs(starts: NDArray[Any], sizes: NDArray[Any]) -> NDArray[np.intp]:
     return np.asarray(np.arange(sizes.sum()) + np.repeat(starts - (sizes.cumsum() - sizes), sizes))
 
 
-def sums_by_key(keys: NDArray[np.intp], values: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[Any]]:
-    """The distinct keys in order, and the sum of each one's values, which are positive."""
-    if keys.max(initial=0) < SLOTS_PER_KEY * len(keys):
-        table = np.bincount(keys, values)
-        distinct = (table > 0).nonzero()[0]
-        return distinct, table[distinct]
-    distinct, positions = np.unique(keys, return_inverse=True)
-    return distinct, np.bincount(positions, values)
+class Links(NamedTuple):
+    """A record's main passage lends to every passage of its neighbours.
 
+    The threads lie one after another in a row of *places*, with FARTHEST empty ones around each.
+    """
 
-class Links:
-    """Weighted links from a record's main passage, the source, to every passage of its neighbours."""
+    places: Ints
+    """Each passage's, if it is the main one of an eligible record in a thread, or else NOBODY."""
+    occupants: Ints
+    """Each place's main passage, or NOBODY."""
+    parts: Shorts
+    offsets: Longs
+    """Of the lender's place from the receiver's."""
+    weights: Floats
+    thread_edges: Ints
+    """Among the places."""
 
-    def __init__(
-        self,
-        contexts: Contexts,
-        window: Window,
-        eligible: NDArray[np.bool_],
-        documents: NDArray[np.int32],
-        arrived: NDArray[np.bool_],
-    ) -> None:
-        """`documents` has each passage's document. A document's passages stand together, the main one first."""
-        sizes = np.bincount(documents[arrived], minlength=len(eligible))
-        mains = np.zeros(len(eligible), np.intp)
-        owners, firsts = np.unique(documents, return_index=True)
-        mains[owners] = firsts
-        sources, targets, weights, offsets = [], [], [], []
-        for offset, weight in window:
-            receiving, giving = contexts.pairs(eligible, offset)
-            counts = sizes[receiving] * (sizes[giving] > 0)  # a record may have no vector
-            sources.append(mains[giving].repeat(counts))
-            targets.append(runs(mains[receiving], counts))
-            weights.append(np.full(counts.sum(), weight))
-            offsets.append(np.full(counts.sum(), offset, np.int8))
-        order = np.concatenate(sources).argsort(kind="stable")
-        self._sources = np.concatenate(sources)[order].astype(np.int32)
-        self._targets = np.concatenate(targets)[order].astype(np.int32)
-        self._weights = np.concatenate(weights)[order]
-        from_target = np.concatenate(offsets)[order]
-        self._bit_factors = np.exp2(from_target, dtype=np.float32)
-        self._previous = np.full(len(documents), -1, np.int32)
-        self._previous[self._targets[from_target == -1]] = self._sources[from_target == -1]
-        self._most_holders = max(FEWEST_COMMON, COMMON_SHARE * sizes[eligible].sum())
-        self._starts = self._sources.searchsorted(np.arange(len(documents) + 1))
-        self._passage_count = len(documents)
-        self.weight_received = self.received(np.ones(len(documents)))
-
-    def __len__(self) -> int:
-        return len(self._sources)
+    @classmethod
+    def of(
+        cls, contexts: Contexts, window: Window, eligible: Bools, mains: Ints, parts: Shorts
+    ) -> "Links | None":
+        """None if no record has a neighbour. `mains` has each document's main passage, or NOBODY."""
+        offsets, weights = (
+            np.array([link[0] for link in window]),
+            np.array([link[1] for link in window], float),
+        )
+        order, threads = contexts.in_thread_order(), contexts.threads.values
+        places, occupants, edges, has_any = _lay_out(
+            order, threads, contexts.thread_count, eligible, mains, len(parts), offsets
+        )
+        return cls(places, occupants, parts, offsets, weights, edges) if has_any else None
 
     @property
     def nbytes(self) -> int:
-        arrays = self._sources, self._targets, self._weights, self._starts, self.weight_received
-        return sum(array.nbytes for array in (*arrays, self._bit_factors, self._previous))
+        return self.places.nbytes + self.occupants.nbytes + self.thread_edges.nbytes
 
-    def received(self, values: NDArray[Any]) -> NDArray[np.float64]:
-        """For each passage, the weighted sum of its neighbours' values."""
-        return np.asarray(
-            np.bincount(self._targets, self._weights * values[self._sources], self._passage_count)
-        )
+    def around(self, passages: Longs, offsets: Longs) -> Longs:
+        """For each passage, a row of itself and the main passages at those offsets, or NOBODY."""
+        return _around(passages, self.places, self.occupants, self.parts, offsets)
 
-    def of_the_previous(self, values: NDArray[Any]) -> NDArray[np.float64]:
-        """For each passage, the value of the record just before it, or 0."""
-        return np.append(values, 0).take(self._previous)
+    def with_received(self, values: Ints) -> Floats:
+        """Each passage's value, plus the weighted values of its neighbours."""
+        return _with_received(values, self.places, self.occupants, self.parts, self.offsets, self.weights)
 
-    def targets_of(self, sources: NDArray[np.intp]) -> NDArray[np.intp]:
-        starts = self._starts[sources]
-        return self._targets[runs(starts, self._starts[sources + 1] - starts)].astype(np.intp)
+    def best_in_thread(self, scores: Floats, passages: Longs, threads: Ints) -> Floats:
+        """Given each passage's thread. Without one, it is the passage's own score. No score is negative."""
+        return _best_in_thread(scores, passages, threads, self.occupants, self.parts, self.thread_edges)
 
-    def sources_of(self, targets: NDArray[np.intp]) -> NDArray[np.intp]:
-        wanted = np.zeros(self._passage_count, np.bool_)
-        wanted[targets] = True
-        return self._sources[wanted[self._targets]].astype(np.intp)
 
-    def shared(self, found: Occurrences) -> Occurrences:
-        """The occurrences if each passage also held its neighbours' tokens, weighted by the links."""
-        return self._spread(found, self._weights)
+NO_LINKS = Links(*(np.empty(0, type_) for type_ in (np.int32, np.int32, np.int16, np.int64, float, np.int32)))
 
-    def whereabouts(self, held: Occurrences) -> Occurrences:
-        """What each passage or its neighbours hold. In place of a count, it has the `place_bits` of the holders."""
-        return self._spread(
-            held._replace(counts=np.full(len(held.counts), float(place_bits(0)))), self._bit_factors
-        )
 
-    def _spread(self, found: Occurrences, factors: NDArray[Any]) -> Occurrences:
-        """Along each link, by its factor. A token that is nearly everywhere, such as a speaker's name, stays."""
-        rare, common = found, None
-        if (is_common := np.bincount(found.tokens) > self._most_holders).any():
-            is_common = is_common[found.tokens]
-            rare, common = found.where(~is_common), found.where(is_common)
-        starts = self._starts[rare.passages]
-        sizes = self._starts[rare.passages + 1] - starts
-        links, rows = runs(starts, sizes), rare.tokens * self._passage_count
-        cells = np.concatenate([rows + rare.passages, rows.repeat(sizes) + self._targets[links]])
-        cells, counts = sums_by_key(
-            cells, np.concatenate([rare.counts, rare.counts.repeat(sizes) * factors[links]])
-        )
-        tokens = cells // self._passage_count
-        spread = Occurrences(tokens, cells - tokens * self._passage_count, counts)
-        return Occurrences(*map(np.concatenate, zip(spread, common, strict=True))) if common else spread
+@kernel
+def _lay_out(
+    order: Ints, threads: Ints, thread_count: int, eligible: Bools, mains: Ints, size: int, offsets: Longs
+) -> tuple[Ints, Ints, Ints, bool]:
+    places, edges = np.empty(size, np.int32), np.empty(thread_count + 1, np.int32)
+    occupants = np.empty(len(order) + FARTHEST * (thread_count + 1), np.int32)
+    places[:] = NOBODY
+    occupants[:] = NOBODY
+    place, at, has_any = 0, 0, False
+    for thread in range(thread_count):
+        edges[thread] = place = place + FARTHEST
+        while at < len(order) and threads[order[at]] == thread:
+            document, at = order[at], at + 1
+            if eligible[document] and mains[document] != NOBODY:  # a record may have no vector
+                places[mains[document]], occupants[place] = place, mains[document]
+                for offset in offsets[: 0 if has_any else len(offsets)]:
+                    has_any |= occupants[place - abs(offset)] != NOBODY
+            place += eligible[document]
+    edges[thread_count] = place
+    return places, occupants, edges, has_any
+
+
+@kernel
+def _around(passages: Longs, places: Ints, occupants: Ints, parts: Shorts, offsets: Longs) -> Table[Longs]:
+    rows = np.empty((len(passages), 1 + len(offsets)), np.int64)
+    for row, passage in enumerate(passages):
+        rows[row, 0] = passage
+        for link, offset in enumerate(offsets):
+            place = places[passage - parts[passage]]
+            rows[row, 1 + link] = NOBODY if place == NOBODY else occupants[place + offset]
+    return rows
+
+
+@kernel
+def _with_received(
+    values: Ints, places: Ints, occupants: Ints, parts: Shorts, offsets: Longs, weights: Floats
+) -> Floats:
+    laid_out, sums = np.empty(len(occupants), np.int32), np.empty(len(values), np.float64)
+    for place, occupant in enumerate(occupants):
+        laid_out[place] = 0 if occupant == NOBODY else values[occupant]
+    for passage in range(len(values)):
+        place, received = places[passage - parts[passage]], 0.0
+        for link in range(0 if place == NOBODY else len(offsets)):
+            received += weights[link] * laid_out[place + offsets[link]]
+        sums[passage] = values[passage] + received
+    return sums
+
+
+@kernel
+def _best_in_thread(
+    scores: Floats, passages: Longs, threads: Ints, occupants: Ints, parts: Shorts, edges: Ints
+) -> Floats:
+    by_thread, best = np.empty(len(edges), np.float64), np.empty(len(passages), np.float64)
+    for thread in threads:
+        by_thread[thread] = -1
+    for at, thread in enumerate(threads):
+        if thread >= 0 and by_thread[thread] < 0:
+            highest = 0.0
+            for main in occupants[edges[thread] : edges[thread + 1]]:
+                passage = main
+                while main != NOBODY and passage < len(parts) and (passage == main or parts[passage]):
+                    highest, passage = max(highest, scores[passage]), passage + 1
+            by_thread[thread] = highest
+        best[at] = scores[passages[at]] if thread < 0 else by_thread[thread]
+    return best

@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from retrieval.context.dates import Period
-from retrieval.index.passage_index import IndexView, PassageIndex
+from retrieval.index.passage_index import PassageIndex
+from retrieval.index.views import NO_PASSAGE, IndexView
+from retrieval.kernels import Ints
 from retrieval.query import ChannelQuery
 
 MAY_TELL_OF_IT = 0.5  # the date prior of a record that the second stage has yet to read
@@ -24,14 +26,29 @@ MOST_MEDIANS = 5  # that one record counts towards the mean length, or a long te
 MICROSECONDS_A_DAY = 86_400 * 10**6
 FIRST_DAY = date(1970, 1, 1).toordinal()
 
-Values = NDArray[np.float32]
+Values = Callable[[Ints], NDArray[np.float32]]
+"""Gives those of some documents."""
 
 
 class Prior(NamedTuple):
     values: Callable[[PassageIndex[Any], IndexView, ChannelQuery], Values | None]
-    """One for each document of the index, or None if the prior does not apply to this query or index."""
+    """None if the prior does not apply to this query or index."""
     before_cut: bool
-    """Whether it helps a channel choose its candidates, so that a record which it lifts is not cut off."""
+    """Whether it helps a channel choose its candidates, so that a record which it lifts is not cut off.
+
+    Its values then lie between 0 and 1.
+    """
+
+
+class PriorOf(NamedTuple):
+    """A prior, for one search."""
+
+    name: str
+    weight: float
+    values: Values
+
+    def of(self, documents: Ints) -> NDArray[np.float32]:
+        return self.values(documents) * np.float32(self.weight)
 
 
 def _length(index: PassageIndex[Any], corpus: IndexView, query: ChannelQuery) -> Values | None:
@@ -39,37 +56,40 @@ def _length(index: PassageIndex[Any], corpus: IndexView, query: ChannelQuery) ->
     if (tokens := index.token_counts) is None or not corpus.size:
         return None
 
-    def penalties() -> Values:
-        lengths = np.zeros(len(corpus.eligible), np.int32)
-        lengths[index.documents.values[corpus.counted]] = tokens.values[corpus.counted]
-        own = lengths[corpus.eligible]
-        ratios = (1 + lengths) / (1 + np.minimum(own, MOST_MEDIANS * (1 + np.median(own))).mean())
-        return np.asarray(np.minimum(0, np.log(ratios)), np.float32)
+    def penalties() -> NDArray[np.float32]:
+        lengths = tokens.values.take(corpus.mains) * (corpus.mains != NO_PASSAGE)
+        counts = np.bincount(lengths[corpus.eligible])
+        possible, middle = np.arange(len(counts)), (corpus.head_count - 1) / 2
+        median = counts.cumsum().searchsorted([int(middle), middle + 0.5], "right").sum() / 2
+        mean = np.minimum(possible, MOST_MEDIANS * (1 + median)) @ counts / corpus.head_count
+        return np.minimum(0, np.log((1 + possible) / (1 + mean))).astype(np.float32).take(lengths)
 
-    return corpus.derived("length prior", penalties)
+    return corpus.derived("length prior", penalties).take
 
 
 def _date(index: PassageIndex[Any], corpus: IndexView, query: ChannelQuery) -> Values | None:
-    if not query.periods:
-        return None
-    days = (index.timeline.contexts().times.values + query.utc_offset) // MICROSECONDS_A_DAY
-    values = _within(days, query.periods).astype(np.float32)
-    if query.wants_signals:
-        tells = corpus.derived("tells of other days", lambda: index.holding(RELATIVE_TOKENS)).nonzero()[0]
-        values[tells] = np.maximum(
-            values[tells], MAY_TELL_OF_IT * _within(days[tells], query.periods, widened=True)
-        )
-    return values
+    def values(documents: Ints) -> NDArray[np.float32]:
+        days = (index.timeline.contexts.times.values.take(documents) + query.utc_offset) // MICROSECONDS_A_DAY
+        own = _within(days, query.periods).astype(np.float32)
+        if query.wants_signals:
+            telling = corpus.derived("tells of other days", lambda: index.holding(RELATIVE_TOKENS, corpus))
+            if len(tells := telling.take(documents).nonzero()[0]):
+                may_tell = MAY_TELL_OF_IT * _within(days[tells], query.periods, widened=True)
+                own[tells] = np.maximum(own[tells], may_tell)
+        return own
+
+    return values if query.periods else None
 
 
 def _author(index: PassageIndex[Any], corpus: IndexView, query: ChannelQuery) -> Values | None:
-    contexts = index.timeline.contexts()
+    contexts = index.timeline.contexts
     if not (named := contexts.author_names.mentions_in(query.text)):
         return None
     by_author = np.zeros(len(contexts.author_names) + 1, np.float32)  # the last is for no author
     first = next(iter(named.values()))
-    by_author[list(named)] = [1 if mention == first else LATER_NAMED for mention in named.values()]
-    return by_author.take(contexts.authors.values)
+    for author, mention in named.items():
+        by_author[author] = 1 if mention == first else LATER_NAMED
+    return lambda documents: by_author.take(contexts.authors.values.take(documents))
 
 
 # Each has a weight of the same name in `schemas.settings.profiles.Priors`.
@@ -80,10 +100,13 @@ PRIORS = {
 }
 
 
-def prior_values(index: PassageIndex[Any], corpus: IndexView, query: ChannelQuery) -> dict[str, Values]:
-    """Of those that the query has a weight for, and that apply."""
-    each = ((name, PRIORS[name].values(index, corpus, query)) for name, _ in query.priors)
-    return {name: values for name, values in each if values is not None}
+def priors_for(index: PassageIndex[Any], corpus: IndexView, query: ChannelQuery) -> list[PriorOf]:
+    """Those that the query has a weight for, and that apply."""
+    return [
+        PriorOf(name, weight, values)
+        for name, weight in query.priors
+        if (values := PRIORS[name].values(index, corpus, query))
+    ]
 
 
 def _within(days: NDArray[np.int64], periods: tuple[Period, ...], widened: bool = False) -> NDArray[np.bool_]:

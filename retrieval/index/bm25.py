@@ -1,18 +1,141 @@
-"""BM25 in Lucene's form (Kamphuis et al., "Which BM25 Do You Mean?", ECIR 2020)."""
+"""BM25 in Lucene's form (Kamphuis et al., "Which BM25 Do You Mean?", ECIR 2020), with what neighbours lend."""
 
-from typing import Any
+import math
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+
+from retrieval.kernels import Bools, Floats, Ints, Longs, Out, Shorts, kernel
+
+NOBODY = -1
 
 
-def idf(frequencies: NDArray[Any], corpus_size: int) -> NDArray[np.float64]:
-    """The inverse of each document frequency. Always positive."""
-    return np.asarray(np.log1p((corpus_size + 0.5 - frequencies) / (frequencies + 0.5)))
+class Weighted(NamedTuple):
+    tokens: Floats
+    """Each one's multiplier, with its IDF."""
+    variants: Floats
+    """The same for the variants of each word."""
+    words: Floats
+    """Each one's IDF."""
+    full_score: float
 
 
-def saturation(
-    counts: NDArray[Any], lengths: NDArray[Any], mean_length: float, k1: float, b: float
-) -> NDArray[np.float64]:
-    """How much `counts` occurrences say in passages of those lengths, from 0 towards 1."""
-    return np.asarray(counts / (counts + k1 * (1 - b) + lengths * (k1 * b / mean_length)))
+@kernel
+def weigh(
+    weights: Floats,
+    frequencies: Longs,
+    size: int,
+    tokens: Longs,
+    way_edges: Longs,
+    credits: Floats,
+    word_edges: Longs,
+    admitting_credit: float,
+) -> tuple[Floats, Floats, Floats, float]:
+    """The fields of `Weighted`. A way is as rare as its rarest token, and a word as common as its commonest form."""
+    idfs, multipliers, full_score = np.empty(len(weights)), np.empty(len(weights)), 0.0
+    for token, frequency in enumerate(frequencies):
+        idfs[token] = math.log1p((size + 0.5 - frequency) / (frequency + 0.5))
+        multipliers[token] = idfs[token] * weights[token]
+        full_score += multipliers[token]
+    variants, words = np.empty(len(word_edges) - 1), np.empty(len(word_edges) - 1)
+    for word in range(len(words)):
+        variants[word] = words[word] = math.inf
+        for way in range(word_edges[word], word_edges[word + 1]):
+            idf = -math.inf
+            for token in tokens[way_edges[way] : way_edges[way + 1]]:
+                idf = max(idf, idfs[token])
+            if credits[way] == 1:
+                words[word] = min(words[word], idf)
+            if credits[way] >= admitting_credit:  # a rare variant must not outweigh the word itself
+                variants[word] = min(variants[word], idf)
+    return multipliers, variants, words, full_score
+
+
+@kernel
+def add_scores(
+    scores: Out[Floats],
+    multipliers: Floats,
+    edges: Longs,
+    passages: Ints,
+    counts: Floats,
+    are_variants: bool,
+    within: Bools,
+    lengths: Floats,
+    mean_length: float,
+    k1: float,
+    b: float,
+    places: Ints,
+    occupants: Ints,
+    parts: Shorts,
+    offsets: Longs,
+    weights: Floats,
+    most_lenders: float,
+    frequencies: Out[Floats],
+) -> None:
+    """Adds what these terms give, from the passages `within`. `frequencies` is room to work in, and stays all zero.
+
+    A variant counts as part of one occurrence, and only in a passage that lacks the word itself. Its credit is
+    squared, since BM25 flattens counts. A term with over `most_lenders`, such as a speaker's name, is not lent.
+    """
+    floor, slope = k1 * (1 - b), k1 * b / mean_length
+    touched = np.empty(len(scores) + 1, np.int32)
+    for term, multiplier in enumerate(multipliers):
+        start, end, size, holders = edges[term], edges[term + 1], 0, 0
+        for count in counts[start:end]:
+            holders += count < 1 or not are_variants
+        is_lent = len(offsets) > 0 and holders <= most_lenders
+        for at in range(start, end if multiplier and holders else start):
+            lender, count = passages[at], counts[at]
+            if (are_variants and count == 1) or not within[lender]:
+                continue
+            count *= count if are_variants else 1
+            touched[size], size = lender, size + (frequencies[lender] == 0)
+            frequencies[lender] += count
+            if is_lent and places[lender] != NOBODY:
+                for link in range(len(offsets)):
+                    receiver = occupants[places[lender] - offsets[link]]
+                    while receiver != NOBODY:
+                        touched[size], size = receiver, size + (frequencies[receiver] == 0)
+                        frequencies[receiver] += count * weights[link]
+                        receiver = (
+                            receiver + 1 if receiver + 1 < len(parts) and parts[receiver + 1] else NOBODY
+                        )
+        for passage in touched[:size]:
+            frequency, frequencies[passage] = frequencies[passage], 0
+            scores[passage] += multiplier * (frequency / (frequency + floor + lengths[passage] * slope))
+
+
+@kernel
+def count_matches(
+    matches: Out[Shorts],
+    edges: Longs,
+    passages: Ints,
+    credits: Floats,
+    admitting_credit: float,
+    places: Ints,
+    occupants: Ints,
+    parts: Shorts,
+    offsets: Longs,
+    most_lenders: float,
+    last_words: Out[Shorts],
+) -> None:
+    """Adds how many words each passage holds or is lent. `last_words` is room to work in, and begins all zero."""
+    for word in range(1, len(edges)):
+        start, end, holders = edges[word - 1], edges[word], 0
+        for credit in credits[start:end]:
+            holders += credit >= admitting_credit
+        is_lent = len(offsets) > 0 and holders <= most_lenders
+        for at in range(start, end):
+            if credits[at] < admitting_credit:
+                continue
+            lender = passages[at]
+            matches[lender], last_words[lender] = matches[lender] + (last_words[lender] != word), word
+            if is_lent and places[lender] != NOBODY:
+                for offset in offsets:
+                    receiver = occupants[places[lender] - offset]
+                    while receiver != NOBODY:
+                        matches[receiver] += last_words[receiver] != word
+                        last_words[receiver] = word
+                        receiver = (
+                            receiver + 1 if receiver + 1 < len(parts) and parts[receiver + 1] else NOBODY
+                        )

@@ -5,15 +5,14 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from retrieval.analysis.base import Word
+from retrieval.analysis.base import ADMITTING_CREDIT, Word
 from retrieval.analysis.scripts import HAN, HAN_CHARACTER
 from retrieval.analysis.stemming import stem
 from retrieval.analysis.stop_words import word_set
-from retrieval.context.neighbours import FARTHEST, place_bits
+from retrieval.context.neighbours import Links
 from retrieval.index.postings import Occurrences
-from retrieval.ranking import Floats
+from retrieval.kernels import Floats, Ints, Longs, Out, Shorts, Singles, Table, kernel
 
 
 def _stems(*lines: str) -> frozenset[str]:
@@ -40,6 +39,11 @@ IMAGINED_RECORDS = 20
 _PIECE = re.compile(rf"[^\W_{HAN}]+")
 ONE_CHARACTER = 0.5  # what a Chinese word of one character weighs, since it is part of so many others
 MOST_WORDS_NEEDED = 4  # of the rarest kind: a long query's other words do not count against a passage
+
+COVERAGES = "coverage", "nearby", "fresh", "follow_up"
+OWN, OTHERS, AGAIN, ADDED, BEFORE = range(5)  # the sums that they are made of
+# Sets of places around a record, with a bit for each from four before it to four after.
+ITSELF, TWO_BEFORE, EXCHANGE, EXCHANGE_BEFORE = 0b10000, 0b01100, 0b11000, 0b00110
 
 
 def subject_weights(words: Sequence[Word], idfs: list[float], framing: str) -> list[float]:
@@ -73,40 +77,95 @@ def _is_in(word: Word, framing: str) -> bool:
     return not rest or (rest != word.text and rest in _LIGHT_WORDS)
 
 
-def coverages(
-    held: Occurrences,
-    around: Occurrences | None,
-    words: Sequence[Word],
-    weights: list[float],
-    size: int,
-    passage_count: int,
-) -> dict[str, Floats]:
-    """Each is a share of the words' weights; docs/ranking.md defines them. `around` is from `Links.whereabouts`."""
+def shares_of(words: Sequence[Word], weights: list[float], size: int) -> Floats:
+    """What each word adds to a coverage, in a scope of that size."""
     smoothing = math.log1p(IMAGINED_RECORDS / (size + 1))
     weights = [
-        weight and (weight + smoothing) * (ONE_CHARACTER if HAN_CHARACTER.fullmatch(word.text) else 1)
+        weight and (weight + smoothing) * (ONE_CHARACTER if _is_one_character(word.text) else 1)
         for word, weight in zip(words, weights, strict=True)
     ]
-    total = min(sum(weights), MOST_WORDS_NEEDED * (math.log(2 * size + 2) + smoothing))
-    shares = np.array(weights) / (total or 1)
-    own = np.bincount(held.passages, shares[held.tokens] * held.counts, passage_count)
-    if around is None:
-        return dict.fromkeys(("coverage", "nearby", "fresh"), np.minimum(own, 1.0))
-
-    lent = _PLACES.take(around.counts.astype(np.intp), axis=1) * shares[around.tokens]
-    others, again, added, before = (np.bincount(around.passages, row, passage_count) for row in lent)
-    signals = np.minimum([own, own + others, np.maximum(own - again, 0), before * (added > 0)], 1.0)
-    return dict(zip(("coverage", "nearby", "fresh", "follow_up"), signals, strict=True))
+    total = min(sum(weights), MOST_WORDS_NEEDED * (math.log(2 * size + 2) + smoothing)) or 1
+    return np.array([weight / total for weight in weights], np.float64)
 
 
-def _places() -> NDArray[np.bool_]:
-    """For every set of holders, whether a word counts towards each of four sums."""
-
-    def held_at(*offsets: int) -> NDArray[np.bool_]:
-        return np.arange(2 << 2 * FARTHEST) & place_bits(*offsets) > 0
-
-    itself, exchange, exchanges_before = held_at(0), held_at(0, -1), held_at(-2, -3)
-    return np.array([~itself, itself & held_at(-1, -2), exchange & ~exchanges_before, exchanges_before])
+def _is_one_character(text: str) -> bool:
+    return len(text) == 1 and HAN_CHARACTER.match(text) is not None
 
 
-_PLACES = _places()
+def coverages(
+    rows: Singles,
+    passages: Longs,
+    shares: Floats,
+    held: Occurrences,
+    links: Links,
+    most_lenders: float,
+    passage_count: int,
+) -> None:
+    """Writes the COVERAGES of these distinct passages, which docs/ranking.md defines."""
+    columns = np.zeros(passage_count, np.int32)
+    _cover(rows, passages, shares, *held, ADMITTING_CREDIT, *links[:4], most_lenders, columns)
+
+
+@kernel
+def _cover(
+    rows: Out[Table[Singles]],
+    wanted: Longs,
+    shares: Floats,
+    edges: Longs,
+    holders: Ints,
+    credits: Floats,
+    admitting_credit: float,
+    places: Ints,
+    occupants: Ints,
+    parts: Shorts,
+    offsets: Longs,
+    most_lenders: float,
+    columns: Out[Ints],
+) -> None:
+    """`columns` begins all zero, and becomes a wanted passage's position plus 1, or -1 for one that only lends."""
+    for passage in wanted[: len(wanted) if len(offsets) else 0]:
+        place = places[passage - parts[passage]]
+        for offset in offsets:
+            if place >= 0 and occupants[place + offset] >= 0:
+                columns[occupants[place + offset]] = -1
+    for at, passage in enumerate(wanted):
+        columns[passage] = at + 1
+    sums, whereabouts = np.empty((len(wanted), 5)), np.empty(len(wanted), np.int16)
+    touched = np.empty(len(wanted) + 1, np.int32)
+    sums[:] = 0
+    whereabouts[:] = 0
+    for word, share in enumerate(shares):
+        size = lenders = 0
+        for credit in credits[edges[word] : edges[word + 1]]:
+            lenders += credit >= admitting_credit
+        for at in range(edges[word], edges[word + 1] if share else 0):
+            holder = holders[at]
+            column = columns[holder]
+            if not column:
+                continue
+            if column > 0:
+                sums[column - 1, OWN] += share * credits[at]
+            if credits[at] < admitting_credit or not len(offsets):
+                continue
+            if column > 0:
+                touched[size], size = column - 1, size + (whereabouts[column - 1] == 0)
+                whereabouts[column - 1] |= ITSELF
+            for offset in offsets[: len(offsets) if lenders <= most_lenders and places[holder] >= 0 else 0]:
+                receiver = occupants[places[holder] - offset]
+                while receiver >= 0:
+                    column = columns[receiver]
+                    if column > 0:
+                        touched[size], size = column - 1, size + (whereabouts[column - 1] == 0)
+                        whereabouts[column - 1] |= 1 << offset + 4
+                    receiver = receiver + 1 if receiver + 1 < len(parts) and parts[receiver + 1] else -1
+        for column in touched[:size]:
+            bits, whereabouts[column] = whereabouts[column], 0
+            sums[column, OTHERS] += share * (not bits & ITSELF)
+            sums[column, AGAIN] += share * (bits & ITSELF != 0 and bits & TWO_BEFORE != 0)
+            sums[column, ADDED] += share * (bits & EXCHANGE != 0 and not bits & EXCHANGE_BEFORE)
+            sums[column, BEFORE] += share * (bits & EXCHANGE_BEFORE != 0)
+    for at in range(len(wanted)):
+        own = sums[at, OWN]
+        rows[0, at], rows[1, at] = min(own, 1.0), min(own + sums[at, OTHERS], 1.0)
+        rows[2, at] = min(max(own - sums[at, AGAIN], 0.0), 1.0)
+        rows[3, at] = min(sums[at, BEFORE], 1.0) if sums[at, ADDED] > 0 else 0

@@ -1,46 +1,22 @@
-"""From a channel's score for every passage to its ranking of artifacts."""
+"""From a channel's scores of passages to its ranking of artifacts."""
 
 from __future__ import annotations  # or each search would evaluate those of its inner functions
 
-import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from retrieval.context.neighbours import runs
-from retrieval.context.priors import PRIORS, prior_values
-from retrieval.index.passage_index import IndexView, PassageIndex, Passing
+from retrieval.context.priors import PriorOf, priors_for
+from retrieval.index.leaders import Leaders, best_first
+from retrieval.index.passage_index import PassageIndex, Passing
 from retrieval.index.repeats import are_crowded, with_room_for_repeats
+from retrieval.index.scoring import ByPassage, Moments, Scored
+from retrieval.index.views import IndexView, Listing
+from retrieval.kernels import Bools, Longs
 from retrieval.query import ChannelQuery
-from retrieval.ranking import ChannelReport, Distribution, Floats, Measurements, Ranking, Verdict
+from retrieval.ranking import NO_MEASUREMENTS, ChannelReport, Distribution, Measurements, Ranking, Verdict
 from schemas.families import Channel
-
-# Scores closer than this, relative to their size, differ by rounding alone.
-TIE = 1e-12
-
-
-class Scored(NamedTuple):
-    """A channel's scores, and its admission, of every passage of the index."""
-
-    scores: Floats
-    admitted: NDArray[np.bool_]
-    shortfall: Callable[[NDArray[np.intp]], str]
-    """Why the best of some passages was not admitted."""
-    terms: Callable[[NDArray[np.intp]], list[Sequence[str]]] | None = None
-    """The query's words that each of some passages holds."""
-    plain_cosines: Floats | None = None
-    sample: NDArray[np.intp] | None = None
-    """If only some passages have scores: the heads that stand for all in the statistics."""
-    full_score: float = 1
-    measured: Mapping[str, NDArray[Any]] = {}
-    """For the second stage. A head has the highest of its passages'."""
-    fingerprints: NDArray[Any] | None = None
-    """Equal for passages with the same text."""
-    has_subject: bool = True
-    lean: Floats | None = None
-    """Far less than any difference of scores. It decides between passages that tie at the cut."""
 
 
 def rank(
@@ -51,183 +27,118 @@ def rank(
     scored: Scored,
     query: ChannelQuery,
 ) -> Ranking:
-    admitted = (scored.admitted & searched.passages).nonzero()[0]
+    admitted = scored.admitted
     if query.fills and len(admitted) < query.depth:
-        others = (searched.passages & ~scored.admitted).nonzero()[0]
-        admitted = np.union1d(admitted, others[scored.scores[others].argsort(kind="stable")[-query.depth :]])
-    cut_scores = scored.scores[admitted]
+        admitted = _filled(admitted, searched.passages, scored.scores, query.depth)
+    moments, priors = Moments(), list[PriorOf]()
+    if query.wants_distribution:
+        moments, priors = scored.moments(), priors_for(index, corpus, query)
+    leaders = Leaders(
+        index, admitted, scored.scores.take(admitted), priors, moments.deviation or 1, scored.prefers_newer
+    )
+    fingerprints = scored.fingerprints if query.folds_repeats else None
+    candidates, passages = best_per_artifact(
+        index, channel, leaders, scored.scores, query.depth, fingerprints
+    )
     distribution = None
     if query.wants_distribution:
-        heads = corpus.derived("heads", lambda: corpus.eligible.nonzero()[0])
-        distribution = _distribution(index, corpus, heads, scored, query.wants_report)
-        boosts, weights = None, dict(query.priors)
-        for name, values in prior_values(index, corpus, query).items():
-            values = values * np.float32(weights[name])
-            distribution.priors[name] = values if len(heads) == len(values) else values[heads]
-            if PRIORS[name].before_cut:
-                boosts = values if boosts is None else boosts + values
-        if boosts is not None:
-            cut_scores = cut_scores + (distribution.deviation or 1) * boosts[index.documents.values[admitted]]
-
-    if scored.lean is not None:
-        cut_scores = cut_scores + scored.lean[admitted]
-    fingerprints = scored.fingerprints if query.folds_repeats else None
-    ranking, passages = best_per_artifact(
-        index, channel, admitted, cut_scores, scored.scores, query.depth, fingerprints
-    )
-    if not scored.has_subject:
-        ranking = ranking._replace(has_subject=False)
-    if scored.plain_cosines is not None:
-        ranking = ranking._replace(plain_cosines=scored.plain_cosines[passages].tolist())
-    if scored.full_score != 1:
-        ranking = ranking._replace(full_score=scored.full_score)
-    if corpus.has_layers:
-        ranking = _with_passage_matches(ranking, index, corpus, passages, scored)
-    if distribution:
-        ids = query.distribution_ids
-        covered = index.timeline.heads_of(ids, corpus.eligible) if ids else index.documents.values[passages]
-        positions = heads.searchsorted(covered)
-        listed = (
-            distribution._replace(positions=positions) if ids is None else distribution.narrowed(positions)
+        owners = index.documents.values.take(passages)
+        listing = corpus.all_heads() if query.distribution_ids is None else corpus.listing(np.sort(owners))
+        distribution = _distribution(
+            listing, listing.documents.searchsorted(owners), scored, moments, priors, query
         )
-        ranking = ranking._replace(distribution=listed)
+    ranking = Ranking(
+        *candidates,
+        plain_cosines=() if scored.plain_cosines is None else scored.plain_cosines.take(passages).tolist(),
+        distribution=distribution,
+        full_score=scored.full_score,
+        has_subject=scored.has_subject,
+    )
+    if corpus.has_layers:
+        ranking = _with_passage_matches(
+            ranking, corpus.listing(index.documents.values.take(passages)), scored
+        )
     if query.wants_report:
         report = ChannelReport(
             int(np.count_nonzero(searched.documents)),
             len(np.unique(index.documents.values[admitted])),
             scored.terms(passages) if scored.terms else [],
-            _verdict(index, query, corpus, searched, scored, admitted, cut_scores, ranking),
+            _verdict(index, query, corpus, searched, scored, leaders, ranking),
         )
         ranking = ranking._replace(report=report)
     return ranking
 
 
-def _with_passage_matches(
-    ranking: Ranking, index: PassageIndex[Any], corpus: IndexView, best: NDArray[np.intp], scored: Scored
+def list_scores(
+    index: PassageIndex[Any], corpus: IndexView, listing: Listing, scored: Scored, query: ChannelQuery
 ) -> Ranking:
+    """The answer to a second call: only a distribution, without moments, of the heads asked about."""
+    priors = priors_for(index, corpus, query)
+    return Ranking(
+        distribution=_distribution(listing, listing.passages[:0], scored, Moments(), priors, query)
+    )
+
+
+def _filled(admitted: Longs, passing: Bools, scores: ByPassage, depth: int) -> Longs:
+    others = np.setdiff1d(passing.nonzero()[0], admitted, assume_unique=True)
+    return np.union1d(admitted, others[scores.take(others).argsort(kind="stable")[-depth:]])
+
+
+def _with_passage_matches(ranking: Ranking, candidates: Listing, scored: Scored) -> Ranking:
     """So that the channels can be heard together on which passage of a long text matched."""
-    documents = index.documents.values
-    counts = corpus.derived("passage counts", lambda: np.bincount(documents).astype(np.int16))[
-        documents[best]
-    ]
     scores = scored.scores if scored.plain_cosines is None else scored.plain_cosines
-    matches = scores[runs(best - index.parts.values[best], counts.astype(np.intp))] / (scored.full_score or 1)
-    return ranking._replace(passage_counts=counts.tolist(), passage_matches=matches.astype(np.float32))
+    matches = scores.take(candidates.passages) / (scored.full_score or 1)
+    counts = [1] * len(matches) if candidates.sizes is None else candidates.sizes.tolist()
+    return ranking._replace(passage_counts=counts, passage_matches=matches.astype(np.float32))
 
 
 def best_per_artifact(
     index: PassageIndex[Any],
     channel: Channel,
-    admitted: NDArray[np.intp],
-    cut_scores: Floats,
-    scores: Floats,
+    leaders: Leaders,
+    scores: ByPassage,
     depth: int,
-    fingerprints: NDArray[Any] | None = None,
-) -> tuple[Ranking, NDArray[np.intp]]:
-    """The `depth` artifacts that lead by `cut_scores`, which include priors, by score; and each one's best passage."""
-    if not len(admitted):
-        return Ranking(), admitted
-    chosen, positions = _best_passages(index, admitted, cut_scores, depth)
-    if fingerprints is not None and are_crowded(fingerprints[chosen], depth):
+    fingerprints: ByPassage | None = None,
+) -> tuple[tuple[list[str], list[int], list[float], Sequence[int], list[int]], Longs]:
+    """The `depth` artifacts that lead, by score, as the first fields of a `Ranking`; and each one's best passage."""
+    chosen, positions = leaders.best(depth)
+    if fingerprints is not None and are_crowded(fingerprints.take(chosen), depth):
         chosen = with_room_for_repeats(
-            lambda count: _best_passages(index, admitted, cut_scores, count, in_order=True)[0],
+            lambda count: leaders.best(count, in_order=True)[0],
             depth,
             fingerprints,
             index.documents.values,
-            index.timeline.contexts(),
+            index.timeline.contexts,
         )
-    chosen = _best_first(index, chosen, scores[chosen])
-    owners = index.documents.values[chosen].tolist()
-    ids = list(map(index.timeline.artifact_ids.__getitem__, owners))
-    revisions = list(map(index.timeline.revisions.__getitem__, owners))
+    order = best_first(index, chosen, own := scores.take(chosen))
+    owners = index.documents.values.take(chosen := chosen.take(order))
+    ids, revisions = index.timeline.ids_of(owners), index.timeline.revisions.values.take(owners).tolist()
     # Only a topic's chunks leave gaps: having layers earns no second vote, and costs others nothing.
     ranks = [position + 1 for position in positions] if channel.sees == "detail" else range(1, len(ids) + 1)
-    parts = index.parts.values[chosen].tolist()
-    return Ranking(ids, revisions, scores[chosen].tolist(), ranks, parts), chosen
-
-
-def _best_passages(
-    index: PassageIndex[Any],
-    admitted: NDArray[np.intp],
-    cut_scores: Floats,
-    depth: int,
-    in_order: bool = False,
-) -> tuple[NDArray[np.intp], Sequence[int]]:
-    """The best passage of each of the `depth` best documents, and their sorted positions among all passages."""
-    documents, count = index.documents.values, depth
-    while True:
-        leading = _highest(cut_scores, count)
-        passages = admitted[leading]
-        if (
-            not in_order
-            and len(passages) <= depth
-            and len(set(documents[passages].tolist())) == len(passages)
-        ):
-            return passages, range(len(passages))  # no document twice, and no tie at the cut
-        passages = _best_first(index, passages, cut_scores[leading])
-        # Backwards, so that a document is left with its first position.
-        firsts = dict(zip(documents[passages[::-1]].tolist(), range(len(passages) - 1, -1, -1), strict=True))
-        if len(firsts) >= depth or count >= len(admitted):
-            positions = sorted(firsts.values())[:depth]
-            return passages[positions], positions
-        count *= 4
-
-
-def _best_first(index: PassageIndex[Any], passages: NDArray[np.intp], scores: Floats) -> NDArray[np.intp]:
-    """Highest first. Ties go by artifact id, then by position in the artifact."""
-    values = scores.tolist()
-    if len(set(values)) == len(values):
-        return passages[scores.argsort(kind="stable")[::-1]]  # the default is slow to start on a few values
-    ids = map(index.timeline.artifact_ids.__getitem__, index.documents.values[passages].tolist())
-    rows = sorted(zip((-scores).tolist(), ids, passages.tolist(), strict=True))
-    return np.array([row[2] for row in rows], np.intp)
-
-
-def _highest(scores: Floats, count: int) -> NDArray[np.intp] | slice:
-    """Selects the highest scores, and all that tie with the last of them, since ids break ties."""
-    if len(scores) <= count:
-        return slice(None)
-    leading: NDArray[np.bool_] = scores >= np.partition(scores, -count)[-count]
-    return leading.nonzero()[0]
+    return (ids, revisions, own.take(order).tolist(), ranks, index.parts.values.take(chosen).tolist()), chosen
 
 
 def _distribution(
-    index: PassageIndex[Any], corpus: IndexView, heads: NDArray[np.intp], scored: Scored, with_raws: bool
+    listing: Listing,
+    positions: Longs,
+    scored: Scored,
+    moments: Moments,
+    priors: list[PriorOf],
+    query: ChannelQuery,
 ) -> Distribution:
-    documents = index.documents.values
-
-    live = slice(None) if corpus.sees_all_passages else corpus.live
-
-    has_one_each = corpus.derived("one passage each", lambda: np.array_equal(documents[corpus.live], heads))
-
-    def best_of_each_head(scores: NDArray[Any]) -> NDArray[Any]:
-        if has_one_each:
-            return scores[live]
-        best = np.full(len(corpus.eligible), np.nan)
-        np.fmax.at(best, documents[live], scores[live])
-        return best[heads]
-
-    scores = best_of_each_head(scored.scores)
-    known = scores if scored.sample is None else scores[heads.searchsorted(scored.sample)]
-    drawn = len(known)
-    known = known if corpus.all_have_scores else known[~np.isnan(known)]
-    mean, deviation = _mean_and_deviation(known) if len(known) else (0.0, 0.0)
-    raws = None
-    if with_raws:
-        raws = scores if scored.plain_cosines is None else best_of_each_head(scored.plain_cosines)
-    deviation, size = (
-        deviation if deviation > TIE * abs(mean) else 0.0,
-        len(heads) * len(known) // (drawn or 1),
+    passages, raws, measured = listing.passages, None, NO_MEASUREMENTS
+    scores = listing.best_of_each(scored.scores.take(passages))
+    if query.wants_report:
+        plain = scored.plain_cosines
+        raws = scores if plain is None else listing.best_of_each(plain.take(passages))
+    if scored.measure:
+        names, rows = scored.measure(passages)
+        measured = Measurements(names, listing.best_of_each(rows))
+    best = moments.highest / (scored.full_score or 1) if "thread" in measured.names else 0
+    values = {prior.name: prior.of(listing.documents) for prior in priors}
+    return Distribution(
+        scores, moments.mean, moments.deviation, positions, values, raws, moments.size, measured, best
     )
-    measured = Measurements.of({name: best_of_each_head(values) for name, values in scored.measured.items()})
-    best = float(scores.max(initial=0)) / (scored.full_score or 1) if "thread" in scored.measured else 0
-    return Distribution(scores, mean, deviation, heads[:0], {}, raws, size, measured, best)
-
-
-def _mean_and_deviation(values: Floats) -> tuple[float, float]:
-    """On a thousand values, `np.mean` and `np.std` spend most of their time on their arguments."""
-    mean = float(values.sum()) / len(values)
-    return mean, math.sqrt(np.square(values - mean).sum() / len(values))
 
 
 def _verdict(
@@ -236,24 +147,25 @@ def _verdict(
     corpus: IndexView,
     searched: Passing,
     scored: Scored,
-    admitted: NDArray[np.intp],
-    cut_scores: Floats,
+    leaders: Leaders,
     ranking: Ranking,
 ) -> Verdict | None:
-    if query.why is None or (document := index.timeline.head_of(query.why, corpus.eligible)) is None:
+    if query.why is None or not len(heads := index.timeline.heads_of([query.why], corpus.eligible)):
         return None
-    if not searched.documents[document]:
+    if not searched.documents[document := heads[0]]:
         return Verdict("filtered", "it does not pass the filters")
     if query.why in ranking.artifact_ids:
         return Verdict("found", f"rank {ranking.ranks[ranking.artifact_ids.index(query.why)]}")
-    passages = ((index.documents.values == document) & corpus.live).nonzero()[0]
     if document in index.uncovered.values:
         return Verdict("no_vector", "the model does not cover its script")
-    if not len(passages):
+    if not len(passages := corpus.listing(heads).passages):
         return Verdict("no_vector", "it has no vector")
-    if not scored.admitted[passages].any():
+    if not np.isin(passages, scored.admitted).any():
         return Verdict("not_admitted", scored.shortfall(passages))
-    owners = index.documents.values[admitted]
-    rivals = np.unique(owners[cut_scores >= cut_scores[owners == document].max()])
-    order = "score" if np.array_equal(cut_scores, scored.scores[admitted]) else "score and priors"
+    owners, lifted = (
+        index.documents.values[leaders.admitted],
+        leaders.lifted(leaders.admitted, leaders.scores),
+    )
+    rivals = np.unique(owners[lifted >= lifted[owners == document].max()])
+    order = "score" if np.array_equal(lifted, leaders.scores) else "score and priors"
     return Verdict("below_depth", f"rank {len(rivals)} by {order}, and the depth is {query.depth}")

@@ -25,11 +25,17 @@ class Growable:
         added = np.asarray(rows, self._buffer.dtype)
         if not added.size:
             return
-        added = added.reshape(-1, *self._buffer.shape[1:])
-        start, end = len(self), len(self) + len(added)
-        if end > len(self._buffer):
+        added, start = added.reshape(-1, *self._buffer.shape[1:]), len(self)
+        self.resize(start + len(added))[start:] = added
+
+    def resize(self, length: int, fill: int | None = None) -> NDArray[Any]:
+        """The values. New rows hold `fill`, or are left for the caller to write."""
+        start = len(self)
+        if length > len(self._buffer):
             # A quarter, not double: most scopes are loaded once and then grow slowly.
-            self._buffer = np.empty((end + start // 4, *self._buffer.shape[1:]), self._buffer.dtype)
+            self._buffer = np.empty((length + start // 4, *self._buffer.shape[1:]), self._buffer.dtype)
             self._buffer[:start] = self.values
-        self._buffer[start:end] = added
-        self.values = self._buffer[:end]
+        if fill is not None:
+            self._buffer[start:length] = fill
+        self.values = self._buffer[:length]
+        return self.values

@@ -3,30 +3,33 @@
 from __future__ import annotations  # or each search would evaluate those of its inner functions
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from retrieval.analysis.base import ADMITTING_CREDIT, QUESTION_TOKEN, AnalyzedQuery
-from retrieval.context.neighbours import Links
-from retrieval.context.priors import prior_values
+from retrieval.context.neighbours import NO_LINKS, NOBODY, Links
+from retrieval.context.priors import priors_for
 from retrieval.index import bm25
-from retrieval.index.coverage import coverages, has_a_subject, subject_weights
-from retrieval.index.cutting import Scored, best_per_artifact, rank
-from retrieval.index.matching import Weighted, weighted, with_held_variants, with_variants_scored, words_held
-from retrieval.index.passage_index import IndexView, PassageIndex
-from retrieval.index.postings import PASSAGE_BITS, Occurrences, Postings
+from retrieval.index.coverage import COVERAGES, coverages, has_a_subject, shares_of, subject_weights
+from retrieval.index.cutting import best_per_artifact, list_scores, rank
+from retrieval.index.hashing import Texts
+from retrieval.index.leaders import Leaders
+from retrieval.index.matching import ways_of, words_held
+from retrieval.index.passage_index import PassageIndex
+from retrieval.index.postings import Occurrences, Postings
+from retrieval.index.scoring import Moments, Scored
 from retrieval.index.timeline import NO_SPAN
+from retrieval.index.views import IndexView, Listing
+from retrieval.kernels import Bools, Floats, Longs
 from retrieval.query import ChannelQuery, CorpusStatistics
-from retrieval.ranking import ChannelReport, Floats, Ranking
+from retrieval.ranking import ChannelReport, Measurements, Ranking
 from schemas.api.search import K1, B
 from schemas.families import Channel
 
-LEAN_TO_THE_NEWER = 1e-13  # for each record that is older
+COMMON_SHARE, FEWEST_COMMON = 1 / 4, 100  # of the passages, from which a token is not lent
+NEXT = np.array([1])
 
 
 def words_needed(word_count: int, coverage: float, min_matched_terms: int) -> int:
@@ -40,180 +43,192 @@ class LexicalIndex(PassageIndex[pa.Array]):
     def __init__(self, unsearched_opening: str | None = None) -> None:
         """A passage's first token is no search term if it is `unsearched_opening`."""
         super().__init__()
-        self._postings = Postings(unsearched_opening)
-        self.token_counts = self._postings.lengths
+        self.postings = Postings(unsearched_opening)
+        self.token_counts = self.postings.lengths
 
     @property
     def nbytes(self) -> int:
-        return super().nbytes + self._postings.nbytes
+        return super().nbytes + self.postings.nbytes
 
-    def _select(self, passages: pa.Array, wanted: NDArray[np.bool_]) -> pa.Array:
+    def _select(self, passages: pa.Array, wanted: Bools) -> pa.Array:
         return passages.filter(wanted)
 
     def _add(self, passages: pa.Array) -> None:
-        self._postings.add(passages)
+        self.postings.add(Texts.in_column(passages))
 
-    def holding(self, tokens: Sequence[str]) -> NDArray[np.bool_]:
-        held = np.zeros(len(self.timeline.artifact_ids), np.bool_)
-        held[self.documents.values[self._postings.find(tokens).passages]] = True
+    def holding(self, tokens: Sequence[str], view: IndexView) -> Bools:
+        held, documents = np.zeros(len(self.timeline), np.bool_), self.documents.values
+        held[documents.take(self.postings.find(tokens, view.live, documents)[0].passages)] = True
         return held
 
     def search(self, channel: Channel, terms: AnalyzedQuery, query: ChannelQuery, seq: int) -> Ranking:
         corpus = self.view(channel, seq, query.clock)
-        links = self.links(corpus, query.lexical_neighbours)
-        terms = with_held_variants(terms, self._postings)
-        found, frequencies = self._find(corpus, terms)
-        size, mean_length = corpus.size, None
-        if shared := query.statistics:
-            pooled = dict(shared.frequencies)
-            frequencies = np.array([pooled.get(token, 0) for token in terms.weights])
-            size, mean_length = shared.size, shared.mean_length
-        weights = weighted(terms, frequencies, size)
-        held = words_held(terms, found)
-        found = with_variants_scored(terms, found, held)
-        admitting = (
-            held.where(held.counts >= ADMITTING_CREDIT)
-            if held.counts.min(initial=1) < ADMITTING_CREDIT
-            else held
-        )
-        if links:
-            found, admitting = links.shared(found), links.whereabouts(admitting)
-        matches = np.bincount(admitting.passages, minlength=len(corpus.live))
-        needed = words_needed(len(terms.words), query.coverage, query.min_matched_terms)
-        admitted = matches >= needed
-        if self.needs_thread and not (query.wants_distribution or query.fills or corpus.has_layers):
-            found = found.only(admitted)  # most passages hold one word, and need no score
-        scores = self._bm25(corpus, found, weights.multipliers, links, K1, B, mean_length)
+        match = _Match(self, corpus, corpus.links(query.lexical_neighbours), terms, query.statistics)
+        if query.distribution_ids:
+            listing = corpus.listing(self.timeline.heads_of(query.distribution_ids, corpus.eligible))
+            scored = self._scored(match, query, match.scores(self._in_threads_of(listing, corpus)))
+            return list_scores(self, corpus, listing, scored, query)
+        searched = self.passing(corpus, query.where)
+        scored = self._scored(match, query, match.scores(corpus.live), searched.passages)
+        return rank(self, channel, corpus, searched, scored, query)
 
-        def shortfall(passages: NDArray[np.intp]) -> str:
-            return f"it holds {matches[passages].max()} of {len(terms.words)} terms, and needs {needed}"
+    def _in_threads_of(self, listing: Listing, corpus: IndexView) -> Bools:
+        """The passages that these documents' scores and signals depend on."""
+        contexts = self.timeline.contexts
+        threads = np.unique(contexts.threads.values.take(listing.documents))
+        documents = contexts.in_threads(threads[threads >= 0])
+        within = np.zeros(len(corpus.live), np.bool_)
+        within[listing.passages] = within[corpus.listing(documents).passages] = True
+        return within
 
-        def matched_words(passages: NDArray[np.intp]) -> list[Sequence[str]]:
-            wanted, by_passage = np.zeros(len(matches), np.bool_), defaultdict(list)
-            wanted[passages] = True
-            words, holders, _ = admitting.only(wanted)
-            for word, passage in zip(words.tolist(), holders.tolist(), strict=True):
-                by_passage[passage].append(terms.words[word].text)
-            return [by_passage[passage] for passage in passages.tolist()]
-
-        scored = Scored(scores, admitted, shortfall, matched_words, full_score=weights.full_score)
-        if query.wants_signals:
-            scored = self._with_signals(
-                scored, corpus, query, terms, weights, held, admitting if links else None, size
-            )
-        return rank(self, channel, corpus, self.passing(corpus, query.where), scored, query)
-
-    def _with_signals(
-        self,
-        scored: Scored,
-        corpus: IndexView,
-        query: ChannelQuery,
-        terms: AnalyzedQuery,
-        weights: Weighted,
-        held: Occurrences,
-        around: Occurrences | None,
-        size: int,
+    def _scored(
+        self, match: _Match, query: ChannelQuery, scores: Floats, passing: Bools | None = None
     ) -> Scored:
-        contexts, documents = self.timeline.contexts(), self.documents.values
-        mentions = (
-            contexts.author_names.mentions_in(query.text).values() if "author" in dict(query.priors) else ()
-        )
-        framing = " ".join([*mentions, *(period.text for period in query.periods)]).casefold()
-        subject = subject_weights(terms.words, weights.words, framing)
-        has_subject = not framing or has_a_subject(terms.words, subject)
-        admitted, links = scored.admitted, self.links(corpus, query.lexical_neighbours)
-        if not has_subject:
-            lifted = [
-                values > 0 for name, values in prior_values(self, corpus, query).items() if name != "length"
-            ]
-            admitted = admitted | np.logical_and.reduce(lifted)[documents] if lifted else admitted
-        signals = coverages(
-            held, around, terms.words, subject if any(subject) else weights.words, size, len(documents)
-        )
-        matches = scored.scores / (scored.full_score or 1)
-        signals["thread"] = contexts.best_in_thread(matches, documents) if links else matches
-        if links:
-            signals["answers"] = corpus.derived("answers", lambda: self._answers(corpus)[documents])
-        return scored._replace(
-            admitted=admitted,
-            measured=signals,
-            fingerprints=self._postings.fingerprints.values,
-            has_subject=has_subject,
-            lean=corpus.derived(
-                "lean", lambda: contexts.times.values.argsort().argsort()[documents] * LEAN_TO_THE_NEWER
-            ),
+        """Only what is `passing` can be admitted."""
+        corpus, words, documents = match.corpus, match.words, self.documents.values
+        needed = words_needed(len(words), query.coverage, query.min_matched_terms)
+        has_subject, measure = True, None
+        if query.wants_signals:
+            idfs = match.weights.words.tolist()
+            subject = subject_weights(words, idfs, framing := self._framing(query))
+            has_subject = not framing or has_a_subject(words, subject)
+            shares = shares_of(words, subject if any(subject) else idfs, match.size)
+
+            def measure(passages: Longs) -> Measurements:
+                return self._signals(match, shares, scores, passages)
+
+        matches = admitted = np.empty(0, np.int64)
+        if passing is not None:
+            is_admitted = (matches := match.counts()) >= needed
+            if not has_subject:
+                is_admitted |= self._of_the_author_and_date(corpus, query)
+            admitted = (is_admitted & passing).nonzero()[0]
+        return Scored(
+            scores,
+            admitted,
+            lambda: Moments.of(scores, documents, corpus.live),
+            lambda own: f"it holds {matches[own].max()} of {len(words)} terms, and needs {needed}",
+            match.words_in,
+            None,
+            match.weights.full_score,
+            measure,
+            self.postings.fingerprints.values if measure else None,
+            has_subject,
+            prefers_newer=query.wants_signals,
         )
 
-    def _answers(self, corpus: IndexView) -> NDArray[np.bool_]:
+    def _framing(self, query: ChannelQuery) -> str:
+        """The query's authors and dates."""
+        authors = self.timeline.contexts.author_names
+        mentions = authors.mentions_in(query.text).values() if "author" in dict(query.priors) else ()
+        return " ".join([*mentions, *[period.text for period in query.periods]]).casefold()
+
+    def _of_the_author_and_date(self, corpus: IndexView, query: ChannelQuery) -> Bools:
+        priors = [prior for prior in priors_for(self, corpus, query) if prior.name != "length"]
+        lifted = [prior.of(self.documents.values) > 0 for prior in priors]
+        return np.asarray(np.logical_and.reduce(lifted) if lifted else False)
+
+    def _signals(self, match: _Match, shares: Floats, scores: Floats, passages: Longs) -> Measurements:
+        links, full_score = match.links, match.weights.full_score or 1
+        rows = np.empty((len(COVERAGES) + 2, len(passages)), np.float32)
+        coverages(rows, passages, shares, match.held, links, match.most_lenders, len(scores))
+        if links is NO_LINKS:
+            rows[3] = scores.take(passages) / full_score
+            return Measurements((*COVERAGES[:3], "thread"), rows[:4])
+        documents = self.documents.values.take(passages)
+        threads = self.timeline.contexts.threads.values.take(documents)
+        rows[-2] = links.best_in_thread(scores, passages, threads) / full_score
+        rows[-1] = match.corpus.derived("answers", lambda: self._answers(match.corpus, links)).take(documents)
+        return Measurements((*COVERAGES, "thread", "answers"), rows)
+
+    def _answers(self, corpus: IndexView, links: Links) -> Bools:
         """Whether each document follows a question in its thread."""
-        answers = np.zeros(len(corpus.eligible), np.bool_)
-        later, earlier = self.timeline.contexts().pairs(corpus.eligible, -1)
-        answers[later] = self.holding([QUESTION_TOKEN])[earlier]
+        answers, documents = np.zeros(len(corpus.eligible), np.bool_), self.documents.values
+        questions = self.postings.find([QUESTION_TOKEN], corpus.live, documents)[0].passages
+        following = links.around(questions.astype(np.int64), NEXT)[:, 1]
+        answers[documents.take(following[following != NOBODY])] = True
         return answers
 
     def statistics(
         self, channel: Channel, terms: AnalyzedQuery, query: ChannelQuery, seq: int
     ) -> CorpusStatistics:
-        corpus, terms = self.view(channel, seq, query.clock), with_held_variants(terms, self._postings)
-        frequencies = tuple(zip(terms.weights, self._find(corpus, terms)[1].tolist(), strict=True))
-        mean_length = (
-            self._lengths(corpus, self.links(corpus, query.lexical_neighbours))[1] if corpus.size else 1
-        )
-        return CorpusStatistics(corpus.size, mean_length, frequencies)
+        corpus = self.view(channel, seq, query.clock)
+        match = _Match(self, corpus, corpus.links(query.lexical_neighbours), terms)
+        frequencies = tuple(zip(match.tokens, match.frequencies.tolist(), strict=True))
+        return CorpusStatistics(corpus.size, match.mean_length, frequencies)
 
     def search_pool(self, channel: Channel, terms: AnalyzedQuery, query: ChannelQuery, seq: int) -> Ranking:
         """Ranks the pool's artifacts with no admission, and with statistics from the pool alone."""
         pool = query.pool
         assert pool is not None
         whole = self.view(channel, seq, query.clock)
-        spans, pooled = (
-            np.full_like(whole.spans, NO_SPAN),
-            self.timeline.heads_of(pool.artifact_ids, whole.eligible),
-        )
+        spans = np.full_like(whole.spans, NO_SPAN)
+        pooled = self.timeline.heads_of(pool.artifact_ids, whole.eligible)
         spans[pooled] = whole.spans[pooled]
-        terms = with_held_variants(terms, self._postings)
-        found, frequencies = self._find(corpus := IndexView(self, channel, spans, seq), terms)
-        weights = weighted(terms, frequencies, corpus.size)
-        found = with_variants_scored(terms, found, words_held(terms, found))
-        scores = self._bm25(corpus, found, weights.multipliers, None, pool.k1, pool.b)
+        corpus = IndexView(self, channel, spans, seq)
+        scores = _Match(self, corpus, None, terms).scores(corpus.live, pool.k1, pool.b)
         passages, size = scores.nonzero()[0], len(pool.artifact_ids)
-        ranking, _ = best_per_artifact(self, channel, passages, scores[passages], scores, size)
-        return ranking._replace(report=ChannelReport(size, len(ranking.artifact_ids), (), None))
+        candidates, _ = best_per_artifact(
+            self, channel, Leaders(self, passages, scores[passages]), scores, size
+        )
+        return Ranking(*candidates, report=ChannelReport(size, len(candidates[0]), (), None))
 
-    def _find(self, corpus: IndexView, terms: AnalyzedQuery) -> tuple[Occurrences, NDArray[np.intp]]:
-        """Where the query's tokens occur, and how many heads hold each."""
-        found = self._postings.find(list(terms.weights))
-        if not corpus.sees_all_passages:
-            found = found.only(corpus.live)
-        tokens = found.tokens
-        if corpus.has_layers:  # a head counts once, and its passages stand together
-            pairs = tokens << PASSAGE_BITS | self.documents.values[found.passages]
-            tokens = tokens[np.diff(pairs, prepend=-1) != 0]
-        return found, np.diff(tokens.searchsorted(np.arange(len(terms.weights) + 1)))
 
-    def _bm25(
+class _Match:
+    """Where one query's tokens and words occur in one view, and what they weigh."""
+
+    def __init__(
         self,
+        index: LexicalIndex,
         corpus: IndexView,
-        found: Occurrences,
-        token_weights: Floats,
         links: Links | None,
-        k1: float,
-        b: float,
-        mean_length: float | None = None,
-    ) -> Floats:
-        """The score of every passage."""
-        if not len(found.passages):
-            return np.zeros(len(corpus.live))
-        lengths, own_mean = self._lengths(corpus, links)
-        saturations = bm25.saturation(found.counts, lengths[found.passages], mean_length or own_mean, k1, b)
-        addends = token_weights[found.tokens] * saturations
-        return np.asarray(np.bincount(found.passages, addends, len(lengths)))
+        terms: AnalyzedQuery,
+        shared: CorpusStatistics | None = None,
+    ) -> None:
+        self.corpus, self.links, self.words = corpus, links or NO_LINKS, terms.words
+        weights, ways = ways_of(terms, index.postings)
+        self.tokens = list(weights)
+        self.found, self.frequencies = index.postings.find(self.tokens, corpus.live, index.documents.values)
+        self.held = words_held(ways, self.found)
+        self.most_lenders = float(max(FEWEST_COMMON, COMMON_SHARE * corpus.live_count))
+        key = "lengths", id(links)  # the view keeps its links alive
+        self._lengths, self.mean_length = corpus.derived(key, lambda: _lengths(index, corpus, links))
+        self.size, frequencies = corpus.size, self.frequencies
+        if shared:
+            self.size, self.mean_length, pooled = shared.size, shared.mean_length, dict(shared.frequencies)
+            frequencies = np.array([pooled.get(token, 0) for token in self.tokens], np.int64)
+        multipliers = np.fromiter(weights.values(), np.float64, len(weights))
+        self.weights = bm25.Weighted(
+            *bm25.weigh(multipliers, frequencies, self.size, *ways, ADMITTING_CREDIT)
+        )
 
-    def _lengths(self, corpus: IndexView, links: Links | None) -> tuple[NDArray[Any], float]:
-        def measured() -> tuple[NDArray[Any], float]:
-            lengths = self._postings.lengths.values
-            if links:
-                lengths = lengths + links.received(lengths)
-            return lengths, float(lengths[corpus.counted].mean()) or 1.0  # 0 if only layers have tokens
+    def scores(self, within: Bools, k1: float = K1, b: float = B) -> Floats:
+        """Of every passage, counting what the passages `within` hold."""
+        scores, room = np.zeros((2, len(within)))
+        rest = within, self._lengths, self.mean_length, k1, b, *self.links[:5], self.most_lenders, room
+        bm25.add_scores(scores, self.weights.tokens, *self.found, False, *rest)
+        bm25.add_scores(scores, self.weights.variants, *self.held, True, *rest)
+        return np.asarray(scores)
 
-        return corpus.derived(("lengths", links), measured)
+    def counts(self, held: Occurrences | None = None) -> np.ndarray:
+        """How many words each passage holds or is lent."""
+        matches, room = np.zeros((2, len(self._lengths)), np.int16)
+        bm25.count_matches(
+            matches, *(held or self.held), ADMITTING_CREDIT, *self.links[:4], self.most_lenders, room
+        )
+        return np.asarray(matches)
+
+    def words_in(self, passages: Longs) -> list[Sequence[str]]:
+        by_passage: list[list[str]] = [[] for _ in passages]
+        for number, word in enumerate(self.words):
+            alone = self.held._replace(edges=self.held.edges[number : number + 2])
+            for at in self.counts(alone).take(passages).nonzero()[0].tolist():
+                by_passage[at].append(word.text)
+        return list(by_passage)
+
+
+def _lengths(index: LexicalIndex, corpus: IndexView, links: Links | None) -> tuple[Floats, float]:
+    own = index.postings.lengths.values
+    lengths = links.with_received(own) if links else own.astype(np.float64)
+    total = float(lengths[corpus.counted].sum())
+    return lengths, total / corpus.size if total else 1.0  # 0 if only layers have tokens

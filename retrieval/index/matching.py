@@ -1,44 +1,54 @@
 """Which passages hold a query's words: as they are typed, or as one of their variants."""
 
 import functools
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from retrieval.analysis.base import ADMITTING_CREDIT, AnalyzedQuery, Variant, Word
+from retrieval.analysis.base import ADMITTING_CREDIT, AnalyzedQuery, Variant
 from retrieval.analysis.variants import typos
-from retrieval.index import bm25
-from retrieval.index.postings import Occurrences, Postings, hashes_of
-from retrieval.ranking import Floats
+from retrieval.index.hashing import Texts
+from retrieval.index.postings import Occurrences, Postings
+from retrieval.kernels import Floats, Ints, Longs, kernel
 
 MOST_MISSPELT_WORDS = 24  # of one query; each new one takes a quarter of a millisecond
 REMEMBERED_WORDS = 4096  # with about 3 KB each
 
 
-def with_held_variants(terms: AnalyzedQuery, postings: Postings) -> AnalyzedQuery:
-    """With the variants and misspellings that the index may hold. Their tokens get a weight of 0 here."""
-    asked = [variant.tokens[0] for word in terms.words for variant in word.variants]
-    spellings = [word.text.removesuffix("'s") for word in terms.words if word.may_be_misspelt]
-    slips = {spelling: _misspelling_hashes(spelling) for spelling in spellings[:MOST_MISSPELT_WORDS]}
-    if not (asked or slips):
-        return terms
-    hashes = np.concatenate([hashes_of(asked), *slips.values()])
-    held = postings.holds(hashes).nonzero()[0].tolist()
-    tokens = {asked[at] for at in held if at < len(asked)}
-    misspelt, start = {}, len(asked)
-    for spelling, own in slips.items():
-        misspelt[spelling] = [_misspelling(spelling, hashes[at]) for at in held if 0 <= at - start < len(own)]
-        start += len(own)
+class Ways(NamedTuple):
+    """The forms and variants of a query's words. A passage holds a word in some way if it has all that way's tokens."""
 
-    words = []
-    for word in terms.words:
-        variants = [variant for variant in word.variants if variant.tokens[1:] or variant.tokens[0] in tokens]
-        variants += misspelt.get(word.text.removesuffix("'s"), ())
-        words.append(Word(word.text, word.forms, tuple(variants)))
-    added = (token for word in words for variant in word.variants for token in variant.tokens)
-    return AnalyzedQuery(tuple(words), terms.weights | {t: 0.0 for t in added if t not in terms.weights})
+    tokens: Longs
+    """As positions among the query's, one way after another."""
+    edges: Longs
+    """Of the ways among those."""
+    credits: Floats
+    """Each way's: 1 for a form."""
+    word_edges: Longs
+    """Among the ways."""
+
+
+def ways_of(terms: AnalyzedQuery, postings: Postings) -> tuple[dict[str, float], Ways]:
+    """With the misspellings that the index may hold. First come all tokens, each with its weight: 0 for a variant's."""
+    spellings = [word.text.removesuffix("'s") for word in terms.words if word.may_be_misspelt]
+    slips = {own: _held_misspellings(own, postings) for own in spellings[:MOST_MISSPELT_WORDS]}
+    tokens, edges, credits, word_edges = list[str](), [0], list[float](), [0]
+    for text, forms, variants, _ in terms.words:
+        ways: Iterable[tuple[tuple[str, ...], float]] = (
+            *[(form, 1.0) for form in forms],
+            *variants,
+            *slips.get(text.removesuffix("'s"), ()),
+        )
+        for own, credit in ways:
+            tokens += own
+            edges.append(len(tokens))
+            credits.append(credit)
+        word_edges.append(len(credits))
+    weights = terms.weights | dict.fromkeys(tokens, 0.0) | terms.weights
+    positions = dict(zip(weights, range(len(weights)), strict=True))
+    numbers = np.fromiter(map(positions.__getitem__, tokens), np.int64, len(tokens))
+    return weights, Ways(numbers, np.array(edges), np.array(credits), np.array(word_edges))
 
 
 def with_every_variant(terms: AnalyzedQuery) -> AnalyzedQuery:
@@ -55,94 +65,61 @@ def with_every_variant(terms: AnalyzedQuery) -> AnalyzedQuery:
     )
 
 
-@functools.lru_cache(REMEMBERED_WORDS)
-def _misspelling_hashes(spelling: str) -> NDArray[np.int64]:
-    return np.sort(hashes_of(typos.misspellings(spelling)))
+def _held_misspellings(spelling: str, postings: Postings) -> list[Variant]:
+    held = (postings.numbers_of(_misspelling_hashes(spelling)) >= 0).nonzero()[0]
+    return [_misspelling(spelling, number) for number in held.tolist()]
 
 
 @functools.lru_cache(REMEMBERED_WORDS)
-def _misspelling(spelling: str, hashed: int) -> Variant:
-    return Variant(
-        (next(token for token in typos.misspellings(spelling) if hash(token) == hashed),), typos.CREDIT
-    )
+def _misspelling_hashes(spelling: str) -> Longs:
+    return Texts.of(typos.misspellings(spelling)).hashes()
 
 
-class Weighted(NamedTuple):
-    multipliers: Floats
-    """In BM25, with the IDF: each token's, and then one for the variants of each word."""
-    words: list[float]
-    """Each word's IDF."""
-    full_score: float
+@functools.lru_cache(REMEMBERED_WORDS)
+def _misspelling(spelling: str, number: int) -> Variant:
+    return Variant((typos.misspellings(spelling)[number],), typos.CREDIT)
 
 
-def weighted(terms: AnalyzedQuery, frequencies: NDArray[Any], size: int) -> Weighted:
-    idfs = bm25.idf(frequencies, size)
-    tokens, idf = idfs * list(terms.weights.values()), dict(zip(terms.weights, idfs.tolist(), strict=True))
-    words = [min([max(map(idf.__getitem__, form)) for form in word.forms]) for word in terms.words]
-    # A rare variant must not outweigh the word itself.
-    of_variants = [
-        min(
-            [
-                own,
-                *(
-                    max(map(idf.__getitem__, each.tokens))
-                    for each in word.variants
-                    if each.credit >= ADMITTING_CREDIT
-                ),
-            ]
-        )
-        for word, own in zip(terms.words, words, strict=True)
-    ]
-    return Weighted(np.concatenate([tokens, of_variants]), words, float(tokens.sum()))
+def words_held(ways: Ways, found: Occurrences) -> Occurrences:
+    """For each word, the passages that hold it, in rising order, with the highest credit as the count."""
+    return Occurrences(*_words_held(*ways, found.edges, found.passages))
 
 
-def with_variants_scored(terms: AnalyzedQuery, found: Occurrences, held: Occurrences) -> Occurrences:
-    """A word's best variant counts as part of one occurrence, and only in a passage that lacks the word itself."""
-    if not any(word.variants for word in terms.words):
-        return found
-    found = found.where(np.array(list(terms.weights.values()), np.bool_)[found.tokens])
-    words, passages, credits = held.where(held.counts < 1)
-    added = words + len(terms.weights), passages, credits**2  # squared, since BM25 flattens counts
-    return Occurrences(*map(np.concatenate, zip(found, added, strict=True)))
-
-
-def words_held(terms: AnalyzedQuery, found: Occurrences) -> Occurrences:
-    """An element for each pair of a word and a passage that holds it, with the credit as its count."""
-    edges = found.tokens.searchsorted(np.arange(len(terms.weights) + 1)).tolist()
-    spans = zip(terms.weights, edges, edges[1:], strict=False)
-    by_token = {token: found.passages[start:end] for token, start, end in spans}
-    holders, lesser, start = [], [], 0
-    for word in terms.words:
-        if word.variants or word.forms[1:] or word.forms[0][1:]:
-            passages, credits = _holders(word, by_token)
-            lesser.append((start, credits))
-        else:
-            passages = by_token[word.forms[0][0]]
-        holders.append(passages)
-        start += len(passages)
-    all_credits = np.ones(start)
-    for at, credits in lesser:
-        all_credits[at : at + len(credits)] = credits
-    words = np.arange(len(holders)).repeat(list(map(len, holders)))
-    return Occurrences(words, np.concatenate(holders or [found.passages[:0]]), all_credits)
-
-
-def _holders(word: Word, by_token: Mapping[str, NDArray[np.int64]]) -> tuple[NDArray[np.int64], NDArray[Any]]:
-    """Each with the highest credit that it has."""
-    ways = [
-        *((form, 1.0) for form in word.forms),
-        *sorted(word.variants, key=lambda variant: -variant.credit),
-    ]
-    held = [functools.reduce(_in_both, map(by_token.__getitem__, tokens)) for tokens, _ in ways]
-    passages, credits = (
-        np.concatenate(held),
-        np.array([credit for _, credit in ways]).repeat(list(map(len, held))),
-    )
-    order = passages.argsort(kind="stable")
-    passages, is_first = passages[order], np.ones(len(order), np.bool_)
-    is_first[1:] = passages[1:] != passages[:-1]
-    return passages[is_first], credits[order[is_first]]
-
-
-def _in_both(first: NDArray[np.int64], second: NDArray[np.int64]) -> NDArray[np.int64]:
-    return np.intersect1d(first, second, assume_unique=True) if len(first) else first
+@kernel
+def _words_held(
+    tokens: Longs, way_edges: Longs, way_credits: Floats, word_edges: Longs, starts: Longs, found: Ints
+) -> tuple[Longs, Ints, Floats]:
+    """Walks the passages of all a word's tokens side by side."""
+    most, cursors = 0, np.empty(len(tokens), np.int64)
+    for at, token in enumerate(tokens):
+        cursors[at] = starts[token]
+    for first in way_edges[:-1]:
+        most += starts[tokens[first] + 1] - starts[tokens[first]]
+    passages, credits, edges = np.empty(most, np.int32), np.empty(most), np.empty(len(word_edges), np.int64)
+    ways, size = np.empty(len(way_credits), np.int64), 0
+    for word in range(len(word_edges) - 1):
+        edges[word], count = size, 0
+        for way in range(word_edges[word], word_edges[word + 1]):
+            ways[count], first = way, way_edges[way]
+            count += cursors[first] < starts[tokens[first] + 1]
+        while count:
+            passage, credit = found[cursors[way_edges[ways[0]]]], 0.0
+            for at in range(1, count):
+                passage = min(passage, found[cursors[way_edges[ways[at]]]])
+            for at in range(count - 1, -1, -1):
+                way = ways[at]
+                first, is_held = way_edges[way], True
+                if found[cursors[first]] == passage:
+                    for other in range(first + 1, way_edges[way + 1]):
+                        end = starts[tokens[other] + 1]
+                        while cursors[other] < end and found[cursors[other]] < passage:
+                            cursors[other] += 1
+                        is_held &= cursors[other] < end and found[cursors[other]] == passage
+                    credit = max(credit, way_credits[way] * is_held)
+                    cursors[first] += 1
+                    if cursors[first] == starts[tokens[first] + 1]:
+                        ways[at], count = ways[count - 1], count - 1
+            if credit:
+                passages[size], credits[size], size = passage, credit, size + 1
+    edges[-1] = size
+    return edges, passages[:size], credits[:size]

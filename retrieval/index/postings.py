@@ -1,157 +1,195 @@
-"""An inverted index that takes small additions cheaply."""
+"""An inverted index that takes small additions cheaply. Tokens are kept only as hashes."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from retrieval.analysis.base import VARIANT_MARK
 from retrieval.index.growable import Growable
+from retrieval.index.hashing import Numbering, Texts
+from retrieval.kernels import Bools, Bytes, Floats, Ints, Longs, Out, Table, kernel
 
-PASSAGE_BITS = 32
-PASSAGE_MASK = (1 << PASSAGE_BITS) - 1
-TOKENS_AT_ONCE = 4096  # a millisecond with the GIL
-
-
-def hashes_of(tokens: Sequence[str]) -> NDArray[np.int64]:
-    """Hashes stand for the tokens, which are not stored.
-
-    Python's hash is SipHash with a random key for each process, so no text can be made to collide. Among a
-    million tokens, a query's token meets another's 64 bits once in 10**13 times.
-    """
-    return np.fromiter(map(hash, tokens), np.int64, len(tokens))
-
-
-class Segment(NamedTuple):
-    """Mostly five bytes for each pair of a token and a passage that holds it, and twelve for each token."""
-
-    tokens: NDArray[np.int64]  # as sorted hashes
-    starts: NDArray[Any]  # where each token's pairs start, and then where the last one's end
-    passages: NDArray[np.int32]
-    counts: NDArray[Any]
-
-    @classmethod
-    def of(cls, tokens: NDArray[np.int64], keys: NDArray[np.int64]) -> "Segment":
-        """A key for each occurrence: the token's position in the high bits, and the passage's number in the low."""
-        keys, counts = np.unique(keys, return_counts=True)
-        return cls(
-            tokens,
-            _starts(np.bincount(keys >> PASSAGE_BITS), len(keys)),
-            (keys & PASSAGE_MASK).astype(np.int32),
-            counts.astype(np.min_scalar_type(counts.max(initial=0))),
-        )
-
-    def followed_by(self, later: "Segment") -> "Segment":
-        """Merges a segment whose passages all come after this one's."""
-        if not len(self.tokens):
-            return later
-        at, after = self.tokens.searchsorted(later.tokens), self.tokens.searchsorted(later.tokens, "right")
-        is_new, added = at == after, np.diff(later.starts)
-        sizes = np.insert(np.diff(self.starts), at[is_new], 0)
-        sizes[at + is_new.cumsum() - is_new] += added
-        positions = self.starts[after].astype(np.intp).repeat(added)
-        counts = self.counts.astype(np.result_type(self.counts, later.counts), copy=False)
-        return Segment(
-            np.insert(self.tokens, at[is_new], later.tokens[is_new]),
-            _starts(sizes, len(self.passages) + len(later.passages)),
-            np.insert(self.passages, positions, later.passages),
-            np.insert(counts, positions, later.counts),
-        )
-
-
-def _starts(sizes: NDArray[Any], total: int) -> NDArray[Any]:
-    starts = np.zeros(len(sizes) + 1, np.int32 if total < 2**31 else np.int64)
-    np.cumsum(sizes, dtype=starts.dtype, out=starts[1:])
-    return starts
+NONE = -1
+MOST_COUNTED = 255  # in one posting; a higher count goes on in the next
+RECENT_SHARE = 1 / 16
+SPACE = ord(" ")
+TOKEN, PASSAGE, COUNT, EARLIER = range(4)  # the columns of the recent postings
 
 
 class Occurrences(NamedTuple):
-    """One element for each pair of an asked token and a passage that holds it, in the order asked."""
+    """For each of some tokens or words, the passages that hold it."""
 
-    tokens: NDArray[np.intp]  # positions in the list of asked tokens
-    passages: NDArray[np.int64]
-    counts: NDArray[Any]
-
-    def only(self, wanted: NDArray[np.bool_]) -> "Occurrences":
-        """The occurrences in the wanted passages."""
-        return self.where(wanted.take(self.passages))
-
-    def where(self, wanted: NDArray[np.bool_]) -> "Occurrences":
-        rows = wanted.nonzero()[0]
-        return Occurrences(self.tokens[rows], self.passages[rows], self.counts[rows])
-
-
-_ITSELF_AND_NEXT = np.arange(2)
-EMPTY = Segment.of(np.empty(0, np.int64), np.empty(0, np.int64))
+    edges: Longs
+    """Where each one's passages start, and then where the last one's end."""
+    passages: Ints
+    counts: Floats
 
 
 class Postings:
-    """Additions go to a small segment, which joins the large one when it has grown to a sixteenth of it."""
+    """The settled ones lie token by token, at five bytes each. Recent ones are chained, until they are many."""
 
     def __init__(self, unsearched_opening: str | None = None) -> None:
         self.lengths = Growable(np.int32)
         self.fingerprints = Growable(np.int32)
         """Equal for passages with the same tokens."""
-        self._unsearched_opening = unsearched_opening
-        self._settled = self._recent = EMPTY
+        self._unsearched = Texts.of(filter(None, [unsearched_opening])).hashes()
+        self._tokens = Numbering()
+        self._settled = np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, np.uint8)
+        self._recent = Growable(np.int32, 4)
+        self._newest = Growable(np.int32)  # each token's among the recent postings
 
     @property
     def nbytes(self) -> int:
-        arrays = (*self._settled, *self._recent, self.lengths, self.fingerprints)
-        return sum(array.nbytes for array in arrays)
+        arrays = *self._settled, self._tokens, self._recent, self._newest, self.lengths, self.fingerprints
+        return sum([array.nbytes for array in arrays])
 
-    def add(self, passages: pa.Array) -> None:
+    def add(self, passages: Texts) -> None:
         """Each passage is its tokens, joined by spaces."""
-        split = pc.split_pattern(passages, " ")
-        tokens = split.flatten()
-        real = pc.not_equal(tokens, "")  # a passage without tokens splits into one empty string
-        owners = pc.list_parent_indices(split).filter(real).to_numpy()
-        encoded = tokens.filter(real).dictionary_encode()
-        hashes = np.empty(len(distinct := encoded.dictionary), np.int64)
-        for start in range(0, len(distinct), TOKENS_AT_ONCE):
-            some = distinct.slice(start, TOKENS_AT_ONCE).to_pylist()
-            hashes[start : start + TOKENS_AT_ONCE] = hashes_of(some)
-        indices = encoded.indices.to_numpy()
-        counted = ~pc.starts_with(distinct, VARIANT_MARK).to_numpy(zero_copy_only=False)[indices]
-        lengths = np.bincount(owners, counted, len(passages))
-        fingerprints = np.bincount(owners, (hashes & PASSAGE_MASK)[indices] * counted, len(passages))
-        if self._unsearched_opening:
-            is_opening = np.diff(owners, prepend=-1) != 0
-            searched = ~is_opening | (hashes != hash(self._unsearched_opening))[indices]
-            indices, owners = indices[searched], owners[searched]
-        used = np.bincount(indices, minlength=len(hashes)) > 0
-        kept = np.unique(hashes[used])
-        keys = kept.searchsorted(hashes)[indices] << PASSAGE_BITS | owners + len(self.lengths)
-        self._recent = self._recent.followed_by(Segment.of(kept, keys))
-        if len(self._recent.passages) * 16 > len(self._settled.passages):
-            self._settled, self._recent = self._settled.followed_by(self._recent), EMPTY
+        starts, ends, edges = _split(*passages)
+        hashes = Texts(passages.data, starts, ends).hashes()
+        tokens, first, used = self._tokens.add(hashes), len(self.lengths), len(self._recent)
+        lengths, fingerprints = _measured(passages.data, starts, hashes, edges, ord(VARIANT_MARK))
         self.lengths.extend(lengths)
-        self.fingerprints.extend(fingerprints % 2**31)
+        self.fingerprints.extend(fingerprints)
+        recent, newest = self._recent.resize(used + len(tokens)), self._newest.resize(len(self._tokens), NONE)
+        opening = int(self._tokens.find(self._unsearched).max(initial=NONE))
+        recent = self._recent.resize(_post(tokens, edges, first, opening, recent, used, newest))
+        if len(recent) > RECENT_SHARE * len(self._settled[1]):
+            self._settled = _settled(*self._settled, recent, len(newest))
+            self._recent, newest[:] = Growable(np.int32, 4), NONE
 
-    def holds(self, hashes: NDArray[np.int64]) -> NDArray[np.bool_]:
-        """Whether any passage has ever held each of these tokens."""
-        held = np.zeros(len(hashes), np.bool_)
-        for tokens in (self._settled.tokens, self._recent.tokens):
-            if len(tokens):
-                held |= tokens.take(tokens.searchsorted(hashes), mode="clip") == hashes
-        return held
+    def numbers_of(self, hashes: Longs) -> Longs:
+        """Negative for a token that no passage has ever held."""
+        return self._tokens.find(hashes)
 
-    def find(self, tokens: Sequence[str]) -> Occurrences:
-        bounds = (hashes_of(tokens)[:, None] + _ITSELF_AND_NEXT).ravel()
-        segments = [self._settled, self._recent] if len(self._recent.tokens) else [self._settled]
-        edges = [segment.starts[segment.tokens.searchsorted(bounds)].tolist() for segment in segments]
-        passages, counts, sizes = [EMPTY.passages], [EMPTY.counts], [0] * len(tokens)
-        for position in range(len(tokens)):
-            for segment, positions in zip(segments, edges, strict=True):
-                start, end = positions[2 * position], positions[2 * position + 1]
-                passages.append(segment.passages[start:end])
-                counts.append(segment.counts[start:end])
-                sizes[position] += end - start
-        return Occurrences(
-            np.arange(len(tokens)).repeat(sizes),
-            np.concatenate(passages, dtype=np.int64),
-            np.concatenate(counts, dtype=np.float64),
+    def find(self, tokens: Sequence[str], live: Bools, documents: Ints) -> tuple[Occurrences, Longs]:
+        """In the live passages, in rising order; and how many documents hold each token."""
+        numbers, recent = self.numbers_of(Texts.of(tokens).hashes()), self._recent.values
+        edges, passages, counts, frequencies = _find(
+            numbers, *self._settled, recent, self._newest.values, live, documents
         )
+        return Occurrences(edges, passages, counts), frequencies
+
+
+@kernel
+def _split(data: Bytes, firsts: Longs, lasts: Longs) -> tuple[Longs, Longs, Longs]:
+    """Where each token starts and ends, and the edges of the passages among the tokens."""
+    most = (lasts[-1] - firsts[0]) // 2 + len(firsts) if len(firsts) else 0
+    starts, ends, count = np.empty(most, np.int64), np.empty(most, np.int64), 0
+    edges = np.empty(len(firsts) + 1, np.int64)
+    for passage, start in enumerate(firsts):
+        edges[passage] = count
+        while start < lasts[passage]:
+            end = start
+            while end < lasts[passage] and data[end] != SPACE:
+                end += 1
+            if end > start:
+                starts[count], ends[count], count = start, end, count + 1
+            start = end + 1
+    edges[-1] = count
+    return starts[:count], ends[:count], edges
+
+
+@kernel
+def _measured(data: Bytes, starts: Longs, hashes: Longs, edges: Longs, mark: int) -> tuple[Ints, Ints]:
+    """Each passage's length and fingerprint, without the tokens that begin with the mark."""
+    lengths, fingerprints = np.empty(len(edges) - 1, np.int32), np.empty(len(edges) - 1, np.int32)
+    for passage in range(len(lengths)):
+        length = total = 0
+        for token in range(edges[passage], edges[passage + 1]):
+            if data[starts[token]] != mark:
+                length, total = length + 1, total + (hashes[token] >> 32)
+        lengths[passage], fingerprints[passage] = length, total & 0x7FFFFFFF
+    return lengths, fingerprints
+
+
+@kernel
+def _post(
+    tokens: Longs,
+    edges: Longs,
+    first: int,
+    opening: int,
+    recent: Out[Table[Ints]],
+    used: int,
+    newest: Out[Ints],
+) -> int:
+    """Returns how many rows of `recent` are used now."""
+    for at in range(len(edges) - 1):
+        start, end = edges[at], edges[at + 1]
+        for token in tokens[start + (start < end and tokens[start] == opening) : end]:
+            last = newest[token]
+            if last != NONE and recent[last, PASSAGE] == first + at and recent[last, COUNT] < MOST_COUNTED:
+                recent[last, COUNT] += 1
+            else:
+                recent[used, TOKEN], recent[used, PASSAGE] = token, first + at
+                recent[used, COUNT], recent[used, EARLIER] = 1, last
+                newest[token], used = used, used + 1
+    return used
+
+
+@kernel
+def _settled(
+    edges: Longs, passages: Ints, counts: Bytes, recent: Table[Ints], token_count: int
+) -> tuple[Longs, Ints, Bytes]:
+    """A counting sort puts each token's recent postings after its settled ones."""
+    size = len(passages) + len(recent)
+    all_passages, all_counts = np.empty(size, np.int32), np.empty(size, np.uint8)
+    all_edges = np.empty(token_count + 1, np.int64)
+    all_edges[:] = 0
+    for row in range(len(recent)):
+        all_edges[recent[row, TOKEN] + 1] += 1
+    free = 0
+    for token in range(token_count):
+        if token + 1 < len(edges):
+            for posting in range(edges[token], edges[token + 1]):
+                all_passages[free], all_counts[free], free = passages[posting], counts[posting], free + 1
+        all_edges[token + 1], free = free, free + all_edges[token + 1]
+    for row in range(len(recent)):
+        free = all_edges[recent[row, TOKEN] + 1]
+        all_passages[free], all_counts[free] = recent[row, PASSAGE], recent[row, COUNT]
+        all_edges[recent[row, TOKEN] + 1] += 1
+    return all_edges, all_passages, all_counts
+
+
+@kernel
+def _find(
+    tokens: Longs,
+    starts: Longs,
+    settled: Ints,
+    settled_counts: Bytes,
+    recent: Table[Ints],
+    newest: Ints,
+    live: Bools,
+    documents: Ints,
+) -> tuple[Longs, Ints, Floats, Longs]:
+    edges, frequencies = np.empty(len(tokens) + 1, np.int64), np.empty(len(tokens), np.int64)
+    edges[0] = 0
+    for at, token in enumerate(tokens):
+        size = starts[token + 1] - starts[token] if 0 <= token < len(starts) - 1 else 0
+        row = newest[token] if token >= 0 else NONE
+        while row != NONE:
+            size, row = size + 1, recent[row, EARLIER]
+        edges[at + 1] = edges[at] + size
+    passages, counts = np.empty(edges[-1], np.int32), np.empty(edges[-1], np.float64)
+    start = kept = 0
+    for at, token in enumerate(tokens):
+        free = end = edges[at + 1]
+        row = newest[token] if token >= 0 else NONE
+        while row != NONE:  # from the back, since the chain runs from the newest
+            free -= 1
+            passages[free], counts[free], row = recent[row, PASSAGE], recent[row, COUNT], recent[row, EARLIER]
+        last_passage = last_document = NONE
+        frequency, shift = 0, starts[token] - start if free > start else 0
+        for posting in range(start, end):
+            is_settled = posting < free
+            passage = settled[posting + shift] if is_settled else passages[posting]
+            count = settled_counts[posting + shift] if is_settled else counts[posting]
+            if passage == last_passage:
+                counts[kept - 1] += count
+            elif live[passage]:
+                passages[kept], counts[kept], kept = passage, count, kept + 1
+                frequency += documents[passage] != last_document  # its passages stand together
+                last_passage, last_document = passage, documents[passage]
+        start, edges[at + 1], frequencies[at] = end, kept, frequency
+    return edges, passages[:kept], counts[:kept], frequencies

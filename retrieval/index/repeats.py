@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from retrieval.context.contexts import Contexts
+from retrieval.index.scoring import ByPassage
 
 MOST_REPEATS = 1000  # that a channel returns beyond its depth
 
@@ -22,7 +23,7 @@ def are_crowded(fingerprints: NDArray[Any], depth: int) -> bool:
 def with_room_for_repeats(
     best: Callable[[int], Passages],
     depth: int,
-    fingerprints: NDArray[Any],
+    fingerprints: ByPassage,
     documents: NDArray[Any],
     contexts: Contexts,
 ) -> Passages:
@@ -31,7 +32,7 @@ def with_room_for_repeats(
     while len(groups) < depth and (not groups or sum(map(len, groups.values())) == count):
         passages, groups = best(count := 8 * count), defaultdict(list)
         keys = zip(
-            fingerprints[passages].tolist(),
+            fingerprints.take(passages).tolist(),
             contexts.authors.values[documents[passages]].tolist(),
             strict=True,
         )

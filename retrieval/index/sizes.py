@@ -7,12 +7,12 @@ INT_BYTES = 32
 
 
 def deep_bytes(value: object) -> int:
-    """The size of nested tuples, lists and dictionaries, whose leaves may state their own `nbytes`."""
+    """The size of nested tuples, lists and dictionaries, any of which may state its own `nbytes`."""
+    if nbytes := getattr(value, "nbytes", 0):
+        return int(nbytes)
     if isinstance(value, dict):
         return sys.getsizeof(value) + sum(map(deep_bytes, [*value, *value.values()]))
-    if isinstance(value, tuple | list):
-        return sys.getsizeof(value) + sum(map(deep_bytes, value))
-    return getattr(value, "nbytes", 0) or sys.getsizeof(value)
+    return sys.getsizeof(value) + (sum(map(deep_bytes, value)) if isinstance(value, tuple | list) else 0)
 
 
 def entry_bytes(key: object) -> int:

@@ -31,6 +31,7 @@ class StoredVectors:
         self.count = count
         self._table = table
         self._sample_bound = min(2**32 - 1, 2**32 * SAMPLE_DOCUMENTS // max(1, documents))
+        self._sampled = 0, np.empty(0, np.int32)
         self._kept_rows: Rows = np.empty(0, np.intp)
         self._kept = table.take(self._kept_rows)
 
@@ -38,8 +39,13 @@ class StoredVectors:
     def nbytes(self) -> int:
         return self._table.nbytes + self._kept.nbytes + self._kept_rows.nbytes
 
-    def are_sampled(self, documents: NDArray[np.integer]) -> NDArray[np.bool_]:
-        return documents.astype(np.uint32) * GOLDEN <= self._sample_bound
+    def sampled(self, count: int) -> NDArray[np.int32]:
+        """Those of the first `count` documents that are in the sample."""
+        seen, known = self._sampled
+        documents = np.arange(seen, count, dtype=np.uint32)
+        added = documents[documents * GOLDEN <= self._sample_bound].astype(np.int32)
+        self._sampled = max(seen, count), (known := np.concatenate([known, added]))
+        return known
 
     def keep(self, rows: Rows) -> Matrix:
         """Take rows that will be asked for again and again."""

@@ -51,6 +51,7 @@ def scores(*arguments):
 def ranx(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("IR_DATASETS_HOME", str(tmp_path_factory.mktemp("ranx")))
+        patch.setattr("numba.config.DISABLE_JIT", True)  # compiling ranx takes a minute
         import ranx
 
         def fuse_with_ranx(by_channel, norm, method, **params):

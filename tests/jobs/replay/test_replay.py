@@ -133,7 +133,8 @@ def test_feedback_labels_a_replay_and_markup_stays_text(bench, out):
     assert list(trec(out / "classic.trec")) == ["<i>%201"]
 
 
-def test_a_labelled_set_ranks_as_the_server_does_and_scores_as_ranx_does(bench, labelled, out):
+def test_a_labelled_set_ranks_as_the_server_does_and_scores_as_ranx_does(bench, labelled, out, monkeypatch):
+    monkeypatch.setattr("numba.config.DISABLE_JIT", True)  # compiling ranx takes a minute
     from ranx import Qrels, Run, evaluate
 
     done = bench.command(

@@ -12,12 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from retrieval.analysis import AnalyzedQuery, Word
-from retrieval.context.neighbours import sums_by_key
 from retrieval.index.lexical import LexicalIndex
-from retrieval.index.timeline import Events
 from retrieval.index.vectors import VectorIndex
 from retrieval.query import ChannelQuery
 from schemas.families import ATOMIC
+from tests.retrieval.support import events_of
 
 LETTERS = "abcdef"
 WINDOW = ((-1, 0.5), (-2, 0.25), (1, 0.25), (2, 0.125))
@@ -67,7 +66,7 @@ class Indexes:
             }
             encoded = json.dumps({key: value for key, value in context.items() if value is not None})
             events.append((seq, write.id, seq, write.eligible, encoded))
-        events = Events(*zip(*events, strict=True)) if events else Events(*[()] * 5)
+        events = events_of(events)
         counts = np.array([len(write.passages) for write in writes], int)
         passages = [passage for write in writes for passage in write.passages]
         self.lexical.extend(events, counts, pa.array(map(" ".join, passages), pa.large_string()))
@@ -177,9 +176,3 @@ def test_layers_that_repeat_the_text_change_nothing(history, words):
         ]
 
     assert search(3) == search(1)
-
-
-@pytest.mark.parametrize("gap", [1, 2**40], ids=["dense", "sparse"])
-def test_values_are_summed_by_key(gap):
-    keys, sums = sums_by_key(np.array([3, 0, 3, 7]) * gap, np.array([1, 0.5, 0.25, 2]))
-    assert (keys.tolist(), sums.tolist()) == ([0, 3 * gap, 7 * gap], [0.5, 1.25, 2])

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from retrieval.analysis import AnalyzedQuery, Word
 from retrieval.filters.fields import FieldColumns
 from retrieval.index.lexical import LexicalIndex, words_needed
-from retrieval.index.timeline import Events
 from retrieval.query import ChannelQuery
 from schemas.api.where import Comparison
 from schemas.families import ATOMIC
+from tests.retrieval.support import events_of
 
 tokens = st.sampled_from("abcdefgh")
 documents = st.lists(tokens, max_size=12)
@@ -26,7 +26,7 @@ def add(index, seq, *rows):
     if not index.timeline.fields.columns:
         index.timeline.fields = FieldColumns([("kind",)])
     memories = [SimpleNamespace(content={"kind": kind}) for *_, live, kind in rows if live]
-    events = Events(*zip(*((seq, id_, seq, live, "{}") for id_, _, live, _ in rows), strict=True), memories)
+    events = events_of([(seq, id_, seq, live, "{}") for id_, _, live, _ in rows], memories)
     index.extend(
         events, np.ones(len(rows), int), pa.array([" ".join(row[1]) for row in rows], pa.large_string())
     )
@@ -54,14 +54,9 @@ def obvious_bm25(corpus, words, document):
     return score
 
 
-class LargeIndex(LexicalIndex):
-    needs_thread = True
-
-
-@pytest.mark.parametrize("new_index", [LexicalIndex, LargeIndex])
 @given(st.lists(writes, min_size=1, max_size=40), queries, st.sampled_from([None, "fact"]), st.integers(1, 3))
-def test_every_pin_agrees_with_the_obvious_scorer(new_index, history, words, kind, needed):
-    index = new_index()
+def test_every_pin_agrees_with_the_obvious_scorer(history, words, kind, needed):
+    index = LexicalIndex()
     for seq, write in enumerate(history, 1):
         add(index, seq, write)
     heads = {}
