@@ -62,7 +62,7 @@ def _length(index: PassageIndex[Any], corpus: IndexView, query: ChannelQuery) ->
         possible, middle = np.arange(len(counts)), (corpus.head_count - 1) / 2
         median = counts.cumsum().searchsorted([int(middle), middle + 0.5], "right").sum() / 2
         mean = np.minimum(possible, MOST_MEDIANS * (1 + median)) @ counts / corpus.head_count
-        return np.minimum(0, np.log((1 + possible) / (1 + mean))).astype(np.float32).take(lengths)
+        return np.asarray(np.minimum(0, np.log((1 + possible) / (1 + mean))).astype(np.float32).take(lengths))
 
     return corpus.derived("length prior", penalties).take
 

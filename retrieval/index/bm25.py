@@ -54,7 +54,9 @@ def weigh(
 @kernel
 def add_scores(
     scores: Out[Floats],
+    frequencies: Out[Floats],
     multipliers: Floats,
+    most_lenders: float,
     edges: Longs,
     passages: Ints,
     counts: Floats,
@@ -69,8 +71,6 @@ def add_scores(
     parts: Shorts,
     offsets: Longs,
     weights: Floats,
-    most_lenders: float,
-    frequencies: Out[Floats],
 ) -> None:
     """Adds what these terms give, from the passages `within`. `frequencies` is room to work in, and stays all zero.
 
@@ -108,16 +108,16 @@ def add_scores(
 @kernel
 def count_matches(
     matches: Out[Shorts],
+    last_words: Out[Shorts],
+    admitting_credit: float,
+    most_lenders: float,
     edges: Longs,
     passages: Ints,
     credits: Floats,
-    admitting_credit: float,
     places: Ints,
     occupants: Ints,
     parts: Shorts,
     offsets: Longs,
-    most_lenders: float,
-    last_words: Out[Shorts],
 ) -> None:
     """Adds how many words each passage holds or is lent. `last_words` is room to work in, and begins all zero."""
     for word in range(1, len(edges)):

@@ -59,7 +59,7 @@ def cosines_with(matrix: Matrix, vector: Matrix) -> Floats:
 
 
 def mean_of(matrix: Matrix, counted: Bools) -> Matrix:
-    return (_sum_of_rows(matrix, counted) / max(1, np.count_nonzero(counted))).astype(np.float32)
+    return (_sum_of_rows(matrix, counted) / max(1, int(np.count_nonzero(counted)))).astype(np.float32)
 
 
 @kernel

@@ -103,24 +103,24 @@ def coverages(
 ) -> None:
     """Writes the COVERAGES of these distinct passages, which docs/ranking.md defines."""
     columns = np.zeros(passage_count, np.int32)
-    _cover(rows, passages, shares, *held, ADMITTING_CREDIT, *links[:4], most_lenders, columns)
+    _cover(rows, columns, passages, shares, ADMITTING_CREDIT, most_lenders, *(*held, *links[:4]))
 
 
 @kernel
 def _cover(
     rows: Out[Table[Singles]],
+    columns: Out[Ints],
     wanted: Longs,
     shares: Floats,
+    admitting_credit: float,
+    most_lenders: float,
     edges: Longs,
     holders: Ints,
     credits: Floats,
-    admitting_credit: float,
     places: Ints,
     occupants: Ints,
     parts: Shorts,
     offsets: Longs,
-    most_lenders: float,
-    columns: Out[Ints],
 ) -> None:
     """`columns` begins all zero, and becomes a wanted passage's position plus 1, or -1 for one that only lends."""
     for passage in wanted[: len(wanted) if len(offsets) else 0]:

@@ -74,7 +74,7 @@ class Numbering:
     """Numbers distinct hashes from 0, in the order in which they come. It takes 16 to 32 bytes for each."""
 
     def __init__(self) -> None:
-        self._slots, self._hashes, self._count = np.full(2, ABSENT, np.int32), np.empty(1, np.int64), 0
+        self._slots, self._hashes, self._count = np.full(2, ABSENT, np.int32), np.zeros(1, np.int64), 0
 
     def __len__(self) -> int:
         return self._count
@@ -99,7 +99,7 @@ def _add(slots: Out[Ints], known: Out[Longs], count: int, hashes: Longs) -> tupl
     for at, hash_ in enumerate(hashes):
         if count == len(known):
             earlier, known, slots = known, np.empty(2 * count, np.int64), np.empty(4 * count, np.int32)
-            slots[:] = ABSENT
+            known[:], slots[:] = 0, ABSENT
             for number in range(count):
                 slot = known[number] = earlier[number]
                 while slots[slot & len(slots) - 1] != ABSENT:

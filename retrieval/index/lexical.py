@@ -22,7 +22,7 @@ from retrieval.index.postings import Occurrences, Postings
 from retrieval.index.scoring import Moments, Scored
 from retrieval.index.timeline import NO_SPAN
 from retrieval.index.views import IndexView, Listing
-from retrieval.kernels import Bools, Floats, Longs
+from retrieval.kernels import Bools, Floats, Longs, Shorts
 from retrieval.query import ChannelQuery, CorpusStatistics
 from retrieval.ranking import ChannelReport, Measurements, Ranking
 from schemas.api.search import K1, B
@@ -97,7 +97,7 @@ class LexicalIndex(PassageIndex[pa.Array]):
             def measure(passages: Longs) -> Measurements:
                 return self._signals(match, shares, scores, passages)
 
-        matches = admitted = np.empty(0, np.int64)
+        matches, admitted = np.empty(0, np.int16), np.empty(0, np.int64)
         if passing is not None:
             is_admitted = (matches := match.counts()) >= needed
             if not has_subject:
@@ -112,7 +112,7 @@ class LexicalIndex(PassageIndex[pa.Array]):
             None,
             match.weights.full_score,
             measure,
-            self.postings.fingerprints.values if measure else None,
+            self.postings.fingerprints.values if query.wants_signals else None,
             has_subject,
             prefers_newer=query.wants_signals,
         )
@@ -205,17 +205,25 @@ class _Match:
     def scores(self, within: Bools, k1: float = K1, b: float = B) -> Floats:
         """Of every passage, counting what the passages `within` hold."""
         scores, room = np.zeros((2, len(within)))
-        rest = within, self._lengths, self.mean_length, k1, b, *self.links[:5], self.most_lenders, room
-        bm25.add_scores(scores, self.weights.tokens, *self.found, False, *rest)
-        bm25.add_scores(scores, self.weights.variants, *self.held, True, *rest)
+        for multipliers, terms in ((self.weights.tokens, self.found), (self.weights.variants, self.held)):
+            arguments = (
+                *terms,
+                terms is self.held,
+                within,
+                self._lengths,
+                self.mean_length,
+                k1,
+                b,
+                *self.links[:5],
+            )
+            bm25.add_scores(scores, room, multipliers, self.most_lenders, *arguments)
         return np.asarray(scores)
 
-    def counts(self, held: Occurrences | None = None) -> np.ndarray:
+    def counts(self, held: Occurrences | None = None) -> Shorts:
         """How many words each passage holds or is lent."""
         matches, room = np.zeros((2, len(self._lengths)), np.int16)
-        bm25.count_matches(
-            matches, *(held or self.held), ADMITTING_CREDIT, *self.links[:4], self.most_lenders, room
-        )
+        arguments = *(held or self.held), *self.links[:4]
+        bm25.count_matches(matches, room, ADMITTING_CREDIT, self.most_lenders, *arguments)
         return np.asarray(matches)
 
     def words_in(self, passages: Longs) -> list[Sequence[str]]:

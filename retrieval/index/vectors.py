@@ -196,7 +196,7 @@ class VectorIndex(PassageIndex[Matrix]):
         taken = np.zeros(len(sample.rows), np.bool_)
         taken[theirs[:: math.ceil(len(theirs) / MOST_OF_AN_AUTHOR)]] = True
         own = mean_of(sample.matrix, taken)
-        own -= mean * (own @ mean / max(mean @ mean, FLOAT32_SLACK))
+        own -= mean * (float(own @ mean) / max(float(mean @ mean), FLOAT32_SLACK))
         if (length := math.sqrt(own @ own)) < LEAST_AXIS:
             return None
         return Axis(own / length, products_with(sample.matrix, own / length))

@@ -27,6 +27,7 @@ from cluster.ray_runtime.proxies import is_behind_python_proxy
 from cluster.ray_runtime.sentinel import kill_me_if_stopped
 from cluster.store import Store
 from cluster.tables.analyzers import load_default_dictionary
+from retrieval.kernels import load_kernels
 from schemas.errors import ScopefuseError
 from schemas.settings.root import Settings
 from serve_app.api import create_api
@@ -147,6 +148,7 @@ class Keeper(MetricsAggregator, _StoreHealthCheck):
 class Lexical(LexicalChannels, _StoreHealthCheck):
     def __init__(self, settings: Settings, keeper: Handle) -> None:
         self._store = _open_store("lexical", settings)
+        load_kernels()
         super().__init__(self._store, settings.cache_size)
         load_default_dictionary(settings)
         self._reporting = _keep_reporting_cache(
@@ -158,6 +160,7 @@ class Lexical(LexicalChannels, _StoreHealthCheck):
 class Vector(VectorChannels, _StoreHealthCheck):
     def __init__(self, settings: Settings, keeper: Handle) -> None:
         self._store = _open_store("vector", settings)
+        load_kernels()
         super().__init__(self._store, settings.cache_size, load_embedders(settings))
         self._reporting = _keep_reporting_cache("vector", settings, keeper, lambda: self.indexes.cache.nbytes)
 
