@@ -4,9 +4,10 @@ import numpy as np
 import pyarrow as pa
 
 from cluster.store.entries import bodies, equal_to
-from retrieval.analysis.latin import is_mostly_latin, may_hold_other_scripts
+from retrieval.analysis.latin import is_mostly_latin
 from retrieval.index.hashing import Texts
 from retrieval.index.timeline import ELIGIBLE, ERASED, ONLY_PASSAGES, Events
+from retrieval.kernels import Bools, Bytes, Longs, kernel
 from retrieval.passages.projection import passages_of
 from schemas.storage.records import ACTIVE, Artifact
 
@@ -35,10 +36,26 @@ def events_in(rows: pa.RecordBatch, in_hindsight: bool, with_memories: bool) -> 
 def in_other_scripts(rows: pa.RecordBatch, events: Events) -> list[int]:
     """The positions of the eligible records that are not mostly in Latin letters."""
     suspects = (
-        may_hold_other_scripts(*Texts.in_column(rows["body"])) & (events.kinds == ELIGIBLE)
+        _may_hold_other_scripts(*Texts.in_column(rows["body"])) & (events.kinds == ELIGIBLE)
     ).nonzero()[0]
     records = map(Artifact.decode, bodies(rows.select(["body"]).take(suspects))) if len(suspects) else ()
     texts = (" ".join(passage.to_embed for passage in passages_of(record)) for record in records)
     return [
         position for position, text in zip(suspects.tolist(), texts, strict=True) if not is_mostly_latin(text)
     ]
+
+
+@kernel
+def _may_hold_other_scripts(data: Bytes, starts: Longs, ends: Longs) -> Bools:
+    """Whether each stretch of UTF-8 has more than Latin letters, punctuation and emoji."""
+    suspects = np.empty(len(starts), np.bool_)
+    for row, start in enumerate(starts):
+        text, bits, suspects[row] = data[start : ends[row]], np.uint8(0), False
+        for byte in text:
+            bits |= byte
+        for at in range(len(text) - 1 if bits >= 0x80 else 0):
+            opening = np.int64(text[at]) << 8 | np.int64(text[at + 1])
+            if opening >= 0xC200 and not (0xC300 <= opening < 0xCA00 or opening in (0xE280, 0xF09F)):
+                suspects[row] = True
+                break
+    return suspects

@@ -28,7 +28,7 @@ from schemas.storage.tables import PASSAGES_ENTRY
 
 Index = TypeVar("Index", bound=PassageIndex[Any])
 
-INDEXED_BYTES = 2**20  # at once: splitting tokens takes up to twenty times as much, and some of it the GIL
+INDEXED_BYTES = 2**19  # at once: splitting tokens takes up to thirty times as much, and some of it the GIL
 NO_PASSAGES = pa.array([], pa.large_string())
 
 
@@ -119,10 +119,11 @@ class IndexLoader(Generic[Index]):
         failpoint("index.before_extend")
         table, bytes_before = self.vector_table, index.nbytes
         in_table = int(rows["seq"].to_numpy().searchsorted(table.seq, "right")) if table.name else 0
+        unparsed = ["vectors"] if self.fields else ["vectors", "body"]
         reserve(working := WORKING_BYTES if are_keys_only(rows) else 0)
         for part, more in ((rows.slice(0, in_table), ()), (rows.slice(in_table), self._passage_columns)):
             for piece in self._pieces(part, [*self._fact_columns, *more]) if are_keys_only(rows) else [part]:
-                for some in sliced(piece, INDEXED_BYTES, ["vectors"]):  # those are only copied
+                for some in sliced(piece, INDEXED_BYTES, unparsed):
                     reserve(working + 2 * (index.nbytes - bytes_before))  # an array is copied to grow
                     self._add(index, some)
 

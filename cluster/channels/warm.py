@@ -24,7 +24,7 @@ from schemas.api.where import FieldPath
 
 LARGEST_EXTENSION = 2000  # rows; for more, a build that drops their history is worth its time
 # Within these, an extension takes a millisecond or two of the event loop. It may copy the whole index.
-QUICK_ROWS_BYTES = 2**16
+QUICK_ROWS_BYTES = 2**14
 QUICK_INDEX_BYTES = 2**22
 QUICK_COLUMNS = 8
 HISTORY_ALLOWANCE = 1000  # spans

@@ -16,6 +16,7 @@ from schemas.families import Channel
 
 Passages = TypeVar("Passages")
 MANY_PASSAGES = 20_000
+PYTHON_BYTES = 16 * 2**10  # measured: the objects around the arrays
 KEPT_VIEWS = 2  # of a channel: searches that were pinned before a write run beside those after it
 
 
@@ -44,7 +45,7 @@ class PassageIndex(ABC, Generic[Passages]):
     @property
     def nbytes(self) -> int:
         parts = self.timeline, self.first_passages, self.documents, self.parts, self.arrivals, self.uncovered
-        return sum([part.nbytes for part in parts]) + self.view_bytes
+        return sum([part.nbytes for part in parts]) + self.view_bytes + PYTHON_BYTES
 
     @property
     def view_bytes(self) -> int:

@@ -15,7 +15,7 @@ from retrieval.query import ChannelQuery
 from schemas.api.artifacts import BatchRequest
 from schemas.api.search import SearchRequest
 from schemas.families import ATOMIC
-from tests.support import memory, new_engine, refusal, skill, topic
+from tests.support import memory, new_engine, ok, refusal, skill, topic
 
 
 def question(seq, query="text"):
@@ -185,3 +185,25 @@ def test_a_warmed_scope_is_searched_without_a_read(open_api, minilm, taken):
     assert api.ids("s", "title", family="topic-memory") == ["b"]
     assert len(taken) == 1 + 3 + 2
     assert refusal(api.http.post("/v1/scopes/other/warm"))[1] == "scope_not_found"
+
+
+@pytest.mark.parametrize("where", [None, {"kind": "note"}])
+def test_the_indexes_are_handed_a_writes_rows(open_api, minilm, taken, where):
+    def found():
+        answer = ok(api.try_memories("s", "search", query="apples", fill=True, where=where))
+        return sorted(hit["id"] for hit in answer["results"])
+
+    def add(writer, id_):
+        writer.add("s", {"id": id_, "text": f"apples {id_}"})
+
+    api, other = open_api(minilm), open_api(minilm)
+    add(api, "a")
+    assert found() == ["a"]
+    taken.clear()
+    add(api, "b")
+    add(api, "c")
+    assert (found(), list(taken)) == (["a", "b", "c"], [])
+    # Another process's write leaves a gap before the next, so the log is read, and no row twice.
+    add(other, "d")
+    add(api, "e")
+    assert found() == list("abcde")

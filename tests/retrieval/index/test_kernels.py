@@ -13,6 +13,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from cluster.channels.events import _may_hold_other_scripts
 from retrieval.analysis.base import QUESTION_TOKEN, AnalyzedQuery, Variant, Word
 from retrieval.index import lexical
 from retrieval.index.hashing import Numbering, Texts, siphash
@@ -220,6 +221,7 @@ def test_a_compiled_kernel_gives_exactly_what_it_does_as_python(monkeypatch):
         assert kernel.run.signatures, "it is not compiled"
         monkeypatch.setattr(kernel, "run", comparing(kernel, kernel.run))
     search()
+    _may_hold_other_scripts(*Texts.of(["plain", "café’s 😀", "文"]))
     assert [kernel.loop.__name__ for kernel in KERNELS if kernel not in compared] == []
 
 
@@ -254,8 +256,8 @@ def test_a_count_is_not_capped():
 
 def test_a_command_on_a_small_scope_does_not_load_numba(tmp_path):
     script = "import sys; from scopefuse.cli import main\ntry: main()\nfinally: print('numba' in sys.modules)"
-    command, where = [sys.executable, "-c", script], ["--scope", "s", "--data", tmp_path / "store"]
+    command, where = [sys.executable, "-c", script], ["--data", tmp_path / "store"]
     options = {"env": {**os.environ, "SCOPEFUSE_EMBEDDING": "none"}, "text": True}
-    subprocess.check_output([*command, "add", "Ada sits by the window", *where], **options)
-    printed = subprocess.check_output([*command, "search", "Where does Ada sit?", *where], **options)
+    subprocess.check_output([*command, "add", "s", "Ada sits by the window", *where], **options)
+    printed = subprocess.check_output([*command, "search", "s", "Where does Ada sit?", *where], **options)
     assert "by the window" in printed and printed.endswith("False\n")
