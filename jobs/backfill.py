@@ -1,6 +1,7 @@
 """Making the vectors that scopes lack, or moving scopes to another model."""
 
 import dataclasses
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Collection
@@ -14,11 +15,12 @@ from cluster.models.embedders import can_use_a_gpu
 from cluster.models.embedders.base import ModelInfo
 from cluster.models.embedding import check_width
 from cluster.models.failures import bad_text
+from cluster.store import LogTable
 from cluster.writes.rows import stored_vectors
 from jobs.cutting import cut_long_memories
 from jobs.reindex.sweep import reindex
 from jobs.runtime.job import Job
-from jobs.runtime.scopes import records_by_table
+from jobs.runtime.scopes import survey_tables
 from jobs.runtime.worker import Worker
 from retrieval.passages.projection import Passage
 from schemas.errors import SetupError, invalid
@@ -49,22 +51,29 @@ def backfill(job: Job, name: str | None, switches: bool, only: Collection[str]) 
     reindexings = [_reindexing(job, default, "those without a model too", switches)]
     reindexings += [_reindexing(job, other, "its own scopes", switches) for other in others]
 
-    def has_its_model(record: ScopeRecord) -> bool:
-        return any(reindexing.concerns(record) for reindexing in reindexings)
-
     if switches:  # first, so that no text is embedded both whole and cut
-        tally.update(cut_long_memories(job, has_its_model, only))
+        tally.update(cut_long_memories(job, reindexings, only))
     for reindexing in reindexings:
         tally.update(reindex(job, reindexing, only))
-    for _, records in records_by_table(job, only):
-        for scope_id, record in records.items():
-            if record.model != GIVEN_VECTORS and not has_its_model(record):
-                reason = f"the settings do not list its model, {record.model_name!r}"
-                if record.model_name in listed:
-                    reason = f"{record.model_name!r} has changed since it made the scope's vectors"
-                    reason += "; name it with --embedding to make them anew"
-                job.fail(reason, scope=scope_id)
+    for _, strays in survey_tables(job, only, lambda _: functools.partial(_without_a_model, reindexings)):
+        for scope_id, model_name in strays.items():
+            reason = f"the settings do not list its model, {model_name!r}"
+            if model_name in listed:
+                reason = f"{model_name!r} has changed since it made the scope's vectors"
+                reason += "; name it with --embedding to make them anew"
+            job.fail(reason, scope=scope_id)
     return {"models": list(listed), **tally}
+
+
+def _without_a_model(
+    reindexings: list["Embedding"], _: LogTable, records: dict[str, ScopeRecord]
+) -> dict[str, str | None]:
+    """The scopes whose model is not at hand, each with its name."""
+    return {
+        scope_id: record.model_name
+        for scope_id, record in records.items()
+        if record.model != GIVEN_VECTORS and not any(each.concerns(record) for each in reindexings)
+    }
 
 
 def _reindexing(job: Job, name: str, covers: Covers, switches: bool) -> "Embedding":

@@ -12,7 +12,6 @@ from cluster.maintenance.expiring import Expirer
 from cluster.maintenance.purge import clear_missed_searches, purge, remove_purged_names
 from cluster.maintenance.reconciler import reconcile, salvage_revocations
 from cluster.maintenance.vector_indexing import (
-    index_vectors,
     obsolete_vector_tables,
     rebuild_damaged,
     remove_tables,
@@ -24,6 +23,7 @@ from cluster.store.moving import dedicate_tables
 from cluster.store.scope_group import Decision, ScopeGroup
 from cluster.store.write_failures import DISK_FULL, OVER_QUOTA
 from cluster.tables.query_log import fragments_with_expired, without_expired
+from jobs.runtime.huge_scopes import index_huge_scopes
 from jobs.runtime.job import Job
 from jobs.runtime.scopes import in_groups, records_by_table
 from jobs.runtime.worker import Worker
@@ -78,9 +78,8 @@ def compact(job: Job, drops: Collection[str], only: Collection[str]) -> dict[str
     fragments = _merge_all(job, merges) if merges else 0
     tasks = ((None, functools.partial(_index, shard.name)) for shard in shards)
     indexes = sum(done for _, done in job.map(tasks))
-    job.begin("Indexing the vectors of huge scopes", None)
     dedicated = [table for table in log_tables if table.is_dedicated]
-    indexes += sum(index_vectors(store, table, huge_rows) for table in dedicated)
+    indexes += index_huge_scopes(job, [table.owner for table in dedicated if table.owner is not None])
     for name in (name for table in dedicated for name in rebuild_damaged(store, table, huge_rows)):
         job.display.remark(f"note: rebuilt the damaged vector table {name}")
         indexes += 1
@@ -135,12 +134,12 @@ def _drop(table: LogTable, drops: Collection[str], scope_ids: list[str]) -> int:
 
 
 def _merge_all(job: Job, merges: list[tuple[Table, Merge, Tidy]]) -> int:
-    job.begin("Merging fragments", sum(len(merge.fragment_ids) for _, merge, _ in merges))
+    job.begin("Merging fragments", total := sum(len(merge.fragment_ids) for _, merge, _ in merges))
     job.report_to_store()
     job.scale_out(sum(merge.nbytes for _, merge, _ in merges) > FEW_BYTES, _open_store)
     merged = 0
     tasks = ((merge, functools.partial(_merge, table.name, merge, tidy)) for table, merge, tidy in merges)
-    for merge, landed in job.map(tasks):
+    for merge, landed in job.map(tasks, job.tasks_left(total / len(merges))):
         merged += len(merge.fragment_ids) * landed
         job.advance(len(merge.fragment_ids))
     return merged

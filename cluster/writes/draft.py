@@ -47,11 +47,13 @@ def new_id(prefix: str) -> str:
 class Draft:
     """Changes laid over a scope's state. The next write of the same commit is laid over this one."""
 
-    def __init__(self, scope_id: str, base: ScopeState, default_analyzer: str, caller: str | None) -> None:
+    def __init__(
+        self, scope_id: str, base: ScopeState, default_analyzer: str, caller: str | None, now: str = ""
+    ) -> None:
         self.scope_id = scope_id
         self.base_seq = base.seq  # first, so that a base which advances meanwhile voids the draft
         self.record = base.record
-        self.now = current_time()
+        self.now = now or current_time()
         self.clock = microseconds(self.now)
         self.erased: dict[Subject, Tombstone] = {}
         """Erasures come first, so one write can erase an expired memory and take its id again."""

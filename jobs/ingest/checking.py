@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import orjson
+import pyarrow as pa
 
-from cluster.store import scope_hash
 from jobs.ingest.files import pieces_of
-from jobs.ingest.pieces import Location, Piece
+from jobs.ingest.pieces import PIECE_BYTES, Location, Piece
 from jobs.ingest.rows import RowFormat, column_name, parse_row
 from jobs.ingest.sources import Source
-from jobs.ingest.spool import Spool, SpooledRow
+from jobs.ingest.spool import CheckedRow, Spool, spooled
 from jobs.runtime.job import Job
 from jobs.runtime.worker import Worker
 from schemas.errors import ScopefuseError
@@ -22,7 +22,7 @@ MAX_REPORTED_KEYS = 20
 
 
 class _Checked(NamedTuple):
-    rows: list[SpooledRow]
+    scope_sizes: pa.Table
     other_keys: dict[str, None]
     """Those that went into metadata."""
     columns_seen: set[str]
@@ -33,54 +33,61 @@ def check_files(
     files: list[Source],
     row_format: RowFormat,
     for_sending: bool,
-    spool: Spool,
     scale_out: Callable[[bool], None],
-) -> list[str]:
-    """Fill the spool, or refuse a bad row. Returns the keys that went into metadata.
+) -> tuple[Spool, list[str]]:
+    """Fill a spool, or refuse a bad row. Also returns the keys that went into metadata.
 
     Items are kept as a server takes them, or else as they are stored.
     """
+    spool, on_disk, read = Spool(), sum(file.size for file in files), 0
 
-    def tasks() -> Iterator[tuple[Location, Callable[[Worker], _Checked]]]:
-        on_disk, read = sum(file.size for file in files), 0
-        for file in files:
-            for piece in pieces_of(file, row_format, job.display.remark):
-                read += piece.nbytes  # more, for a pipe or a compressed file
-                scale_out(max(on_disk, read) > FEW_BYTES)
-                yield piece.start, functools.partial(_check, piece, row_format, for_sending)
+    def tasks() -> Iterator[tuple[Location, Callable[[Worker], tuple[_Checked, list[bytes]]]]]:
+        nonlocal read
+        pieces = (piece for file in files for piece in pieces_of(file, row_format, job.display.remark))
+        for index, piece in enumerate(pieces):
+            read += piece.nbytes  # more, for a pipe or a compressed file
+            scale_out(max(on_disk, read) > FEW_BYTES)
+            yield piece.start, functools.partial(_check, piece, index, row_format, for_sending)
+
+    def pieces_left() -> int:
+        """Of an unknown length, as much again is taken to be left."""
+        return (on_disk - read if read <= on_disk else read) // PIECE_BYTES
 
     job.begin("Checking rows", None)
     other_keys: dict[str, None] = {}
     unseen = {column_name(column): (field, column) for field, column in row_format.columns}
-    for start, checked in job.map(tasks()):
-        spool.add(start, checked.rows)
+    for start, (checked, (block,)) in job.map_to_blocks(tasks(), 1, pieces_left):
+        job.advance(spool.add(start, checked.scope_sizes, block))
         if len(other_keys) < MAX_REPORTED_KEYS:
             other_keys |= checked.other_keys
         unseen = {name: mapping for name, mapping in unseen.items() if name not in checked.columns_seen}
-        job.advance(len(checked.rows))
     for field, column in unseen.values() if job.progress.done else ():
         job.display.remark(f"note: no row has a value in {column!r}, which --column {field}={column} names")
-    if copies := spool.drop_copies():
+    if copies := spool.drop_copies(job):
         job.display.remark(
             f"note: rows without an id that repeat an earlier one exactly are loaded once: {copies:,}"
         )
-    spool.refuse_repeated_ids()
-    return list(other_keys)[:MAX_REPORTED_KEYS]
+    return spool, list(other_keys)[:MAX_REPORTED_KEYS]
 
 
-def _check(piece: Piece, row_format: RowFormat, for_sending: bool, _: Worker) -> _Checked:
-    checked = _Checked([], {}, set())
+def _check(
+    piece: Piece, index: int, row_format: RowFormat, for_sending: bool, _: Worker
+) -> tuple[_Checked, list[bytes]]:
+    rows: list[CheckedRow] = []
+    other_keys: dict[str, None] = {}
+    columns_seen: set[str] = set()
     for number, value in piece.values():
         try:
             row = parse_row(value, row_format)
         except ScopefuseError as fault:
             raise piece.start._replace(number=number).refusal(fault) from None
-        # Decoded, because orjson's bytes keep the whole of their growth buffer.
-        item = orjson.dumps(row.item if for_sending else row.valid.checked()).decode()
+        # Copied, because orjson's bytes keep the whole of their growth buffer.
+        item = bytes(memoryview(orjson.dumps(row.item if for_sending else row.valid.checked())))
         id_ = row.valid.artifact_id or artifact_id_of(row.item["memory_id"])
-        checked.rows.append((scope_hash(row.scope_id), row.scope_id, id_, row.has_derived_id, number, item))
+        rows.append((row.scope_id, id_, row.has_derived_id, number, item))
         if row.other_keys:
-            checked.other_keys.update(dict.fromkeys(row.other_keys))
+            other_keys.update(dict.fromkeys(row.other_keys))
         if row_format.columns and isinstance(value, dict):
-            checked.columns_seen.update(map(column_name, value))
-    return checked
+            columns_seen.update(map(column_name, value))
+    sizes, block = spooled(rows, index)
+    return _Checked(sizes, other_keys, columns_seen), [block]

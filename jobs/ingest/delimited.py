@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from jobs.ingest.pieces import PIECE_BYTES, Location, Piece, Values
+from jobs.ingest.pieces import PIECE_BYTES, Location, Piece
 from jobs.ingest.rows import ID_FIELDS, RowFormat, column_name, listed_texts
 from jobs.ingest.sources import MAX_LINE_CHARACTERS, check_length
 from jobs.runtime.packing import packed
@@ -35,6 +35,34 @@ class _Header(NamedTuple):
         return sum(map(bool, self.names))
 
 
+class _Columns(NamedTuple):
+    spelled: list[str]
+    names: list[str]
+    fields: dict[str, str]
+    """By name."""
+    delimiter: str
+
+
+class _Records(NamedTuple):
+    """Cells, which had to be parsed to tell the rows apart."""
+
+    start: Location
+    records: list[tuple[int, list[str]]]
+    nbytes: int
+    columns: _Columns
+
+    def values(self) -> Iterator[tuple[int, object]]:
+        spelled, names, fields, delimiter = self.columns
+        for number, untrimmed in self.records:
+            cells = [cell.strip() for cell in untrimmed]
+            # Files get joined, each with its header.
+            if any(cells) and (len(cells) < 2 or list(map(column_name, cells[: len(names)])) != spelled):
+                try:
+                    yield number, _row(names, fields, cells, delimiter)
+                except ScopefuseError as fault:
+                    raise self.start._replace(number=number).refusal(fault) from None
+
+
 def table_pieces(
     name: str, lines: Iterator[str], row_format: RowFormat, likely: str, remark: Callable[[str], None]
 ) -> Iterator[Piece]:
@@ -51,22 +79,11 @@ def table_pieces(
     spelled = _trimmed(next(records)[1])
     names = _checked_names(Location(name, "line", header.number), spelled, row_format)
     fields = {column: field for field, column in row_format.table_columns().items()}
-
-    def rows() -> Iterator[tuple[tuple[int, object], int, int]]:
-        for number, cells in records:
-            # Files get joined, each with its header.
-            if any(cells) and (len(cells) < 2 or list(map(column_name, cells[: len(names)])) != spelled):
-                try:
-                    yield (
-                        (number, _row(names, fields, cells, header.delimiter)),
-                        1,
-                        sum(map(len, cells)) + len(cells),
-                    )
-                except ScopefuseError as fault:
-                    raise Location(name, "line", number).refusal(fault) from None
-
-    for share in packed(rows(), PIECE_BYTES // 64, PIECE_BYTES):
-        yield Values(Location(name, "line", share[0][0]), share, len(repr(share)))
+    columns = _Columns(spelled, names, fields, header.delimiter)
+    sized = ((record, 1, sum(map(len, record[1])) + len(record[1])) for record in records)
+    for share in packed(sized, PIECE_BYTES // 64, PIECE_BYTES):
+        nbytes = sum(sum(map(len, cells)) + len(cells) for _, cells in share)
+        yield _Records(Location(name, "line", share[0][0]), share, nbytes, columns)
 
 
 def _possible_headers(top: list[str], delimiters: str) -> Iterator[_Header]:
@@ -150,7 +167,7 @@ def _checked_names(location: Location, spelled: list[str], row_format: RowFormat
 def _records(
     name: str, lines: Iterator[str], header: _Header, remark: Callable[[str], None]
 ) -> Iterator[tuple[int, list[str]]]:
-    """Each with the number of its first line, and its cells trimmed."""
+    """Each with the number of its first line."""
     number, again, taken = header.number, deque[str](), list[str]()
 
     def feed() -> Iterator[str]:
@@ -171,7 +188,7 @@ def _records(
                     remark(
                         f"note: {name}: quotes make one row of lines {number} to {last}, which look like rows"
                     )
-                yield number, [cell.strip() for cell in cells]
+                yield number, cells
                 number += len(taken)
                 taken.clear()
             return
@@ -186,7 +203,7 @@ def _records(
                     f"has a quote out of place ({error}); quote the whole cell, and double the quotes in it"
                 )
                 raise Location(name, "line", number).refusal(invalid([], reason)) from None
-            yield number, [cell.strip() for cell in cells]
+            yield number, cells
             number += count
             again.extendleft(reversed(taken[count:]))
             taken.clear()

@@ -1,4 +1,4 @@
-"""A worker's share of the second pass: turning items into a shard's rows, without holding up the shard."""
+"""Turning items into a shard's rows, without holding up the shard."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -25,9 +25,11 @@ class ScopeBatch(NamedTuple):
     scope_id: str
     record: ScopeRecord | None
     heads: dict[str, bytes]
-    encoded_items: str
+    encoded_items: bytes
     floors: dict[str, Floor]
     """By id, for those that erasures bear on."""
+    now: str
+    """When its first item counts as written."""
     seq: int = 0
     """The commit sets the real one."""
 
@@ -58,7 +60,9 @@ class DraftedRows(NamedTuple):
 
 
 def draft_rows(parts: list[ScopeBatch], default_analyzer: str, embed: bool, worker: Worker) -> DraftedRows:
-    drafts = {Draft(part.scope_id, part, default_analyzer, None): RowBuilder(embed) for part in parts}
+    drafts = {
+        Draft(part.scope_id, part, default_analyzer, None, part.now): RowBuilder(embed) for part in parts
+    }
     for draft, part in zip(drafts, parts, strict=True):
         put_batch(part.items(), draft)
         learn_analyzer(worker.store, draft.require_scope().analyzer)

@@ -14,10 +14,8 @@ from jobs.ingest.checking import check_files
 from jobs.ingest.files import files_in
 from jobs.ingest.rows import RowFormat
 from jobs.ingest.sending import Send, send_rows
-from jobs.ingest.spool import Spool
 from jobs.ingest.writing import write_rows
 from jobs.runtime.job import Job
-from jobs.runtime.scratch import scratch_database
 from jobs.runtime.worker import Worker
 from schemas.families import FAMILIES
 
@@ -38,21 +36,16 @@ def ingest(
         wants_gpus=any(map(can_use_a_gpu, models.values())),
     )
     files = files_in(map(str, paths), job.display.remark)
-    with scratch_database() as database:
-        spool = Spool(database)
-        other_keys = check_files(job, files, row_format, bool(send), spool, scale_out)
-        rows, scopes = spool.counts()
-        if rows and send:
-            job.begin("Writing rows", rows)
-            job.driver.wait_for(send_rows(job, spool, send, embed))
-        elif rows:
-            Store(settings.data, create_with_shards=settings.shards)
-            if models:
-                job.driver.listed_embedders()  # any download happens here, where its progress can be seen
-                scale_out(rows > FEW_ROWS_TO_EMBED)
-            job.begin("Writing rows", rows)
-            job.report_to_store()
-            write_rows(job, spool, family.name, bool(models), rows)
+    spool, other_keys = check_files(job, files, row_format, bool(send), scale_out)
+    rows, scopes = spool.rows, len(spool.scope_sizes())
+    if rows and send:
+        send_rows(job, spool, send, embed)
+    elif rows:
+        Store(settings.data, create_with_shards=settings.shards)
+        if models:
+            job.driver.listed_embedders()  # any download happens here, where its progress can be seen
+            scale_out(rows > FEW_ROWS_TO_EMBED)
+        write_rows(job, spool, family.name, bool(models))
     return {"rows": rows, "scopes": scopes, "keys_kept_as_metadata": other_keys}
 
 
@@ -60,10 +53,9 @@ def check_only(job: Job, paths: Iterable[Path | str], row_format: RowFormat) -> 
     """The first pass alone, which needs no store."""
     files = files_in(map(str, paths), job.display.remark)
     scale_out = functools.partial(job.scale_out, prepare=functools.partial(_prepare, False))
-    with scratch_database() as database:
-        other_keys = check_files(job, files, row_format, False, spool := Spool(database), scale_out)
-        rows, scopes = spool.counts()
-        shown = [{"scope": scope, **orjson.loads(item)} for scope, item in spool.first(ROWS_SHOWN)]
+    spool, other_keys = check_files(job, files, row_format, False, scale_out)
+    rows, scopes = spool.rows, len(spool.scope_sizes())
+    shown = [{"scope": scope, **orjson.loads(item)} for scope, item in spool.first(ROWS_SHOWN)]
     return {"rows": rows, "scopes": scopes, "keys_kept_as_metadata": other_keys, "first_rows": shown}
 
 

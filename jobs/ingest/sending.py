@@ -10,7 +10,8 @@ import orjson
 
 from cluster.concurrency.gathering import gather_or_cancel
 from cluster.models.failures import Pause, is_bad_text, is_busy
-from jobs.ingest.rejected_texts import RejectedText
+from jobs.ingest.rejected_texts import rejection
+from jobs.ingest.shares import Share, shares_of
 from jobs.ingest.spool import Spool
 from jobs.runtime.job import Job
 from jobs.runtime.packing import packed
@@ -22,6 +23,7 @@ MAX_BATCH_BYTES = MAX_BODY_BYTES // 2  # leaves room for the request around the 
 # Batches are sent in waves: those of a wave that go to one shard share a commit.
 WAVE_ROWS = 2 * MAX_BATCH
 WAVE_BYTES = 2 * MAX_BATCH_BYTES
+SHARE_ROWS = 50_000
 SERVER_IS_BUSY = ("rate_limited", "server_overloaded")
 
 Send = Callable[[str, bytes], Awaitable[object]]
@@ -41,7 +43,14 @@ class Batch(NamedTuple):
         return [self._replace(items=items) for items in (self.items[:middle], self.items[middle:]) if items]
 
 
-async def send_rows(job: Job, spool: Spool, send: Send, embed: bool) -> None:
+def send_rows(job: Job, spool: Spool, send: Send, embed: bool) -> None:
+    job.begin("Sorting rows", None)
+    shares = shares_of(job, spool, 1, SHARE_ROWS)
+    job.begin("Writing rows", spool.rows)
+    job.driver.wait_for(_send_all(job, _batches(shares, embed), send))
+
+
+async def _send_all(job: Job, batches: Iterator[Batch], send: Send) -> None:
     pause = Pause()
 
     async def write(batch: Batch) -> None:
@@ -60,7 +69,7 @@ async def send_rows(job: Job, spool: Spool, send: Send, embed: bool) -> None:
             if len(batch.items) > 1:
                 return batch.halves()
             item = orjson.loads(batch.items[0])
-            RejectedText(batch.scope_id, item.get("memory_id") or item["artifact_id"], str(error)).report(job)
+            job.fail_each([rejection(batch.scope_id, item, str(error))])
             return [batch._replace(embed=False)]
         if not (is_busy(error) or error.code in SERVER_IS_BUSY):
             raise error
@@ -68,13 +77,13 @@ async def send_rows(job: Job, spool: Spool, send: Send, embed: bool) -> None:
         # The server drops the vectors of a write that fails, so one beyond the model's allowance never passes.
         return batch.halves() if is_busy(error) else [batch]
 
-    sized = ((batch, len(batch.items), sum(map(len, batch.items))) for batch in _batches(spool, embed))
+    sized = ((batch, len(batch.items), sum(map(len, batch.items))) for batch in batches)
     for wave in packed(sized, WAVE_ROWS, WAVE_BYTES):
         await gather_or_cancel(map(write, wave))
 
 
-def _batches(spool: Spool, embed: bool) -> Iterator[Batch]:
-    for scope_id, rows in itertools.groupby(spool.items(), operator.itemgetter(0)):
-        encoded = (item.encode() for *_, item in rows)
-        for items in packed(((item, 1, len(item)) for item in encoded), MAX_BATCH, MAX_BATCH_BYTES):
+def _batches(shares: Iterator[Share], embed: bool) -> Iterator[Batch]:
+    in_order = (row for share in shares for row in share.items())
+    for scope_id, rows in itertools.groupby(in_order, operator.itemgetter(0)):
+        for items in packed(((item, 1, len(item)) for *_, item in rows), MAX_BATCH, MAX_BATCH_BYTES):
             yield Batch(scope_id, items, embed)

@@ -1,155 +1,102 @@
-"""The second pass, straight to the store. Workers draft rows, and this process commits them in the order read."""
+"""The second pass, straight to the store. Each task drafts and commits a share."""
 
 import asyncio
-import dataclasses
 import functools
-import itertools
-import operator
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+import uuid
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 import orjson
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from cluster.catalog.floors import Floors
 from cluster.engine import Engine
-from cluster.maintenance.vector_indexing import index_vectors
-from cluster.store import LogTable, scope_hash
-from cluster.store.entries import bodies, heads_among, tuples
-from cluster.store.erasures import erasures_among
-from cluster.store.format_1 import with_memory_facts
-from cluster.store.moving import dedicate_table
-from cluster.store.scope_group import Decision, ScopeGroup
-from cluster.store.tombstones import tombstones_among
+from cluster.failpoints import failpoint
 from cluster.tables.analyzers import publish_analyzer
 from cluster.writes.batch import put_batch
 from cluster.writes.draft import Draft
-from jobs.ingest.drafting import DraftedRows, ScopeBatch
-from jobs.ingest.rejected_texts import RejectedText, draft_around_rejections
+from jobs.ingest.destination import Destination
+from jobs.ingest.drafting import ScopeBatch
+from jobs.ingest.rejected_texts import draft_around_rejections
+from jobs.ingest.shares import Share, shares_of
 from jobs.ingest.spool import Spool
-from jobs.runtime.job import Job
-from jobs.runtime.packing import packed
+from jobs.runtime.huge_scopes import index_huge_scopes, move_huge_scopes
+from jobs.runtime.job import Failure, Job
 from jobs.runtime.worker import Worker
 from schemas.errors import ScopefuseError
 from schemas.families import SKILL
-from schemas.storage.records import ScopeRecord
+from schemas.fields import MICROSECOND, format_time
 
-IDS = "scope_id", "artifact_id"
-TASK_CHARACTERS = 4 * 2**20
 # The fewest and the most rows that are worth a commit.
 TEXT_TASK_SIZES = 2048, 4096
 EMBEDDING_TASK_SIZES = 128, 2048
 
-SpooledItem = tuple[str, str, str]
-"""Its scope, its id and the item."""
+
+class _Load(NamedTuple):
+    id: str
+    family: str
+    analyzer: str
+    """Of new scopes."""
+    embed: bool
 
 
-class _Destination:
-    """Some scopes of one table, and the ids that others have written there since they were read."""
-
-    def __init__(self, table: LogTable, scope_ids: frozenset[str], family: str) -> None:
-        self.group = ScopeGroup(table, scope_ids)
-        self._family = family
-        self._heads = self._of_the_family(keys := self.group.take_changes())
-        self._floors: defaultdict[str, Floors] = defaultdict(Floors)
-        erasures = erasures_among(keys)
-        for (scope_id,), tombstone in zip(tuples(erasures, "scope_id"), tombstones_among(keys), strict=True):
-            self._floors[scope_id].note([tombstone])
-        self._touched: set[tuple[str, str]] = set()
-        self._erased_in: set[str] = set()
-
-    def parts(self, rows: list[SpooledItem]) -> list[ScopeBatch]:
-        heads: dict[str, dict[str, bytes]] = {scope_id: {} for scope_id in self.group.scope_ids}
-        if len(self._heads):
-            wanted = pa.table({"scope_id": [row[0] for row in rows], "artifact_id": [row[1] for row in rows]})
-            keys = self._heads.join(wanted, wanted.column_names, join_type="left semi")
-            keys = with_memory_facts(
-                self.group.log, keys.append_column("body", self.group.log.fill(keys, ["body"])["body"])
-            )
-            for (scope_id, id_), body in zip(tuples(keys, *IDS), bodies(keys), strict=True):
-                heads[scope_id][id_] = body
-        return [
-            self._part(scope_id, list(rows_of_scope), heads[scope_id])
-            for scope_id, rows_of_scope in itertools.groupby(rows, operator.itemgetter(0))
-        ]
-
-    def _part(self, scope_id: str, rows: list[SpooledItem], heads: dict[str, bytes]) -> ScopeBatch:
-        record, floors = self.group.records.get(scope_id), {}
-        if (erased := self._floors.get(scope_id)) is not None:
-            incarnation = record.incarnation if record else ""
-            floors = {id_: erased.floor(self._family, id_, incarnation) for _, id_, _ in rows}
-        return ScopeBatch(scope_id, record, heads, f"[{','.join(row[2] for row in rows)}]", floors)
-
-    def commit(self, rows: list[SpooledItem], drafted: DraftedRows) -> set[str]:
-        """Returns the scopes that it left out, because they changed under their drafts."""
-        outdated = set(drafted.for_the_engine)
-
-        def decide(changes: pa.Table) -> Decision:
-            self._touched.update(tuples(self._of_the_family(changes), *IDS))
-            self._erased_in.update(erasures_among(changes)["scope_id"].to_pylist())
-            outdated.update(self._erased_in & drafted.records.keys())
-            if self._touched:
-                outdated.update(row[0] for row in rows if row[:2] in self._touched)
-            records = {}
-            for scope_id, assumed in drafted.records.items():
-                current = self.group.records.get(scope_id)
-                if (record := _reconciled(current, assumed)) is None:
-                    outdated.add(scope_id)
-                elif record != current and scope_id not in outdated:
-                    records[scope_id] = record
-            kept = ~pc.field("scope_id").isin(outdated)
-            return drafted.rows.filter(kept) if outdated else drafted.rows, records
-
-        self.group.commit(decide)
-        return outdated
-
-    def _of_the_family(self, keys: pa.Table) -> pa.Table:
-        return heads_among(keys.filter(pc.equal(keys["family"], self._family)))
+class _Written(NamedTuple):
+    rows: int
+    failures: list[Failure]
+    seq: int | None
+    """Of its commit, if that was for one scope."""
 
 
-class _PendingTask(NamedTuple):
-    destination: _Destination
-    rows: list[SpooledItem]
-    parts: list[ScopeBatch]
+def write_rows(job: Job, spool: Spool, family: str, embed: bool) -> None:
+    job.begin("Sorting rows", None)
+    job.report_to_store()
+    load = _Load(uuid.uuid4().hex, family, publish_analyzer(job.store, job.settings), embed)
+    size = job.task_size(spool.rows, *(EMBEDDING_TASK_SIZES if embed else TEXT_TASK_SIZES))
+    huge = spool.scope_sizes().filter(pc.field("rows") >= job.settings.huge_scope_rows)["hash"].to_pylist()
+    move_huge_scopes(job, huge)
+    shares = shares_of(job, spool, job.store.shard_count, size)
+
+    def tasks() -> Iterator[tuple[list[int], Callable[[Worker], _Written]]]:
+        loaded: list[int] = []
+        now = datetime.now(UTC)
+        for share in shares:
+            # By one clock, and with a microsecond for each earlier row, so that `created` follows the file.
+            now = max(datetime.now(UTC), now + size * MICROSECOND * share.continues)
+            loaded = loaded if share.continues else []
+            yield loaded, functools.partial(_write, share, load, format_time(now), tuple(loaded))
+
+    job.begin("Writing rows", spool.rows)
+    for loaded, written in job.map(tasks(), job.tasks_left(size), is_chain=True):
+        loaded += filter(None, [written.seq])
+        job.fail_each(written.failures)
+        job.advance(written.rows)
+    if embed and huge:
+        index_huge_scopes(job, huge)
 
 
-def write_rows(job: Job, spool: Spool, family: str, embed: bool, total: int) -> None:
-    store, huge_rows = job.store, job.settings.huge_scope_rows
-    analyzer = publish_analyzer(store, job.settings)
-    task_size = job.task_size(total, *(EMBEDDING_TASK_SIZES if embed else TEXT_TASK_SIZES))
-    dedicated = [dedicate_table(store, hash_) for hash_ in spool.hashes_of_scopes_with(huge_rows)]
-    destination = None
-
-    def tasks(
-        rows: Iterable[SpooledItem],
-    ) -> Iterator[tuple[_PendingTask, Callable[[Worker], tuple[DraftedRows, list[RejectedText]]]]]:
-        nonlocal destination
-        for table, of_table in itertools.groupby(rows, lambda row: store.table_of_hash(scope_hash(row[0]))):
-            for share in packed(((row, 1, len(row[2])) for row in of_table), task_size, TASK_CHARACTERS):
-                scope_ids = frozenset(row[0] for row in share)
-                if destination is None or destination.group.scope_ids != scope_ids:
-                    destination = _Destination(table, scope_ids, family)
-                parts = destination.parts(share)
-                if family == SKILL.name:
-                    parts = [_without_retired(job, part, analyzer) for part in parts]
-                task = functools.partial(draft_around_rejections, parts, analyzer, embed)
-                yield _PendingTask(destination, share, parts), task
-
-    for sent, (drafted, rejected) in job.map(tasks(spool.items(store.shard_count))):
-        if outdated := sent.destination.commit(sent.rows, drafted):
-            again = [part for part in sent.parts if part.scope_id in outdated]
-            job.driver.wait_for(_write_through_engine(job, again, embed))
-        for refusal in rejected:
-            refusal.report(job)
-        job.advance(len(sent.rows))
-    for table in dedicated if embed else ():
-        job.begin("Indexing the vectors of a huge scope", None)
-        index_vectors(store, table, huge_rows)
+def _write(share: Share, load: _Load, now: str, loaded: tuple[int, ...], worker: Worker) -> _Written:
+    if not (rows := share.items()):  # they were copies
+        if share.continues:
+            worker.await_predecessor()
+        return _Written(0, [], None)
+    scope_ids, shard = frozenset(row[0] for row in rows), worker.store.shard_of(rows[0][0])
+    destination = worker.kept_until_the_next(
+        (load.id, scope_ids), lambda: Destination(shard, scope_ids, load.family)
+    )
+    parts, failures = destination.parts(rows, now, loaded if len(scope_ids) == 1 else ()), list[Failure]()
+    if load.family == SKILL.name:
+        parts = [_without_retired(part, load.analyzer, failures) for part in parts]
+    drafted, rejected = draft_around_rejections(parts, load.analyzer, load.embed, worker)
+    failpoint("ingest.before_commit")
+    if share.continues:
+        worker.await_predecessor()
+    outdated, seqs = worker.urgently(lambda: destination.commit(rows, drafted))
+    if again := [part for part in parts if part.scope_id in outdated]:
+        worker.wait_for(_write_through_engine(worker, again, load.embed))
+    return _Written(len(rows), failures + rejected, seqs.get(rows[0][0]) if len(scope_ids) == 1 else None)
 
 
-def _without_retired(job: Job, part: ScopeBatch, analyzer: str) -> ScopeBatch:
+def _without_retired(part: ScopeBatch, analyzer: str, failures: list[Failure]) -> ScopeBatch:
     """A row that would revise a retired skill is named and left out, so that it does not block the others."""
     items = []
     for item in part.items():
@@ -159,28 +106,12 @@ def _without_retired(job: Job, part: ScopeBatch, analyzer: str) -> ScopeBatch:
             items.append(item)
         except ScopefuseError as error:
             reason = (error.details or {}).get("reason", str(error))
-            job.fail(reason, scope=part.scope_id, id=item["artifact_id"])
-    return part._replace(encoded_items=orjson.dumps(items).decode())
+            failures.append(Failure(reason, {"scope": part.scope_id, "id": item["artifact_id"]}))
+    return part._replace(encoded_items=orjson.dumps(items))
 
 
-async def _write_through_engine(job: Job, parts: list[ScopeBatch], embed: bool) -> None:
+async def _write_through_engine(worker: Worker, parts: list[ScopeBatch], embed: bool) -> None:
     """As a server would: slower, but no other writer can come between."""
-    engine = job.driver.kept("engine", lambda: Engine.in_process(job.settings, job.store, embed))
+    engine = worker.kept("engine", lambda: Engine.in_process(worker.settings, worker.store, embed))
     edits = ((part.scope_id, functools.partial(put_batch, part.items())) for part in parts)
     await asyncio.gather(*(engine.writer.write(scope_id, edit, embed=embed) for scope_id, edit in edits))
-
-
-def _reconciled(current: ScopeRecord | None, assumed: ScopeRecord) -> ScopeRecord | None:
-    """The record under which rows made for the assumed one can land, if there is one."""
-    if current is None:
-        return assumed
-    if (current.analyzer, current.ttl) != (assumed.analyzer, assumed.ttl):
-        return None
-    current = dataclasses.replace(current, format=max(current.format, assumed.format))
-    if assumed.width is None or (current.model, current.width) == (assumed.model, assumed.width):
-        return current
-    if current.width is None and current.model in (None, assumed.model):
-        return dataclasses.replace(
-            current, model=assumed.model, model_name=assumed.model_name, width=assumed.width
-        )
-    return None

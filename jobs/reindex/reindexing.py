@@ -45,7 +45,7 @@ class Reindexing(Protocol):
     def when_ready(self, record: ScopeRecord) -> ScopeRecord: ...
 
 
-class TaskResult(NamedTuple):
+class Made(NamedTuple):
     passages: pa.Array
     """Null for a record that failed."""
     failures: dict[int, str]
@@ -62,7 +62,7 @@ class _Texts:
         self.memory = fields.get("memory")
 
 
-def make_passages(reindexing: Reindexing, bodies: pa.Array, worker: Worker) -> TaskResult:
+def make_passages(reindexing: Reindexing, bodies: pa.Array, worker: Worker) -> Made:
     failures, blocking = {}, []
 
     def attempt(start: int, share: list[bytes | None]) -> list[object]:
@@ -85,4 +85,4 @@ def make_passages(reindexing: Reindexing, bodies: pa.Array, worker: Worker) -> T
         return attempt(start, share[:half]) + attempt(start + half, share[half:])
 
     column = tables.SHARD.field(tables.PASSAGES_BY_PRODUCER[reindexing.producer_column])
-    return TaskResult(pa.array(attempt(0, bodies.to_pylist()), column.type), failures, blocking)
+    return Made(pa.array(attempt(0, bodies.to_pylist()), column.type), failures, blocking)

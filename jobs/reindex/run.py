@@ -1,78 +1,126 @@
 """Reindexing one group of scopes, while others write to them."""
 
-import functools
-from collections import Counter
-from collections.abc import Callable, Iterator
+import dataclasses
+from collections.abc import Collection
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from cluster.failpoints import failpoint
 from cluster.store import ADDRESS, NO_ROWS, scope_hash
-from cluster.store.entries import heads_among, look_up
+from cluster.store.entries import heads_among, look_up, tuples
 from cluster.store.scope_group import Decision, ScopeGroup
-from jobs.reindex.reindexing import Reindexing, TaskResult, make_passages
-from jobs.runtime.job import Job
+from jobs.reindex.reindexing import Made, Reindexing, make_passages
+from jobs.runtime.job import Failure
 from jobs.runtime.worker import Worker
 from schemas.storage import tables
 from schemas.storage.records import FORGOTTEN, RETIRED, ScopeRecord
 
 REVISION = ["scope_id", "family", "artifact_id", "revision"]
-TASK_BYTES = 4 * 2**20
-FIRST_TASK_RECORDS = 256  # until their size is known
+COMMIT_BYTES = 4 * 2**20  # of bodies
+FIRST_READ_RECORDS = 256  # until their size is known
 # This many late records are made while the shard's writers wait, so that no further one can come between.
 LAST_FEW = 16
-CATCH_UPS = 20
 
-Task = Callable[[Worker], TaskResult]
+Revision = tuple[str, str, str, int]
+Bound = tuple[int, str]
+"""A head's sequence number and id."""
+Span = tuple[Bound, Bound]
+"""From the first, up to but not including the second. It stays valid when rows move."""
+
+
+@dataclasses.dataclass
+class Report:
+    """What a task has done."""
+
+    attempted: int = 0
+    records: int = 0
+    scopes: int = 0
+    failures: list[Failure] = dataclasses.field(default_factory=list)
+    failed: set[Revision] = dataclasses.field(default_factory=set)
+    closed: set[str] = dataclasses.field(default_factory=set)
+    """The scopes that have switched, failed or gone."""
+    spans: list[Span] = dataclasses.field(default_factory=list)
+    """The work that it leaves to further tasks."""
 
 
 class ReindexRun:
     """Makes the passages that the scopes lack, and switches each scope in the commit that finds none left."""
 
-    def __init__(self, job: Job, reindexing: Reindexing, group: ScopeGroup, tally: Counter[str]) -> None:
-        self._job, self._reindexing, self._group, self._tally = job, reindexing, group, tally
+    def __init__(self, reindexing: Reindexing, group: ScopeGroup, failed: Collection[Revision] = ()) -> None:
+        self._reindexing, self._group = reindexing, group
+        self._report = Report()
         keys = group.take_changes()
         self._void_up_to = self._dropped()
         self._open = set(group.records)
         """The scopes that have neither switched nor failed."""
         self.lacking = self._lacking_among(keys)
-        """The keys of the heads that no task has been given yet."""
+        """The keys of the heads that have yet to be tried."""
+        if failed:
+            is_new = [key not in failed for key in tuples(self.lacking, *REVISION)]
+            self.lacking = self.lacking.filter(pa.array(is_new, pa.bool_()))
 
-    @property
-    def has_work(self) -> bool:
-        return bool(len(self.lacking) or self._switches(set()))
+    def scopes_with_work(self) -> dict[str, int]:
+        """Each with the number of heads that it lacks passages for."""
+        counts = self.lacking.group_by("scope_id", use_threads=False).aggregate([([], "count_all")])
+        return dict.fromkeys(self._switches(set()), 0) | dict(tuples(counts, "scope_id", "count_all"))
 
-    def tasks(self, most: int) -> Iterator[tuple[pa.Table, Task]]:
-        """For the heads that are lacking now. Those written meanwhile wait for the next call."""
-        left, self.lacking = self.lacking, self.lacking.slice(0, 0)
-        size = min(most, FIRST_TASK_RECORDS)
+    def advance(self, most: int, worker: Worker) -> Report:
+        """Does the work if there are at most that many records, or else divides it among further tasks."""
+        if len(self.lacking) <= most:
+            keys, self.lacking = self.lacking, self.lacking.slice(0, 0)
+            self._make_and_commit(keys, worker)
+            self._try_to_finish(worker)
+        self._report.spans = _spans(self.lacking, most) if len(self.lacking) > most else []
+        return self._take_report()
+
+    def make_span(self, span: Span, worker: Worker) -> Report:
+        (first_seq, first_id), (end_seq, end_id) = span
+        seq, id_ = pc.field("seq"), pc.field("artifact_id")
+        has_begun = (seq > first_seq) | ((seq == first_seq) & (id_ >= first_id))
+        has_ended = (seq > end_seq) | ((seq == end_seq) & (id_ >= end_id))
+        self._make_and_commit(self.lacking.filter(has_begun & ~has_ended), worker)
+        return self._take_report()
+
+    def _take_report(self) -> Report:
+        report, self._report = self._report, Report()
+        report.closed = set(self._group.scope_ids - self._open)
+        return report
+
+    def _make_and_commit(self, left: pa.Table, worker: Worker) -> None:
         while len(left):
-            keys, left = left.slice(0, size), left.slice(size)
-            task, nbytes = self._task(keys)
-            size = max(1, min(most, len(keys) * TASK_BYTES // (nbytes or 1)))
-            yield keys, task
+            bodies = self._first_bodies(left)
+            keys, left = left.slice(0, len(bodies)), left.slice(len(bodies))
+            self._commit(keys, make_passages(self._reindexing, bodies, worker), worker)
 
-    def commit(self, keys: pa.Table, made: TaskResult) -> None:
+    def _first_bodies(self, keys: pa.Table) -> pa.Array:
+        """As many as are worth a commit."""
+        first = self._group.bodies(keys.slice(0, FIRST_READ_RECORDS))
+        more = keys.slice(len(first), max(0, len(first) * COMMIT_BYTES // (first.nbytes or 1) - len(first)))
+        return pa.concat_arrays([first, self._group.bodies(more)]) if len(more) else first
+
+    def _commit(self, keys: pa.Table, made: Made, worker: Worker) -> None:
         def decide(changes: pa.Table) -> Decision:
             self._note(changes)
             return self._decision(keys, made)
 
-        self._group.commit(decide)
+        worker.urgently(lambda: self._group.commit(decide))
         failpoint("reindex.after_task")
         self._count(keys, made)
 
-    def try_to_finish(self, makes_last_few: bool = False) -> bool:
-        """Switch each scope that is ready. Returns whether none is left."""
-        last: tuple[pa.Table, TaskResult] | None = None
+    def _try_to_finish(self, worker: Worker) -> None:
+        """Switch each scope that is ready."""
+        last: tuple[pa.Table, Made] | None = None
         switched: dict[str, ScopeRecord] = {}
         unready: set[str] = set()
+        makes_last_few = True
 
         def decide(changes: pa.Table) -> Decision:
             nonlocal last, makes_last_few, unready
             self._note(changes)
             if makes_last_few and 0 < len(self.lacking) <= LAST_FEW:
-                (last,) = self._job.map(self.tasks(LAST_FEW))
+                keys, self.lacking = self.lacking, self.lacking.slice(0, 0)
+                last = keys, make_passages(self._reindexing, self._group.bodies(keys), worker)
             makes_last_few = False  # if the writers did not wait this time, they will not next time either
             rows, records = self._decision(*last) if last else (NO_ROWS, {})
             unready = set(self.lacking["scope_id"].to_pylist())
@@ -81,26 +129,11 @@ class ReindexRun:
             switched.update(ready := self._switches(unready, records))
             return rows, records | ready
 
-        written = self._group.commit(decide)
-        self._tally["scopes"] += sum(written.get(id_) is record for id_, record in switched.items())
+        written = worker.urgently(lambda: self._group.commit(decide))
+        self._report.scopes += sum(written.get(id_) is record for id_, record in switched.items())
         self._open &= unready
         if last:
             self._count(*last)
-        return not self._open
-
-    def finish(self, most: int) -> None:
-        """Catch up with the writers. The workers must be idle."""
-        for _ in range(CATCH_UPS):
-            if self.try_to_finish(makes_last_few=True):
-                return
-            for keys, made in self._job.map(self.tasks(most)):
-                self.commit(keys, made)
-        for scope_id in self._switches(set()):
-            self._job.fail("it is written to faster than the job works; run the job again", scope=scope_id)
-
-    def _task(self, keys: pa.Table) -> tuple[Task, int]:
-        bodies = self._group.bodies(keys)
-        return functools.partial(make_passages, self._reindexing, bodies), bodies.nbytes
 
     def _dropped(self) -> dict[str, int]:
         producer = self._reindexing.producer
@@ -122,14 +155,16 @@ class ReindexRun:
     def _note(self, changes: pa.Table) -> None:
         if not len(changes):
             return
-        self.lacking = heads_among(pa.concat_tables([self.lacking, self._lacking_among(changes)]))
+        if len(late := self._lacking_among(changes)):
+            self.lacking = heads_among(pa.concat_tables([self.lacking, late]))
         self._open.intersection_update(self._group.records)
         for scope_id, seq in self._dropped().items():
             if scope_id in self._open and seq != self._void_up_to[scope_id]:
                 self._open.remove(scope_id)
-                self._job.fail("a `compact --drop-…` came between; run the job again", scope=scope_id)
+                reason = "a `compact --drop-…` came between; run the job again"
+                self._report.failures.append(Failure(reason, {"scope": scope_id}))
 
-    def _decision(self, keys: pa.Table, made: TaskResult) -> tuple[pa.Table, dict[str, ScopeRecord]]:
+    def _decision(self, keys: pa.Table, made: Made) -> tuple[pa.Table, dict[str, ScopeRecord]]:
         succeeded = pc.and_(made.passages.is_valid(), self._group.surviving(keys))
         keys, passages = keys.filter(succeeded), made.passages.filter(succeeded)
         scope_ids = keys["scope_id"].unique().to_pylist()
@@ -151,11 +186,21 @@ class ReindexRun:
         after = {id_: self._reindexing.when_ready(before[id_]) for id_ in sorted(self._open - unready)}
         return {id_: record for id_, record in after.items() if record != before[id_]}
 
-    def _count(self, keys: pa.Table, made: TaskResult) -> None:
+    def _count(self, keys: pa.Table, made: Made) -> None:
         for index, reason in made.failures.items():
-            scope_id, family, artifact_id = (keys[name][index].as_py() for name in REVISION[:3])
+            scope_id, family, id_, revision = (keys[name][index].as_py() for name in REVISION)
             if index in made.blocking:
                 self._open.discard(scope_id)
-            self._job.fail(reason, scope=scope_id, family=family, id=artifact_id)
-        self._tally["records"] += len(keys) - len(made.failures)
-        self._job.advance(len(keys))
+            self._report.failed.add((scope_id, family, id_, revision))
+            self._report.failures.append(Failure(reason, {"scope": scope_id, "family": family, "id": id_}))
+        self._report.records += len(keys) - len(made.failures)
+        self._report.attempted += len(keys)
+
+
+def _spans(keys: pa.Table, most: int) -> list[Span]:
+    """In the order written, so that a span's rows lie together."""
+    ordered = keys.select(["seq", "artifact_id"]).sort_by(
+        [("seq", "ascending"), ("artifact_id", "ascending")]
+    )
+    starts = list(tuples(ordered.take(list(range(0, len(ordered), most)))))
+    return list(zip(starts, [*starts[1:], (ordered["seq"][-1].as_py() + 1, "")], strict=True))

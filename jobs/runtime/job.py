@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import logging
+import math
 import os
 import threading
 import time
@@ -10,18 +11,20 @@ import uuid
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar
 
 from cluster.ray_runtime import ray_cluster
+from cluster.ray_runtime.liveness import ClusterLost
 from cluster.store import Store
 from cluster.tables.job_records import write_job
+from jobs.runtime.blocks import BlockRef
 from jobs.runtime.worker import Worker
 from schemas.fields import current_time
 from schemas.settings.root import Settings
 from schemas.storage.jobs import HEARTBEAT_SECONDS, JobRecord
 
 if TYPE_CHECKING:
-    from jobs.runtime.actors import ActorPool
+    from jobs.runtime.pool import ActorPool
 
 logger = logging.getLogger(__name__)
 
@@ -29,9 +32,16 @@ Tag = TypeVar("Tag")
 Result = TypeVar("Result")
 
 MAX_LISTED_FAILURES = 100
-# A kill loses at most three tasks of each worker, which is then under a tenth of the work.
-TASKS_PER_WORKER = 32
+# A kill loses at most one task of each worker, which is then under a tenth of the work.
+TASKS_PER_WORKER = 16
 SUBMITTED = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # set by `ray job submit`
+
+
+class Failure(NamedTuple):
+    """Something that a task could not process."""
+
+    reason: str
+    names: dict[str, str]
 
 
 class Display(Protocol):
@@ -53,6 +63,7 @@ class Job:
         self._id = uuid.uuid4().hex
         self._started = time.monotonic()
         self._startup_seconds = 0.0
+        self._uncounted_cpu_seconds = time.process_time()
         self._pool: ActorPool | None = None
         self._heartbeat: threading.Thread | None = None
         self._ended = threading.Event()
@@ -65,8 +76,11 @@ class Job:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: object) -> None:
         self._seconds = time.monotonic() - self._started
+        self._cpu_seconds = time.process_time() - self._uncounted_cpu_seconds
+        if self._pool is not None and not isinstance(error, ClusterLost):
+            self._pool.close()
         if kind is None or issubclass(kind, Exception):
             self.progress.state = "failed" if kind or self.progress.failures else "done"
         else:
@@ -79,42 +93,80 @@ class Job:
 
     def summary(self) -> dict[str, Any]:
         """The fields that every job prints. Call this after the `with` block."""
+        pool = self._pool
         return {
             "failed": self.progress.failures,
             "failures": self.failures,
-            "workers": len(self._pool or ()),
-            "gpus": self._pool.gpus if self._pool else 0,
+            "workers": 0 if pool is None else pool.most_actors,
+            "gpus": 0 if pool is None else pool.gpus,
             "seconds": round(self._seconds, 2),
             "startup_seconds": round(self._startup_seconds, 2),
+            "driver_cpu_seconds": round(self._cpu_seconds, 2),
+            "worker_cpu_seconds": 0 if pool is None else round(pool.cpu_seconds, 2),
         }
 
     def scale_out(self, is_large: bool, prepare: Callable[[Worker], None], wants_gpus: bool = False) -> None:
         """Move to Ray if the work is large or the settings name a cluster. Each worker runs `prepare` first."""
         if self._pool is not None or not (is_large or self.settings.address):
             return
-        started = time.monotonic()
+        started, cpu_seconds = time.monotonic(), time.process_time()
         warnings.filterwarnings("ignore", "lance is not fork-safe")  # Ray forks only to start other programs
         self.display.show("Starting Ray's workers", 0, None)
         address = self.settings.address or ("auto" if SUBMITTED in os.environ else None)
         self._exits.enter_context(ray_cluster(address))
-        from jobs.runtime.actors import ActorPool  # only now: Ray reads its flags when imported
+        # Only now: Ray reads its flags when imported.
+        from jobs.runtime.demand import Demand
+        from jobs.runtime.pool import ActorPool
 
-        self._pool = ActorPool(self.settings, prepare, wants_gpus, self.display.remark)
-        self._pool.await_start()
+        demand = Demand(self.settings.jobs.cpus, wants_gpus, is_private=address is None)
+        self._pool = ActorPool(self.driver, demand, prepare, self.display.remark)
+        self._pool.start()
         self._startup_seconds = time.monotonic() - started
+        self._uncounted_cpu_seconds += time.process_time() - cpu_seconds
         self._show()
 
-    def map(self, tasks: Iterable[tuple[Tag, Callable[[Worker], Result]]]) -> Iterator[tuple[Tag, Result]]:
-        """Yields each task's tag and result, in order, reading only a few tasks ahead. Tags are never pickled."""
-        tasks = iter(tasks)
+    def map(
+        self,
+        tasks: Iterable[tuple[Tag, Callable[[Worker], Result]]],
+        left: Callable[[], int] = lambda: 0,
+        is_chain: bool = False,
+    ) -> Iterator[tuple[Tag, Result]]:
+        """Yields each task's tag and result, in order, reading only a few tasks ahead. Tags are never pickled.
+
+        `left` estimates the tasks that have yet to end, and the job asks for a worker for each.
+        A task of a chain may call `Worker.await_predecessor`.
+        """
+        return self._map(iter(tasks), left, 0, is_chain)
+
+    def map_to_blocks(
+        self,
+        tasks: Iterable[tuple[Tag, Callable[[Worker], tuple[Result, list[bytes]]]]],
+        blocks: int,
+        left: Callable[[], int],
+    ) -> Iterator[tuple[Tag, tuple[Result, list[BlockRef]]]]:
+        """As `map`, for tasks that each also make that many blocks. On Ray those stay on the workers' nodes."""
+        return self._map(iter(tasks), left, blocks, False)
+
+    def _map(
+        self,
+        tasks: Iterator[tuple[Tag, Callable[[Worker], Any]]],
+        left: Callable[[], int],
+        blocks: int,
+        is_chain: bool,
+    ) -> Iterator[tuple[Tag, Any]]:
         for tag, task in tasks:
-            if self._pool is not None and self._pool.is_ready():
-                yield from self._pool.map(itertools.chain([(tag, task)], tasks))
-            else:
+            if self._pool is None:
                 yield tag, task(self.driver)
+            else:
+                yield from self._pool.map(itertools.chain([(tag, task)], tasks), left, blocks, is_chain)
 
     def task_size(self, total: int, fewest: int, most: int) -> int:
-        return max(fewest, min(most, total // (TASKS_PER_WORKER * (len(self._pool or ()) or 1))))
+        workers = 1 if self._pool is None else self.settings.jobs.cpus or len(self._pool) or 1
+        return max(fewest, min(most, total // (TASKS_PER_WORKER * workers)))
+
+    def tasks_left(self, task_size: float) -> Callable[[], int]:
+        """For `map`, by the progress of the present stage."""
+        return lambda: math.ceil(((self.progress.total or 0) - self.progress.done) / task_size)
 
     def begin(self, stage: str, total: int | None, done: int = 0) -> None:
         self.progress.stage, self.progress.done, self.progress.total = stage, done, total
@@ -133,6 +185,10 @@ class Job:
             self.failures.append(names | {"reason": reason})
         subject = ", ".join(f"{kind} {name!r}" for kind, name in names.items())
         self.display.remark(f"failed: {subject}: {reason}")
+
+    def fail_each(self, failures: Iterable[Failure]) -> None:
+        for reason, names in failures:
+            self.fail(reason, **names)
 
     def report_to_store(self) -> None:
         """Starts the heartbeat. Call this once there is work, so that an idle job leaves the store as it was."""

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import functools
 from collections.abc import Callable, Coroutine, Hashable
+from concurrent.futures import Executor
 from typing import Any, TypeVar
 
 from cluster.models.embedders import ONNX_THREADS, load_embedder, load_embedders
@@ -14,12 +15,24 @@ from schemas.settings.root import Settings
 
 Value = TypeVar("Value")
 
+RESUME = "run the command again to go on"
+
 
 class Worker:
-    def __init__(self, settings: Settings, threads: int = ONNX_THREADS, writes: bool = False) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        threads: int = ONNX_THREADS,
+        writes: bool = False,
+        urgent: Executor | None = None,
+    ) -> None:
         self.settings = settings
+        self.await_predecessor: Callable[[], None] = lambda: None
+        """In a chain, blocks until the task before this one has ended."""
         self._threads = threads
         self._writes = writes
+        self._urgent = urgent
+        self._latest: tuple[Hashable, Any] = None, None
         self._kept: dict[Hashable, Any] = {}
         self._runner = asyncio.Runner()
         self._context = contextvars.copy_context()
@@ -27,7 +40,12 @@ class Worker:
 
     @functools.cached_property
     def store(self) -> Store:
-        return Store(self.settings.data, for_writing=self._writes)
+        # Lance's threads take the priority of the one that first uses it.
+        return self.urgently(lambda: Store(self.settings.data, for_writing=self._writes))
+
+    def urgently(self, work: Callable[[], Value]) -> Value:
+        """At the usual priority. For a commit, since a server's writes to that table wait for it."""
+        return work() if self._urgent is None else self._urgent.submit(work).result()
 
     def listed_embedders(self) -> list[Embedder]:
         return self.kept("listed", lambda: load_embedders(self.settings, self._threads))
@@ -42,6 +60,14 @@ class Worker:
         if key not in self._kept:
             self._kept[key] = make()
         value: Value = self._kept[key]
+        return value
+
+    def kept_until_the_next(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        """For what is too large to keep several of, such as the keys of a scope that many tasks share."""
+        if self._latest[0] != key:
+            self._latest = None, None  # frees it first
+            self._latest = key, make()
+        value: Value = self._latest[1]
         return value
 
     def wait_for(self, coroutine: Coroutine[Any, Any, Value]) -> Value:

@@ -104,8 +104,8 @@ def test_writes_and_scopes_that_arrive_during_the_job_are_covered(change, bench,
 
 
 def test_a_scope_that_outpaces_the_job_is_named_and_stays(change, bench, monkeypatch):
-    monkeypatch.setattr("jobs.reindex.run.CATCH_UPS", 2)
-    bench.api.batch("s", *notes(10))
+    monkeypatch.setattr("jobs.reindex.sweep.CATCH_UPS", 2)
+    bench.api.batch("s", *notes(15))
     done = change.run(meanwhile=lambda done: bench.api.batch("s", *notes(20, 100 * done)))
     assert [(f["scope"], "faster" in f["reason"]) for f in done["failures"]] == [("s", True)]
     assert not change.has_arrived("s")

@@ -1,0 +1,112 @@
+"""Jobs on a cluster that grows, loses workers, and outlasts them."""
+
+import json
+import time
+from contextlib import closing
+
+import psutil
+import pytest
+import yaml
+
+from tests.jobs.runtime.shared_cluster import SharedCluster, busy_workers, finished, wait_until
+from tests.jobs.support import notes
+
+pytestmark = pytest.mark.slow
+
+ROWS = 3000
+
+
+@pytest.fixture
+def flags(bench):
+    """With the models' answers held until `mock.recover`, a task stays where it is for as long as a test needs."""
+    models = {name: model | {"timeout": 300} for name, model in bench.settings["embeddings"].items()}
+    (config := bench.folder / "patient.yaml").write_text(
+        yaml.safe_dump(bench.settings | {"embeddings": models})
+    )
+    return "--config", config
+
+
+@pytest.fixture
+def rows(bench):
+    lines = (
+        json.dumps({"id": f"m{n}", "scope": "s", "text": f"apples number{n}"}) + "\n" for n in range(ROWS)
+    )
+    (file := bench.folder / "rows.jsonl").write_text("".join(lines))
+    return file
+
+
+def tasks_held(mock):
+    return sum("number" in request.body["input"][0] for request in mock.requests)
+
+
+def test_waiting_tasks_ask_for_a_node_which_then_shares_one_scope_and_a_lost_worker_changes_no_order(
+    bench, mock, flags, rows
+):
+    mock.faults.slow = True
+    with closing(SharedCluster(cpus=1)) as cluster:
+        job = cluster.job("ingest", rows, *flags)
+        wait_until(lambda: tasks_held(mock) == 1 and cluster.pending_cpus() > 1, "it asked for more")
+        (first,) = busy_workers(cluster.head)
+        node = cluster.add_node(cpus=3)
+        wait_until(lambda: tasks_held(mock) == 3, "the new node had work")
+        assert len(busy_workers(node)) == 2  # three quarters of four
+        first.kill()  # the others wait for its commit
+        mock.recover()
+        summary, remarks = finished(job)
+        wait_until(lambda: cluster.pending_cpus() == 0, "it asked for nothing")
+    assert (summary["rows"], summary["workers"], "a worker was lost" in remarks) == (ROWS, 3, True)
+    written = [row for row in bench.rows() if row["entry"] == "artifact"]
+    assert [row["artifact_id"] for row in written] == [f"m{n}" for n in range(ROWS)]
+    times = [json.loads(row["body"])["created_at"].rstrip("Z") for row in written]
+    assert times == sorted(set(times))
+
+
+def test_the_workers_of_a_killed_job_write_nothing_more(bench, mock, flags):
+    bench.api.batch("s", *notes(1000), embed=False)
+    before, mock.faults.slow = bench.rows(), True
+    with closing(SharedCluster(cpus=2)) as cluster:
+        job = cluster.job("backfill", "--cpus", 5, *flags)
+        wait_until(lambda: len(mock.requests) >= 2 and cluster.pending_cpus() == 3, "it asked for five")
+        assert len(workers := busy_workers(cluster.head)) == 2
+        job.kill()
+        assert psutil.wait_procs(workers, timeout=30)[1] == []
+        mock.recover()
+        wait_until(lambda: cluster.pending_cpus() == 0, "it asked for nothing")
+        time.sleep(2)  # in which a task that Ray ran again would commit
+        assert (bench.rows(), busy_workers(cluster.head)) == (before, [])
+        assert finished(cluster.job("backfill", *flags))[0]["records"] == 1000
+
+
+def test_without_a_free_cpu_it_works_in_its_own_process_until_a_node_comes(bench, mock, flags, rows):
+    mock.faults.service = lambda *_: time.sleep(2)
+    with closing(SharedCluster(cpus=0)) as cluster:
+        job = cluster.job("ingest", rows, *flags)
+        wait_until(lambda: tasks_held(mock) and cluster.pending_cpus(), "it began by itself")
+        node, began = cluster.add_node(cpus=1), tasks_held(mock)
+        wait_until(lambda: busy_workers(node) and tasks_held(mock) > began + 1, "the node had work")
+        mock.recover()
+        summary, remarks = finished(job)
+    assert (summary["workers"], summary["worker_cpu_seconds"] > 0, "no free CPU" in remarks) == (
+        1,
+        True,
+        True,
+    )
+    assert [row["artifact_id"] for row in bench.rows() if row["artifact_id"]] == [
+        f"m{n}" for n in range(ROWS)
+    ]
+
+
+def test_a_killed_replay_goes_on(bench, mock, flags):
+    bench.api.batch("s", *notes(50))
+    lines = (json.dumps({"_id": n, "scope": "s", "text": f"apples number{n}"}) + "\n" for n in range(640))
+    (queries := bench.folder / "queries.jsonl").write_text("".join(lines))
+    command = "replay", "--queries", queries, "--out", (out := bench.folder / "out"), *flags
+    mock.faults.service = lambda *_: time.sleep(0.3)
+    with closing(SharedCluster(cpus=1)) as cluster:
+        job = cluster.job(*command)
+        wait_until(lambda: any(file.stat().st_size for file in out.glob(".checkpoint")), "it had saved some")
+        job.kill()
+        mock.recover()
+        summary, _ = finished(cluster.job(*command))
+    assert (summary["queries"], 0 < summary["resumed"] < 640) == (640, True)
+    assert sorted(file.name for file in out.iterdir()) == ["@default.trec", "metrics.json", "report.html"]
