@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from jobs.replay.cases import Case, Cases
 from jobs.replay.running import Run, Trial, run_cases
+from jobs.runtime.checkpoint import Checkpoint
 from jobs.runtime.job import Job
 from jobs.runtime.outputs import require_new_file
 from jobs.runtime.scopes import records_by_table
@@ -63,7 +64,9 @@ def _candidates(base: str) -> list[dict[str, Any]]:
     ]
 
 
-def _fitted(job: Job, cases: Cases, base: str, mode: Mode | None, limit: int | None) -> list[dict[str, Any]]:
+def _fitted(
+    job: Job, cases: Cases, base: str, mode: Mode | None, limit: int | None, checkpoint: Checkpoint
+) -> list[dict[str, Any]]:
     """The second stage's weights, fitted to the tuning half. Nothing if the profile has no such stage."""
     profile = job.settings.profiles[base]
     if not any(vars(profile.signals).values()):
@@ -71,7 +74,7 @@ def _fitted(job: Job, cases: Cases, base: str, mode: Mode | None, limit: int | N
     each = [case for case in cases.each if not _is_held_out(case)]
     trial = Trial((Run(base, base),), mode, limit, {}, wants_examples=True)
     outcomes = run_cases(
-        job, cases._replace(each=each[-MOST_FITTED:], total=min(len(each), MOST_FITTED)), trial
+        job, cases._replace(each=each[-MOST_FITTED:], total=min(len(each), MOST_FITTED)), trial, checkpoint
     )
     if not (examples := [outcome.example for _, outcome in outcomes if outcome.example]):
         return []
@@ -82,9 +85,23 @@ def _fitted(job: Job, cases: Cases, base: str, mode: Mode | None, limit: int | N
 def tune(
     job: Job, cases: Cases, base: str, mode: Mode | None, limit: int | None, name: str, out: Path
 ) -> dict[str, Any]:
+    with Checkpoint(out.with_name(f".{out.name}.checkpoint")) as checkpoint:
+        return _tune(job, cases, base, mode, limit, name, out, checkpoint) | {"resumed": checkpoint.reused}
+
+
+def _tune(
+    job: Job,
+    cases: Cases,
+    base: str,
+    mode: Mode | None,
+    limit: int | None,
+    name: str,
+    out: Path,
+    checkpoint: Checkpoint,
+) -> dict[str, Any]:
     each = [case for case in cases.each if case.labels]
     labelled = cases._replace(each=each, total=len(each))
-    sections = [*_fitted(job, labelled, base, mode, limit), *_candidates(base)]
+    sections = [*_fitted(job, labelled, base, mode, limit, checkpoint), *_candidates(base)]
     parent = job.settings.profiles[base]
     profiles = {
         f"@{n}": laid_over(parent, Profile.model_validate(section)) for n, section in enumerate(sections)
@@ -93,7 +110,7 @@ def tune(
     k = limit or DEFAULT_LIMIT
     halves = array("d"), array("d")
     labels_without_record = 0
-    for case, outcome in run_cases(job, labelled, trial):
+    for case, outcome in run_cases(job, labelled, trial, checkpoint):
         labels_without_record += outcome.labels_without_record
         rankings = ([found[0] for found in ranked] for ranked in outcome.rankings)
         halves[_is_held_out(case)].extend(ndcg_at(k, ids, case.labels or {}) for ids in rankings)

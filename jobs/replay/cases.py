@@ -41,3 +41,5 @@ class Cases(NamedTuple):
     labels_without_query: int
     served_profile: Callable[[], str | None] = lambda: None
     """The one that most of the labelled searches were served with."""
+    default_now: str | None = None
+    """Of the queries that name none. It differs from run to run."""

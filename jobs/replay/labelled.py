@@ -46,6 +46,7 @@ def labelled_cases(queries: Path, qrels: Path | None, family: str, only: Collect
         sum(row.id in labels for *_, row in wanted),
         False,
         sum(len(grades) for id_, grades in labels.items() if id_ not in rows),
+        default_now=now,
     )
 
 

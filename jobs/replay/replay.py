@@ -1,5 +1,6 @@
 """The replay job."""
 
+import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,6 +14,7 @@ from jobs.replay.comparison import Comparison
 from jobs.replay.report import report_html
 from jobs.replay.running import Run, Trial, run_cases
 from jobs.replay.trec import trec_lines
+from jobs.runtime.checkpoint import Checkpoint
 from jobs.runtime.job import Job
 from schemas.api.search import DEFAULT_LIMIT
 from schemas.errors import ScopefuseError
@@ -22,6 +24,7 @@ from schemas.families import Mode
 SERVED = "@served"
 DEFAULT = "@default"
 CURRENT_MODEL = "@current"
+UNFINISHED = ".replay-"
 
 
 def replay(
@@ -42,13 +45,19 @@ def replay(
     skipped = labels_without_record = 0
 
     out.mkdir(parents=True, exist_ok=True)
+    for left_by_a_kill in out.glob(f"{UNFINISHED}*"):
+        shutil.rmtree(left_by_a_kill, ignore_errors=True)
     # A run that fails or is killed must not leave half of its files among those of the one before.
-    with TemporaryDirectory(prefix=".replay-", dir=out) as unfinished, ExitStack() as opened:
+    with (
+        Checkpoint(out / ".checkpoint") as checkpoint,
+        TemporaryDirectory(prefix=UNFINISHED, dir=out) as unfinished,
+        ExitStack() as opened,
+    ):
         files = {
             name: opened.enter_context(Path(unfinished, f"{name}.trec").open("w", encoding="utf-8"))
             for name in names
         }
-        for case, outcome in run_cases(job, cases, Trial(tuple(runs), mode, limit, {})):
+        for case, outcome in run_cases(job, cases, Trial(tuple(runs), mode, limit, {}), checkpoint):
             if not outcome.rankings:
                 skipped += 1
                 continue
@@ -77,4 +86,5 @@ def replay(
         opened.close()
         for finished in Path(unfinished).iterdir():
             finished.replace(out / finished.name)
-    return {name: value for name, value in figures.items() if name != "scopes"} | {"out": str(out)}
+    shown = {name: value for name, value in figures.items() if name != "scopes"}
+    return shown | {"out": str(out), "resumed": checkpoint.reused}

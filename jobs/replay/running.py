@@ -3,8 +3,9 @@
 import asyncio
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
+import importlib.metadata
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 from cluster.catalog.catalogs import Catalogs
 from cluster.catalog.history import records_by_seq
@@ -20,6 +21,8 @@ from cluster.search.searcher import Searcher
 from cluster.tables.analyzers import load_dictionary
 from jobs.replay.caching import CachedChannels, CachedEmbedder
 from jobs.replay.cases import Case, Cases, Ranked
+from jobs.replay.outcomes import Outcome, ScopeVersions
+from jobs.runtime.checkpoint import Checkpoint, checkpoint_key
 from jobs.runtime.job import Job
 from jobs.runtime.packing import batched
 from jobs.runtime.worker import Worker
@@ -61,27 +64,18 @@ class Trial(NamedTuple):
     wants_examples: bool = False
 
 
-class Outcome(NamedTuple):
-    """A ranking for each run. None and no failure means that the search's tokens or vectors are gone."""
-
-    rankings: list[Ranked]
-    degraded: list[tuple[str, ...]]
-    labels_without_record: int = 0
-    failure: str | None = None
-    labels: dict[str, int] | None = None
-    """The case's, by `hit_key`."""
-    names: Mapping[str, str] = {}
-    """The keys of the results whose artifact's id is derived, each with the memory's own id in its place."""
-    example: Example | None = None
-    """Of the first run, if it has a second stage."""
+_Saved = list[Any]
+"""In a checkpoint: the versions of the case's scopes, and its outcome."""
 
 
 class _Outcomes(NamedTuple):
     each: list[Outcome]  # Ray is slow to send a bare list
+    new: dict[int, list[str]]
+    """By index, the cases that were run, each with the versions of its scopes."""
 
 
-def run_cases(job: Job, cases: Cases, trial: Trial) -> Iterator[tuple[Case, Outcome]]:
-    """Runs every case. One that fails is reported to the job, and left out."""
+def run_cases(job: Job, cases: Cases, trial: Trial, checkpoint: Checkpoint) -> Iterator[tuple[Case, Outcome]]:
+    """Runs every case that the checkpoint lacks. One that fails is reported to the job, and left out."""
     models = {} if trial.mode == "text" else job.settings.embedding_models()
     models |= dict(job.settings.embedding_named(run.embedding) for run in trial.runs if run.embedding)
     _runner(trial, job.driver)  # any download happens here, where its progress can be seen
@@ -90,14 +84,39 @@ def run_cases(job: Job, cases: Cases, trial: Trial) -> Iterator[tuple[Case, Outc
     embeds_many = bool(models) and cases.total > FEW_QUERIES_TO_EMBED
     is_large = embeds_many or cases.total * len(trial.runs) > FEW_SEARCHES
     job.scale_out(is_large, functools.partial(_prepare, trial), any(map(can_use_a_gpu, models.values())))
-    shares = batched(cases.each, job.task_size(cases.total, *TASK_SIZES))
-    for share, outcomes in job.map((share, functools.partial(_run_share, share, trial)) for share in shares):
+    size, of_trial = job.task_size(cases.total, *TASK_SIZES), _trial_key(job, trial)
+
+    def tasks() -> Iterator[tuple[tuple[list[Case], list[bytes]], Callable[[Worker], _Outcomes]]]:
+        for share in batched(cases.each, size):
+            keys = [_case_key(of_trial, case, cases.default_now) for case in share]
+            saved = list(map(checkpoint.get, keys))
+            yield (share, keys), functools.partial(_run_share, share, saved, trial)
+
+    for (share, keys), outcomes in job.map(tasks(), job.tasks_left(size)):
+        checkpoint.reused += len(share) - len(outcomes.new)
+        made = ((keys[index], versions, outcomes.each[index]) for index, versions in outcomes.new.items())
+        checkpoint.add({key: [versions, one.as_json()] for key, versions, one in made if not one.failure})
         for case, outcome in zip(share, outcomes.each, strict=True):
             if outcome.failure:
                 job.fail(outcome.failure, scope=case.scope_id, query=case.id)
             else:
                 yield case._replace(labels=outcome.labels), outcome
         job.advance(len(share))
+
+
+def _trial_key(job: Job, trial: Trial) -> str:
+    settings = job.settings.model_dump(mode="json", exclude={"address", "jobs"})
+    profiles = {name: profile.model_dump(mode="json") for name, profile in trial.profiles.items()}
+    options = list(map(list, trial.runs)), trial.mode, trial.limit, trial.wants_examples
+    return checkpoint_key([importlib.metadata.version("scopefuse"), settings, profiles, options]).decode()
+
+
+def _case_key(of_trial: str, case: Case, default_now: str | None) -> bytes:
+    """A logged search's id stands for the rest of its request."""
+    now = None if case.request.now == default_now else case.request.now
+    return checkpoint_key(
+        [of_trial, case.id, case.scope_id, case.family, case.request.query, now, case.labels]
+    )
 
 
 def _runner(trial: Trial, worker: Worker) -> "_Runner":
@@ -109,9 +128,18 @@ def _prepare(trial: Trial, worker: Worker) -> None:
     load_dictionary(CURRENT_VERSIONS["standard"])
 
 
-def _run_share(cases: list[Case], trial: Trial, worker: Worker) -> _Outcomes:
-    runner, groups = _runner(trial, worker), batched(cases, CASES_AT_ONCE)
-    return _Outcomes([outcome for group in groups for outcome in worker.wait_for(runner.run(group))])
+def _run_share(cases: list[Case], saved: list[_Saved | None], trial: Trial, worker: Worker) -> _Outcomes:
+    versions = worker.kept("versions", lambda: ScopeVersions(worker.store))
+    outcomes, new = {}, {}
+    for index, (case, earlier) in enumerate(zip(cases, saved, strict=True)):
+        if earlier and earlier[0] == versions.of(case):
+            outcomes[index] = Outcome.from_json(earlier[1])
+        else:
+            new[index] = versions.of(case)
+    for indexes in batched(new, CASES_AT_ONCE):
+        made = worker.wait_for(_runner(trial, worker).run([cases[index] for index in indexes]))
+        outcomes.update(zip(indexes, made, strict=True))
+    return _Outcomes([outcomes[index] for index in range(len(cases))], new)
 
 
 def _labels_by_key(case: Case, scopes: list[PinnedScope], served: Ranked) -> tuple[dict[str, int], int]:

@@ -23,6 +23,7 @@ NOTES = {
     "labels_without_query": "labels that match no query",
     "labels_without_record": "labels that match no record, and count as not found",
     "skipped": "searches left out because their tokens or vectors have been dropped",
+    "resumed": "searches taken over from a run that was stopped",
 }
 
 query_options = all_of(
@@ -71,7 +72,8 @@ def replay(
     """Compare rankings on logged searches or a labelled set.
 
     Writes report.html, metrics.json and a TREC run for each profile. Logged searches are compared with what was
-    served, and a labelled set with the first profile.
+    served, and a labelled set with the first profile. If the job is stopped, run it again: it goes on from where
+    it was.
 
     \b
       scopefuse replay --profile contextual --out report
@@ -118,7 +120,7 @@ def tune(
     """Fit the second stage's weights, and search for a better fusion method.
 
     Tunes on half of the labelled queries and judges the winner on the rest. Writes a profile only if it beats
-    the present one beyond noise.
+    the present one beyond noise. If the job is stopped, run it again: it goes on from where it was.
 
     \b
       scopefuse tune --scope team --out team.yaml
