@@ -29,6 +29,12 @@ class JobRun(NamedTuple):
         """Without the start of Ray and its workers."""
         return float(self.summary["seconds"] - self.summary["startup_seconds"])
 
+    @property
+    def driver_share(self) -> float:
+        """Of the processor time of the job's own process and its tasks, likewise without their start."""
+        driver, workers = self.summary["driver_cpu_seconds"], self.summary["worker_cpu_seconds"]
+        return float(driver / (driver + workers))
+
 
 def run_job(*arguments: object, cores: int | None = None, watches_memory: bool = False) -> JobRun:
     chosen = ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))

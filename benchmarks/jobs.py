@@ -17,7 +17,7 @@ import click
 
 from benchmarks.datasets import corpus_file, read_rows
 from benchmarks.errors import BenchmarkError
-from benchmarks.job_runs import run_job, write_corpus
+from benchmarks.job_runs import JobRun, run_job, write_corpus
 from benchmarks.search_api import connect, search
 from benchmarks.systems import Scopefuse
 from benchmarks.workload import Workload
@@ -50,19 +50,46 @@ def _against(name: str, bare_rate: Callable[[], float], rate_on: Callable[[int],
     yield f"{name}: two cores to one", two / one
 
 
-def _rate_on_ray(count: int, cores: int, *arguments: object) -> float:
+def _on_ray(cores: int, *arguments: object) -> JobRun:
     run = run_job(*arguments, cores=cores)
     if run.summary["workers"] != cores:
         raise BenchmarkError(f"{arguments[0]} had {run.summary['workers']} workers on {cores} cores")
-    return count / run.seconds
+    return run
+
+
+def _rate_on_ray(count: int, cores: int, *arguments: object) -> float:
+    return count / _on_ray(cores, *arguments).seconds
+
+
+def _bare_analyzer(texts: list[str]) -> Callable[[], float]:
+    tokens = load_analyzer(CURRENT_VERSIONS["standard"]).tokens
+    tokens(texts[0])  # loads the dictionary, as a worker's start does
+    return functools.partial(_rate_of, lambda share: [len(tokens(text)) for text in share], texts, 100)
+
+
+def _shares(locomo: Path, work: Path) -> Figures:
+    """Of English jobs. The driver's share is the part that no further worker makes quicker."""
+    texts = write_corpus(
+        locomo, ENGLISH_ROWS, ENGLISH_ROWS // ROWS_PER_SCOPE, corpus := work / "corpus.jsonl"
+    )
+    (config := work / "settings.yaml").write_text(SAME_AGAIN)
+    bare, store = _bare_analyzer(texts), ("--data", work / "texts")
+    before, ingest, after = bare(), _on_ray(1, "ingest", corpus, "--no-embed", *store), bare()
+    yield "the bare analyzer: a second", (reference := (before + after) / 2)
+    yield "ingest: a second, on one core", (rate := ENGLISH_ROWS / ingest.seconds)
+    yield "ingest: to the bare analyzer", rate / reference
+    yield "ingest: the driver's share", ingest.driver_share
+    retokenize = _on_ray(2, "retokenize", "--analyzer", "again", "--config", config, *store)
+    yield "retokenize: the driver's share", retokenize.driver_share
+    write_corpus(locomo, EMBEDDED_ROWS, 5, corpus)
+    run_job("ingest", corpus, "--no-embed", "--data", work / "vectors")
+    yield "backfill: the driver's share", _on_ray(2, "backfill", "--data", work / "vectors").driver_share
 
 
 def _text_jobs(language: str, dataset: Path, count: int, work: Path) -> Figures:
     texts = write_corpus(dataset, count, count // ROWS_PER_SCOPE, corpus := work / "corpus.jsonl")
     (config := work / "settings.yaml").write_text(SAME_AGAIN)
-    tokens = load_analyzer(CURRENT_VERSIONS["standard"]).tokens
-    tokens(texts[0])  # loads the dictionary, as a worker's start does
-    bare = functools.partial(_rate_of, lambda share: [len(tokens(text)) for text in share], texts, 100)
+    bare = _bare_analyzer(texts)
 
     def ingest(cores: int) -> float:
         return _rate_on_ray(count, cores, "ingest", corpus, "--no-embed", "--data", work / str(cores))
@@ -116,17 +143,20 @@ def _growth(locomo: Path, scopes: Callable[[int], int], name: str, work: Path) -
         yield f"{job_name}, {name}: peak MB at 500,000", large.peak_bytes / 1e6
 
 
-PARTS = ("english", "chinese", "backfill", "replay", "growth", "growth-of-one-scope")
+PARTS = ("shares", "english", "chinese", "backfill", "replay", "growth", "growth-of-one-scope")
 
 
 @click.command(context_settings={"show_default": True})
 @click.argument("locomo", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.argument("cmrc", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--part", "parts", type=click.Choice(PARTS), multiple=True, default=PARTS, help="Repeatable.")
-@click.option("--rounds", type=click.IntRange(1), default=3)
+@click.option(
+    "--part", "parts", type=click.Choice(PARTS), multiple=True, default=PARTS[:1], help="Repeatable."
+)
+@click.option("--rounds", type=click.IntRange(1), default=5)
 def main(locomo: Path, cmrc: Path, parts: Sequence[str], rounds: int) -> None:
     """Measure the jobs on rows drawn from LOCOMO and CMRC. Prints each figure's median and range."""
     measures: dict[str, Callable[[Path], Figures]] = {
+        "shares": functools.partial(_shares, locomo),
         "english": functools.partial(_text_jobs, "English", locomo, ENGLISH_ROWS),
         "chinese": functools.partial(_text_jobs, "Chinese", cmrc, CHINESE_ROWS),
         "backfill": functools.partial(_backfill, locomo),
@@ -140,10 +170,10 @@ def main(locomo: Path, cmrc: Path, parts: Sequence[str], rounds: int) -> None:
     for _, part in itertools.product(range(rounds), parts):
         with TemporaryDirectory() as work:
             for name, value in measures[part](Path(work)):
-                click.echo(f"{name}: {value:,.2f}", err=True)
+                click.echo(f"{name}: {value:,.3f}", err=True)
                 figures[name].append(value)
     for name, values in figures.items():
-        click.echo(f"{name:75} {median(values):10,.2f} ({min(values):,.2f} to {max(values):,.2f})")
+        click.echo(f"{name:75} {median(values):10,.3f} ({min(values):,.3f} to {max(values):,.3f})")
 
 
 if __name__ == "__main__":
