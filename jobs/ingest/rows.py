@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import orjson
+from pydantic import ValidationError
 
 from jobs.ingest.times import iso_time
 from schemas.api.artifacts import BatchItem, Context
@@ -39,6 +40,14 @@ def column_name(name: str) -> str:
     return "_".join(name.replace("\ufeff", "").casefold().split())
 
 
+@functools.cache
+def _fields_of(family_name: str) -> tuple[str, ...]:
+    family = FAMILIES[family_name]
+    content = ("text", "title", "kind", "layers") if family is ATOMIC else family.content.model_fields
+    common = [name for name in ITEM_FIELDS if name != "layers"]
+    return tuple(dict.fromkeys([*content, "id", "_id", "scope", *common, *CONTEXT_FIELDS]))
+
+
 class RowFormat(NamedTuple):
     """How a load's files are to be read."""
 
@@ -51,11 +60,8 @@ class RowFormat(NamedTuple):
     encoding: str = "utf-8"
 
     @property
-    def fields(self) -> list[str]:
-        family = FAMILIES[self.family]
-        content = ("text", "title", "kind", "layers") if family is ATOMIC else family.content.model_fields
-        common = [name for name in ITEM_FIELDS if name != "layers"]
-        return list(dict.fromkeys([*content, "id", "_id", "scope", *common, *CONTEXT_FIELDS]))
+    def fields(self) -> tuple[str, ...]:
+        return _fields_of(self.family)
 
     @property
     def needed_field(self) -> str:
@@ -213,8 +219,11 @@ def parse_row(value: object, row_format: RowFormat) -> Row:
             )
         item["metadata"] = metadata | fields
 
-    with refusing_invalid(lambda path: _path_in_row(path, id_field)):
+    try:
         scoped = _ScopedItem.model_validate({"scope": scope, "item": item})
+    except ValidationError:
+        with refusing_invalid(lambda path: _path_in_row(path, id_field)):  # too slow to enter for each row
+            raise
     if has_derived_id:
         item["artifact_id"] = scoped.item.artifact_id = _derived_id(scoped.item)
     return Row(scope, item, scoped.item, list(fields), has_derived_id)
