@@ -4,7 +4,6 @@ import asyncio
 import functools
 import uuid
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 import orjson
@@ -15,6 +14,7 @@ from cluster.failpoints import failpoint
 from cluster.tables.analyzers import publish_analyzer
 from cluster.writes.batch import put_batch
 from cluster.writes.draft import Draft
+from cluster.writes.memory_facts import later_by
 from jobs.ingest.destination import Destination
 from jobs.ingest.drafting import ScopeBatch
 from jobs.ingest.rejected_texts import draft_around_rejections
@@ -25,7 +25,7 @@ from jobs.runtime.job import Failure, Job
 from jobs.runtime.worker import Worker
 from schemas.errors import ScopefuseError
 from schemas.families import SKILL
-from schemas.fields import MICROSECOND, format_time
+from schemas.fields import current_time, microseconds
 
 # The fewest and the most rows that are worth a commit.
 TEXT_TASK_SIZES = 2048, 4096
@@ -58,12 +58,12 @@ def write_rows(job: Job, spool: Spool, family: str, embed: bool) -> None:
 
     def tasks() -> Iterator[tuple[list[int], Callable[[Worker], _Written]]]:
         loaded: list[int] = []
-        now = datetime.now(UTC)
+        now = current_time()
         for share in shares:
             # By one clock, and with a microsecond for each earlier row, so that `created` follows the file.
-            now = max(datetime.now(UTC), now + size * MICROSECOND * share.continues)
+            now = max(current_time(), later_by(size / 1e6 * share.continues, now), key=microseconds)
             loaded = loaded if share.continues else []
-            yield loaded, functools.partial(_write, share, load, format_time(now), tuple(loaded))
+            yield loaded, functools.partial(_write, share, load, now, tuple(loaded))
 
     job.begin("Writing rows", spool.rows)
     for loaded, written in job.map(tasks(), job.tasks_left(size), is_chain=True):

@@ -1,6 +1,10 @@
 """Loading straight into a store, which must equal sending the same rows as batches."""
 
+import functools
 import json
+import random
+import re
+from collections import defaultdict
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -12,8 +16,9 @@ from jobs.backfill import backfill
 from jobs.ingest.load import ingest
 from jobs.ingest.rows import RowFormat
 from jobs.retokenize import retokenize
+from schemas.fields import microseconds
 from tests.jobs.support import notes, once
-from tests.support import memory
+from tests.support import memory, ok
 
 
 @pytest.fixture(autouse=True)
@@ -141,3 +146,56 @@ def test_a_folder_stands_for_its_known_files(bench):
     assert ("left out 1 of" in result.stderr, "notes.txt" in result.stderr) == (True, True)
     (empty := folder / "empty").mkdir()
     assert "holds no file" in bench.try_command("ingest", empty).stderr
+
+
+@pytest.fixture
+def small_buckets(monkeypatch):
+    """So that a shuffle takes several rounds, and a scope several buckets."""
+    monkeypatch.setattr("jobs.runtime.shuffle.FAN_OUT", 2)
+    monkeypatch.setattr("jobs.runtime.shuffle.TASK_BYTES", 2000)
+    monkeypatch.setattr("jobs.ingest.shares.BUCKET_BYTES", 1500)
+    monkeypatch.setattr("jobs.ingest.spool.BUCKET_BYTES", 2000)
+    monkeypatch.setattr("jobs.ingest.spool.SCOPES_BEFORE_ADDING_UP", 5)
+
+
+def test_shuffled_rows_land_once_and_in_the_order_read(bench, small_buckets):
+    dice = random.Random(0)
+    scopes = ["large"] * 12 + ["medium"] * 3 + [f"small{n}" for n in range(12)]
+    rows = [{"scope": dice.choice(scopes), "text": f"note {dice.randrange(40)}"} for _ in range(150)]
+    expected, written = defaultdict(list), defaultdict(list)
+    for scope, text in dict.fromkeys((row["scope"], row["text"]) for row in rows):
+        expected[scope].append(text)
+    done = load(bench, rows)
+    assert (done["scopes"], done["rows"]) == (len(expected), sum(map(len, expected.values())))
+    assert done["rows"] < len(rows)
+    for row in (row for row in bench.rows() if row["entry"] == "artifact"):
+        body = json.loads(row["body"])
+        written[row["scope_id"]].append((microseconds(body["created_at"]), body["content"]["text"]))
+    assert {scope: [text for _, text in own] for scope, own in written.items()} == expected
+    assert all(own == sorted(own) for own in written.values())
+
+
+def test_the_first_repeated_id_is_named_whatever_its_bucket(bench, small_buckets):
+    rows = rows_of("s", notes(60)) + rows_of("t", notes(60)) + rows_of("s", notes(30, 20))
+    result = bench.try_command("ingest", jsonl(bench.folder / "rows.jsonl", rows))
+    assert re.search(r"line 121: id: 'm20' is already in scope 's', from .*, line 21$", result.stderr)
+    assert bench.rows() == []
+
+
+def test_a_write_between_a_draft_and_its_commit_keeps_its_revision(bench, failpoints):
+    failpoints.once("ingest.before_commit", lambda: bench.api.batch("s", memory("m9", "live")), skipping=1)
+    load(bench, rows_of("s", notes(30)))
+    assert [row["revision"] for row in bench.rows() if row["artifact_id"] == "m9"] == [1, 2]
+    assert bench.api.ids("s", "number9") == ["m9"]
+
+
+def test_an_erasure_between_a_draft_and_its_commit_leaves_no_old_metadata(bench, failpoints):
+    bench.api.batch("s", *(note | {"metadata": {"old": 1}} for note in notes(14)))
+    erase = functools.partial(bench.api.http.post, "/v1/scopes/s/memories/delete", json={"ids": ["m1", "m9"]})
+    failpoints.once("ingest.before_commit", lambda: ok(erase()))
+    load(bench, [row | {"text": "changed"} for row in rows_of("s", notes(14))])
+    found = bench.api.search("s", "changed", limit=20)
+    assert (len(found), {r["artifact_id"] for r in found if not r["lineage"].get("metadata")}) == (
+        14,
+        {"m1", "m9"},
+    )

@@ -19,20 +19,32 @@ NODE = """
 import signal, sys
 from pathlib import Path
 from cluster.ray_runtime import private_node
-folder, cpus, *head = sys.argv[1:]
+folder, cpus, gpus, *head = sys.argv[1:]
 joining = {"gcs_address": head[0]} if head else {}
-print(private_node.start(Path(folder), num_cpus=int(cpus), **joining), flush=True)
+print(private_node.start(Path(folder), num_cpus=int(cpus), num_gpus=int(gpus), **joining), flush=True)
 signal.pause()
 """
-# What the autoscaler reads.
+# The pending CPUs, and the nodes of four CPUs that the autoscaler's own scheduler would launch for them.
 DEMAND = """
 import sys
 from ray._raylet import GcsClient
+from ray.autoscaler.v2.instance_manager.config import NodeTypeConfig
+from ray.autoscaler.v2.scheduler import ResourceDemandScheduler, SchedulingRequest
+from ray.autoscaler.v2.schema import AutoscalerInstance
 from ray.autoscaler.v2.sdk import get_cluster_resource_state
-gcs = GcsClient(sys.argv[1])
+from ray.core.generated.instance_manager_pb2 import Instance
+gcs, types = GcsClient(sys.argv[1]), {"node": NodeTypeConfig("node", 0, 100, resources={"CPU": 4})}
 for _ in sys.stdin:
-    pending = get_cluster_resource_state(gcs).pending_resource_requests
-    print(sum(each.count * each.request.resources_bundle["CPU"] for each in pending), flush=True)
+    state = get_cluster_resource_state(gcs)
+    pending = list(state.pending_resource_requests)
+    nodes = [
+        AutoscalerInstance(str(n), node, Instance(instance_id=str(n), instance_type="node", status="RAY_RUNNING"))
+        for n, node in enumerate(state.node_states)
+    ]
+    request = SchedulingRequest(True, types, resource_requests=pending, current_instances=nodes)
+    launches = ResourceDemandScheduler().schedule(request).to_launch
+    cpus = sum(each.count * each.request.resources_bundle["CPU"] for each in pending)
+    print(int(cpus), sum(launch.count for launch in launches), flush=True)
 """
 
 
@@ -45,11 +57,11 @@ def wait_until(holds, what):
 
 
 class SharedCluster:
-    def __init__(self, cpus):
+    def __init__(self, cpus, gpus=0):
         self._folder, self._started = private_node.make_folder(), []
-        self.head = self._start(sys.executable, "-c", NODE, self._folder, cpus)
+        self.head = self.start(sys.executable, "-c", NODE, self._folder, cpus, gpus)
         self.address = self.head.stdout.readline().strip()
-        self._demand = self._start(sys.executable, "-c", DEMAND, self.address)
+        self._demand = self.start(sys.executable, "-c", DEMAND, self.address)
 
     def close(self):
         for process in self._started:
@@ -58,18 +70,18 @@ class SharedCluster:
 
     def add_node(self, cpus):
         shutil.copy(self._folder / "auth_token", folder := private_node.make_folder())
-        node = self._start(sys.executable, "-c", NODE, folder, cpus, self.address)
+        node = self.start(sys.executable, "-c", NODE, folder, cpus, 0, self.address)
         assert node.stdout.readline()
         return node
 
-    def pending_cpus(self):
+    def demand(self):
         print(file=self._demand.stdin, flush=True)
-        return float(self._demand.stdout.readline())
+        return tuple(map(int, self._demand.stdout.readline().split()))
 
     def job(self, *arguments):
-        return self._start(COMMAND, *arguments, "--address", self.address, "--json")
+        return self.start(COMMAND, *arguments, "--address", self.address, "--json")
 
-    def _start(self, *command):
+    def start(self, *command):
         variables = {**os.environ, **environment.DRIVER, **environment.private_cluster(self._folder, None)}
         given = {name: value for name, value in variables.items() if value is not None}
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
