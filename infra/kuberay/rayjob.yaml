@@ -3,8 +3,8 @@ kind: RayJob
 metadata:
   name: scopefuse-backfill
 spec:
-  # The cluster is the job's own, so it takes all 8 CPUs and not the usual three quarters.
-  entrypoint: scopefuse backfill --data s3://scopefuse/store --cpus 8
+  # The cluster is the job's own, so it may take all 32 CPUs of `maxReplicas`, not the usual three quarters.
+  entrypoint: scopefuse backfill --data s3://scopefuse/store --cpus 32
   backoffLimit: 2 # a new run goes on from where the last one stopped
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 300
@@ -35,10 +35,10 @@ spec:
                 limits: {cpu: "2", memory: 4Gi}
     workerGroupSpecs:
       - groupName: workers
-        # A job uses the CPUs that are free when it starts and asks for no more: size it with minReplicas.
-        replicas: 2
-        minReplicas: 2
-        maxReplicas: 4
+        # Ray adds workers while the job's tasks wait. With none at first, the job would begin on the head.
+        replicas: 1
+        minReplicas: 1
+        maxReplicas: 8
         rayStartParams: {}
         template:
           spec:
