@@ -82,7 +82,7 @@ class SharedCluster:
         return self.start(COMMAND, *arguments, "--address", self.address, "--json")
 
     def start(self, *command):
-        variables = {**os.environ, **environment.DRIVER, **environment.private_cluster(self._folder, None)}
+        variables = {**os.environ, **environment.DRIVER, **environment.private_cluster(self._folder)}
         given = {name: value for name, value in variables.items() if value is not None}
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         root = Path(__file__).parents[3]

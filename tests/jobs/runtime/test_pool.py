@@ -82,12 +82,13 @@ def test_the_workers_of_a_killed_job_write_nothing_more(bench, mock, flags):
 
 
 def test_without_a_free_cpu_it_works_in_its_own_process_until_a_node_comes(bench, mock, flags, rows):
-    mock.faults.service = lambda *_: time.sleep(2)
+    mock.faults.slow = True
     with closing(SharedCluster(cpus=0)) as cluster:
         job = cluster.job("ingest", rows, *flags)
         wait_until(lambda: tasks_held(mock) and cluster.demand()[1], "it began by itself")
-        node, began = cluster.add_node(cpus=1), tasks_held(mock)
-        wait_until(lambda: busy_workers(node) and tasks_held(mock) > began + 1, "the node had work")
+        node = cluster.add_node(cpus=1)
+        wait_until(lambda: busy_workers(node), "a worker was preparing")
+        wait_until(lambda: not busy_workers(node), "it was ready")
         mock.recover()
         summary, remarks = finished(job)
     assert (summary["workers"], summary["worker_cpu_seconds"] > 0, "no free CPU" in remarks) == (
