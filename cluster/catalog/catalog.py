@@ -16,7 +16,7 @@ from cluster.concurrency.threads import COMPUTING, READING
 from cluster.store import BEGINNING, LogEnd, ScopeLog
 from cluster.store.entries import bodies, of_kind
 from cluster.store.erasures import last_wipe
-from cluster.store.handover import Handover
+from cluster.store.handover import RecentWrites
 from cluster.store.tombstones import tombstones_among
 from retrieval.filters.fields import MOST_COLUMNS
 from schemas.api.where import FieldPath
@@ -43,7 +43,7 @@ class Catalog:
         self.lock = threading.Lock()
         self.refreshing = asyncio.Lock()
         self.floors = Floors()
-        self.handover = Handover()
+        self.recent_writes = RecentWrites()
         self._newest: tuple[int, ScopeRecord | None] = 0, None
         self._orders: dict[tuple[str, Order], tuple[int, list[str]]] = {}
         self._table: MemoryTable | None = None
@@ -59,7 +59,7 @@ class Catalog:
 
     @property
     def nbytes(self) -> int:
-        return self.heads.nbytes + self.handover.nbytes + (table.nbytes if (table := self._table) else 0)
+        return self.heads.nbytes + self.recent_writes.nbytes + (table.nbytes if (table := self._table) else 0)
 
     @property
     def incarnation(self) -> str:
@@ -138,7 +138,7 @@ class Catalog:
         for start in range(0, len(rows), ROWS_AT_ONCE):
             piece = rows.slice(start, ROWS_AT_ONCE)
             changed: defaultdict[str, dict[str, object]] = defaultdict(dict)
-            names = (piece[column].to_pylist() for column in ("entry", "family", "artifact_id"))
+            names = (piece[column].to_numpy().tolist() for column in ("entry", "family", "artifact_id"))
             for entry, family, artifact_id, head in zip(*names, heads.entries(piece), strict=True):
                 if entry == ARTIFACT_ENTRY:
                     changed[family][artifact_id] = head

@@ -17,6 +17,7 @@ from cluster.concurrency.threads import LOADING, READING
 from cluster.store import BEGINNING, Cursor, LogEnd, LogTable, StartAgain, Store, scope_hash
 from cluster.store.erasures import last_wipe
 from cluster.store.format_1 import with_memory_facts
+from cluster.store.handover import SharedRead
 from cluster.store.scope_log import READ_BYTES, WORKING_BYTES
 from cluster.store.tombstones import with_erased_ids
 from retrieval.index.sizes import deep_bytes
@@ -41,7 +42,7 @@ class Catalogs:
             raise scope_not_found(scope_id)
         return catalog
 
-    async def if_existing(self, scope_id: str) -> Catalog | None:
+    async def if_existing(self, scope_id: str, shared: SharedRead | None = None) -> Catalog | None:
         """The scope with every write that any process had acknowledged by now, or `max_staleness` ago."""
         catalog = self._cached(scope_id)
         table = catalog.log.table
@@ -50,7 +51,7 @@ class Catalogs:
             async with catalog.refreshing:
                 if not catalog.cursor.has_reached(*end):
                     threads = READING if table in catalog.cursor.positions else LOADING
-                    await threads.run(scope_id, self.catch_up, catalog, end)
+                    await threads.run(scope_id, self.catch_up, catalog, end, shared)
         if catalog.record is None:
             return None
         if table.damaged_versions:
@@ -62,19 +63,21 @@ class Catalogs:
         table = (catalog := self._cached(scope_id)).log.table
         return self.catch_up(catalog, table.known_end(max_staleness) or table.end())
 
-    def catch_up(self, catalog: Catalog, end: LogEnd) -> Catalog:
+    def catch_up(self, catalog: Catalog, end: LogEnd, shared: SharedRead | None = None) -> Catalog:
         """Bring it to that end of its log, or further. Blocks."""
         with catalog.lock:
             catalog.cursor = catalog.log.skip(catalog.cursor, end)
             if not catalog.cursor.has_reached(*end):
                 with self.cache.reserving() as reserve:
-                    catalog.log.follow(catalog.cursor, functools.partial(self._read, catalog, end, reserve))
+                    catalog.log.follow(
+                        catalog.cursor, functools.partial(self._read, catalog, end, shared, reserve)
+                    )
                 self.keep(catalog)
         return catalog
 
     def note_commit(self, catalog: Catalog, rows: pa.Table, before: LogEnd, after: LogEnd) -> None:
         """Spare the writer, and the indexes, from reading its rows back."""
-        catalog.handover.note(rows)
+        catalog.recent_writes.note(rows)
         with catalog.lock:
             is_next = catalog.cursor.has_reached(*before) and not catalog.cursor.has_reached(*after)
             if is_next and self._stays_resident(catalog.heads) and not last_wipe(rows):
@@ -122,12 +125,20 @@ class Catalogs:
     def _stays_resident(self, heads: Heads[Any], new_rows: int = 0) -> bool:
         return isinstance(heads, ResidentHeads) and max(len(heads), new_rows) < self._huge_rows
 
-    def _read(self, catalog: Catalog, end: LogEnd, reserve: Reserve, cursor: Cursor) -> None:
+    def _read(
+        self, catalog: Catalog, end: LogEnd, shared: SharedRead | None, reserve: Reserve, cursor: Cursor
+    ) -> None:
         heads = ResidentHeads() if cursor is BEGINNING else catalog.heads
         is_stored = isinstance(heads, StoredHeads)
         large_columns = [] if is_stored else ["body"]
+        spare_columns = shared.columns if shared and cursor is BEGINNING else ()
         changes = catalog.log.changes(
-            cursor, ["state", "revision"], large_columns, end, with_relocated=is_stored
+            cursor,
+            ["state", "revision"],
+            large_columns,
+            end,
+            with_relocated=is_stored,
+            spare_columns=spare_columns,
         )
         rows = changes.rows
         if cursor is BEGINNING:
@@ -145,6 +156,8 @@ class Catalogs:
             rows = with_memory_facts(catalog.log, _with_bodies(catalog, rows, reserve))
         if len(rows):
             catalog.apply(rows, heads)
+            if shared and spare_columns and spare_columns[0] in rows.column_names:
+                shared.rows = rows
         catalog.cursor = changes.cursor
 
 

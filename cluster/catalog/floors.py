@@ -42,6 +42,7 @@ class Floors:
         """The incarnation that was erased then."""
         self.unnamed: dict[int, str] = {}
         """By sequence number, the families of the erased artifacts whose ids no tombstone gives."""
+        self._last_erased_at = 0
         self._wiped: set[str | None] = set()
         self._floors: dict[int, int] = {}
 
@@ -55,6 +56,7 @@ class Floors:
     def note(self, tombstones: Iterable[Tombstone]) -> None:
         for tombstone in tombstones:
             if tombstone.artifact:
+                self._last_erased_at = max(self._last_erased_at, tombstone.seq)
                 self.unnamed.pop(tombstone.seq, None)
                 key = _key(tombstone.family, tombstone.artifact)
                 seq, revision, generation, _ = self._artifact_floor(key).raised_by(tombstone)
@@ -71,6 +73,9 @@ class Floors:
         if incarnation in self._wiped:  # it is back from an export, which may lack its last revisions
             return Floor(*map(max, floor, (0, self.wiped_at, self.wiped_at, 0)))
         return floor._replace(wiped_at=self.wiped_at) if self.wiped_at else floor
+
+    def was_erased_after(self, seq: int, family: str, artifact_id: str) -> bool:
+        return self._last_erased_at > seq and self.floor(family, artifact_id).erased_at > seq
 
     def _artifact_floor(self, key: int) -> Floor:
         rest, generation = divmod(self._floors.get(key, 0), 1 << FIELD_BITS)

@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import chain
+from operator import attrgetter
 from typing import Generic, NamedTuple, TypeVar
 
 import orjson
@@ -23,11 +25,13 @@ Render = Callable[[Artifact], Json]
 
 ADDRESS_BITS = 64
 RECENT_BYTES = 32 * 2**20
+BYTES_PER_HEAD = 400  # Python's share
 BYTES_PER_ID = 110  # its header, a dictionary slot, and its place in a listing's order
 BYTES_PER_RECENCY = 80  # topics are also listed by a text of their age and id
 LARGE_BYTES = 32 * 2**10
 MOST_HEADS_AT_ONCE = 2048
 COPIED_BYTES = 2**20  # at once, with the GIL
+_BODY = attrgetter("body")
 
 
 class Status(NamedTuple):
@@ -49,8 +53,8 @@ class Head:
 
     @property
     def nbytes(self) -> int:
-        """With room for a view and traits. The constant is Python's share."""
-        return 2 * len(self.body) + 400
+        """With room for a view and traits."""
+        return 2 * len(self.body) + BYTES_PER_HEAD
 
     def artifact(self) -> Artifact:
         return Artifact.decode(self.body)
@@ -80,9 +84,13 @@ class Head:
         return view[1]
 
 
+def body_bytes(heads: Iterable[Head]) -> int:
+    return sum(map(len, map(_BODY, heads)))
+
+
 def are_large(heads: Iterable[Head]) -> bool:
     """Whether decoding or encoding them would hold up an event loop."""
-    return sum(len(head.body) for head in heads) > LARGE_BYTES
+    return body_bytes(heads) > LARGE_BYTES
 
 
 class Heads(ABC, Generic[Entry]):
@@ -101,11 +109,11 @@ class Heads(ABC, Generic[Entry]):
     def change(self, family: str, newer: dict[str, Entry | None]) -> None:
         """None erases."""
         entries = self._by_family.setdefault(family, {})
-        replaced = [id_ for id_ in newer if id_ in entries]
+        replaced = [id_ for id_ in newer if id_ in entries] if entries else []
         self.nbytes -= self._size([entries[id_] for id_ in replaced]) + _size_of_ids(family, replaced)
         entries.update(written := {id_: entry for id_, entry in newer.items() if entry is not None})
         self.nbytes += self._size(written.values()) + _size_of_ids(family, written)
-        for artifact_id in newer.keys() - written.keys():
+        for artifact_id in newer.keys() - written.keys() if len(written) < len(newer) else ():
             entries.pop(artifact_id, None)
 
     def walk(self, family: str, ids: Sequence[str], caches: bool = False) -> Iterator[dict[str, Head]]:
@@ -113,7 +121,7 @@ class Heads(ABC, Generic[Entry]):
         start, count = 0, 4 * FEWEST_ROWS
         while start < len(ids):
             yield (heads := self.fetch(family, ids[start : start + count], caches))
-            start, nbytes = start + count, sum(len(head.body) for head in heads.values())
+            start, nbytes = start + count, body_bytes(heads.values())
             count = min(FEWEST_ROWS * count, MOST_HEADS_AT_ONCE, count * READ_BYTES // (nbytes or 1) + 1)
 
     def _entries_of(self, family: str, ids: Iterable[str]) -> dict[str, Entry]:
@@ -133,13 +141,13 @@ class Heads(ABC, Generic[Entry]):
 
 class ResidentHeads(Heads[Head]):
     def entries(self, rows: pa.Table) -> Iterable[Head]:
-        return (Head(body) for piece in sliced(rows.select(["body"]), COPIED_BYTES) for body in bodies(piece))
+        return map(Head, chain.from_iterable(map(bodies, sliced(rows.select(["body"]), COPIED_BYTES))))
 
     def fetch(self, family: str, ids: Iterable[str], caches: bool = True) -> dict[str, Head]:
         return self._entries_of(family, ids)
 
     def _size(self, entries: Collection[Head]) -> int:
-        return sum(head.nbytes for head in entries)
+        return 2 * body_bytes(entries) + BYTES_PER_HEAD * len(entries)
 
 
 class StoredHeads(Heads[int]):

@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, Protocol
 from cluster.channels.loading import Index
 from cluster.channels.warm import IndexVersion, WarmIndexes
 from cluster.concurrency.threads import COMPUTING, SCORING
-from cluster.store.handover import Commit
+from cluster.store.handover import HandedRows
 from retrieval.query import ChannelQuery, CorpusStatistics
 from retrieval.ranking import ChannelResult
 
@@ -31,8 +31,8 @@ class ChannelRequest(NamedTuple):
     """The query's embedding, once it is known, so that the model is asked once."""
     pooled_with: tuple[str, ...] = ()
     """The scopes of one ranking. Unless its call holds them all, it is answered with statistics alone."""
-    commits: tuple[Commit, ...] = ()
-    """The scope's last ones, for an index that is behind."""
+    rows: tuple[HandedRows, ...] = ()
+    """What the index would otherwise have to read, if it is cold or behind."""
 
     def with_statistics(self, statistics: CorpusStatistics | None) -> "ChannelRequest":
         return self._replace(query=self.query._replace(statistics=statistics), pooled_with=())
@@ -63,9 +63,9 @@ class LocalChannels(ABC, Generic[Index]):
         started = time.perf_counter()
         # Oldest first, so that one load also serves the later versions of its scope.
         versions = sorted({request.version for request in requests}, key=attrgetter("seq"))
-        commits = {request.version: request.commits for request in requests if request.commits}
+        rows = {request.version: request.rows for request in requests if request.rows}
         found = {
-            each: self.indexes.ready(each) or self.indexes.start_loading(each, commits.get(each, ()))
+            each: self.indexes.ready(each) or self.indexes.start_loading(each, rows.get(each, ()))
             for each in versions
         }
         prepared = await self._prepare(requests)

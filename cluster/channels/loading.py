@@ -1,7 +1,7 @@
 """Folding a scope's log into an index."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -16,6 +16,7 @@ from cluster.store import BEGINNING, Cursor, ScopeLog
 from cluster.store.entries import bodies, equal_to, sliced
 from cluster.store.erasures import last_wipe
 from cluster.store.format_1 import with_memory_facts
+from cluster.store.handover import HandedRows, rows_after
 from cluster.store.scope_log import WORKING_BYTES
 from cluster.store.tombstones import with_erased_ids
 from retrieval.filters.fields import FieldColumns
@@ -97,17 +98,31 @@ class IndexLoader(Generic[Index]):
             raise scope_not_found(self.key.scope_id)
         if cursor is not BEGINNING:
             rows = with_erased_ids(rows, lambda family: held_ids if family == self.key.family else ())
-        return self.of_the_family(self._completed(rows), wiped_at), end
+        return self._of_the_family(self._completed(rows), wiped_at), end
 
-    def of_the_family(self, rows: pa.Table, after_seq: int = 0) -> pa.Table:
+    def take(self, cursor: Cursor, handed: Sequence[HandedRows]) -> tuple[pa.Table, Cursor] | None:
+        """Like `read`, if these rows are the next.
+
+        The cursor's positions stay, so a later read meets the rows again, and knows them by their numbers.
+        """
+        columns = ["seq", "family", "artifact_id", "entry", "revision", "state", *self._fact_columns]
+        after_seq = cursor.seqs.get(self.key.scope_id, 0)
+        if (rows := rows_after(after_seq, handed, [*columns, *self._passage_columns])) is None:
+            return None
+        return self._of_the_family(rows), cursor._replace(seqs={self.key.scope_id: handed[-1].seq})
+
+    def _of_the_family(self, rows: pa.Table, after_seq: int = 0) -> pa.Table:
         wanted = equal_to(rows["family"], self.key.family) & (rows["seq"].to_numpy() > after_seq)
         # In most loads only the scope's own entry is unwanted. It comes first, and a slice copies nothing.
         first = len(rows) - np.count_nonzero(wanted)
         return rows.slice(first) if wanted[first:].all() else rows.filter(wanted)
 
-    def build(self, seq: int, reserve: Reserve, cursor: Cursor) -> tuple[Index, Cursor]:
+    def build(
+        self, seq: int, handed: Sequence[HandedRows], reserve: Reserve, cursor: Cursor
+    ) -> tuple[Index, Cursor]:
         """An index that can answer for that sequence number and later ones."""
-        rows, end = self.read(cursor, seq, bool(self.vector_table.name))
+        keys_only = bool(self.vector_table.name)
+        rows, end = (not keys_only and self.take(cursor, handed)) or self.read(cursor, seq, keys_only)
         index = self.index_type.new_index(self.key)
         index.timeline.fields = FieldColumns(self.fields)
         self.extend(index, _without_history(rows, seq), reserve)

@@ -17,7 +17,7 @@ from cluster.concurrency.cache import Cache, Reserve
 from cluster.concurrency.shared_lock import SharedLock
 from cluster.concurrency.threads import COMPUTING, LOADING, READING
 from cluster.store import BEGINNING, NO_ROWS, Cursor, StartAgain, Store
-from cluster.store.handover import Commit, rows_after
+from cluster.store.handover import HandedRows
 from retrieval.filters.fields import MOST_COLUMNS
 from retrieval.index.timeline import Timeline
 from schemas.api.where import FieldPath
@@ -91,8 +91,8 @@ class WarmIndexes(Generic[Index]):
             cached.view_bytes = view_bytes
             self.cache.put(key, cached, index.nbytes)
 
-    def start_loading(self, version: IndexVersion, commits: Sequence[Commit] = ()) -> asyncio.Task[Index]:
-        """It goes on whether or not anyone still waits. The commits may spare it a read."""
+    def start_loading(self, version: IndexVersion, handed: Sequence[HandedRows] = ()) -> asyncio.Task[Index]:
+        """It goes on whether or not anyone still waits. The handed rows may spare it a read."""
 
         def ended(load: asyncio.Task[Index]) -> None:
             del self._loads[version]
@@ -101,12 +101,12 @@ class WarmIndexes(Generic[Index]):
 
         if version not in self._loads:
             self._loads[version] = asyncio.create_task(
-                self.load(version, commits), context=contextvars.Context()
+                self.load(version, handed), context=contextvars.Context()
             )
             self._loads[version].add_done_callback(ended)
         return self._loads[version]
 
-    async def load(self, version: IndexVersion, commits: Sequence[Commit] = ()) -> Index:
+    async def load(self, version: IndexVersion, handed: Sequence[HandedRows] = ()) -> Index:
         key = version.key
         cached = self.cache.get(key, _CachedIndex)
         async with cached.loading:
@@ -115,9 +115,9 @@ class WarmIndexes(Generic[Index]):
             if len(fields := version.fields | cached.fields) <= MOST_COLUMNS:
                 version = version._replace(fields=fields)
                 with suppress(StartAgain):
-                    index = await self._extended(cached, version, commits)
+                    index = await self._extended(cached, version, handed)
             if index is None:
-                index, cached.cursor = await LOADING.run(key.scope_id, self._build, version)
+                index, cached.cursor = await LOADING.run(key.scope_id, self._build, version, handed)
                 cached.first_seq, cached.vector_table = version.seq, version.vector_table
                 cached.closed_when_built = index.timeline.closed_spans
             cached.index, cached.fields, cached.view_bytes = index, version.fields, index.view_bytes
@@ -129,13 +129,13 @@ class WarmIndexes(Generic[Index]):
     ) -> IndexLoader[Index]:
         return IndexLoader(self._index_type, key, self._store.log(key.scope_id), vector_table, fields)
 
-    def _build(self, version: IndexVersion) -> tuple[Index, Cursor]:
+    def _build(self, version: IndexVersion, handed: Sequence[HandedRows]) -> tuple[Index, Cursor]:
         loader = self._loader(version.key, version.vector_table, version.fields)
         with self.cache.reserving() as reserve:
-            return loader.log.follow(BEGINNING, functools.partial(loader.build, version.seq, reserve))
+            return loader.log.follow(BEGINNING, functools.partial(loader.build, version.seq, handed, reserve))
 
     async def _extended(
-        self, cached: _CachedIndex[Index], version: IndexVersion, commits: Sequence[Commit]
+        self, cached: _CachedIndex[Index], version: IndexVersion, handed: Sequence[HandedRows]
     ) -> Index | None:
         """None where building it again is quicker, or the only way."""
         (key, seq, table, fields), index, cursor = version, cached.index, cached.cursor
@@ -147,9 +147,8 @@ class WarmIndexes(Generic[Index]):
             return None
         loader, rows = self._loader(key, table, cached.fields), NO_ROWS
         is_behind = seq > cursor.seqs[key.scope_id]
-        if is_behind and not takes_table and (given := rows_after(cursor.seqs[key.scope_id], commits)):
-            # Its positions stay, so a later read meets these rows again, and knows them by their numbers.
-            rows, cursor = loader.of_the_family(given), cursor._replace(seqs={key.scope_id: commits[-1].seq})
+        if is_behind and not takes_table and (given := loader.take(cursor, handed)):
+            rows, cursor = given
         elif is_behind:
             held_ids = index.timeline.artifact_ids
             rows, cursor = await READING.run(key.scope_id, loader.read, cursor, seq, takes_table, held_ids)

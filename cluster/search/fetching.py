@@ -1,6 +1,6 @@
 """Reading the revisions that a search has ranked."""
 
-from cluster.catalog.heads import Head
+from cluster.catalog.heads import Head, body_bytes
 from cluster.catalog.history import history
 from cluster.concurrency.threads import COMPUTING, READING
 from cluster.search.outcome import best_span_of
@@ -67,7 +67,7 @@ async def _revisions(
     heads, replaced = {}, []
     for id_, head in (await catalog.fetch(family, wanted) if wanted else {}).items():
         status = head.status()
-        if (status.eligible or scope.is_past) and catalog.floors.floor(family, id_).erased_at <= scope.seq:
+        if (status.eligible or scope.is_past) and not catalog.floors.was_erased_after(scope.seq, family, id_):
             if status.revision == wanted[id_]:
                 heads[id_] = head
             else:
@@ -80,4 +80,4 @@ async def _revisions(
 
 def are_many(heads: dict[str, Head]) -> bool:
     """Whether the second stage would hold up the event loop with them."""
-    return sum([len(head.body) for head in heads.values()]) > RESCORED_BYTES
+    return body_bytes(heads.values()) > RESCORED_BYTES

@@ -53,7 +53,7 @@ class _Shown:
             memory = head.view(memory_view)
         else:
             memory = orjson.dumps(memory_view(head.artifact()) | {"text": self.cut_text})
-        before, after = ([orjson.Fragment(other.view(memory_view)) for other in side] for side in self.sides)
+        before, after = map(_views, self.sides)
         own = {
             "scope": self.hit.scope.scope_id,
             "score": self.hit.candidate.score,
@@ -64,6 +64,10 @@ class _Shown:
             "after": after,
         }
         return b"".join([memory[:-1], b",", orjson.dumps(own | more)[1:]])
+
+
+def _views(heads: list[Head]) -> list[orjson.Fragment]:
+    return [orjson.Fragment(head.view(memory_view)) for head in heads] if heads else []
 
 
 def memory_response(outcome: SearchOutcome, request: SearchMemories) -> bytes:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
+import pyarrow as pa
 
 from cluster.catalog.catalog import Catalog
 from cluster.channels.base import ChannelRequest, Channels, RetryAlone
@@ -16,6 +17,9 @@ from cluster.channels.warm import IndexVersion
 from cluster.concurrency.coalescer import Coalescer
 from cluster.concurrency.threads import COMPUTING
 from cluster.models.registry import Models
+from cluster.store import ADDRESS
+from cluster.store.handover import HandedRows
+from cluster.store.scope_log import SENT_BYTES
 from retrieval.analysis.latin import is_mostly_latin
 from retrieval.fusion import POOL_BM25, Rankings
 from retrieval.index.passage_index import MANY_PASSAGES
@@ -37,6 +41,12 @@ LIGHT_QUERY_BYTES, LIGHT_LIMIT = 128, 20
 LIGHT_FILTER_VALUES = 16
 TEXT_FALLBACK = "text-fallback"
 UNCOVERED_SCRIPT = "query-script"
+COLUMNS_BY_MODE: dict[Mode, tuple[str, ...]] = {
+    "text": ("context", "analyzer", "tokens"),
+    "vector": ("context", "model", "vectors"),
+    "hybrid": ("context", "analyzer", "tokens", "model", "vectors"),
+}
+"""What the indexes need beside a catalog's."""
 
 
 class PinnedScope(NamedTuple):
@@ -52,6 +62,20 @@ class PinnedScope(NamedTuple):
     """For a replay: artifacts that have since become inactive are still results."""
     vectors_in_hindsight: bool = False
     """For a replay: vectors that a job made later count too."""
+    rows: pa.Table | None = None
+    """All up to `seq`, if the scope was cold and small."""
+
+    def rows_for(self, version: IndexVersion, type_: ChannelType) -> tuple[HandedRows, ...]:
+        """What this process has of those that the index may lack."""
+        if self.rows is None:
+            return self.catalog.recent_writes.give((version.key.family, version.key.producer), self.seq)
+        others = {*COLUMNS_BY_MODE["hybrid"]} - {*COLUMNS_BY_MODE["text" if type_ == "lexical" else "vector"]}
+        others |= (
+            {"scope_id", ADDRESS} if version.fields or type_ == "vector" else {"scope_id", ADDRESS, "body"}
+        )
+        own = self.rows.select([name for name in self.rows.column_names if name not in others])
+        # Compression hides the size of some.
+        return (HandedRows.of(0, own),) if own.get_total_buffer_size() <= 2 * SENT_BYTES else ()
 
     def lexical_index(self, family: Family, fields: frozenset[FieldPath] = frozenset()) -> IndexVersion:
         key = IndexKey(self.scope_id, self.record.incarnation, family.name, self.record.analyzer)
@@ -172,18 +196,14 @@ class Retriever:
             fields_in(plan.query.where),
         )
 
-        def request_for(version: IndexVersion, query_vector: bytes | None, is_sent: bool) -> ChannelRequest:
-            reader = version.key.family, version.key.producer
-            commits = scope.catalog.handover.give(reader, scope.seq) if is_sent else ()
-            return ChannelRequest(
-                version, query, not (is_large or is_heavy), is_heavy, query_vector, (), commits
-            )
-
+        version, is_batched = scope.lexical_index(family, fields), not (is_large or is_heavy)
+        rows = () if mode == "vector" else scope.rows_for(version, "lexical")
         requests: dict[ChannelType, ChannelRequest] = {
-            "lexical": request_for(scope.lexical_index(family, fields), None, mode != "vector")
+            "lexical": ChannelRequest(version, query, is_batched, is_heavy, rows=rows)
         }
         if model_id:
-            requests["vector"] = request_for(scope.vector_index(family, model_id, fields), vector, True)
+            rows = scope.rows_for(version := scope.vector_index(family, model_id, fields), "vector")
+            requests["vector"] = ChannelRequest(version, query, is_batched, is_heavy, vector, rows=rows)
         return Prepared(plan, requests)
 
     async def complete(self, prepared: Prepared, results: list[ChannelResult], started: float) -> Retrieval:
@@ -210,7 +230,8 @@ class Retriever:
             listed = query._replace(distribution_ids=ids)
             vector = next(filter(None, (result.query_vector for result in results)), None)
             asked = [
-                request._replace(query=listed, query_vector=vector) for request in prepared.for_the_mode()
+                request._replace(query=listed, query_vector=vector, rows=())
+                for request in prepared.for_the_mode()
             ]
             again = await self._ask(prepared.types, asked)
             for name, second in (pair for result in again for pair in result.rankings.items()):
@@ -234,7 +255,9 @@ class Retriever:
     ) -> ChannelResult | Exception:
         if not isinstance(result, RetryAlone):
             return result
-        alone = request._replace(is_batched=False, query_vector=result.query_vector or request.query_vector)
+        alone = request._replace(
+            is_batched=False, query_vector=result.query_vector or request.query_vector, rows=()
+        )
         return (await self.send(type_, [alone]))[0]
 
     async def _send_batch(

@@ -12,9 +12,10 @@ from cluster.models.rerankers.base import Reranker
 from cluster.search.fetching import are_many, fetch, fetch_and_rescore
 from cluster.search.outcome import Hit, SearchOutcome
 from cluster.search.reranking import reranker_scores
-from cluster.search.retriever import UNCOVERED_SCRIPT, PinnedScope, Retriever
+from cluster.search.retriever import COLUMNS_BY_MODE, UNCOVERED_SCRIPT, PinnedScope, Retriever
 from cluster.search.together import retrieve_together
 from cluster.store import Store
+from cluster.store.handover import SharedRead
 from cluster.tables.analyzers import learn_analyzer_in_thread
 from cluster.tables.query_log import QueryLog
 from retrieval.analysis import is_known
@@ -24,7 +25,7 @@ from retrieval.pipeline import Candidate, Selection
 from retrieval.rescoring.selection import RescoredSelection
 from schemas.api.search import MemorySearchRequest, SearchRequest
 from schemas.errors import ScopefuseError, invalid, scope_not_found
-from schemas.families import ATOMIC, Family
+from schemas.families import ATOMIC, Family, Mode
 from schemas.fields import clock, current_time
 from schemas.settings.profiles import no_such_profile
 from schemas.settings.root import Settings
@@ -64,7 +65,9 @@ class Searcher:
                 raise scope_not_found(scope_id)
             return await self._search_and_log(scopes[0] if may_log else None, scopes, family, request, auto)
 
-        return await self._at_latest([scope_id], search_pinned)
+        return await self._at_latest(
+            [scope_id], search_pinned, request.mode or ("hybrid" if auto else "text")
+        )
 
     async def search_memories(
         self, scope_ids: list[str], request: MemorySearchRequest
@@ -82,7 +85,7 @@ class Searcher:
             outcome = await self._search_and_log(own, searched, ATOMIC, asked, True)
             return outcome if searched[0] is own else outcome._replace(degraded=outcome.degraded + degraded)
 
-        return await self._at_latest(list(dict.fromkeys(scope_ids)), search_pinned)
+        return await self._at_latest(list(dict.fromkeys(scope_ids)), search_pinned, request.mode or "hybrid")
 
     async def warm(self, scope_id: str) -> None:
         """Loads what the scope's searches will need."""
@@ -96,10 +99,13 @@ class Searcher:
         await self._at_latest([scope_id], warm_pinned)
 
     async def _at_latest(
-        self, scope_ids: list[str], read: Callable[[list[PinnedScope]], Awaitable[Result]]
+        self,
+        scope_ids: list[str],
+        read: Callable[[list[PinnedScope]], Awaitable[Result]],
+        mode: Mode | None = None,
     ) -> Result:
         """Pins those that exist, and reads them. Starts again if one is erased or loses its vector table."""
-        scopes = await self._pin(scope_ids)
+        scopes = await self._pin(scope_ids, mode)
         try:
             return await read(scopes)
         except ScopefuseError as error:
@@ -110,13 +116,18 @@ class Searcher:
                 raise
         return await self._at_latest(scope_ids, read)
 
-    async def _pin(self, scope_ids: list[str]) -> list[PinnedScope]:
+    async def _pin(self, scope_ids: list[str], mode: Mode | None = None) -> list[PinnedScope]:
+        """With the rows of a lone cold scope, if a search in that mode is to follow."""
+        shared = SharedRead(COLUMNS_BY_MODE[mode] if mode else ())
         if len(scope_ids) == 1:  # without a task
-            catalogs = [await self._catalogs.if_existing(scope_ids[0])]
+            catalogs = [await self._catalogs.if_existing(scope_ids[0], shared)]
         else:
             catalogs = await gather_or_cancel(map(self._catalogs.if_existing, scope_ids))
         now = clock()
-        return [PinnedScope(c.scope_id, c, *c.pin(), now) for c in catalogs if c is not None and c.record]
+        scopes = [PinnedScope(c.scope_id, c, *c.pin(), now) for c in catalogs if c is not None and c.record]
+        if scopes and (rows := shared.rows) is not None and rows["seq"][-1].as_py() == scopes[0].seq:
+            return [scopes[0]._replace(rows=rows)]
+        return scopes
 
     def _profile(self, record: ScopeRecord | None, request: SearchRequest) -> tuple[str, tuple[str, ...]]:
         """With the reason, if it is not the one that the scope names."""

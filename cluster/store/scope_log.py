@@ -1,6 +1,7 @@
 """The one way to read and write given scopes. Moves, merges and cleaned versions end here."""
 
 import functools
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
@@ -22,6 +23,7 @@ Result = TypeVar("Result")
 
 ATTEMPTS = 4  # at a read that purges keep overtaking
 READ_BYTES = 4 * 2**20
+SENT_BYTES = 2**20  # more take longer to send to another process than to read there
 WORKING_BYTES = 4 * READ_BYTES  # to decode a piece and take it apart
 MOST_STORED_BYTES = 8 * READ_BYTES  # of a piece's rows, with the columns that are not read
 FEWEST_ROWS = 16  # one read takes these, however large
@@ -87,10 +89,12 @@ class ScopeLog:
         end: LogEnd | None = None,
         only: pc.Expression | None = None,
         with_relocated: bool = False,
+        spare_columns: Sequence[str] = (),
     ) -> Changes:
         """The rows past the cursor, with their keys, `entry` and `ADDRESS`, up to `end` at least or else the newest.
 
         Large columns come along if they fit one read, and are otherwise left to `pieces`. Erasures always pass `only`.
+        Spare columns come along only if the rows are small enough to be sent on.
         """
         columns, seqs = [*ROW_KEY, "entry", *columns], dict(cursor.seqs)
         positions: dict[Table, Position] = {}
@@ -100,12 +104,16 @@ class ScopeLog:
             hashes = [self._hashes[scope_id] for scope_id in scope_ids]
             addresses = table.fragment_map.addresses(snapshot, hashes, cursor.position_in(table).fragment)
             positions[table] = Position.of(snapshot)
-            fits = len(addresses) <= FEWEST_ROWS or (
-                len(addresses) <= MOST_ROWS_UNSEEN
-                and table.fragment_map.stored_bytes(snapshot, addresses).sum() <= READ_BYTES
-            )
+            nbytes = 0 if len(addresses) <= FEWEST_ROWS and not spare_columns else math.inf
+            if nbytes and len(addresses) <= MOST_ROWS_UNSEEN:
+                nbytes = table.fragment_map.stored_bytes(snapshot, addresses).sum()
+            fits = len(addresses) <= FEWEST_ROWS or nbytes <= READ_BYTES
             after_seq = 0 if with_relocated else min(seqs.get(scope_id, 0) for scope_id in scope_ids)
-            wanted = [*columns, *large_columns] if fits else columns
+            wanted = [
+                *columns,
+                *(large_columns if fits else ()),
+                *(spare_columns if nbytes <= SENT_BYTES else ()),
+            ]
             return table.select(snapshot, addresses, hashes, wanted, after_seq, only)
 
         for table, scope_ids in self._tables():

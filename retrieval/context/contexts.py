@@ -1,6 +1,7 @@
 """The thread, position, time and author of each of a scope's documents."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ from retrieval.context.authors import Authors
 from retrieval.index.growable import Growable
 from retrieval.index.sizes import entry_bytes
 from retrieval.kernels import Ints, Longs, kernel
-from schemas.fields import microseconds
+from schemas.fields import microseconds_of_each
 
 NONE = -1
+NO_TIME = "1970-01-01T00:00:00Z"  # of an erasure
 LAST = np.iinfo(np.int64).max
 
 
@@ -35,21 +37,24 @@ class Contexts:
     def thread_count(self) -> int:
         return len(self._thread_numbers) - 1
 
-    def add(self, contexts: Sequence[Mapping[str, Any]]) -> None:
+    def add(self, contexts: Sequence[dict[str, Any]]) -> None:
         """Appends the next documents'."""
-        threads, times, authors = ([own.get(key) for own in contexts] for key in ("thread", "time", "author"))
+
+        def column(key: str, default: object = None) -> list[Any]:
+            return list(map(dict.get, contexts, repeat(key), repeat(default)))
+
+        threads, authors, count = column("thread"), column("author"), len(contexts)
         for thread in dict.fromkeys(threads):
             if thread not in self._thread_numbers:
                 self._thread_numbers[thread] = self.thread_count
                 self._thread_name_bytes += entry_bytes(thread)
-        instants = {time: microseconds(time) if time else 0 for time in set(times)}
         numbers = {
             name: NONE if name is None else self.author_names.number(name) for name in dict.fromkeys(authors)
         }
-        self.threads.extend(list(map(self._thread_numbers.__getitem__, threads)))
-        self.times.extend(list(map(instants.__getitem__, times)))
-        self.authors.extend(list(map(numbers.__getitem__, authors)))
-        self._positions.extend([own.get("position", LAST) for own in contexts])
+        self.threads.extend(np.fromiter(map(self._thread_numbers.__getitem__, threads), np.int32, count))
+        self.authors.extend(np.fromiter(map(numbers.__getitem__, authors), np.int32, count))
+        self.times.extend(np.fromiter(microseconds_of_each(column("time", NO_TIME)), np.int64, count))
+        self._positions.extend(np.fromiter(column("position", LAST), np.int64, count))
 
     def in_thread_order(self) -> Ints:
         """The documents that are in a thread: by thread, position, time, and then order of writing."""

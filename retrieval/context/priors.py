@@ -1,5 +1,7 @@
 """Priors: what a record gains or loses under `z_sum`, whatever its score."""
 
+from __future__ import annotations  # or each search would evaluate those of its inner functions
+
 from collections.abc import Callable
 from datetime import date
 from typing import Any, NamedTuple

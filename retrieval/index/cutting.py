@@ -34,7 +34,13 @@ def rank(
     if query.wants_distribution:
         moments, priors = scored.moments(), priors_for(index, corpus, query)
     leaders = Leaders(
-        index, admitted, scored.scores.take(admitted), priors, moments.deviation or 1, scored.prefers_newer
+        index,
+        admitted,
+        scored.scores.take(admitted),
+        priors,
+        moments.deviation or 1,
+        scored.prefers_newer,
+        corpus.is_one_each,
     )
     fingerprints = scored.fingerprints if query.folds_repeats else None
     candidates, passages = best_per_artifact(

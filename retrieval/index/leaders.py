@@ -20,8 +20,10 @@ class Leaders:
         priors: Sequence[PriorOf] = (),
         deviation: float = 1,
         prefers_newer: bool = False,
+        is_one_each: bool = False,
     ) -> None:
-        """`scores` are those of the admitted passages. Priors count in deviations."""
+        """`scores` are the admitted passages'. Priors count in deviations. `is_one_each` if no document has two."""
+        self._is_one_each = is_one_each
         self.admitted, self.scores = admitted, scores
         self.priors = [prior for prior in priors if PRIORS[prior.name].before_cut]
         self._index, self._deviation, self._prefers_newer = index, deviation, prefers_newer
@@ -39,7 +41,9 @@ class Leaders:
         while True:
             passages, scores = self._highest(count)
             is_clear = not in_order and len(passages) <= depth  # no tie at the cut
-            if is_clear and len(set(documents.take(passages).tolist())) == len(passages):
+            if is_clear and (
+                self._is_one_each or len(set(documents.take(passages).tolist())) == len(passages)
+            ):
                 return passages, range(len(passages))
             passages = passages[best_first(self._index, passages, scores, self._prefers_newer)]
             positions = np.sort(np.unique(documents.take(passages), return_index=True)[1])[:depth]

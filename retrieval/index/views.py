@@ -69,6 +69,7 @@ class IndexView:
         """The passages that make the statistics. Layers only restate the main one."""
         self.size, self.live_count = (int(np.count_nonzero(mask)) for mask in (self.counted, self.live))
         self.has_layers = self.size < self.live_count
+        self.is_one_each = channel.sees == "layers" and not self.has_layers
         self._derived: dict[Hashable, Any] = {}
         self.nbytes = 2 * spans.nbytes + self.eligible.nbytes + 2 * self.live.nbytes
 

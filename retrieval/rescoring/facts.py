@@ -1,5 +1,6 @@
 """Telling whether two short texts say the same of one thing, but for the value."""
 
+import functools
 import re
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from retrieval.rescoring.traits import LONGEST_FACT, MOST_VALUE_WORDS, cues_of_a
 
 MOST_FURTHER_WORDS = 6  # that only the newer has
 EDGE = ""
+LONG_WORD = 16  # characters; such a word seldom comes again
 
 _WORD = re.compile(rf"([{HAN}]+)|[^\W{HAN}]+(?:[-.:,'][^\W{HAN}]+)*|[,;]")
 _NEGATIONS = word_set("not no never longer don't doesn't isn't aren't can't 不 没 没有 不再 不是")
@@ -36,13 +38,26 @@ def fact_in(text: str) -> Fact:
     words, kinds, cues = [EDGE], {}, set[str]()
     for match in _WORD.finditer(text):
         for word in STOCK_SEGMENTER.cut(match[0]) if match[1] else [match[0].removesuffix("'s")]:
-            words.append(token := stem(lowered := word.lower()))
-            cues |= (own := cues_of_a_change(lowered, {lowered}))
-            if lowered not in STOP_WORDS and word not in ",;":
-                is_name = word[0].isupper() and (match.start() > 0 or lowered not in lexicon().words)
-                is_number = any(map(str.isnumeric, word))
-                kinds[token] = "number" if is_number else "name" if is_name else "cue" if own else "word"
+            is_first = not match.start()
+            token, kind, own = _remembered(word, is_first) if len(word) < LONG_WORD else _read(word, is_first)
+            words.append(token)
+            cues.update(own)
+            if kind:
+                kinds[token] = kind
     return Fact([*words, EDGE], kinds, cues)
+
+
+def _read(word: str, is_first: bool) -> tuple[str, str | None, tuple[str, ...]]:
+    """Its stem, its kind unless it is a function word, and its cues."""
+    lowered, kind = word.lower(), None
+    cues = tuple(cues_of_a_change(lowered, {lowered}))
+    if lowered not in STOP_WORDS and word not in ",;":
+        is_name = word[0].isupper() and not (is_first and lowered in lexicon().words)
+        kind = "number" if any(map(str.isnumeric, word)) else "name" if is_name else "cue" if cues else "word"
+    return stem(lowered), kind, cues
+
+
+_remembered = functools.lru_cache(8192)(_read)  # 3 MB
 
 
 def replaces(new: Fact, old: Fact, asked: set[str], holds_as_much: bool, may_name_the_new: bool) -> bool:
