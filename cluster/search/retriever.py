@@ -255,9 +255,9 @@ class Retriever:
     ) -> ChannelResult | Exception:
         if not isinstance(result, RetryAlone):
             return result
-        alone = request._replace(
-            is_batched=False, query_vector=result.query_vector or request.query_vector, rows=()
-        )
+        rows = () if request.is_batched else request.rows  # its load has them
+        vector = result.query_vector or request.query_vector
+        alone = request._replace(is_batched=False, query_vector=vector, rows=rows)
         return (await self.send(type_, [alone]))[0]
 
     async def _send_batch(

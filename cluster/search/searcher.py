@@ -65,9 +65,8 @@ class Searcher:
                 raise scope_not_found(scope_id)
             return await self._search_and_log(scopes[0] if may_log else None, scopes, family, request, auto)
 
-        return await self._at_latest(
-            [scope_id], search_pinned, request.mode or ("hybrid" if auto else "text")
-        )
+        likely: Mode = "hybrid" if auto or family.prefers_hybrid else "text"
+        return await self._at_latest([scope_id], search_pinned, request.mode or likely)
 
     async def search_memories(
         self, scope_ids: list[str], request: MemorySearchRequest

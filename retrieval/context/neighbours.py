@@ -85,8 +85,8 @@ def _lay_out(
             document, at = order[at], at + 1
             if eligible[document] and mains[document] != NOBODY:  # a record may have no vector
                 places[mains[document]], occupants[place] = place, mains[document]
-                for offset in offsets[: 0 if has_any else len(offsets)]:
-                    has_any |= occupants[place - abs(offset)] != NOBODY
+                for link in range(0 if has_any else len(offsets)):
+                    has_any |= occupants[place - abs(offsets[link])] != NOBODY
             place += eligible[document]
     edges[thread_count] = place
     return places, occupants, edges, has_any
@@ -107,14 +107,23 @@ def _around(passages: Longs, places: Ints, occupants: Ints, parts: Shorts, offse
 def _with_received(
     values: Ints, places: Ints, occupants: Ints, parts: Shorts, offsets: Longs, weights: Floats
 ) -> Floats:
-    laid_out, sums = np.empty(len(occupants), np.int32), np.empty(len(values), np.float64)
+    """In stretches that stay in the processor's cache."""
+    laid_out, received, sums = (
+        np.empty(len(occupants), np.int32),
+        np.empty(len(occupants)),
+        np.empty(len(values)),
+    )
     for place, occupant in enumerate(occupants):
-        laid_out[place] = 0 if occupant == NOBODY else values[occupant]
+        laid_out[place], received[place] = 0 if occupant == NOBODY else values[np.uint32(occupant)], 0
+    for start in range(FARTHEST, len(occupants) - FARTHEST, 4096):
+        end = min(start + 4096, len(occupants) - FARTHEST)
+        for link, offset in enumerate(offsets):
+            lent, totals, weight = laid_out[start + offset : end + offset], received[start:end], weights[link]
+            for at in range(min(len(lent), len(totals))):
+                totals[at] += weight * lent[at]
     for passage in range(len(values)):
-        place, received = places[passage - parts[passage]], 0.0
-        for link in range(0 if place == NOBODY else len(offsets)):
-            received += weights[link] * laid_out[place + offsets[link]]
-        sums[passage] = values[passage] + received
+        place = places[np.uint32(passage - parts[passage])]
+        sums[passage] = values[passage] + (0.0 if place == NOBODY else received[np.uint32(place)])
     return sums
 
 

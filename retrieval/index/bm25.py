@@ -78,28 +78,28 @@ def add_scores(
     squared, since BM25 flattens counts. A term with over `most_lenders`, such as a speaker's name, is not lent.
     """
     floor, slope = k1 * (1 - b), k1 * b / mean_length
-    touched = np.empty(len(scores) + 1, np.int32)
+    touched, index = np.empty(len(scores) + 1, np.uint32), np.uint32  # an unsigned one is quicker
     for term, multiplier in enumerate(multipliers):
-        start, end, size, holders = edges[term], edges[term + 1], 0, 0
-        for count in counts[start:end]:
-            holders += count < 1 or not are_variants
+        start, end, size = edges[term], edges[term + 1], 0
+        holders = end - start
+        for count in counts[start : end if are_variants else start]:
+            holders -= count == 1
         is_lent = len(offsets) > 0 and holders <= most_lenders
         for at in range(start, end if multiplier and holders else start):
-            lender, count = passages[at], counts[at]
+            lender, count = index(passages[at]), counts[at]
             if (are_variants and count == 1) or not within[lender]:
                 continue
             count *= count if are_variants else 1
-            touched[size], size = lender, size + (frequencies[lender] == 0)
+            touched[index(size)], size = lender, size + (frequencies[lender] == 0)
             frequencies[lender] += count
-            if is_lent and places[lender] != NOBODY:
-                for link in range(len(offsets)):
-                    receiver = occupants[places[lender] - offsets[link]]
-                    while receiver != NOBODY:
-                        touched[size], size = receiver, size + (frequencies[receiver] == 0)
-                        frequencies[receiver] += count * weights[link]
-                        receiver = (
-                            receiver + 1 if receiver + 1 < len(parts) and parts[receiver + 1] else NOBODY
-                        )
+            place = places[lender] if is_lent else NOBODY
+            for link in range(0 if place == NOBODY else len(offsets)):
+                receiver = occupants[index(place - offsets[link])]
+                while receiver != NOBODY:
+                    frequency = frequencies[index(receiver)]
+                    touched[index(size)], size = receiver, size + (frequency == 0)
+                    frequencies[index(receiver)] = frequency + count * weights[link]
+                    receiver = receiver + 1 if receiver + 1 < len(parts) and parts[receiver + 1] else NOBODY
         for passage in touched[:size]:
             frequency, frequencies[passage] = frequencies[passage], 0
             scores[passage] += multiplier * (frequency / (frequency + floor + lengths[passage] * slope))
@@ -107,8 +107,7 @@ def add_scores(
 
 @kernel
 def count_matches(
-    matches: Out[Shorts],
-    last_words: Out[Shorts],
+    matches: Out[Ints],
     admitting_credit: float,
     most_lenders: float,
     edges: Longs,
@@ -119,7 +118,13 @@ def count_matches(
     parts: Shorts,
     offsets: Longs,
 ) -> None:
-    """Adds how many words each passage holds or is lent. `last_words` is room to work in, and begins all zero."""
+    """How many words each passage holds or is lent. `matches` begins all zero."""
+    index = np.uint32
+
+    def counted(state: int, word: int) -> int:
+        """The high half is the last word that was counted."""
+        return state if state >> 16 == word else word << 16 | (state & 0xFFFF) + 1
+
     for word in range(1, len(edges)):
         start, end, holders = edges[word - 1], edges[word], 0
         for credit in credits[start:end]:
@@ -128,14 +133,13 @@ def count_matches(
         for at in range(start, end):
             if credits[at] < admitting_credit:
                 continue
-            lender = passages[at]
-            matches[lender], last_words[lender] = matches[lender] + (last_words[lender] != word), word
-            if is_lent and places[lender] != NOBODY:
-                for offset in offsets:
-                    receiver = occupants[places[lender] - offset]
-                    while receiver != NOBODY:
-                        matches[receiver] += last_words[receiver] != word
-                        last_words[receiver] = word
-                        receiver = (
-                            receiver + 1 if receiver + 1 < len(parts) and parts[receiver + 1] else NOBODY
-                        )
+            lender = index(passages[at])
+            matches[lender] = counted(matches[lender], word)
+            place = places[lender] if is_lent else NOBODY
+            for link in range(0 if place == NOBODY else len(offsets)):
+                receiver = occupants[index(place - offsets[link])]
+                while receiver != NOBODY:
+                    matches[index(receiver)] = counted(matches[index(receiver)], word)
+                    receiver = receiver + 1 if receiver + 1 < len(parts) and parts[receiver + 1] else NOBODY
+    for passage in range(len(matches)):
+        matches[passage] &= 0xFFFF

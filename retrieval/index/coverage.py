@@ -65,7 +65,7 @@ def _token(word: Word) -> str:
 
 
 def _is_in(word: Word, framing: str) -> bool:
-    if not HAN_CHARACTER.match(word.text):
+    if word.text.isascii() or not HAN_CHARACTER.match(word.text):
         pieces = (
             _PIECE.findall(word.text.removesuffix("'s"))
             if word.text[:2] in framing or word.text[0].isdigit()

@@ -38,9 +38,9 @@ class Ids:
             self._data.extend(data)
         return numbers
 
-    def find(self, ids: Sequence[str] | Texts) -> Longs:
+    def find(self, ids: Sequence[str]) -> Longs:
         """Each one's number, or -1."""
-        return self._numbering.find((ids if isinstance(ids, Texts) else Texts.of(ids)).hashes())
+        return self._numbering.find(Texts.of(ids).hashes())
 
     def named(self, numbers: Longs) -> list[str]:
         return str(_joined(self._data.values, self._edges.values, numbers).data, "utf-8").split("\n")[:-1]

@@ -22,7 +22,7 @@ from retrieval.index.postings import Occurrences, Postings
 from retrieval.index.scoring import Moments, Scored
 from retrieval.index.timeline import NO_SPAN
 from retrieval.index.views import IndexView, Listing
-from retrieval.kernels import Bools, Floats, Longs, Shorts
+from retrieval.kernels import Bools, Floats, Ints, Longs
 from retrieval.query import ChannelQuery, CorpusStatistics
 from retrieval.ranking import ChannelReport, Measurements, Ranking
 from schemas.api.search import K1, B
@@ -97,7 +97,7 @@ class LexicalIndex(PassageIndex[pa.Array]):
             def measure(passages: Longs) -> Measurements:
                 return self._signals(match, shares, scores, passages)
 
-        matches, admitted = np.empty(0, np.int16), np.empty(0, np.int64)
+        matches, admitted = np.empty(0, np.int32), np.empty(0, np.int64)
         if passing is not None:
             is_admitted = (matches := match.counts()) >= needed
             if not has_subject:
@@ -186,6 +186,8 @@ class _Match:
         shared: CorpusStatistics | None = None,
     ) -> None:
         self.corpus, self.links, self.words = corpus, links or NO_LINKS, terms.words
+        # Without parts to look at, a kernel lends to the main passages alone.
+        self._lending = self.links._replace(parts=NO_LINKS.parts) if corpus.is_one_each else self.links
         weights, ways = ways_of(terms, index.postings)
         self.tokens = list(weights)
         self.found, self.frequencies = index.postings.find(self.tokens, corpus.live, index.documents.values)
@@ -214,17 +216,17 @@ class _Match:
                 self.mean_length,
                 k1,
                 b,
-                *self.links[:5],
+                *self._lending[:5],
             )
             bm25.add_scores(scores, room, multipliers, self.most_lenders, *arguments)
         return np.asarray(scores)
 
-    def counts(self, held: Occurrences | None = None) -> Shorts:
+    def counts(self, held: Occurrences | None = None) -> Ints:
         """How many words each passage holds or is lent."""
-        matches, room = np.zeros((2, len(self._lengths)), np.int16)
-        arguments = *(held or self.held), *self.links[:4]
-        bm25.count_matches(matches, room, ADMITTING_CREDIT, self.most_lenders, *arguments)
-        return np.asarray(matches)
+        matches = np.zeros(len(self._lengths), np.int32)
+        arguments = *(held or self.held), *self._lending[:4]
+        bm25.count_matches(matches, ADMITTING_CREDIT, self.most_lenders, *arguments)
+        return matches
 
     def words_in(self, passages: Longs) -> list[Sequence[str]]:
         by_passage: list[list[str]] = [[] for _ in passages]

@@ -102,6 +102,10 @@ def _words_held(
         for way in range(word_edges[word], word_edges[word + 1]):
             ways[count], first = way, way_edges[way]
             count += cursors[first] < starts[tokens[first] + 1]
+        if count == 1 and way_edges[ways[0] + 1] == way_edges[ways[0]] + 1:  # as for most words
+            token, credit, count = tokens[way_edges[ways[0]]], way_credits[ways[0]], 0
+            for passage in found[starts[token] : starts[token + 1]]:
+                passages[size], credits[size], size = passage, credit, size + 1
         while count:
             passage, credit = found[cursors[way_edges[ways[0]]]], 0.0
             for at in range(1, count):

@@ -27,7 +27,8 @@ def joined_variants(lowered: str) -> Iterator[tuple[str, Variant]]:
     """For a query: each of two adjacent words, with the solid spelling of both."""
     for first, second, solid in _joins(lowered):
         variant = Variant((stem(solid),), CREDIT)
-        yield from ((first, variant), (second, variant))
+        yield first, variant
+        yield second, variant
 
 
 def split_variants(word: str) -> Iterator[Variant]:

@@ -101,12 +101,12 @@ def test_a_write_leaves_its_shard_mates_warm(open_api, monkeypatch):
 
 
 def test_a_small_cache_stays_within_its_bound_and_answers_alike(open_api):
-    api = open_api(cache_size=30_000)
+    api = open_api(cache_size=100_000)
     for number in range(20):
         api.batch(f"s{number}", memory(f"m{number}", "text"))
     for number in [*range(20), 0]:
         assert api.ids(f"s{number}", "text") == [f"m{number}"]
-        assert api.engine.lexical.indexes.cache.nbytes <= 30_000
+        assert api.engine.lexical.indexes.cache.nbytes <= 100_000
     assert 1 < len(api.engine.lexical.indexes.cache) < 20
 
 
@@ -173,7 +173,22 @@ def test_searches_of_a_cold_scope_share_one_read_of_its_rows_alone(open_api, tmp
         )
 
     assert {len(answer.hits) for answer in asyncio.run(run())} == {10}
-    assert taken == [1 + 5 + 7] * 2
+    assert taken == [1 + 5 + 7]
+
+
+@pytest.mark.parametrize(("sent_bytes", "reads"), [(2**20, 1), (0, 3)])
+def test_an_index_that_was_handed_a_cold_scope_follows_its_log(
+    open_api, minilm, taken, monkeypatch, sent_bytes, reads
+):
+    monkeypatch.setattr("cluster.store.scope_log.SENT_BYTES", sent_bytes)
+    writer, reader = open_api(minilm), open_api(minilm)
+    writer.add("s", *({"id": id_, "text": f"apples {id_}", "kind": id_} for id_ in "abc"))
+    taken.clear()
+    assert sorted(reader.found("s", "apples", where={"kind": {"$ne": "b"}})) == ["a", "c"]
+    assert len(taken) == reads
+    ok(writer.try_memories("s", "delete", ids=["a"]))
+    writer.add("s", {"id": "d", "text": "apples d"})
+    assert sorted(reader.found("s", "apples")) == ["b", "c", "d"]
 
 
 def test_a_warmed_scope_is_searched_without_a_read(open_api, minilm, taken):
@@ -187,11 +202,10 @@ def test_a_warmed_scope_is_searched_without_a_read(open_api, minilm, taken):
     assert refusal(api.http.post("/v1/scopes/other/warm"))[1] == "scope_not_found"
 
 
-@pytest.mark.parametrize("where", [None, {"kind": "note"}])
-def test_the_indexes_are_handed_a_writes_rows(open_api, minilm, taken, where):
+@pytest.mark.parametrize("options", [{}, {"where": {"kind": "note"}}, {"limit": 100}])
+def test_the_indexes_are_handed_a_writes_rows(open_api, minilm, taken, options):
     def found():
-        answer = ok(api.try_memories("s", "search", query="apples", fill=True, where=where))
-        return sorted(hit["id"] for hit in answer["results"])
+        return sorted(api.found("s", "apples", fill=True, **options))
 
     def add(writer, id_):
         writer.add("s", {"id": id_, "text": f"apples {id_}"})
