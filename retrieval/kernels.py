@@ -1,7 +1,7 @@
 """Loops over arrays, which Numba compiles. A kernel's annotations are its one signature.
 
 Loading Numba takes a second, and compiling all kernels after an install takes twenty. So a kernel runs as plain Python
-until it has been given enough work, with the same results, and a command on a small scope never waits for either.
+until it has been given enough work, with the same results, and a command on a few records waits for neither.
 
 Numba's cache sees only changes to a kernel's own file, so a kernel uses no function or constant of another. Nor does it
 use `:=`, which Numba fails on, or arithmetic on a float32, which NumPy and Numba round differently.

@@ -152,7 +152,9 @@ class Catalog:
                 heads.change(family, newer)
             if table := self._table:
                 table.note(changed.get(ATOMIC.name, ()))
-            floors.note(tombstones_among(piece))
+            if tombstones := tombstones_among(piece):
+                floors.note(tombstones)
+                self.recent_writes.forget()  # they may hold what is erased
         self.heads, self.floors, self._orders = heads, floors, {}
         if (table := self._table) and (table.heads is not heads or table.is_mostly_waste):
             self._table = None

@@ -35,7 +35,7 @@ class ChannelRequest(NamedTuple):
     """What the index would otherwise have to read, if it is cold or behind."""
 
     def with_statistics(self, statistics: CorpusStatistics | None) -> "ChannelRequest":
-        return self._replace(query=self.query._replace(statistics=statistics), pooled_with=())
+        return self._replace(query=self.query._replace(statistics=statistics), pooled_with=(), rows=())
 
 
 class RetryAlone(Exception):

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from cluster.store.entries import bodies, equal_to
 from retrieval.analysis.latin import is_mostly_latin
-from retrieval.index.hashing import Texts
+from retrieval.index.hashing import Strings
 from retrieval.index.timeline import ELIGIBLE, ERASED, ONLY_PASSAGES, Events
 from retrieval.kernels import Bools, Bytes, Longs, kernel
 from retrieval.passages.projection import passages_of
@@ -23,7 +23,7 @@ def events_in(rows: pa.RecordBatch, in_hindsight: bool, with_memories: bool) -> 
         seqs = np.where(kinds == ONLY_PASSAGES, 0, seqs) if in_hindsight else seqs
     return Events(
         seqs,
-        Texts.in_column(rows["artifact_id"]),
+        Strings.in_column(rows["artifact_id"]),
         (revisions.fill_null(ERASED) if revisions.null_count else revisions).to_numpy(),
         kinds,
         rows["context"].to_numpy(zero_copy_only=False).tolist(),
@@ -36,7 +36,7 @@ def events_in(rows: pa.RecordBatch, in_hindsight: bool, with_memories: bool) -> 
 def in_other_scripts(rows: pa.RecordBatch, events: Events) -> list[int]:
     """The positions of the eligible records that are not mostly in Latin letters."""
     suspects = (
-        _may_hold_other_scripts(*Texts.in_column(rows["body"])) & (events.kinds == ELIGIBLE)
+        _may_hold_other_scripts(*Strings.in_column(rows["body"])) & (events.kinds == ELIGIBLE)
     ).nonzero()[0]
     records = map(Artifact.decode, bodies(rows.select(["body"]).take(suspects))) if len(suspects) else ()
     texts = (" ".join(passage.to_embed for passage in passages_of(record)) for record in records)

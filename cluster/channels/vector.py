@@ -21,7 +21,7 @@ from cluster.models.embedding import Embedders, Embedding, Vectors, check_width,
 from cluster.models.fair_model import FairModel
 from cluster.store import Store
 from cluster.store.vector_tables import IndexedVectors
-from retrieval.index.hashing import Texts
+from retrieval.index.hashing import Strings
 from retrieval.index.vectors import VectorIndex
 from retrieval.query import OWN_CANDIDATES
 from retrieval.ranking import ChannelResult
@@ -131,7 +131,7 @@ def _attach_table(
     for keys in table.key_columns():
         ids = pc.if_else(pc.equal(keys["family"], key.family), keys["artifact_id"], "")
         known = index.timeline.documents_at(
-            vector_table.seq, Texts.in_column(ids.combine_chunks()), keys["revision"].to_numpy()
+            vector_table.seq, Strings.in_column(ids.combine_chunks()), keys["revision"].to_numpy()
         )
         documents.append(known)
         parts.append(keys["part"].to_numpy())

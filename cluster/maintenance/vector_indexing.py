@@ -14,11 +14,10 @@ import pyarrow.compute as pc
 
 from cluster.failpoints import failpoint
 from cluster.store import ADDRESS, NO_ROWS, LogTable, ScopeLog, Store, scope_hash
-from cluster.store.entries import heads_among, last_of_each
+from cluster.store.entries import heads_among, last_of_each, runs
 from cluster.store.scope_group import Decision, ScopeGroup
 from cluster.store.table import versions_in
 from cluster.store.vector_tables import check_vector_table, write_vector_table
-from retrieval.context.neighbours import runs
 from schemas.errors import ScopefuseError
 from schemas.storage import tables
 from schemas.storage.records import ScopeRecord, VectorTable

@@ -223,7 +223,7 @@ class Retriever:
         if plan.weights.get(POOL_BM25):
             ids = _union({name: ranking for name, ranking in rankings.items() if plan.weights[name]})
             pooled = query._replace(pool=Pool(ids, plan.params.k1, plan.params.b))
-            results += await self._ask(("lexical",), [lexical._replace(query=pooled)])
+            results += await self._ask(("lexical",), [lexical._replace(query=pooled, rows=())])
             rankings |= results[-1].rankings
         listing = {name: ranking for name, ranking in rankings.items() if ranking.distribution}
         if lacks_scores and len(listing) > 1 and (ids := _union(listing)):

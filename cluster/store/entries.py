@@ -82,3 +82,8 @@ def sliced(rows: pa.Table, max_bytes: int, unweighed: Collection[str] = ()) -> I
         yield from sliced(rows.slice(len(rows) // 2), max_bytes, unweighed)
     elif len(rows):
         yield rows
+
+
+def runs(starts: NDArray[Any], sizes: NDArray[Any]) -> NDArray[np.intp]:
+    """The ranges from each start, of each size, one after another."""
+    return np.asarray(np.arange(sizes.sum()) + np.repeat(starts - (sizes.cumsum() - sizes), sizes))

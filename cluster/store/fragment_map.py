@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cluster.store.entries import runs
 from cluster.store.table import ADDRESS, FRAGMENT_BITS, Snapshot, scan_fragments
-from retrieval.context.neighbours import runs
 
 Ranges = NDArray[np.int64]
 """Three rows: the scope's hash, the first address and the length of each range."""

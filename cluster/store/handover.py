@@ -66,6 +66,10 @@ class RecentWrites:
                 del commits[0]
             self._commits = tuple(commits)
 
+    def forget(self) -> None:
+        with self._lock:
+            self._commits = ()
+
     def give(self, reader: Hashable, seq: int) -> tuple[HandedRows, ...]:
         """Those that this reader has not been given, if they lead up to that number."""
         commits, given = self._commits, self._given.get(reader, 0)

@@ -1,9 +1,8 @@
 """Who stands beside whom in the threads, and how much a neighbour's tokens and scores count towards a record's own."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from retrieval.context.contexts import Contexts
 from retrieval.kernels import Bools, Floats, Ints, Longs, Shorts, Table, kernel
@@ -11,11 +10,6 @@ from retrieval.query import Window
 
 FARTHEST = 4  # neighbour, either way
 NOBODY = -1
-
-
-def runs(starts: NDArray[Any], sizes: NDArray[Any]) -> NDArray[np.intp]:
-    """The ranges from each start, of each size, one after another."""
-    return np.asarray(np.arange(sizes.sum()) + np.repeat(starts - (sizes.cumsum() - sizes), sizes))
 
 
 class Links(NamedTuple):

@@ -18,7 +18,7 @@ ABSENT = -1
 _KEY = secrets.randbits(63), secrets.randbits(63)
 
 
-class Texts(NamedTuple):
+class Strings(NamedTuple):
     """Stretches of UTF-8."""
 
     data: Bytes
@@ -26,13 +26,13 @@ class Texts(NamedTuple):
     ends: Longs
 
     @classmethod
-    def of(cls, texts: Iterable[str]) -> "Texts":
+    def of(cls, texts: Iterable[str]) -> "Strings":
         encoded = list(map(str.encode, texts))
         edges = np.fromiter(accumulate(map(len, encoded), initial=0), np.int64, len(encoded) + 1)
         return cls(np.frombuffer(b"".join(encoded), np.uint8), edges[:-1], edges[1:])
 
     @classmethod
-    def in_column(cls, column: pa.Array) -> "Texts":
+    def in_column(cls, column: pa.Array) -> "Strings":
         """Without a copy of the text."""
         _, offsets, data = column.buffers()
         edges = np.frombuffer(offsets, np.int32 if column.type == pa.string() else np.int64)

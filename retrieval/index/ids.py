@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from retrieval.index.growable import Growable
-from retrieval.index.hashing import Numbering, Texts
+from retrieval.index.hashing import Numbering, Strings
 from retrieval.kernels import Bytes, Longs, kernel
 
 END = ord("\n")  # ids are printable
@@ -29,7 +29,7 @@ class Ids:
     def nbytes(self) -> int:
         return self._numbering.nbytes + self._data.nbytes + self._edges.nbytes
 
-    def add(self, ids: Texts) -> Longs:
+    def add(self, ids: Strings) -> Longs:
         """Each one's number."""
         known, numbers = len(self), self._numbering.add(ids.hashes())
         if len(self) > known:
@@ -40,7 +40,7 @@ class Ids:
 
     def find(self, ids: Sequence[str]) -> Longs:
         """Each one's number, or -1."""
-        return self._numbering.find(Texts.of(ids).hashes())
+        return self._numbering.find(Strings.of(ids).hashes())
 
     def named(self, numbers: Longs) -> list[str]:
         return str(_joined(self._data.values, self._edges.values, numbers).data, "utf-8").split("\n")[:-1]

@@ -14,11 +14,11 @@ from retrieval.context.priors import priors_for
 from retrieval.index import bm25
 from retrieval.index.coverage import COVERAGES, coverages, has_a_subject, shares_of, subject_weights
 from retrieval.index.cutting import best_per_artifact, list_scores, rank
-from retrieval.index.hashing import Texts
+from retrieval.index.hashing import Strings
 from retrieval.index.leaders import Leaders
 from retrieval.index.matching import ways_of, words_held
 from retrieval.index.passage_index import PassageIndex
-from retrieval.index.postings import Occurrences, Postings
+from retrieval.index.postings import Postings
 from retrieval.index.scoring import Moments, Scored
 from retrieval.index.timeline import NO_SPAN
 from retrieval.index.views import IndexView, Listing
@@ -54,7 +54,7 @@ class LexicalIndex(PassageIndex[pa.Array]):
         return passages.filter(wanted)
 
     def _add(self, passages: pa.Array) -> None:
-        self.postings.add(Texts.in_column(passages))
+        self.postings.add(Strings.in_column(passages))
 
     def holding(self, tokens: Sequence[str], view: IndexView) -> Bools:
         held, documents = np.zeros(len(self.timeline), np.bool_), self.documents.values
@@ -191,6 +191,8 @@ class _Match:
         weights, ways = ways_of(terms, index.postings)
         self.tokens = list(weights)
         self.found, self.frequencies = index.postings.find(self.tokens, corpus.live, index.documents.values)
+        if not corpus.has_layers:  # a topic's chunks each count
+            self.frequencies = self.found.edges[1:] - self.found.edges[:-1]
         self.held = words_held(ways, self.found)
         self.most_lenders = float(max(FEWEST_COMMON, COMMON_SHARE * corpus.live_count))
         key = "lengths", id(links)  # the view keeps its links alive
@@ -221,19 +223,22 @@ class _Match:
             bm25.add_scores(scores, room, multipliers, self.most_lenders, *arguments)
         return np.asarray(scores)
 
-    def counts(self, held: Occurrences | None = None) -> Ints:
+    def counts(self) -> Ints:
         """How many words each passage holds or is lent."""
         matches = np.zeros(len(self._lengths), np.int32)
-        arguments = *(held or self.held), *self._lending[:4]
+        arguments = *self.held, *self._lending[:4]
         bm25.count_matches(matches, ADMITTING_CREDIT, self.most_lenders, *arguments)
         return matches
 
     def words_in(self, passages: Longs) -> list[Sequence[str]]:
+        """For each, the words that it holds or is lent."""
         by_passage: list[list[str]] = [[] for _ in passages]
-        for number, word in enumerate(self.words):
-            alone = self.held._replace(edges=self.held.edges[number : number + 2])
-            for at in self.counts(alone).take(passages).nonzero()[0].tolist():
-                by_passage[at].append(word.text)
+        around, (edges, holders, credits) = self.links.around(passages, self.links.offsets), self.held
+        for word, start, end in zip(self.words, edges.tolist(), edges[1:].tolist(), strict=False):
+            if len(own := holders[start:end][credits[start:end] >= ADMITTING_CREDIT]):
+                lenders = around if len(own) <= self.most_lenders else around[:, :1]
+                for at in np.flatnonzero(np.isin(lenders, own).any(axis=1)).tolist():
+                    by_passage[at].append(word.text)
         return list(by_passage)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from retrieval.analysis.base import ADMITTING_CREDIT, AnalyzedQuery, Variant
 from retrieval.analysis.variants import typos
-from retrieval.index.hashing import Texts
+from retrieval.index.hashing import Strings
 from retrieval.index.postings import Occurrences, Postings
 from retrieval.kernels import Floats, Ints, Longs, kernel
 
@@ -72,7 +72,7 @@ def _held_misspellings(spelling: str, postings: Postings) -> list[Variant]:
 
 @functools.lru_cache(REMEMBERED_WORDS)
 def _misspelling_hashes(spelling: str) -> Longs:
-    return Texts.of(typos.misspellings(spelling)).hashes()
+    return Strings.of(typos.misspellings(spelling)).hashes()
 
 
 @functools.lru_cache(REMEMBERED_WORDS)

@@ -7,7 +7,7 @@ import numpy as np
 
 from retrieval.analysis.base import VARIANT_MARK
 from retrieval.index.growable import Growable
-from retrieval.index.hashing import Numbering, Texts
+from retrieval.index.hashing import Numbering, Strings
 from retrieval.kernels import Bools, Bytes, Floats, Ints, Longs, Out, Table, kernel
 
 NONE = -1
@@ -33,7 +33,7 @@ class Postings:
         self.lengths = Growable(np.int32)
         self.fingerprints = Growable(np.int32)
         """Equal for passages with the same tokens."""
-        self._unsearched = Texts.of(filter(None, [unsearched_opening])).hashes()
+        self._unsearched = Strings.of(filter(None, [unsearched_opening])).hashes()
         self._tokens = Numbering()
         self._settled = np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, np.uint8)
         self._recent = Growable(np.int32, 4)
@@ -44,10 +44,10 @@ class Postings:
         arrays = *self._settled, self._tokens, self._recent, self._newest, self.lengths, self.fingerprints
         return sum([array.nbytes for array in arrays])
 
-    def add(self, passages: Texts) -> None:
+    def add(self, passages: Strings) -> None:
         """Each passage is its tokens, joined by spaces."""
         starts, ends, edges = _split(*passages)
-        hashes = Texts(passages.data, starts, ends).hashes()
+        hashes = Strings(passages.data, starts, ends).hashes()
         tokens, first, used = self._tokens.add(hashes), len(self.lengths), len(self._recent)
         lengths, fingerprints = _measured(passages.data, starts, hashes, edges, ord(VARIANT_MARK))
         self.lengths.extend(lengths)
@@ -65,7 +65,7 @@ class Postings:
 
     def find(self, tokens: Sequence[str], live: Bools, documents: Ints) -> tuple[Occurrences, Longs]:
         """In the live passages, in rising order; and how many documents hold each token."""
-        numbers, recent = self.numbers_of(Texts.of(tokens).hashes()), self._recent.values
+        numbers, recent = self.numbers_of(Strings.of(tokens).hashes()), self._recent.values
         edges, passages, counts, frequencies = _find(
             numbers, *self._settled, recent, self._newest.values, live, documents
         )

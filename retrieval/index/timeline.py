@@ -10,7 +10,7 @@ import orjson
 from retrieval.context.contexts import Contexts
 from retrieval.filters.fields import FieldColumns
 from retrieval.index.growable import Growable
-from retrieval.index.hashing import Texts
+from retrieval.index.hashing import Strings
 from retrieval.index.ids import Ids
 from retrieval.kernels import Bools, Bytes, Ints, Longs, Out, Table, kernel
 from schemas.fields import microseconds
@@ -31,7 +31,7 @@ class Events(NamedTuple):
     """Events in columns. Each is a write to one artifact, or the arrival of passages for one of its revisions."""
 
     seqs: Longs
-    artifact_ids: Texts
+    artifact_ids: Strings
     revisions: Longs  # ERASED for an erasure
     kinds: Bytes
     contexts: Sequence[str | None]  # as JSON
@@ -112,9 +112,9 @@ class Timeline:
             self._expiring_spans.extend(list(expiries))
             self._expiries.extend(list(expiries.values()))
 
-    def documents_at(self, seq: int, artifact_ids: Texts, revisions: Longs) -> Ints:
+    def documents_at(self, seq: int, artifact_ids: Strings, revisions: Longs) -> Ints:
         """The document of each revision as of `seq`. An unknown revision gets one that is never eligible."""
-        erasure = np.array([seq]), Texts.of([""]), np.array([ERASED]), np.array([INELIGIBLE], np.uint8)
+        erasure = np.array([seq]), Strings.of([""]), np.array([ERASED]), np.array([INELIGIBLE], np.uint8)
         (nobody,) = self.record(Events(*erasure, [NO_CONTEXT]))
         kinds = np.full(len(revisions), ONLY_PASSAGES, np.uint8)
         known = self.record(Events(np.full(len(kinds), seq), artifact_ids, revisions, kinds, ()), seq)

@@ -221,3 +221,13 @@ def test_the_indexes_are_handed_a_writes_rows(open_api, minilm, taken, options):
     add(other, "d")
     add(api, "e")
     assert found() == list("abcde")
+
+
+def test_the_rows_that_wait_for_an_index_do_not_outlast_an_erasure(open_api):
+    api, other = open_api(), open_api()
+    for eraser in (api, other):
+        ids = api.add("s", "hunter2")
+        recent = api.engine.catalogs.recent("s").recent_writes
+        assert recent.nbytes
+        ok(eraser.try_memories("s", "delete", ids=ids))
+        assert (api.memories("s"), recent.nbytes) == ([], 0)

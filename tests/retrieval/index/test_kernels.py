@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from cluster.channels.events import _may_hold_other_scripts
 from retrieval.analysis.base import QUESTION_TOKEN, AnalyzedQuery, Variant, Word
 from retrieval.index import lexical
-from retrieval.index.hashing import Numbering, Texts, siphash
+from retrieval.index.hashing import Numbering, Strings, siphash
 from retrieval.index.leaders import near_the_top
 from retrieval.index.lexical import LexicalIndex
 from retrieval.index.vectors import VectorIndex
@@ -221,7 +221,7 @@ def test_a_compiled_kernel_gives_exactly_what_it_does_as_python(monkeypatch):
         assert kernel.run.signatures, "it is not compiled"
         monkeypatch.setattr(kernel, "run", comparing(kernel, kernel.run))
     search()
-    _may_hold_other_scripts(*Texts.of(["plain", "café’s 😀", "文"]))
+    _may_hold_other_scripts(*Strings.of(["plain", "café’s 😀", "文"]))
     assert [kernel.loop.__name__ for kernel in KERNELS if kernel not in compared] == []
 
 
@@ -245,7 +245,7 @@ def test_the_hash_is_the_siphash_that_python_has():
     texts = ["abcdefghijklmnopqrstuvwxyz"[:length] for length in range(1, 27)]
     script = f"print([hash(text) for text in {texts}])"
     printed = subprocess.check_output([sys.executable, "-c", script], env={"PYTHONHASHSEED": "0"})
-    assert siphash(*Texts.of(texts), 0, 0).tolist() == json.loads(printed)
+    assert siphash(*Strings.of(texts), 0, 0).tolist() == json.loads(printed)
 
 
 def test_a_count_is_not_capped():

@@ -13,7 +13,7 @@ from retrieval.filters.fields import FieldColumns
 from retrieval.index.lexical import LexicalIndex, words_needed
 from retrieval.query import ChannelQuery
 from schemas.api.where import Comparison
-from schemas.families import ATOMIC
+from schemas.families import ATOMIC, TOPIC
 from tests.retrieval.support import events_of
 
 tokens = st.sampled_from("abcdefgh")
@@ -121,3 +121,14 @@ def test_ties_at_the_cut_go_to_the_lowest_ids():
 )
 def test_words_needed(words, coverage, minimum, needed):
     assert words_needed(words, coverage, minimum) == needed
+
+
+def test_a_word_is_as_common_as_the_chunks_that_hold_it():
+    index, passages = LexicalIndex(), ["title", *["a"] * 8, "title", "b", "title", "b"]
+    events = events_of([(1, id_, 1, True, "{}") for id_ in "xyz"])
+    index.extend(events, np.array([9, 2, 2]), pa.array(passages, pa.large_string()))
+    query = AnalyzedQuery(tuple(Word(word, ((word,),)) for word in "ab"), dict.fromkeys("ab", 1.0))
+    ranking = index.search(TOPIC.channels[2], query, ChannelQuery(""), 1)
+    chunks = [[passage] for passage in passages if passage != "title"]
+    assert ranking.artifact_ids == ["y", "z", "x"]
+    assert ranking.scores == pytest.approx([obvious_bm25(chunks, "ab", [word]) for word in "bba"])
