@@ -9,17 +9,18 @@ import hmac
 import logging
 import socket
 import time
-from typing import Any, TypeAlias
-
-import uvicorn
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from cluster.ray_runtime import internals
+
+if TYPE_CHECKING:
+    import uvicorn
 
 POLL_SECONDS = 0.05
 HEALTH_PATH = "/-/healthz"
 SECRET_HEADER = "x-scopefuse-proxy"
 
-Server: TypeAlias = tuple[asyncio.Task[None], uvicorn.Server]
+Server: TypeAlias = "tuple[asyncio.Task[None], uvicorn.Server]"
 
 _servers: list[Server] = []
 """This process's server, if it is an ingress replica."""
@@ -60,6 +61,8 @@ def guarded(ingress: internals.Ingress, secret: str) -> Any:
 
 
 def start_server(options: internals.Ingress) -> Server:
+    import uvicorn
+
     listener = socket.socket(socket.AF_INET6 if ":" in options.host else socket.AF_INET)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:

@@ -30,6 +30,7 @@ SERVE = {
 
 BEHIND_HAPROXY = SERVE | {
     "RAY_SERVE_ENABLE_HA_PROXY": "1",
+    "RAY_SERVE_PROXY_HEALTH_CHECK_PERIOD_S": "1",  # a dead HAProxy is replaced after three
     # A Python process would parse a log line for each request.
     "RAY_SERVE_HAPROXY_METRICS_ENABLED": "0",
     # The proxies learn within a second that a replica is leaving, and a connection that it refuses goes to another.

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from cluster.ray_runtime import environment, internals
 from cluster.ray_runtime.connection import StartupError
+from cluster.ray_runtime.direct_ingress import drain
 from cluster.ray_runtime.liveness import ClusterLost, require_cluster
 from cluster.ray_runtime.ports import is_loopback, require_free_port, wait_until_listening
 from cluster.ray_runtime.signals import uninterrupted
@@ -74,11 +75,8 @@ def serving(app: "Application", host: str, port: int, proxy_hook: str | None = N
         if not is_lost and (is_running or not is_direct):
             with uninterrupted():
                 require_cluster()
-                if is_direct:
-                    from cluster.ray_runtime.direct_ingress import drain
-
-                    with suppress(RayError, RayServeException, KeyError, ValueError):
-                        drain(APP_NAME, DRAIN_SECONDS)
+                with suppress(RayError, RayServeException, KeyError, ValueError):
+                    drain(APP_NAME, DRAIN_SECONDS)
                 with suppress(RayError, RayServeException):
                     _delete_app(stop_serve_if_unused=starts_serve and not is_direct)
 

@@ -18,6 +18,7 @@ REQUESTS_PER_FUSION_REPLICA = 24
 CALLS_PER_CHANNEL_REPLICA = 1
 METRICS_SECONDS = 2
 DRAIN_SECONDS = 60
+SURGE_PERCENT = 25  # in a new deployment, this many more replicas start before old ones stop
 # A dead replica fails its next check at once. A silent one may be busy, and must miss three in a row.
 HEALTH_CHECK_PERIOD_SECONDS = 1
 HEALTH_CHECK_TIMEOUT_SECONDS = 10
@@ -46,6 +47,9 @@ def application(settings: Settings, is_private: bool) -> serve.Application:
             options["request_router_config"] = RequestRouterConfig(
                 request_router_class="serve_app.deploy.router:PlacedRouter"  # type: ignore[arg-type]
             )
+        if name == "fusion":
+            # A call to a channel waits for a replica, but the proxy refuses a request while there is none.
+            options["max_surge_percent"] = SURGE_PERCENT
         placement = _off_the_head() if name == "keeper" and not is_private else {}
         deployment = serve.deployment(
             name=name,

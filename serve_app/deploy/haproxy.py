@@ -85,6 +85,7 @@ def _defaults(proxy: Proxy) -> list[str]:
     return [
         "mode http",
         "timeout connect 2s",
+        "timeout check 15s",  # a silent replica may only be busy
         f"timeout http-request {WAIT_SECONDS}s",
         f"timeout http-keep-alive {proxy.keep_alive_seconds}s",
         "timeout client 1h",

@@ -51,6 +51,22 @@ class Faults:
             return True
         return False
 
+    def killed_proxy(self):
+        """HAProxy itself, or the actor that runs it."""
+        node = self._busy_node()
+        before = set(self._site.workers("bin/haproxy", [node]))
+        victims = self._site.workers(self._choices.choice(["bin/haproxy", "ray::HAProxyManager"]), [node])
+        for victim in victims:
+            with suppress(psutil.NoSuchProcess):
+                victim.kill()
+
+        def is_replaced():
+            proxies = self._site.workers("bin/haproxy", [node])
+            return set(proxies) - before or not (node == "head" or self._site.workers(REPLICA, [node]))
+
+        wait_until(is_replaced, "the proxy was replaced", 120)
+        return bool(victims)
+
     def killed_job(self):
         job, _ = self._job_at_work(*self._choices.choice(JOBS))
         job.kill()

@@ -44,6 +44,7 @@ WEIGHTS = {
     "restore_in_place": 2,
     "restore_elsewhere": 1,
     "killed_replica": 6,
+    "killed_proxy": 3,
     "killed_job": 3,
     "killed_node": 0.5,
     "node_given_up": 0.5,

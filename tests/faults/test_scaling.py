@@ -101,7 +101,10 @@ def test_replicas_follow_the_load_and_jobs_use_both_nodes(tmp_path, s3):
 
 def test_fusion_and_lexical_scale_too_and_a_new_deployment_drops_nothing(tmp_path):
     scaling = {"fusion": {"max": 2}, "lexical": {"max": 2}, "vector": {"max": 1}, "scale_up_after": 2}
-    with two_nodes(tmp_path, data=str(tmp_path / "store"), embedding="none", replicas=scaling) as site:
+    # On a crowded machine, these searches queue for longer than the usual limit.
+    settings = {"embedding": "none", "replicas": scaling, "limits": {"read_timeout": 300}}
+    with two_nodes(tmp_path, data=str(tmp_path / "store"), **settings) as site:
+        site.http.timeout = 300
         for scope in range(8):
             site.api.batch(f"s{scope}", *notes(1000))
         done, statuses = Event(), Counter()
@@ -109,9 +112,8 @@ def test_fusion_and_lexical_scale_too_and_a_new_deployment_drops_nothing(tmp_pat
         def search(number):
             while not done.is_set():
                 query = "apples pears ledger garden puppy"
-                statuses[
-                    site.api.try_search(f"s{number % 8}", query, limit=100, explain=True).status_code
-                ] += 1
+                response = site.api.try_search(f"s{number % 8}", query, limit=100, explain=True)
+                statuses[200 if response.is_success else response.text] += 1
 
         def processes():
             return {

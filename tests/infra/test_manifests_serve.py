@@ -1,5 +1,6 @@
-"""The application as the RayService deploys it, on a real cluster of two nodes."""
+"""The application as the RayService deploys it, on a real cluster of two nodes, and as Compose does."""
 
+import json
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,8 @@ from benchmarks.manifests import Manifests
 from cluster.maintenance.purge import pending_erasures
 from cluster.store import Store
 from tests.faults.site import wait_until
-from tests.support import Api, refusal
+from tests.infra.test_infra import COMPOSE
+from tests.support import Api, refusal, served
 
 pytestmark = pytest.mark.slow
 
@@ -66,6 +68,29 @@ def nodes(store):
                 {"id": "b", "text": "plums"},
             )
         yield Api(head), Api(worker)
+
+
+def test_composes_server_has_two_fusion_replicas_and_finishes_open_requests_when_stopped(
+    tmp_path, monkeypatch, mock
+):
+    for name, value in COMPOSE["scopefuse"]["environment"].items():
+        if name.startswith("SCOPEFUSE_"):
+            monkeypatch.setenv(name, value)
+    (config := tmp_path / "settings.yaml").write_text(
+        json.dumps({"embedding": "m", "embeddings": {"m": mock.section()}})
+    )
+    with ThreadPoolExecutor() as threads, served(tmp_path / "store", "--config", config) as (process, api):
+        wait_until(lambda: gauge(api, 'replicas{deployment="fusion"}') == 2, "both reported", 60)
+        assert listeners("haproxy") == {("127.0.0.1", api.http.base_url.port)}
+        family, asked = psutil.Process(process.pid).children(recursive=True), len(mock.requests)
+        mock.faults.slow = True
+        write = threads.submit(api.add, "s", {"id": "late", "text": "apples"})
+        wait_until(lambda: len(mock.requests) > asked, "the write was being embedded", 60, 0.05)
+        process.terminate()
+        wait_until(lambda: api.http.get("/health/live").status_code == 503, "it took no more", 60, 0.05)
+        mock.recover()
+        assert (write.result(), process.wait(60)) == (["late"], 0)
+    assert [own for own in psutil.wait_procs(family, 10)[1] if own.status() != psutil.STATUS_ZOMBIE] == []
 
 
 def test_no_node_or_route_makes_a_second_copy_of_a_scope(nodes):
