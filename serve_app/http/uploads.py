@@ -123,7 +123,7 @@ class Upload:
         self._cancellation.reschedule(0)
 
     async def _wait_for_slot(self, size: int) -> None:
-        """The rest of the body stays with the client meanwhile, except behind Serve's proxy, which reads on."""
+        """The rest of the body stays with the client meanwhile, except behind Serve's Python proxy, which reads on."""
         uploads = self._uploads
         if uploads.waiting_bytes[self.tenant] > uploads.limits.request_bytes:
             raise uploads.retries.refusal("rate_limited", "too many of the scope's bodies are waiting")

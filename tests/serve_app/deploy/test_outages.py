@@ -70,7 +70,8 @@ def batches_and_keeper(api):
     return [float(value) for pattern in patterns for value in re.findall(pattern, response.text)]
 
 
-def test_a_server_outlasts_its_replicas_but_not_its_raylet(tmp_path, capfd):
+def test_a_server_outlasts_its_replicas_but_not_its_raylet(tmp_path, capfd, monkeypatch):
+    monkeypatch.setenv("SCOPEFUSE_REPLICAS__FUSION__MAX", "1")  # a large machine would allow more
     with served(tmp_path / "store", "--embedding", "none") as (process, api):
         api.batch("s", memory("a", "apples"))
         member(process, "scopefuse:lexical").suspend()
