@@ -150,10 +150,10 @@ def test_a_cold_scope_holds_up_no_other(tmp_path):
             warm = http._transport.app._app._server.engine.lexical.indexes
             load, loaded = warm.load, asyncio.Event()
 
-            async def slow_load(need):
+            async def slow_load(need, rows):
                 if need.key.scope_id == "cold":
                     await loaded.wait()
-                return await load(need)
+                return await load(need, rows)
 
             warm.load = slow_load
             cold = [ask("cold") for _ in range(3)]
