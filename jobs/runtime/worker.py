@@ -45,7 +45,11 @@ class Worker:
 
     def urgently(self, work: Callable[[], Value]) -> Value:
         """At the usual priority. For a commit, since a server's writes to that table wait for it."""
-        return work() if self._urgent is None else self._urgent.submit(work).result()
+        urgent, self._urgent = self._urgent, None  # or a call within the work would wait for its own thread
+        try:
+            return work() if urgent is None else urgent.submit(work).result()
+        finally:
+            self._urgent = urgent
 
     def listed_embedders(self) -> list[Embedder]:
         return self.kept("listed", lambda: load_embedders(self.settings, self._threads))

@@ -22,7 +22,7 @@ def flags(bench):
     """With the models' answers held until `mock.recover`, a task stays where it is for as long as a test needs."""
     models = {name: model | {"timeout": 300} for name, model in bench.settings["embeddings"].items()}
     (config := bench.folder / "patient.yaml").write_text(
-        yaml.safe_dump(bench.settings | {"embeddings": models})
+        yaml.safe_dump(bench.settings | {"embeddings": models, "huge_scope_rows": ROWS})
     )
     return "--config", config
 
@@ -63,6 +63,7 @@ def test_waiting_tasks_ask_for_a_node_which_then_shares_one_scope_and_a_lost_wor
     assert [row["artifact_id"] for row in written] == [f"m{n}" for n in range(ROWS)]
     times = [json.loads(row["body"])["created_at"].rstrip("Z") for row in written]
     assert times == sorted(set(times))
+    assert (len(bench.tables("scope-")), bench.record("s").table["rows"]) == (1, ROWS)
 
 
 def test_the_workers_of_a_killed_job_write_nothing_more(bench, mock, flags):
