@@ -80,10 +80,10 @@ def table_pieces(
     names = _checked_names(Location(name, "line", header.number), spelled, row_format)
     fields = {column: field for field, column in row_format.table_columns().items()}
     columns = _Columns(spelled, names, fields, header.delimiter)
-    sized = ((record, 1, sum(map(len, record[1])) + len(record[1])) for record in records)
+    sized = (((record, size := len("".join(record[1])) + len(record[1])), 1, size) for record in records)
     for share in packed(sized, PIECE_BYTES // 64, PIECE_BYTES):
-        nbytes = sum(sum(map(len, cells)) + len(cells) for _, cells in share)
-        yield _Records(Location(name, "line", share[0][0]), share, nbytes, columns)
+        some, sizes = zip(*share, strict=True)
+        yield _Records(Location(name, "line", some[0][0]), list(some), sum(sizes), columns)
 
 
 def _possible_headers(top: list[str], delimiters: str) -> Iterator[_Header]:
