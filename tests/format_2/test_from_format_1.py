@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections import defaultdict
+from contextlib import closing
 
 import pytest
 
@@ -11,6 +12,7 @@ from cluster.store import Store
 from jobs import cutting
 from tests.format_1 import test_format_1
 from tests.format_2.test_format_2 import HERE, LONG
+from tests.jobs.runtime.shared_cluster import SharedCluster, finished
 from tests.jobs.support import Bench
 from tests.support import ok
 
@@ -159,3 +161,10 @@ def test_a_long_memory_that_the_model_refuses_stays_as_it_is(bench, restored, mo
     result = bench.try_command("backfill")
     assert (result.exit_code, "id 'long'" in result.stderr) == (1, True)
     assert restored.memories("upgraded", ids=["long"])[0]["revision"] == 1
+
+
+@pytest.mark.slow
+def test_a_worker_cuts_as_the_jobs_own_process_does(bench, restored):
+    with closing(SharedCluster(cpus=1)) as cluster:
+        done, _ = finished(cluster.job("backfill", "--config", bench.folder / "settings.yaml"))
+    assert (done["cut"], done["workers"], finds_the_tail(restored)) == (1, 1, True)
