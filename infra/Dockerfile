@@ -15,11 +15,14 @@ RUN --mount=type=bind,target=/src,rw \
 USER 1000
 WORKDIR /home/scopefuse
 ENV HF_HOME=/home/scopefuse/models \
+    NUMBA_CPU_NAME=generic \
     PYTHONUNBUFFERED=1 \
     RAY_USAGE_STATS_ENABLED=0
 
 # A new replica then needs no download.
 RUN ["python", "-c", "from cluster.models.embedders import load_embedder; load_embedder('minilm')"]
+# Nor does it compile the kernels, which with a generic processor's name serve on any node.
+RUN ["python", "-c", "import cluster.engine; from retrieval.kernels import load_kernels; load_kernels()"]
 
 EXPOSE 8000
 CMD ["scopefuse", "serve", "--host", "0.0.0.0", "--auth"]
