@@ -1,7 +1,7 @@
 """Merging the channels' rankings. Each method says what one channel gives every candidate."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import reduce
 from itertools import chain, count
 from operator import add
@@ -23,11 +23,14 @@ class CandidateSet:
     """The union of several rankings' candidates. Fusion's arrays have a column for each."""
 
     def __init__(self, rankings: Collection[Ranking]) -> None:
-        self.ids = list(dict.fromkeys(chain.from_iterable(ranking.artifact_ids for ranking in rankings)))
+        first, *others = rankings
+        self.ids = list(dict.fromkeys(chain.from_iterable([ranking.artifact_ids for ranking in rankings])))
         self.columns = dict(zip(self.ids, count()))
         self.positions = np.zeros(len(self.ids), np.intp)
         """Each candidate's position in the channels' distributions, if they have them."""
-        for ranking in rankings:
+        if first.distribution:
+            self.positions[: len(first.artifact_ids)] = first.distribution.positions
+        for ranking in others:
             if ranking.distribution:
                 self.positions[self.columns_of(ranking.artifact_ids)] = ranking.distribution.positions
 
@@ -64,16 +67,16 @@ def _z_scores(ranking: Ranking, candidates: CandidateSet, params: FusionParams) 
     """Scores every candidate, whichever channel found it, against all the scope's eligible heads."""
     if (distribution := ranking.distribution) is None:  # the channel was not asked
         return np.full(len(candidates.ids), np.nan)
-    return (distribution.scores[candidates.positions] - distribution.mean) / (
+    return (distribution.scores.take(candidates.positions) - distribution.mean) / (
         distribution.deviation or math.inf
     )
 
 
 def _with_stand_ins(values: dict[str, Floats]) -> dict[str, Floats]:
     """Where a channel has no score, as for a record without a vector, the first channel speaks for it."""
-    first = next(iter(values.values()))
-    first = np.where(np.isnan(first), 0, first)
-    return {channel: np.where(np.isnan(own), first, own) for channel, own in values.items()}
+    (name, first), *others = values.items()
+    first[np.isnan(first)] = 0
+    return {name: first} | {channel: np.where(np.isnan(own), first, own) for channel, own in others}
 
 
 def _saturated(ranking: Ranking, candidates: CandidateSet, params: FusionParams) -> Floats:
@@ -95,41 +98,50 @@ METHODS = {
 class Fused(NamedTuple):
     candidates: CandidateSet
     totals: Floats  # what candidates are ordered by
-    shares: dict[str, Floats]  # each channel's weighted values
-    values: dict[str, Floats]  # the same without the weights
+    values: dict[str, Floats]  # each channel's, before its weight
+    weights: dict[str, float]
     divisor: float
     priors: dict[str, Floats]
     is_unbounded: bool
 
-    def top(self, most: int | None = None) -> list[tuple[str, float]]:
-        """The best candidates' ids and scores. Ties go by id; ids are ASCII, so they sort as their bytes do."""
-        totals, ids = self.totals, self.candidates.ids
-        if most and most < len(ids):
-            leading = (totals >= np.partition(totals, -most)[-most]).nonzero()[0]
-            totals, ids = totals[leading], [ids[column] for column in leading.tolist()]
-        return self._sorted(zip(totals.tolist(), ids, strict=True))[:most]
+    def in_order(self, columns: Sequence[int] | None = None) -> list[int]:
+        """These or all, best first. Ties go by id; ids are ASCII, so they sort as their bytes do."""
+        totals, ids = self.totals.tolist(), self.candidates.ids
+        columns = range(len(ids)) if columns is None else columns
+        if len(set(totals)) < len(totals):
+            columns = sorted(columns, key=ids.__getitem__)
+        return sorted(columns, key=totals.__getitem__, reverse=True)
 
-    def among(self, ids: Sequence[str]) -> list[tuple[str, float]]:
-        return self._sorted(zip(self.totals[self.candidates.columns_of(ids)].tolist(), ids, strict=True))
-
-    def _sorted(self, candidates: Iterable[tuple[float, str]]) -> list[tuple[str, float]]:
-        rows = sorted([(-total, artifact_id) for total, artifact_id in candidates])
+    def scores(self, columns: Sequence[int]) -> list[float]:
+        totals: list[float] = self.totals.take(np.array(columns, np.intp)).tolist()
         if not self.is_unbounded:
-            return [(artifact_id, -negated) for negated, artifact_id in rows]
-        tanh, scale = math.tanh, -2 * LOGISTIC_SCALE  # the logistic function, without overflow
-        return [(artifact_id, (1 + tanh(negated / scale)) / 2) for negated, artifact_id in rows]
+            return totals
+        tanh, scale = math.tanh, 2 * LOGISTIC_SCALE  # the logistic function, without overflow
+        return [(1 + tanh(total / scale)) / 2 for total in totals]
 
-    def with_added(self, added: Mapping[str, Floats]) -> "Fused":
+    def with_added(self, added: dict[str, Floats]) -> "Fused":
         """Each takes the place of what it had under that name."""
         totals = self.totals
         for name, values in added.items():
             totals = totals + (values - self.priors[name] if name in self.priors else values)
-        return self._replace(totals=totals, priors={**self.priors, **added})
+        return Fused(
+            self.candidates,
+            totals,
+            self.values,
+            self.weights,
+            self.divisor,
+            self.priors | added,
+            self.is_unbounded,
+        )
 
     def contribution(self, channel: str, artifact_id: str) -> float:
-        if channel not in self.shares:
+        if channel not in self.values:
             return 0.0
-        return float(self.shares[channel][self.candidates.columns[artifact_id]]) / self.divisor
+        return (
+            self.weights[channel]
+            * float(self.values[channel][self.candidates.columns[artifact_id]])
+            / self.divisor
+        )
 
     def priors_of(self, artifact_id: str) -> dict[str, float]:
         column = self.candidates.columns[artifact_id]
@@ -154,9 +166,9 @@ def fuse(name: str, params: FusionParams, rankings: Rankings, weights: Mapping[s
     for ranking in rankings.values():
         if ranking.distribution and method.needs_distribution:
             priors = ranking.distribution.priors | priors  # the lexical channel knows more
-    added = {prior: own[candidates.positions].astype(np.float64) for prior, own in priors.items()}
+    added = {prior: own.take(candidates.positions).astype(np.float64) for prior, own in priors.items()}
     totals = sum(added.values(), combined / divisor)
-    return Fused(candidates, totals, shares, values, divisor, added, method.needs_distribution)
+    return Fused(candidates, totals, values, weights, divisor, added, method.needs_distribution)
 
 
 def _without_overflow(weights: Mapping[str, float]) -> dict[str, float]:

@@ -59,6 +59,10 @@ class Head:
     def artifact(self) -> Artifact:
         return Artifact.decode(self.body)
 
+    def text(self) -> str:
+        """A memory's."""
+        return str(orjson.loads(self.body)["content"]["text"])
+
     def status(self) -> Status:
         if self._status is None:
             artifact = self.artifact()

@@ -7,7 +7,7 @@ from cluster.search.outcome import best_span_of
 from cluster.search.retriever import PinnedScope
 from cluster.store import Store
 from retrieval.merging import hit_key, split_hit_key
-from retrieval.pipeline import Candidate, Retrieval
+from retrieval.pipeline import Retrieval
 from retrieval.rescoring.selection import RescoredSelection
 from schemas.errors import scope_not_found
 
@@ -16,41 +16,44 @@ RESCORED_BYTES = 64 * 2**10
 
 async def fetch_and_rescore(
     store: Store, scopes: list[PinnedScope], retrieval: Retrieval, selection: RescoredSelection
-) -> dict[str, Head]:
+) -> tuple[dict[str, Head], bool]:
+    """Also whether the second stage would hold up the event loop with these heads."""
     heads: dict[str, Head] = {}
+    nbytes = 0
 
     def read(some: dict[str, Head]) -> None:
-        cut = {
-            key: best_span_of(head, key, retrieval)
-            for key, head in some.items()
-            if head.status().is_in_passages
-        }
-        selection.note_traits({key: head.traits(cut.get(key)) for key, head in some.items()})
+        selection.note_traits(
+            {
+                key: head.traits(best_span_of(head, key, retrieval) if head.status().is_in_passages else None)
+                for key, head in some.items()
+            }
+        )
 
     def text_of(key: str) -> str:
-        return str(heads[key].artifact().content["text"][slice(*best_span_of(heads[key], key, retrieval))])
+        return heads[key].text()[slice(*best_span_of(heads[key], key, retrieval))]
 
     while unread := selection.unread():
         heads |= (some := await fetch(store, scopes, retrieval, unread))
-        await COMPUTING.run_if(are_many(some), scopes[0].scope_id, read, some)
-    await COMPUTING.run_if(are_many(heads), scopes[0].scope_id, selection.rescore, text_of)
-    return heads
+        nbytes += body_bytes(some.values())
+        await COMPUTING.run_if(nbytes > RESCORED_BYTES, scopes[0].scope_id, read, some)
+    await COMPUTING.run_if(nbytes > RESCORED_BYTES, scopes[0].scope_id, selection.rescore, text_of)
+    return heads, nbytes > RESCORED_BYTES
 
 
 async def fetch(
-    store: Store, scopes: list[PinnedScope], retrieval: Retrieval, candidates: list[Candidate]
+    store: Store, scopes: list[PinnedScope], retrieval: Retrieval, keys: list[str]
 ) -> dict[str, Head]:
     """Each one's revision that was ranked, unless it has since left search."""
     ranked: dict[str, int] = {}
     for ranking in retrieval.rankings.values():
         ranked.update(zip(ranking.artifact_ids, ranking.revisions, strict=True))
     if len(scopes) == 1:
-        own = {found.artifact_id: ranked[found.artifact_id] for found in candidates}
+        own = {key: ranked[key] for key in keys}
         return await _revisions(store, scopes[0], retrieval.plan.family.name, own)
     wanted: list[dict[str, int]] = [{} for _ in scopes]
-    for found in candidates:
-        number, artifact_id = split_hit_key(found.artifact_id)
-        wanted[number][artifact_id] = ranked[found.artifact_id]
+    for key in keys:
+        number, artifact_id = split_hit_key(key)
+        wanted[number][artifact_id] = ranked[key]
     heads = {}
     for number, (scope, revisions) in enumerate(zip(scopes, wanted, strict=True)):
         fetched = await _revisions(store, scope, retrieval.plan.family.name, revisions)
@@ -76,8 +79,3 @@ async def _revisions(
         earlier = await READING.run(scope_id, history, store, scope_id, family, replaced)
         heads |= {key[0]: earlier[key] for key in replaced if key in earlier}  # unless just erased
     return heads
-
-
-def are_many(heads: dict[str, Head]) -> bool:
-    """Whether the second stage would hold up the event loop with them."""
-    return body_bytes(heads.values()) > RESCORED_BYTES

@@ -1,7 +1,7 @@
 """A search's outcome as the memory route's response, which `schemas.api.memories.Results` describes."""
 
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import orjson
 
@@ -37,14 +37,14 @@ def memory_view(memory: Artifact) -> Json:
     }
 
 
-@dataclass
+@dataclass(slots=True)
 class _Shown:
     """A hit, as far as it fits into the answer."""
 
     hit: Hit
     passage: tuple[int, int]
     cut_text: str | None = None
-    sides: tuple[list[Head], list[Head]] = field(default_factory=lambda: ([], []))
+    sides: tuple[list[Head], list[Head]] | None = None
     """Its neighbours before and after, the nearest first."""
 
     def encoded(self, more: Json) -> bytes:
@@ -53,7 +53,7 @@ class _Shown:
             memory = head.view(memory_view)
         else:
             memory = orjson.dumps(memory_view(head.artifact()) | {"text": self.cut_text})
-        before, after = map(_views, self.sides)
+        before, after = map(_views, self.sides) if self.sides else ([], [])
         own = {
             "scope": self.hit.scope.scope_id,
             "score": self.hit.candidate.score,
@@ -67,7 +67,7 @@ class _Shown:
 
 
 def _views(heads: list[Head]) -> list[orjson.Fragment]:
-    return [orjson.Fragment(head.view(memory_view)) for head in heads] if heads else []
+    return [orjson.Fragment(head.view(memory_view)) for head in heads]
 
 
 def memory_response(outcome: SearchOutcome, request: SearchMemories) -> bytes:
@@ -118,6 +118,7 @@ def _add_neighbours(shown: list[_Shown], outcome: SearchOutcome, count: int, roo
     for each in shown:
         by_hit, heads = found.get(number := each.hit.scope_number, ({}, {}))
         sides, is_open = by_hit.get(each.hit.artifact_id, Neighbours([], [])), [True, True]
+        each.sides = sides_shown = list[Head](), list[Head]()
         for distance, side in itertools.product(range(count), range(2)):
             id_ = sides[side][distance] if is_open[side] and distance < len(sides[side]) else None
             if id_ not in heads or (number, id_) in sent:
@@ -127,7 +128,7 @@ def _add_neighbours(shown: list[_Shown], outcome: SearchOutcome, count: int, roo
                 room -= length if is_open[side] else 0
             if is_open[side]:
                 sent.add((number, id_))
-                each.sides[side].append(heads[id_])
+                sides_shown[side].append(heads[id_])
                 nbytes += len(heads[id_].body)
         if nbytes > MOST_ANSWER_BYTES:
             reason = (

@@ -9,7 +9,7 @@ from cluster.concurrency.gathering import gather_or_cancel
 from cluster.concurrency.threads import COMPUTING
 from cluster.failpoints import failpoint
 from cluster.models.rerankers.base import Reranker
-from cluster.search.fetching import are_many, fetch, fetch_and_rescore
+from cluster.search.fetching import fetch, fetch_and_rescore
 from cluster.search.outcome import Hit, SearchOutcome
 from cluster.search.reranking import reranker_scores
 from cluster.search.retriever import COLUMNS_BY_MODE, UNCOVERED_SCRIPT, PinnedScope, Retriever
@@ -161,22 +161,23 @@ class Searcher:
 
         def outcome() -> SearchOutcome:
             hits = [_hit(found, heads, scopes) for found in selection.candidates]
-            is_large = are_large(head for hit in hits for head in (hit.head, *hit.repeats))
+            is_large = are_large([head for hit in hits for head in (hit.head, *hit.repeats)])
             return SearchOutcome(scope_id, scopes, hits, retrieval, selection, degraded, is_large, why)
 
         selection: Selection
         if plan.query.wants_signals:
             selection = RescoredSelection(plan, retrieval.rankings, will_rerank=reranker is not None)
-            heads = await fetch_and_rescore(self._store, scopes, retrieval, selection)
+            heads, is_heavy = await fetch_and_rescore(self._store, scopes, retrieval, selection)
         else:
             selection = Selection(plan, retrieval.rankings, will_rerank=reranker is not None)
             if reranker is None:
                 selection.finish()
-            selection.keep_fetched(heads := await fetch(self._store, scopes, retrieval, selection.candidates))
+            selection.keep_fetched(heads := await fetch(self._store, scopes, retrieval, selection.ids))
+            is_heavy = False
         if reranker:
             selection.rerank(await reranker_scores(reranker, outcome()))
         if reranker or plan.query.wants_signals:
-            await COMPUTING.run_if(are_many(heads), scope_id, selection.finish)
+            await COMPUTING.run_if(is_heavy, scope_id, selection.finish)
         return outcome()
 
     async def _search_and_log(

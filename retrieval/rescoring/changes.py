@@ -1,10 +1,9 @@
 """Putting a newer value of a fact before the outdated ones, or after them for a question about what held before."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from retrieval.rescoring.facts import fact_in, replaces
+from retrieval.rescoring.facts import Fact, fact_in, replaces
 from retrieval.rescoring.traits import Traits
 
 MARGIN = 0.01  # by which one sum is put beyond another
@@ -24,35 +23,45 @@ class Rival(NamedTuple):
     author_prior: float
 
 
-def may_hold_a_change(records: Sequence[Traits]) -> bool:
-    """A quick test, which most searches fail."""
-    facts = [each for each in records if each.sketch]
-    return any(_is_newer_and_alike(new, old) for old in facts[:MOST_OUTDATED] for new in facts)
-
-
-def _is_newer_and_alike(new: Traits, old: Traits) -> bool:
-    return (old.sketch & ~new.sketch).bit_count() <= old.most_bits_of_a_value and new.order > old.order
+def newer_and_alike(records: Mapping[int, Traits]) -> dict[int, list[int]]:
+    """For the best few facts, the newer ones with nearly all their words. A quick test, which most searches fail."""
+    facts = [(at, each.sketch, each.order) for at, each in records.items() if each.sketch]
+    alike = {}
+    for old, sketch, order in facts[:MOST_OUTDATED]:
+        most = records[old].most_bits_of_a_value
+        if newer := [at for at, own, its in facts if its > order and (sketch & ~own).bit_count() <= most]:
+            alike[old] = newer
+    return alike
 
 
 def shifts_for_changes(
-    query: str, wants_earlier: bool, rivals: Sequence[Rival], text_of: Callable[[int], str]
+    query: str,
+    wants_earlier: bool,
+    alike: Mapping[int, list[int]],
+    rivals: Mapping[int, Rival],
+    best_coverage: float,
+    text_of: Callable[[int], str],
 ) -> dict[int, float]:
-    """What to add to the sums of candidates that are best first, so that the value which is asked for leads."""
-    facts = [at for at, rival in enumerate(rivals) if rival.traits.sketch]
-    fact_of = functools.cache(lambda at: fact_in(text_of(at)))
-    asked = functools.cache(lambda: set(fact_in(query).kinds))
+    """What to add to the sums of the candidates that are `alike`, so that the value which is asked for leads."""
+    facts: dict[int | None, Fact] = {}
+
+    def fact_of(at: int | None) -> Fact:
+        """None is the query."""
+        return facts.get(at) or facts.setdefault(at, fact_in(query if at is None else text_of(at)))
+
     may_name_the_new = wants_earlier and "before " in query  # `before she joined Arden`
-    totals = [rival.total for rival in rivals]
-    enough = AS_MUCH * max((rivals[at].coverage for at in facts), default=0)
-    for old in (at for at in facts[:MOST_OUTDATED] if rivals[at].coverage >= enough or may_name_the_new):
+    totals = {at: rival.total for at, rival in rivals.items()}
+    for old, others in alike.items():
+        if rivals[old].coverage < AS_MUCH * best_coverage and not may_name_the_new:
+            continue
         newer = [
             new
-            for new in facts
+            for new in others
             if _may_replace(rivals[new], rivals[old])
             and replaces(
                 fact_of(new),
                 fact_of(old),
-                asked(),
+                set(fact_of(None).kinds),
                 _holds_as_much(rivals[new], rivals[old]),
                 may_name_the_new,
             )
@@ -63,7 +72,7 @@ def shifts_for_changes(
             totals[new] = passed = (
                 min(totals[new], passed - MARGIN) if wants_earlier else max(totals[new], passed + MARGIN)
             )
-    return {at: total - rivals[at].total for at, total in enumerate(totals) if total != rivals[at].total}
+    return {at: total - rivals[at].total for at, total in totals.items() if total != rivals[at].total}
 
 
 def _holds_as_much(new: Rival, old: Rival) -> bool:
@@ -73,8 +82,6 @@ def _holds_as_much(new: Rival, old: Rival) -> bool:
 def _may_replace(new: Rival, old: Rival) -> bool:
     """As far as can be told without their texts."""
     newer, older = new.traits, old.traits
-    if not _is_newer_and_alike(newer, older):
-        return False
     is_asked_about = old.coverage >= LEAST_COVERAGE and (newer.tells_of_a_change or _holds_as_much(new, old))
     if not (is_asked_about or (older.sketch ^ newer.sketch).bit_count() <= ONE_WORD_APART):
         return False

@@ -2,12 +2,8 @@
 
 import math
 from collections.abc import Mapping
+from operator import mul
 from typing import NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
-
-from retrieval.ranking import Floats
 
 
 class Bar(NamedTuple):
@@ -33,47 +29,63 @@ MATCH_IN_CHINESE = Bar(0.16, 0.24)
 SHARE_OF_THE_BAR, SHARE_OF_THE_BEST = 0.75, 0.6
 # In a conversation an answer may hold little of the question. There, less will do for one whose sum is near the best.
 SHARE_IN_A_THREAD, NEAR_THE_BEST = 0.5, 6
-_WHOLE_BAR = np.array([[1], [SHARE_OF_THE_BAR]])
+EVIDENT = "coverage", "nearby", "match", "similarity", "previous_similarity"  # the measurements that count
+
+Row = list[float]
+"""A value for each candidate. For so few, lists are quicker than arrays."""
 
 
 class Evidence(NamedTuple):
-    """With a column for each candidate, and a row for each kind. A value of 1 is at the bar."""
+    """With a row for each kind. A value of 1 is at the bar."""
 
-    own: Floats
-    with_neighbours: Floats
+    own: list[Row]
+    with_neighbours: list[Row]
 
-    def of(self, columns: NDArray[np.intp]) -> "Evidence":
-        return Evidence(self.own[:, columns], self.with_neighbours[:, columns])
-
-    def helped(self, have_the_author_or_date: NDArray[np.bool_]) -> "Evidence":
+    def helped(self, have_the_author_or_date: Row) -> "Evidence":
         """The query's name or date is not in such a record's text, which lowers its cosine."""
-        factors = 1 + HELP * have_the_author_or_date
-        return Evidence(self.own * factors, self.with_neighbours * factors)
+        factors = [1 + HELP if has else 1.0 for has in have_the_author_or_date]
+        return Evidence(*[[list(map(mul, row, factors)) for row in rows] for rows in self])
 
-    def relevant(self, sums: Floats, are_in_a_thread: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        if (best := self.own.max(axis=1, keepdims=True)).max() < 1:
-            return np.zeros(len(sums), np.bool_)
-        passing = (self.with_neighbours >= np.maximum(SHARE_OF_THE_BAR, SHARE_OF_THE_BEST * best)).any(axis=0)
-        is_near = are_in_a_thread & (sums >= sums.max() - NEAR_THE_BEST)
-        return np.asarray(passing | (is_near & (self.with_neighbours.max(axis=0) >= SHARE_IN_A_THREAD)))
+    def relevant(self, sums: Row, are_in_a_thread: list[bool]) -> list[bool]:
+        passing, best, least_sum = [False] * len(sums), list(map(max, self.own)), max(sums) - NEAR_THE_BEST
+        for row, own_best in zip(self.with_neighbours, best, strict=True) if max(best) >= 1 else ():
+            bar = max(SHARE_OF_THE_BAR, SHARE_OF_THE_BEST * own_best)
+            passing = [
+                passes or value >= bar or (is_in_one and total >= least_sum and value >= SHARE_IN_A_THREAD)
+                for passes, value, is_in_one, total in zip(passing, row, are_in_a_thread, sums, strict=True)
+            ]
+        return passing
 
 
-def evidence_of(measured: Mapping[str, Floats], count: int, size: int, is_chinese: bool) -> Evidence:
+def evidence_of(measured: Mapping[str, Row], count: int, size: int, is_chinese: bool) -> Evidence:
     """From the words, and from the meaning. `size` is the scope's."""
-    nothing = np.zeros(count)
-    own, nearby = measured.get("coverage", nothing), measured.get("nearby", nothing)
-    words = np.array([own, nearby])
-    if is_chinese:
-        match = (words + 2 * measured.get("match", nothing)) / (3 * MATCH_IN_CHINESE.at(size))
-        alone = np.maximum(match, words / COVERAGE_IN_CHINESE.at(size))
-    else:
-        alone = words / COVERAGE
+    coverages, nearby, matches, similarities, previous = [
+        measured.get(name, [0.0] * count) for name in EVIDENT
+    ]
+
+    def without_a_model(shares: Row) -> Row:
+        if not is_chinese:
+            return [share / COVERAGE for share in shares]
+        match_bar, bar = 3 * MATCH_IN_CHINESE.at(size), COVERAGE_IN_CHINESE.at(size)
+        return [
+            max((share + 2 * own) / match_bar, share / bar)
+            for share, own in zip(shares, matches, strict=True)
+        ]
+
     if "similarity" not in measured:
-        return Evidence(alone[:1], alone[1:])
-    similarity = np.array(
-        [measured["similarity"], measured.get("previous_similarity", nothing)]
-    ) / SIMILARITY.at(size)
+        return Evidence([without_a_model(coverages)], [without_a_model(nearby)])
+    bar, similarity_bar = COVERAGE_BESIDE_A_MODEL.at(size), SIMILARITY.at(size)
+
+    def of_the_words(shares: Row, part: float) -> Row:
+        row = [share * part / bar for share in shares]
+        if any(map(math.isnan, similarities)):  # the model has no vote on those
+            pairs = zip(similarities, without_a_model(shares), row, strict=True)
+            return [alone if math.isnan(similarity) else beside for similarity, alone, beside in pairs]
+        return row
+
+    meaning, before = [
+        [own / similarity_bar if own > 0 else 0.0 for own in row] for row in (similarities, previous)
+    ]
     # Against the model's vote, words must reach their whole bar.
-    words = np.where(np.isnan(similarity[0]), alone, words * _WHOLE_BAR / COVERAGE_BESIDE_A_MODEL.at(size))
-    meaning = np.fmax(similarity, 0)
-    return Evidence(np.array([words[0], meaning[0]]), np.array([words[1], meaning.max(axis=0)]))
+    around = of_the_words(nearby, SHARE_OF_THE_BAR), list(map(max, meaning, before))
+    return Evidence([of_the_words(coverages, 1), meaning], list(around))

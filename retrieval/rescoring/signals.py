@@ -52,7 +52,9 @@ def text_signals(query: str, records: Sequence[Traits]) -> dict[str, list[float]
         case "number":
             signals["answer_kind"] = [float(each.has_number) for each in records]
         case "name":
-            signals["new_name"] = [float(any(name not in query for name in each.names)) for each in records]
+            signals["new_name"] = [
+                0.0 if all(map(query.__contains__, each.names)) else 1.0 for each in records
+            ]
     return signals
 
 

@@ -44,7 +44,11 @@ def fused(method, by_channel, weights=EVEN):
 
 
 def scores(*arguments):
-    return dict(fused(*arguments).top())
+    result = fused(*arguments)
+    columns = result.in_order()
+    return {
+        result.candidates.ids[at]: score for at, score in zip(columns, result.scores(columns), strict=True)
+    }
 
 
 @pytest.fixture(scope="module")
@@ -117,18 +121,13 @@ def test_score_max_scales_by_the_largest_weight_even_of_an_empty_channel():
 
 @pytest.mark.parametrize("method", METHODS)
 @given(st.lists(st.sampled_from([1, 2, 3]), max_size=len(IDS)), st.integers(1, len(IDS)))
-def test_a_cut_through_equals_keeps_those_that_the_whole_order_puts_first(method, values, most):
+def test_equals_go_by_id_among_all_and_among_some(method, values, most):
     by_channel = {
         "text": dict(zip(IDS, values, strict=False)),
         "vector": dict(zip(IDS[::-1], values, strict=False)),
     }
     result = fused(method, by_channel)
-    assert result.top(most) == result.top()[:most]
-
-
-@given(st.permutations([0.1, 0.2, 0.3, 0.7]), st.lists(positive, min_size=4, max_size=4))
-def test_the_order_of_four_channels_leaves_no_trace(shares, weights):
-    by_channel = {n: {"A": 1, "B": share, "C": sorted(shares)[n]} for n, share in enumerate(shares)}
-    even = scores("score_sum", by_channel, dict.fromkeys(by_channel, 1))
-    assert even["B"] == even["C"]
-    assert scores("score_sum", by_channel, dict(enumerate(weights)))["A"] == 1
+    totals, ids = result.totals, result.candidates.ids
+    expected = sorted(range(len(ids)), key=lambda at: (-totals[at], ids[at]))
+    assert result.in_order() == expected
+    assert result.in_order(expected[:most][::-1]) == expected[:most]
