@@ -131,3 +131,11 @@ def test_equals_go_by_id_among_all_and_among_some(method, values, most):
     expected = sorted(range(len(ids)), key=lambda at: (-totals[at], ids[at]))
     assert result.in_order() == expected
     assert result.in_order(expected[:most][::-1]) == expected[:most]
+
+
+@given(st.permutations([0.1, 0.2, 0.3, 0.7]), st.lists(positive, min_size=4, max_size=4))
+def test_the_order_of_four_channels_leaves_no_trace(shares, weights):
+    by_channel = {n: {"A": 1, "B": share, "C": sorted(shares)[n]} for n, share in enumerate(shares)}
+    even = scores("score_sum", by_channel, dict.fromkeys(by_channel, 1))
+    assert even["B"] == even["C"]
+    assert scores("score_sum", by_channel, dict(enumerate(weights)))["A"] == 1
