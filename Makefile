@@ -10,7 +10,7 @@ demo: $(VENV)/.product
 	$(BIN)/scopefuse demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 # The tests that kill jobs and clusters, or need an S3 server, a PowerContext server or `chromium`.
 # The fault harness among them needs root, and Debian's iproute2, nftables and libfaketime.

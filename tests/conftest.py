@@ -16,6 +16,8 @@ pytest.register_assert_rewrite("tests.support")
 from tests.jobs.support import Bench  # noqa: E402
 from tests.support import api_without_ray, served  # noqa: E402
 
+LONGEST_GROUPS = "cluster", "test_machine", "test_examples", "test_cases", "test_openapi"
+
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
 
@@ -108,9 +110,12 @@ def server(folder):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """A file's tests stay in one process for their fixtures' sake, and so do all that share the cluster."""
-    for item in items:
-        item.add_marker(
-            pytest.mark.xdist_group("cluster" if "server" in item.fixturenames else item.path.stem)
-        )
+    groups = {item: "cluster" if "server" in item.fixturenames else item.path.stem for item in items}
+    for item, group in groups.items():
+        item.add_marker(pytest.mark.xdist_group(group))
+    if hasattr(config, "workerinput"):
+        items.sort(
+            key=lambda item: groups[item] not in LONGEST_GROUPS
+        )  # or one would run on alone at the end
