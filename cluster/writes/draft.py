@@ -53,7 +53,7 @@ class Draft:
         self.scope_id = scope_id
         self.base_seq = base.seq  # first, so that a base which advances meanwhile voids the draft
         self.record = base.record
-        self.now = now or current_time()
+        self.now, self._is_dated_earlier = now or current_time(), bool(now)
         self.clock = microseconds(self.now)
         self.erased: dict[Subject, Tombstone] = {}
         """Erasures come first, so one write can erase an expired memory and take its id again."""
@@ -139,7 +139,7 @@ class Draft:
     def amend(self, head: Artifact, **changes: Any) -> Artifact:
         """Change its tags or state, which takes no new revision."""
         if head.family == ATOMIC.name:
-            changes["memory"] = {**head.memory_facts(), "updated": self.now}
+            changes["memory"] = {**head.memory_facts(), "updated": self._not_before(head, self.now)}
         return self.put(dataclasses.replace(head, **changes))
 
     def add_revision(
@@ -160,6 +160,7 @@ class Draft:
             if family == ATOMIC.name and self.changed
             else self.now
         )
+        now = self._not_before(head, now)
         fresh: dict[str, Any] = {"content": content, "source_id": new_id("src"), "created_at": now}
         fresh |= {"created_by": self._caller, **changes}
         if head is None:
@@ -174,6 +175,12 @@ class Draft:
             revision = dataclasses.replace(head, revision=max(head.revision, floor.revision) + 1, **following)
         self._note_replaced((family, artifact_id), head)
         return self.put(self.with_facts(revision, head, memory_facts))
+
+    def _not_before(self, head: Artifact | None, now: str) -> str:
+        """A job dates its drafts as it queues them, and a server may write before they run."""
+        if head is None or not self._is_dated_earlier:
+            return now
+        return max(now, later_by(1e-6, head.updated), key=microseconds)
 
     def with_facts(
         self, revision: Artifact, head: Artifact | None, changes: Mapping[str, Any] = {}

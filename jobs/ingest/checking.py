@@ -8,7 +8,7 @@ import orjson
 import pyarrow as pa
 
 from jobs.ingest.files import pieces_of
-from jobs.ingest.pieces import PIECE_BYTES, Location, Piece
+from jobs.ingest.pieces import PIECE_BYTES, Location, Piece, in_packs
 from jobs.ingest.rows import RowFormat, column_name, parse_row
 from jobs.ingest.sources import Source
 from jobs.ingest.spool import CheckedRow, Spool, spooled
@@ -26,6 +26,8 @@ class _Checked(NamedTuple):
     other_keys: dict[str, None]
     """Those that went into metadata."""
     columns_seen: set[str]
+    first_rows: list[int]
+    """Where each piece starts among the rows."""
 
 
 def check_files(
@@ -41,13 +43,16 @@ def check_files(
     """
     spool, on_disk, read = Spool(), sum(file.size for file in files), 0
 
-    def tasks() -> Iterator[tuple[Location, Callable[[Worker], tuple[_Checked, list[bytes]]]]]:
+    def tasks() -> Iterator[tuple[list[Location], Callable[[Worker], tuple[_Checked, list[bytes]]]]]:
         nonlocal read
         pieces = (piece for file in files for piece in pieces_of(file, row_format, job.display.remark))
-        for index, piece in enumerate(pieces):
-            read += piece.nbytes  # more, for a pipe or a compressed file
+        for index, some in enumerate(in_packs(pieces)):
+            read += sum(piece.nbytes for piece in some)  # more, for a pipe or a compressed file
             scale_out(max(on_disk, read) > FEW_BYTES)
-            yield piece.start, functools.partial(_check, piece, index, row_format, for_sending)
+            yield (
+                [piece.start for piece in some],
+                functools.partial(_check, some, index, row_format, for_sending),
+            )
 
     def pieces_left() -> int:
         """Of an unknown length, as much again is taken to be left."""
@@ -56,8 +61,8 @@ def check_files(
     job.begin("Checking rows", None)
     other_keys: dict[str, None] = {}
     unseen = {column_name(column): (field, column) for field, column in row_format.columns}
-    for start, (checked, (block,)) in job.map_to_blocks(tasks(), 1, pieces_left):
-        job.advance(spool.add(start, checked.scope_sizes, block))
+    for starts, (checked, (block,)) in job.map_to_blocks(tasks(), 1, pieces_left):
+        job.advance(spool.add(list(zip(checked.first_rows, starts, strict=True)), checked.scope_sizes, block))
         if len(other_keys) < MAX_REPORTED_KEYS:
             other_keys |= checked.other_keys
         unseen = {name: mapping for name, mapping in unseen.items() if name not in checked.columns_seen}
@@ -71,12 +76,19 @@ def check_files(
 
 
 def _check(
-    piece: Piece, index: int, row_format: RowFormat, for_sending: bool, _: Worker
+    pieces: list[Piece], index: int, row_format: RowFormat, for_sending: bool, _: Worker
 ) -> tuple[_Checked, list[bytes]]:
     rows: list[CheckedRow] = []
     other_keys: dict[str, None] = {}
     columns_seen: set[str] = set()
-    for number, value in piece.values():
+    first_rows: list[int] = []
+
+    def values() -> Iterator[tuple[Piece, int, object]]:
+        for piece in pieces:
+            first_rows.append(len(rows))
+            yield from ((piece, number, value) for number, value in piece.values())
+
+    for piece, number, value in values():
         try:
             row = parse_row(value, row_format)
         except ScopefuseError as fault:
@@ -90,4 +102,4 @@ def _check(
         if row_format.columns and isinstance(value, dict):
             columns_seen.update(map(column_name, value))
     sizes, block = spooled(rows, index)
-    return _Checked(sizes, other_keys, columns_seen), [block]
+    return _Checked(sizes, other_keys, columns_seen, first_rows), [block]

@@ -1,6 +1,6 @@
 """A file in pieces, which any process can read the rows from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 from schemas.errors import ScopefuseError
@@ -42,3 +42,15 @@ class Values(NamedTuple):
 
     def values(self) -> Iterator[tuple[int, object]]:
         return iter(self.rows)
+
+
+def in_packs(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
+    """Small files share a task, since Ray keeps a small result in the driver's memory and cannot spill it."""
+    pack, nbytes = list[Piece](), 0
+    for piece in pieces:
+        pack.append(piece)
+        if (nbytes := nbytes + piece.nbytes) >= PIECE_BYTES // 2:
+            yield pack
+            pack, nbytes = [], 0
+    if pack:
+        yield pack

@@ -21,7 +21,7 @@ from jobs.runtime.shuffle import Keys, shuffle
 from jobs.runtime.worker import Worker
 from schemas.errors import invalid
 
-ROW_BITS = 32  # a row's `order` is its piece's index, shifted by this, plus its index in the piece
+ROW_BITS = 32  # a row's `order` is its block's index, shifted by this, plus its index in the block
 ID_HASHES = 2**32
 BUCKET_BYTES = 64 * 2**20  # of the rows that one task looks for repeated ids in
 SCOPES_BEFORE_ADDING_UP = 500_000
@@ -68,18 +68,18 @@ class Spool:
 
     def __init__(self) -> None:
         self.blocks: list[Block] = []
-        """One for each piece, in the order read."""
+        """One for each pack of pieces, in the order read."""
         self.rows = 0
-        self._starts: list[Location] = []
+        self._starts: list[list[tuple[int, Location]]] = []
         self._sizes = [SIZES.empty_table()]
         self._unadded = 0
 
-    def add(self, start: Location, sizes: pa.Table, ref: BlockRef) -> int:
-        """Returns the number of its rows."""
+    def add(self, starts: list[tuple[int, Location]], sizes: pa.Table, ref: BlockRef) -> int:
+        """`starts` has each piece's first row in the block, and its place in its file. Returns the count of rows."""
         rows, nbytes = (int(sizes[name].to_numpy().sum()) for name in ("rows", "nbytes"))
         self.blocks.append(Block(ref, rows, nbytes))
         self.rows += rows
-        self._starts.append(start)
+        self._starts.append(starts)
         self._sizes.append(sizes)
         self._unadded += len(sizes)
         if self._unadded > max(SCOPES_BEFORE_ADDING_UP, len(self._sizes[0])):
@@ -96,6 +96,10 @@ class Spool:
         rows = (row for block in self.blocks for row in tuples(block.read(), "scope", "item"))
         return itertools.islice(rows, count)
 
+    def _start_of(self, order: int) -> Location:
+        block, row = order >> ROW_BITS, order % (1 << ROW_BITS)
+        return [start for first, start in self._starts[block] if first <= row][-1]
+
     def drop_copies(self, job: Job) -> int:
         """Returns how many there were. Any other repeated id is refused."""
         count = math.ceil(sum(block.nbytes for block in self.blocks) / BUCKET_BYTES) or 1
@@ -104,7 +108,7 @@ class Spool:
         found = [repeats for _, repeats in job.map(tasks)]
         if pairs := [repeats.first for repeats in found if repeats.first]:
             pair = min(pairs, key=lambda rows: rows[1])
-            first, second = (self._starts[order >> ROW_BITS]._replace(number=n) for order, n, *_ in pair)
+            first, second = (self._start_of(order)._replace(number=n) for order, n, *_ in pair)
             *_, scope, id_ = pair[0]
             raise second.refusal(invalid(["id"], f"{id_!r} is already in scope {scope!r}, from {first}"))
         copies = np.sort(np.concatenate([np.empty(0, np.int64), *(repeats.copies for repeats in found)]))

@@ -60,7 +60,8 @@ def write_rows(job: Job, spool: Spool, family: str, embed: bool) -> None:
         loaded: list[int] = []
         now = current_time()
         for share in shares:
-            # By one clock, and with a microsecond for each earlier row, so that `created` follows the file.
+            # By one clock, and with a microsecond for each earlier row, so that `created` follows the file
+            # unless another writer overtakes the load.
             now = max(current_time(), later_by(size / 1e6 * share.continues, now), key=microseconds)
             loaded = loaded if share.continues else []
             yield loaded, functools.partial(_write, share, load, now, tuple(loaded))

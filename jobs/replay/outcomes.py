@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
+from cluster.search.retriever import TEXT_FALLBACK
+from cluster.search.searcher import DAMAGED_SHARD
 from cluster.store import Store
 from cluster.store.erasures import erasures_among
 from jobs.replay.cases import Case, Ranked
@@ -27,6 +29,11 @@ class Outcome(NamedTuple):
     """The keys of the results whose artifact's id is derived, each with the memory's own id in its place."""
     example: Example | None = None
     """Of the first run, if it has a second stage."""
+
+    @property
+    def may_be_kept(self) -> bool:
+        """Not if an outage shaped it, which may be over by the next run."""
+        return not self.failure and all(map({TEXT_FALLBACK, DAMAGED_SHARD}.isdisjoint, self.degraded))
 
     def as_json(self) -> list[Any]:
         example = self.example and (self.example.features.tolist(), self.example.grades.tolist())

@@ -95,7 +95,7 @@ def run_cases(job: Job, cases: Cases, trial: Trial, checkpoint: Checkpoint) -> I
     for (share, keys), outcomes in job.map(tasks(), job.tasks_left(size)):
         checkpoint.reused += len(share) - len(outcomes.new)
         made = ((keys[index], versions, outcomes.each[index]) for index, versions in outcomes.new.items())
-        checkpoint.add({key: [versions, one.as_json()] for key, versions, one in made if not one.failure})
+        checkpoint.add({key: [versions, one.as_json()] for key, versions, one in made if one.may_be_kept})
         for case, outcome in zip(share, outcomes.each, strict=True):
             if outcome.failure:
                 job.fail(outcome.failure, scope=case.scope_id, query=case.id)

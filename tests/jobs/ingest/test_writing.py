@@ -12,11 +12,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from cluster.writes.draft import Draft
 from jobs.backfill import backfill
 from jobs.ingest.load import ingest
+from jobs.ingest.pieces import PIECE_BYTES, Location, Values, in_packs
 from jobs.ingest.rows import RowFormat
 from jobs.retokenize import retokenize
-from schemas.fields import microseconds
+from schemas.fields import current_time, microseconds
 from tests.jobs.support import notes, once
 from tests.support import memory, ok
 
@@ -175,6 +177,17 @@ def test_shuffled_rows_land_once_and_in_the_order_read(bench, small_buckets):
     assert all(own == sorted(own) for own in written.values())
 
 
+def test_small_files_share_a_task_and_a_repeated_id_still_names_both(bench):
+    contents = {"a": notes(3), "b": notes(2, 10), "c": [*notes(1, 20), *notes(1, 11)]}
+    files = [jsonl(bench.folder / f"{name}.jsonl", rows_of("s", own)) for name, own in contents.items()]
+    result = bench.try_command("ingest", *files)
+    assert re.search(
+        r"c.jsonl, line 2: id: 'm11' is already in scope 's', from .*b.jsonl, line 2$", result.stderr
+    )
+    pieces = [Values(Location("file", "line", 1), [], PIECE_BYTES // 5)] * 7
+    assert list(map(len, in_packs(pieces))) == [3, 3, 1]
+
+
 def test_the_first_repeated_id_is_named_whatever_its_bucket(bench, small_buckets):
     rows = rows_of("s", notes(60)) + rows_of("t", notes(60)) + rows_of("s", notes(30, 20))
     result = bench.try_command("ingest", jsonl(bench.folder / "rows.jsonl", rows))
@@ -199,3 +212,12 @@ def test_an_erasure_between_a_draft_and_its_commit_leaves_no_old_metadata(bench,
         14,
         {"m1", "m9"},
     )
+
+
+def test_a_revision_that_was_queued_earlier_is_not_dated_before_its_head(bench):
+    queued_at = current_time()
+    bench.api.add("s", {"id": "a", "text": "apples"})
+    catalog = bench.api.engine.catalogs.recent("s")
+    head, draft = catalog.stored_head("atomic-memory", "a"), Draft("s", catalog, "plain-1", None, queued_at)
+    revision = draft.add_revision("atomic-memory", "a", head.content | {"text": "pears"})
+    assert microseconds(revision.updated) > microseconds(head.updated)

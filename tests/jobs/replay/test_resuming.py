@@ -97,6 +97,20 @@ def test_logged_searches_outlast_a_write_but_not_an_erasure(bench, erases, resum
     assert ("secret" in (out / "classic.trec").read_text()) is not erases
 
 
+def test_a_search_that_went_without_the_model_is_asked_again(bench, mock):
+    api = bench.server(query_log=True)
+    for scope in "st":
+        api.add(scope, "apples")
+    for _ in range(40):
+        api.find("s", "apples", also=["t"])
+    api.http.portal.call(api.engine.query_log.flush)
+    work = replaying(lambda job: logged_cases(job.store, None, ()), bench.folder / "out")
+    mock.faults.down = True
+    kill(bench, work, at=32)
+    mock.faults.down = False
+    assert bench.job(work)["resumed"] == 0
+
+
 def test_a_tuning_goes_on_after_its_fit_and_finds_the_same(bench, cases, asked, monkeypatch):
     monkeypatch.setattr("jobs.tune.WEIGHT_STEPS", 1)
 

@@ -49,7 +49,7 @@ class Replica(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(self.server.name.encode())
 
-    do_POST = do_GET
+    do_POST = do_DELETE = do_GET
 
     def log_message(self, *_):
         pass
@@ -184,6 +184,12 @@ def test_a_read_outlasts_its_replica_and_a_write_is_never_sent_twice(site, is_fi
     site.arrivals.clear()
     assert http.post("/v1/scopes/s/memories/search", json={}, headers={"x-act": "die"}).status_code == 200
     assert sorted(site.arrivals) == ["a", "b"]
+
+
+def test_a_write_to_an_id_that_is_named_like_a_read_is_not_sent_twice(site):
+    http = site.start(site.backend("ab"))
+    response = http.delete("/v1/scopes/library", headers={"x-act": "die"})
+    assert (response.status_code, len(site.arrivals)) == (503, 1)
 
 
 def test_only_routes_that_read_are_sent_again():
