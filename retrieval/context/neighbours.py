@@ -72,16 +72,20 @@ def _lay_out(
     occupants = np.empty(len(order) + FARTHEST * (thread_count + 1), np.int32)
     places[:] = NOBODY
     occupants[:] = NOBODY
-    place, at, has_any = 0, 0, False
-    for thread in range(thread_count):
+    place, laid_out, has_any, index = 0, 0, False, np.uint32
+    for document in order:
+        while laid_out <= threads[index(document)]:
+            edges[laid_out] = place = place + FARTHEST
+            laid_out += 1
+        main = mains[index(document)]
+        if main != NOBODY:  # an eligible record may have no vector
+            places[index(main)], occupants[index(place)] = place, main
+            if not has_any:
+                for offset in offsets:
+                    has_any |= occupants[place - abs(offset)] != NOBODY
+        place += eligible[index(document)]
+    for thread in range(laid_out, thread_count):
         edges[thread] = place = place + FARTHEST
-        while at < len(order) and threads[order[at]] == thread:
-            document, at = order[at], at + 1
-            if eligible[document] and mains[document] != NOBODY:  # a record may have no vector
-                places[mains[document]], occupants[place] = place, mains[document]
-                for link in range(0 if has_any else len(offsets)):
-                    has_any |= occupants[place - abs(offsets[link])] != NOBODY
-            place += eligible[document]
     edges[thread_count] = place
     return places, occupants, edges, has_any
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from retrieval.context.dates import Period
 from retrieval.index.passage_index import PassageIndex
-from retrieval.index.views import NO_PASSAGE, IndexView
-from retrieval.kernels import Ints
+from retrieval.index.views import IndexView
+from retrieval.kernels import Bools, Ints, Longs, Singles, kernel
 from retrieval.query import ChannelQuery
 
 MAY_TELL_OF_IT = 0.5  # the date prior of a record that the second stage has yet to read
@@ -59,14 +59,32 @@ def _length(index: PassageIndex[Any], corpus: IndexView, query: ChannelQuery) ->
         return None
 
     def penalties() -> NDArray[np.float32]:
-        lengths = tokens.values.take(corpus.mains) * (corpus.mains != NO_PASSAGE)
-        counts = np.bincount(lengths[corpus.eligible])
+        """By length."""
+        counts = _heads_by_length(tokens.values, corpus.mains, corpus.eligible, int(tokens.values.max()))
         possible, middle = np.arange(len(counts)), (corpus.head_count - 1) / 2
         median = counts.cumsum().searchsorted([int(middle), middle + 0.5], "right").sum() / 2
         mean = np.minimum(possible, MOST_MEDIANS * (1 + median)) @ counts / corpus.head_count
-        return np.asarray(np.minimum(0, np.log((1 + possible) / (1 + mean))).astype(np.float32).take(lengths))
+        return np.asarray(np.minimum(0, np.log((1 + possible) / (1 + mean))).astype(np.float32))
 
-    return corpus.derived("length prior", penalties).take
+    by_length = corpus.derived("length prior", penalties)
+    return lambda documents: _by_length(by_length, tokens.values, corpus.mains, documents)
+
+
+@kernel
+def _heads_by_length(lengths: Ints, mains: Ints, eligible: Bools, longest: int) -> Longs:
+    counts = np.empty(longest + 1, np.int64)
+    counts[:] = 0
+    for document, main in enumerate(mains):
+        counts[np.uint32(lengths[np.uint32(main)] if main >= 0 else 0)] += eligible[document]
+    return counts
+
+
+@kernel
+def _by_length(by_length: Singles, lengths: Ints, mains: Ints, documents: Ints) -> Singles:
+    values = np.empty(len(documents), np.float32)
+    for at, document in enumerate(documents):
+        values[at] = by_length[lengths[mains[document]] if mains[document] >= 0 else 0]
+    return values
 
 
 def _date(index: PassageIndex[Any], corpus: IndexView, query: ChannelQuery) -> Values | None:

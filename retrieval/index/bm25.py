@@ -61,45 +61,51 @@ def add_scores(
     passages: Ints,
     counts: Floats,
     are_variants: bool,
-    within: Bools,
     lengths: Floats,
-    mean_length: float,
-    k1: float,
-    b: float,
+    floor: float,
+    slope: float,
     places: Ints,
     occupants: Ints,
-    parts: Shorts,
     offsets: Longs,
     weights: Floats,
+    parts: Shorts,
+    within: Bools,
+    skips_placed: bool,
 ) -> None:
     """Adds what these terms give, from the passages `within`. `frequencies` is room to work in, and stays all zero.
 
     A variant counts as part of one occurrence, and only in a passage that lacks the word itself. Its credit is
     squared, since BM25 flattens counts. A term with over `most_lenders`, such as a speaker's name, is not lent.
+    Without `parts`, only main passages are lent to.
     """
-    floor, slope = k1 * (1 - b), k1 * b / mean_length
     touched, index = np.empty(len(scores) + 1, np.uint32), np.uint32  # an unsigned one is quicker
+
+    def after(passage: int) -> int:
+        return passage + 1 if passage + 1 < len(parts) and parts[passage + 1] else NOBODY
+
     for term, multiplier in enumerate(multipliers):
         start, end, size = edges[term], edges[term + 1], 0
         holders = end - start
         for count in counts[start : end if are_variants else start]:
             holders -= count == 1
-        is_lent = len(offsets) > 0 and holders <= most_lenders
+        is_lent = len(offsets) > 0 and holders <= most_lenders and (len(parts) > 0 or not skips_placed)
         for at in range(start, end if multiplier and holders else start):
-            lender, count = index(passages[at]), counts[at]
+            lender, count = index(passages[index(at)]), counts[index(at)]
             if (are_variants and count == 1) or not within[lender]:
                 continue
             count *= count if are_variants else 1
-            touched[index(size)], size = lender, size + (frequencies[lender] == 0)
-            frequencies[lender] += count
-            place = places[lender] if is_lent else NOBODY
-            for link in range(0 if place == NOBODY else len(offsets)):
+            place = places[lender] if is_lent or skips_placed else NOBODY
+            if place == NOBODY or not skips_placed:
+                touched[index(size)], size = lender, size + (frequencies[lender] == 0)
+                frequencies[lender] += count
+            for link in range(len(offsets) if is_lent and place != NOBODY else 0):
                 receiver = occupants[index(place - offsets[link])]
+                receiver = after(receiver) if skips_placed and receiver != NOBODY else receiver
                 while receiver != NOBODY:
                     frequency = frequencies[index(receiver)]
                     touched[index(size)], size = receiver, size + (frequency == 0)
                     frequencies[index(receiver)] = frequency + count * weights[link]
-                    receiver = receiver + 1 if receiver + 1 < len(parts) and parts[receiver + 1] else NOBODY
+                    receiver = after(receiver)
         for passage in touched[:size]:
             frequency, frequencies[passage] = frequencies[passage], 0
             scores[passage] += multiplier * (frequency / (frequency + floor + lengths[passage] * slope))

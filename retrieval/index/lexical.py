@@ -11,14 +11,14 @@ import pyarrow as pa
 from retrieval.analysis.base import ADMITTING_CREDIT, QUESTION_TOKEN, AnalyzedQuery
 from retrieval.context.neighbours import NO_LINKS, NOBODY, Links
 from retrieval.context.priors import priors_for
-from retrieval.index import bm25
+from retrieval.index import bm25, sweep
 from retrieval.index.coverage import COVERAGES, coverages, has_a_subject, shares_of, subject_weights
 from retrieval.index.cutting import best_per_artifact, list_scores, rank
 from retrieval.index.hashing import Strings
 from retrieval.index.leaders import Leaders
 from retrieval.index.matching import ways_of, words_held
 from retrieval.index.passage_index import PassageIndex
-from retrieval.index.postings import Postings
+from retrieval.index.postings import NO_OWNERS, Occurrences, Postings
 from retrieval.index.scoring import Moments, Scored
 from retrieval.index.timeline import NO_SPAN
 from retrieval.index.views import IndexView, Listing
@@ -29,6 +29,7 @@ from schemas.api.search import K1, B
 from schemas.families import Channel
 
 COMMON_SHARE, FEWEST_COMMON = 1 / 4, 100  # of the passages, from which a token is not lent
+FEWEST_SWEPT, LEAST_SHARE_SWEPT = 2000, 1 / 16  # postings, and their share of the places
 NEXT = np.array([1])
 
 
@@ -58,7 +59,7 @@ class LexicalIndex(PassageIndex[pa.Array]):
 
     def holding(self, tokens: Sequence[str], view: IndexView) -> Bools:
         held, documents = np.zeros(len(self.timeline), np.bool_), self.documents.values
-        held[documents.take(self.postings.find(tokens, view.live, documents)[0].passages)] = True
+        held[documents.take(self.postings.find(tokens, view.live)[0].passages)] = True
         return held
 
     def search(self, channel: Channel, terms: AnalyzedQuery, query: ChannelQuery, seq: int) -> Ranking:
@@ -97,9 +98,9 @@ class LexicalIndex(PassageIndex[pa.Array]):
             def measure(passages: Longs) -> Measurements:
                 return self._signals(match, shares, scores, passages)
 
-        matches, admitted = np.empty(0, np.int32), np.empty(0, np.int64)
+        admitted = np.empty(0, np.int64)
         if passing is not None:
-            is_admitted = (matches := match.counts()) >= needed
+            is_admitted = match.holds_enough(needed)
             if not has_subject:
                 is_admitted |= self._of_the_author_and_date(corpus, query)
             admitted = (is_admitted & passing).nonzero()[0]
@@ -107,7 +108,7 @@ class LexicalIndex(PassageIndex[pa.Array]):
             scores,
             admitted,
             lambda: Moments.of(scores, documents, corpus.live),
-            lambda own: f"it holds {matches[own].max()} of {len(words)} terms, and needs {needed}",
+            lambda own: f"it holds {match.counts()[own].max()} of {len(words)} terms, and needs {needed}",
             match.words_in,
             None,
             match.weights.full_score,
@@ -144,7 +145,7 @@ class LexicalIndex(PassageIndex[pa.Array]):
     def _answers(self, corpus: IndexView, links: Links) -> Bools:
         """Whether each document follows a question in its thread."""
         answers, documents = np.zeros(len(corpus.eligible), np.bool_), self.documents.values
-        questions = self.postings.find([QUESTION_TOKEN], corpus.live, documents)[0].passages
+        questions = self.postings.find([QUESTION_TOKEN], corpus.live)[0].passages
         following = links.around(questions.astype(np.int64), NEXT)[:, 1]
         answers[documents.take(following[following != NOBODY])] = True
         return answers
@@ -186,13 +187,11 @@ class _Match:
         shared: CorpusStatistics | None = None,
     ) -> None:
         self.corpus, self.links, self.words = corpus, links or NO_LINKS, terms.words
-        # Without parts to look at, a kernel lends to the main passages alone.
-        self._lending = self.links._replace(parts=NO_LINKS.parts) if corpus.is_one_each else self.links
+        self._parts = NO_LINKS.parts if corpus.is_one_each else self.links.parts  # none to look at is quicker
         weights, ways = ways_of(terms, index.postings)
         self.tokens = list(weights)
-        self.found, self.frequencies = index.postings.find(self.tokens, corpus.live, index.documents.values)
-        if not corpus.has_layers:  # a topic's chunks each count
-            self.frequencies = self.found.edges[1:] - self.found.edges[:-1]
+        owners = index.documents.values if corpus.has_layers else NO_OWNERS  # a topic's chunks each count
+        self.found, self.frequencies = index.postings.find(self.tokens, corpus.live, owners)
         self.held = words_held(ways, self.found)
         self.most_lenders = float(max(FEWEST_COMMON, COMMON_SHARE * corpus.live_count))
         key = "lengths", id(links)  # the view keeps its links alive
@@ -208,25 +207,35 @@ class _Match:
 
     def scores(self, within: Bools, k1: float = K1, b: float = B) -> Floats:
         """Of every passage, counting what the passages `within` hold."""
-        scores, room = np.zeros((2, len(within)))
+        links, (scores, room) = self.links, np.zeros((2, len(within)))
+        lending = links.places, links.occupants, links.offsets, links.weights
+        saturation = self._lengths, k1 * (1 - b), k1 * b / self.mean_length
         for multipliers, terms in ((self.weights.tokens, self.found), (self.weights.variants, self.held)):
-            arguments = (
-                *terms,
-                terms is self.held,
-                within,
-                self._lengths,
-                self.mean_length,
-                k1,
-                b,
-                *self._lending[:5],
-            )
-            bm25.add_scores(scores, room, multipliers, self.most_lenders, *arguments)
+            arguments = multipliers, self.most_lenders, *terms, terms is self.held, *saturation, *lending
+            if is_swept := within is self.corpus.live and self._is_worth_a_sweep(terms):
+                sweep.add_scores_of_placed(scores, *arguments)
+            if not is_swept or np.count_nonzero(links.places >= 0) < self.corpus.live_count:
+                bm25.add_scores(scores, room, *arguments, self._parts, within, is_swept)
         return np.asarray(scores)
+
+    def _is_worth_a_sweep(self, terms: Occurrences) -> bool:
+        fewest = max(FEWEST_SWEPT, LEAST_SHARE_SWEPT * len(self.links.occupants))
+        if self.links is NO_LINKS or len(terms.counts) < fewest:
+            return False
+        return terms is self.found or bool(np.count_nonzero(terms.counts < 1) >= fewest)
+
+    def holds_enough(self, needed: int) -> Bools:
+        """Whether each passage holds or is lent that many words."""
+        if needed != 1:
+            return self.counts() >= needed
+        return sweep.reached(
+            len(self._lengths), ADMITTING_CREDIT, self.most_lenders, *self.held, *self.links[:4]
+        )
 
     def counts(self) -> Ints:
         """How many words each passage holds or is lent."""
-        matches = np.zeros(len(self._lengths), np.int32)
-        arguments = *self.held, *self._lending[:4]
+        matches, links = np.zeros(len(self._lengths), np.int32), self.links
+        arguments = *self.held, links.places, links.occupants, self._parts, links.offsets
         bm25.count_matches(matches, ADMITTING_CREDIT, self.most_lenders, *arguments)
         return matches
 

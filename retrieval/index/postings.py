@@ -13,6 +13,7 @@ from retrieval.kernels import Bools, Bytes, Floats, Ints, Longs, Out, Table, ker
 NONE = -1
 MOST_COUNTED = 255  # in one posting; a higher count goes on in the next
 RECENT_SHARE = 1 / 16
+NO_OWNERS = np.empty(0, np.int32)
 SPACE = ord(" ")
 TOKEN, PASSAGE, COUNT, EARLIER = range(4)  # the columns of the recent postings
 
@@ -63,8 +64,10 @@ class Postings:
         """Negative for a token that no passage has ever held."""
         return self._tokens.find(hashes)
 
-    def find(self, tokens: Sequence[str], live: Bools, documents: Ints) -> tuple[Occurrences, Longs]:
-        """In the live passages, in rising order; and how many documents hold each token."""
+    def find(
+        self, tokens: Sequence[str], live: Bools, documents: Ints = NO_OWNERS
+    ) -> tuple[Occurrences, Longs]:
+        """In the live passages, in rising order; and how many hold each token, or how many of their `documents`."""
         numbers, recent = self.numbers_of(Strings.of(tokens).hashes()), self._recent.values
         edges, passages, counts, frequencies = _find(
             numbers, *self._settled, recent, self._newest.values, live, documents
@@ -164,7 +167,7 @@ def _find(
     documents: Ints,
 ) -> tuple[Longs, Ints, Floats, Longs]:
     edges, frequencies = np.empty(len(tokens) + 1, np.int64), np.empty(len(tokens), np.int64)
-    edges[0] = 0
+    edges[0], index = 0, np.uint32
     for at, token in enumerate(tokens):
         size = starts[token + 1] - starts[token] if 0 <= token < len(starts) - 1 else 0
         row = newest[token] if token >= 0 else NONE
@@ -179,17 +182,26 @@ def _find(
         while row != NONE:  # from the back, since the chain runs from the newest
             free -= 1
             passages[free], counts[free], row = recent[row, PASSAGE], recent[row, COUNT], recent[row, EARLIER]
+        # The settled ones are copied in one go, and all are then sifted where they lie.
+        first = starts[token] if free > start else 0
+        older, older_counts = (
+            settled[first : first + free - start],
+            settled_counts[first : first + free - start],
+        )
+        own, own_counts = passages[start:end], counts[start:end]
+        for posting in range(min(len(older), len(own), len(older_counts), len(own_counts))):
+            own[posting], own_counts[posting] = older[posting], older_counts[posting]
         last_passage = last_document = NONE
-        frequency, shift = 0, starts[token] - start if free > start else 0
-        for posting in range(start, end):
-            is_settled = posting < free
-            passage = settled[posting + shift] if is_settled else passages[posting]
-            count = settled_counts[posting + shift] if is_settled else counts[posting]
+        frequency = 0
+        for posting, passage in enumerate(own):
             if passage == last_passage:
-                counts[kept - 1] += count
-            elif live[passage]:
-                passages[kept], counts[kept], kept = passage, count, kept + 1
-                frequency += documents[passage] != last_document  # its passages stand together
-                last_passage, last_document = passage, documents[passage]
-        start, edges[at + 1], frequencies[at] = end, kept, frequency
+                counts[kept - 1] += own_counts[posting]
+            elif live[index(passage)]:
+                passages[index(kept)], counts[index(kept)], kept = passage, own_counts[posting], kept + 1
+                last_passage = passage
+                if len(documents):
+                    frequency += documents[index(passage)] != last_document  # its passages stand together
+                    last_document = documents[index(passage)]
+        frequencies[at] = frequency if len(documents) else kept - edges[at]
+        start, edges[at + 1] = end, kept
     return edges, passages[:kept], counts[:kept], frequencies

@@ -68,14 +68,13 @@ class Scored(NamedTuple):
 @kernel
 def _moments(scores: Floats, documents: Ints, live: Bools) -> tuple[float, float, int, float]:
     """One pass. Its sums are taken from the first score, so that equal scores leave exactly nothing."""
-    size, origin, total, squares, highest, passage = 0, 0.0, 0.0, 0.0, 0.0, 0
-    while passage < len(scores):
-        best, document = -math.inf, documents[passage]
-        while passage < len(scores) and documents[passage] == document:
-            best, passage = max(best, scores[passage] if live[passage] else -math.inf), passage + 1
-        if best > -math.inf:
+    size, origin, total, squares, highest, best = 0, 0.0, 0.0, 0.0, 0.0, -math.inf
+    last = min(len(scores), len(documents), len(live)) - 1
+    for passage in range(last + 1):
+        best = max(best, scores[passage] if live[passage] else -math.inf)
+        if best > -math.inf and (passage == last or documents[passage + 1] != documents[passage]):
             origin = origin if size else best
             size, total, squares = size + 1, total + (best - origin), squares + (best - origin) ** 2
-            highest = max(highest, best)
+            highest, best = max(highest, best), -math.inf
     mean = total / max(1, size)
     return origin + mean, math.sqrt(max(0.0, squares / max(1, size) - mean**2)), size, highest

@@ -206,7 +206,7 @@ def _spans_at(spans: Table[Longs], expiring: Ints, expiries: Longs, count: int, 
     held[:] = NO_SPAN
     for span in range(len(spans)):
         if spans[span, START] <= seq < spans[span, END]:
-            held[spans[span, DOCUMENT]] = span
+            held[np.uint32(spans[span, DOCUMENT])] = span
     for at, span in enumerate(expiring):
         if expiries[at] <= clock and held[spans[span, DOCUMENT]] == span:
             held[spans[span, DOCUMENT]] = NO_SPAN

@@ -109,15 +109,17 @@ def _seen(
     live[:] = False
     heads = arrived = without_a_vote = 0
     for document, first in enumerate(firsts):
-        is_seen = eligible[document] and first != NO_PASSAGE and arrivals[first] <= seq
+        is_seen = eligible[document] and first != NO_PASSAGE and arrivals[np.uint32(first)] <= seq
         mains[document] = first if is_seen else NO_PASSAGE
         heads, arrived = heads + eligible[document], arrived + is_seen
     for document in uncovered:
         mains[document], without_a_vote = NO_PASSAGE, without_a_vote + eligible[document]
     for main in mains:
-        passage = main
-        while main != NO_PASSAGE and passage < len(parts) and (passage == main or parts[passage]):
-            live[passage], passage = True, passage + 1
+        if main != NO_PASSAGE:
+            live[np.uint32(main)] = True
+    for passage in range(1, len(parts)):
+        if parts[passage]:
+            live[passage] = live[passage - 1]
     return mains, live, heads, arrived, without_a_vote
 
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from cluster.channels.events import _may_hold_other_scripts
 from retrieval.analysis.base import QUESTION_TOKEN, AnalyzedQuery, Variant, Word
-from retrieval.index import lexical
+from retrieval.index import lexical, sweep
 from retrieval.index.hashing import Numbering, Strings, siphash
 from retrieval.index.leaders import near_the_top
 from retrieval.index.lexical import LexicalIndex
@@ -197,6 +197,44 @@ def test_a_second_call_lists_what_the_first_would_have(scope, query, data):
         assert some.measured.rows.tolist() == whole.measured.rows[:, columns].tolist()
 
 
+def sweeping(monkeypatch, is_on):
+    monkeypatch.setattr(lexical, "FEWEST_SWEPT", 0 if is_on else np.inf)
+    monkeypatch.setattr(lexical, "LEAST_SHARE_SWEPT", 0)
+
+
+@with_a_fixture
+@given(scopes, queries, st.sampled_from([1, 1, 3, 150]), st.booleans())
+def test_a_sweep_gives_the_very_scores_that_following_the_postings_does(
+    monkeypatch, scope, query, copies, is_one_each
+):
+    scope = [record._replace(passages=record.passages[: 1 if is_one_each else 2]) for record in scope]
+    index, _ = indexes_of(scope * copies)  # a thread of many copies crosses tiles
+    monkeypatch.setattr(lexical, "FEWEST_COMMON", MOST_LENDERS * copies)
+    scores = []
+    for is_on in (False, True):
+        sweeping(monkeypatch, is_on)
+        scores.append(index.search(TEXT, query, QUERY, 1).distribution.scores.tolist())
+    assert scores[0] == scores[1]
+
+
+def test_a_posting_at_the_edge_of_a_tile_is_lent_across_it(monkeypatch):
+    holders = {sweep.TILE * tile - 10 + tile for tile in range(1, 12)}
+    scope = [Record([["a" if n in holders else "b"]], "one", n, True) for n in range(12 * sweep.TILE)]
+    sweeping(monkeypatch, True)
+    query = AnalyzedQuery((Word("a", (("a",),), ()),), {"a": 1.0})
+    scores = indexes_of(scope)[0].search(TEXT, query, QUERY, 1).distribution.scores
+    assert set(scores.nonzero()[0]) == {n - offset for n in holders for offset in (0, *dict(WINDOW))}
+
+
+@with_a_fixture
+@given(scopes, queries, st.integers(2, 3))
+def test_admission_counts_the_words_that_are_held_or_lent(few_lenders, scope, query, needed):
+    query, expected = query._replace(words=(query.words * 3)[:3]), Matrices(scope)
+    found = indexes_of(scope)[0].search(TEXT, query, QUERY._replace(min_matched_terms=needed), 1)
+    counts = np.sum([expected.held_at(word, 0, *expected.lends) for word in query.words], axis=0)
+    assert sorted(found.distribution.positions) == (expected.by_head(counts) >= needed).nonzero()[0].tolist()
+
+
 def test_a_compiled_kernel_gives_exactly_what_it_does_as_python(monkeypatch):
     def comparing(kernel, compiled):
         def run(*arguments):
@@ -212,11 +250,14 @@ def test_a_compiled_kernel_gives_exactly_what_it_does_as_python(monkeypatch):
     @given(scopes, queries)
     def search(scope, query):
         text, vectors = indexes_of(scope)
+        strict = QUERY._replace(min_matched_terms=2, priors=(("length", 1.0),))
+        text.search(TEXT, query._replace(words=query.words * 3), strict, 1)
         for listed in (None, ("00", "01")):
             text.search(TEXT, query, QUERY._replace(distribution_ids=listed, depth=3), 1)
             vectors.search(VECTOR, vector_of(["a", "b"]), QUERY._replace(distribution_ids=listed), 1)
 
     compared = set()
+    sweeping(monkeypatch, True)
     for kernel in KERNELS:
         assert kernel.run.signatures, "it is not compiled"
         monkeypatch.setattr(kernel, "run", comparing(kernel, kernel.run))
