@@ -4,32 +4,30 @@ from __future__ import annotations  # or each search would evaluate those of its
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from retrieval.analysis.base import ADMITTING_CREDIT, QUESTION_TOKEN, AnalyzedQuery
+from retrieval.analysis.base import QUESTION_TOKEN, AnalyzedQuery
 from retrieval.context.neighbours import NO_LINKS, NOBODY, Links
 from retrieval.context.priors import priors_for
-from retrieval.index import bm25, sweep
 from retrieval.index.coverage import COVERAGES, coverages, has_a_subject, shares_of, subject_weights
 from retrieval.index.cutting import best_per_artifact, list_scores, rank
 from retrieval.index.hashing import Strings
 from retrieval.index.leaders import Leaders
-from retrieval.index.matching import ways_of, words_held
 from retrieval.index.passage_index import PassageIndex
-from retrieval.index.postings import NO_OWNERS, Occurrences, Postings
+from retrieval.index.postings import Postings
 from retrieval.index.scoring import Moments, Scored
+from retrieval.index.sizes import deep_bytes
+from retrieval.index.text_match import TextMatch
 from retrieval.index.timeline import NO_SPAN
 from retrieval.index.views import IndexView, Listing
-from retrieval.kernels import Bools, Floats, Ints, Longs
-from retrieval.query import ChannelQuery, CorpusStatistics
+from retrieval.kernels import Bools, Floats, Longs
+from retrieval.query import ChannelQuery, CorpusStatistics, Window
 from retrieval.ranking import ChannelReport, Measurements, Ranking
-from schemas.api.search import K1, B
 from schemas.families import Channel
 
-COMMON_SHARE, FEWEST_COMMON = 1 / 4, 100  # of the passages, from which a token is not lent
-FEWEST_SWEPT, LEAST_SHARE_SWEPT = 2000, 1 / 16  # postings, and their share of the places
 NEXT = np.array([1])
 
 
@@ -40,22 +38,38 @@ def words_needed(word_count: int, coverage: float, min_matched_terms: int) -> in
     return max(min_matched_terms, math.ceil(round(coverage * word_count, 9)))
 
 
+class _Searched(NamedTuple):
+    subject: tuple[object, ...]
+    match: TextMatch
+    scores: Floats
+
+    @property
+    def nbytes(self) -> int:
+        return deep_bytes((self.scores, self.match.found, self.match.held))
+
+
 class LexicalIndex(PassageIndex[pa.Array]):
     def __init__(self, unsearched_opening: str | None = None) -> None:
         """A passage's first token is no search term if it is `unsearched_opening`."""
         super().__init__()
         self.postings = Postings(unsearched_opening)
         self.token_counts = self.postings.lengths
+        self._last: _Searched | None = None  # for its second call, if that comes before another search
 
     @property
     def nbytes(self) -> int:
         return super().nbytes + self.postings.nbytes
+
+    @property
+    def view_bytes(self) -> int:
+        return super().view_bytes + (last.nbytes if (last := self._last) else 0)
 
     def _select(self, passages: pa.Array, wanted: Bools) -> pa.Array:
         return passages.filter(wanted)
 
     def _add(self, passages: pa.Array) -> None:
         self.postings.add(Strings.in_column(passages))
+        self._last = None
 
     def holding(self, tokens: Sequence[str], view: IndexView) -> Bools:
         held, documents = np.zeros(len(self.timeline), np.bool_), self.documents.values
@@ -64,14 +78,31 @@ class LexicalIndex(PassageIndex[pa.Array]):
 
     def search(self, channel: Channel, terms: AnalyzedQuery, query: ChannelQuery, seq: int) -> Ranking:
         corpus = self.view(channel, seq, query.clock)
-        match = _Match(self, corpus, corpus.links(query.lexical_neighbours), terms, query.statistics)
+        subject = corpus, terms, query.lexical_neighbours, query.statistics
         if query.distribution_ids:
             listing = corpus.listing(self.timeline.heads_of(query.distribution_ids, corpus.eligible))
-            scored = self._scored(match, query, match.scores(self._in_threads_of(listing, corpus)))
-            return list_scores(self, corpus, listing, scored, query)
-        searched = self.passing(corpus, query.where)
-        scored = self._scored(match, query, match.scores(corpus.live), searched.passages)
-        return rank(self, channel, corpus, searched, scored, query)
+            if (last := self._last) and last.subject == subject:
+                match, scores = last.match, last.scores
+            else:
+                match = self._match(*subject)
+                scores = match.scores(self._in_threads_of(listing, corpus))
+            return list_scores(self, corpus, listing, self._scored(match, query, scores), query)
+        searched, match = self.passing(corpus, query.where), self._match(*subject)
+        scores = match.scores(corpus.live)
+        if self.is_large and query.wants_distribution:
+            self._last = _Searched(subject, match, scores)
+        return rank(
+            self, channel, corpus, searched, self._scored(match, query, scores, searched.passages), query
+        )
+
+    def _match(
+        self,
+        corpus: IndexView,
+        terms: AnalyzedQuery,
+        window: Window = (),
+        shared: CorpusStatistics | None = None,
+    ) -> TextMatch:
+        return TextMatch(self.postings, self.documents.values, corpus, corpus.links(window), terms, shared)
 
     def _in_threads_of(self, listing: Listing, corpus: IndexView) -> Bools:
         """The passages that these documents' scores and signals depend on."""
@@ -83,7 +114,7 @@ class LexicalIndex(PassageIndex[pa.Array]):
         return within
 
     def _scored(
-        self, match: _Match, query: ChannelQuery, scores: Floats, passing: Bools | None = None
+        self, match: TextMatch, query: ChannelQuery, scores: Floats, passing: Bools | None = None
     ) -> Scored:
         """Only what is `passing` can be admitted."""
         corpus, words, documents = match.corpus, match.words, self.documents.values
@@ -129,7 +160,7 @@ class LexicalIndex(PassageIndex[pa.Array]):
         lifted = [prior.of(self.documents.values) > 0 for prior in priors]
         return np.asarray(np.logical_and.reduce(lifted) if lifted else False)
 
-    def _signals(self, match: _Match, shares: Floats, scores: Floats, passages: Longs) -> Measurements:
+    def _signals(self, match: TextMatch, shares: Floats, scores: Floats, passages: Longs) -> Measurements:
         links, full_score = match.links, match.weights.full_score or 1
         rows = np.empty((len(COVERAGES) + 2, len(passages)), np.float32)
         coverages(rows, passages, shares, match.held, links, match.most_lenders, len(scores))
@@ -154,7 +185,7 @@ class LexicalIndex(PassageIndex[pa.Array]):
         self, channel: Channel, terms: AnalyzedQuery, query: ChannelQuery, seq: int
     ) -> CorpusStatistics:
         corpus = self.view(channel, seq, query.clock)
-        match = _Match(self, corpus, corpus.links(query.lexical_neighbours), terms)
+        match = self._match(corpus, terms, query.lexical_neighbours)
         frequencies = tuple(zip(match.tokens, match.frequencies.tolist(), strict=True))
         return CorpusStatistics(corpus.size, match.mean_length, frequencies)
 
@@ -167,92 +198,9 @@ class LexicalIndex(PassageIndex[pa.Array]):
         pooled = self.timeline.heads_of(pool.artifact_ids, whole.eligible)
         spans[pooled] = whole.spans[pooled]
         corpus = IndexView(self, channel, spans, seq)
-        scores = _Match(self, corpus, None, terms).scores(corpus.live, pool.k1, pool.b)
+        scores = self._match(corpus, terms).scores(corpus.live, pool.k1, pool.b)
         passages, size = scores.nonzero()[0], len(pool.artifact_ids)
         candidates, _ = best_per_artifact(
             self, channel, Leaders(self, passages, scores[passages]), scores, size
         )
         return Ranking(*candidates, report=ChannelReport(size, len(candidates[0]), (), None))
-
-
-class _Match:
-    """Where one query's tokens and words occur in one view, and what they weigh."""
-
-    def __init__(
-        self,
-        index: LexicalIndex,
-        corpus: IndexView,
-        links: Links | None,
-        terms: AnalyzedQuery,
-        shared: CorpusStatistics | None = None,
-    ) -> None:
-        self.corpus, self.links, self.words = corpus, links or NO_LINKS, terms.words
-        self._parts = NO_LINKS.parts if corpus.is_one_each else self.links.parts  # none to look at is quicker
-        weights, ways = ways_of(terms, index.postings)
-        self.tokens = list(weights)
-        owners = index.documents.values if corpus.has_layers else NO_OWNERS  # a topic's chunks each count
-        self.found, self.frequencies = index.postings.find(self.tokens, corpus.live, owners)
-        self.held = words_held(ways, self.found)
-        self.most_lenders = float(max(FEWEST_COMMON, COMMON_SHARE * corpus.live_count))
-        key = "lengths", id(links)  # the view keeps its links alive
-        self._lengths, self.mean_length = corpus.derived(key, lambda: _lengths(index, corpus, links))
-        self.size, frequencies = corpus.size, self.frequencies
-        if shared:
-            self.size, self.mean_length, pooled = shared.size, shared.mean_length, dict(shared.frequencies)
-            frequencies = np.array([pooled.get(token, 0) for token in self.tokens], np.int64)
-        multipliers = np.fromiter(weights.values(), np.float64, len(weights))
-        self.weights = bm25.Weighted(
-            *bm25.weigh(multipliers, frequencies, self.size, *ways, ADMITTING_CREDIT)
-        )
-
-    def scores(self, within: Bools, k1: float = K1, b: float = B) -> Floats:
-        """Of every passage, counting what the passages `within` hold."""
-        links, (scores, room) = self.links, np.zeros((2, len(within)))
-        lending = links.places, links.occupants, links.offsets, links.weights
-        saturation = self._lengths, k1 * (1 - b), k1 * b / self.mean_length
-        for multipliers, terms in ((self.weights.tokens, self.found), (self.weights.variants, self.held)):
-            arguments = multipliers, self.most_lenders, *terms, terms is self.held, *saturation, *lending
-            if is_swept := within is self.corpus.live and self._is_worth_a_sweep(terms):
-                sweep.add_scores_of_placed(scores, *arguments)
-            if not is_swept or np.count_nonzero(links.places >= 0) < self.corpus.live_count:
-                bm25.add_scores(scores, room, *arguments, self._parts, within, is_swept)
-        return np.asarray(scores)
-
-    def _is_worth_a_sweep(self, terms: Occurrences) -> bool:
-        fewest = max(FEWEST_SWEPT, LEAST_SHARE_SWEPT * len(self.links.occupants))
-        if self.links is NO_LINKS or len(terms.counts) < fewest:
-            return False
-        return terms is self.found or bool(np.count_nonzero(terms.counts < 1) >= fewest)
-
-    def holds_enough(self, needed: int) -> Bools:
-        """Whether each passage holds or is lent that many words."""
-        if needed != 1:
-            return self.counts() >= needed
-        return sweep.reached(
-            len(self._lengths), ADMITTING_CREDIT, self.most_lenders, *self.held, *self.links[:4]
-        )
-
-    def counts(self) -> Ints:
-        """How many words each passage holds or is lent."""
-        matches, links = np.zeros(len(self._lengths), np.int32), self.links
-        arguments = *self.held, links.places, links.occupants, self._parts, links.offsets
-        bm25.count_matches(matches, ADMITTING_CREDIT, self.most_lenders, *arguments)
-        return matches
-
-    def words_in(self, passages: Longs) -> list[Sequence[str]]:
-        """For each, the words that it holds or is lent."""
-        by_passage: list[list[str]] = [[] for _ in passages]
-        around, (edges, holders, credits) = self.links.around(passages, self.links.offsets), self.held
-        for word, start, end in zip(self.words, edges.tolist(), edges[1:].tolist(), strict=False):
-            if len(own := holders[start:end][credits[start:end] >= ADMITTING_CREDIT]):
-                lenders = around if len(own) <= self.most_lenders else around[:, :1]
-                for at in np.flatnonzero(np.isin(lenders, own).any(axis=1)).tolist():
-                    by_passage[at].append(word.text)
-        return list(by_passage)
-
-
-def _lengths(index: LexicalIndex, corpus: IndexView, links: Links | None) -> tuple[Floats, float]:
-    own = index.postings.lengths.values
-    lengths = links.with_received(own) if links else own.astype(np.float64)
-    total = float(lengths[corpus.counted].sum())
-    return lengths, total / corpus.size if total else 1.0  # 0 if only layers have tokens

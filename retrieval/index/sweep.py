@@ -53,11 +53,12 @@ def add_scores_of_placed(
     with_margins, norms, totals = np.empty(TILE + 4 * FARTHEST), np.empty(TILE), np.empty(TILE)
     frequencies = with_margins[2 * FARTHEST : 2 * FARTHEST + TILE]
     with_margins[:] = 0
-    for tile, node in enumerate(firsts):
+    for tile in range(len(firsts)):
+        node = firsts[tile]
         own = occupants[tile * TILE : tile * TILE + (0 if node == NOBODY else TILE)]
-        for place in range(len(own)):
-            passage = index(max(own[place], 0))
-            norms[place], totals[place] = lengths[passage] * slope, scores[passage]
+        for slot in range(len(own)):
+            passage = index(max(own[slot], 0))
+            norms[slot], totals[slot] = lengths[passage] * slope, scores[passage]
         term, at = 0, node - size * (node >= size)
         while node != NOBODY:
             while edges[term + 1] <= at:
@@ -70,12 +71,12 @@ def add_scores_of_placed(
                     window[link] += count * spread[link]
                 node = nexts[index(node)]
                 at = node - size * (node >= size)
-            for place in range(min(len(own), TILE)):
-                frequency, frequencies[place] = frequencies[place], 0
-                totals[place] += multiplier * (frequency / (frequency + floor + norms[place]))
-        for place in range(len(own)):
-            if own[place] != NOBODY:
-                scores[index(own[place])] = totals[place]
+            for slot in range(min(len(own), TILE)):
+                frequency, frequencies[slot] = frequencies[slot], 0
+                totals[slot] += multiplier * (frequency / (frequency + floor + norms[slot]))
+        for slot in range(len(own)):
+            if own[slot] != NOBODY:
+                scores[index(own[slot])] = totals[slot]
 
 
 @kernel

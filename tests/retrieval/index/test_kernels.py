@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from cluster.channels.events import _may_hold_other_scripts
 from retrieval.analysis.base import QUESTION_TOKEN, AnalyzedQuery, Variant, Word
-from retrieval.index import lexical, sweep
+from retrieval.index import passage_index, sweep, text_match
 from retrieval.index.hashing import Numbering, Strings, siphash
 from retrieval.index.leaders import near_the_top
 from retrieval.index.lexical import LexicalIndex
@@ -148,8 +148,8 @@ class Matrices:
 
 @pytest.fixture
 def few_lenders(monkeypatch):
-    monkeypatch.setattr(lexical, "FEWEST_COMMON", MOST_LENDERS)
-    monkeypatch.setattr(lexical, "COMMON_SHARE", 0)
+    monkeypatch.setattr(text_match, "FEWEST_COMMON", MOST_LENDERS)
+    monkeypatch.setattr(text_match, "COMMON_SHARE", 0)
 
 
 with_a_fixture = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -183,8 +183,10 @@ def test_vector_scores_and_signals_agree_with_numpy(scope, tokens):
         assert values == pytest.approx(expected.by_head(signals[name]), abs=1e-5), name
 
 
-@given(scopes, queries, st.data())
-def test_a_second_call_lists_what_the_first_would_have(scope, query, data):
+@with_a_fixture
+@given(scopes, queries, queries, st.booleans(), st.data())
+def test_a_second_call_lists_what_the_first_would_have(monkeypatch, scope, query, other, is_next, data):
+    monkeypatch.setattr(passage_index, "MANY_PASSAGES", 0)  # a large index keeps its last search
     ids = [f"{number:02}" for number, record in enumerate(scope) if record.is_eligible]
     asked = data.draw(st.lists(st.sampled_from(ids), min_size=1, unique=True))
     columns = list(map(ids.index, asked))
@@ -192,14 +194,16 @@ def test_a_second_call_lists_what_the_first_would_have(scope, query, data):
         indexes_of(scope), ATOMIC.channels, (query, vector_of(["a"])), strict=True
     ):
         whole = index.search(channel, subject, QUERY, 1).distribution
+        if channel is TEXT and not is_next:
+            index.search(channel, other, QUERY, 1)
         some = index.search(channel, subject, QUERY._replace(distribution_ids=tuple(asked)), 1).distribution
         assert some.scores.tolist() == whole.scores[columns].tolist()
         assert some.measured.rows.tolist() == whole.measured.rows[:, columns].tolist()
 
 
 def sweeping(monkeypatch, is_on):
-    monkeypatch.setattr(lexical, "FEWEST_SWEPT", 0 if is_on else np.inf)
-    monkeypatch.setattr(lexical, "LEAST_SHARE_SWEPT", 0)
+    monkeypatch.setattr(text_match, "FEWEST_SWEPT", 0 if is_on else np.inf)
+    monkeypatch.setattr(text_match, "LEAST_SHARE_SWEPT", 0)
 
 
 @with_a_fixture
@@ -209,7 +213,7 @@ def test_a_sweep_gives_the_very_scores_that_following_the_postings_does(
 ):
     scope = [record._replace(passages=record.passages[: 1 if is_one_each else 2]) for record in scope]
     index, _ = indexes_of(scope * copies)  # a thread of many copies crosses tiles
-    monkeypatch.setattr(lexical, "FEWEST_COMMON", MOST_LENDERS * copies)
+    monkeypatch.setattr(text_match, "FEWEST_COMMON", MOST_LENDERS * copies)
     scores = []
     for is_on in (False, True):
         sweeping(monkeypatch, is_on)
