@@ -4,7 +4,8 @@ Loading Numba takes a second, and compiling all kernels after an install takes t
 until it has been given enough work, with the same results, and a command on a few records waits for neither.
 
 Numba's cache sees only changes to a kernel's own file, so a kernel uses no function or constant of another. Nor does it
-use `:=`, which Numba fails on, or arithmetic on a float32, which NumPy and Numba round differently.
+use `:=`, which Numba fails on, or arithmetic on a float32, which NumPy and Numba round differently. An int16
+is widened before it meets a loop's counter, since NumPy would narrow the counter.
 """
 
 import functools

@@ -120,7 +120,7 @@ def _with_received(
             for at in range(min(len(lent), len(totals))):
                 totals[at] += weight * lent[at]
     for passage in range(len(values)):
-        place = places[np.uint32(passage - parts[passage])]
+        place = places[np.uint32(passage - int(parts[passage]))]
         sums[passage] = values[passage] + (0.0 if place == NOBODY else received[np.uint32(place)])
     return sums
 

@@ -89,8 +89,7 @@ class LexicalIndex(PassageIndex[pa.Array]):
             return list_scores(self, corpus, listing, self._scored(match, query, scores), query)
         searched, match = self.passing(corpus, query.where), self._match(*subject)
         scores = match.scores(corpus.live)
-        if self.is_large and query.wants_distribution:
-            self._last = _Searched(subject, match, scores)
+        self._last = _Searched(subject, match, scores) if self.is_large and query.wants_distribution else None
         return rank(
             self, channel, corpus, searched, self._scored(match, query, scores, searched.passages), query
         )

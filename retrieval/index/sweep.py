@@ -112,6 +112,6 @@ def reached(
         for at in range(min(len(inner), len(shifted))):
             inner[at] |= shifted[at]
     for passage in range(size if len(offsets) else 0):
-        place = places[index(passage - parts[passage])]
+        place = places[index(passage - int(parts[passage]))]
         has_any[passage] |= receives[index(max(place, 0))] != 0  # the first place is a margin
     return has_any

@@ -270,6 +270,15 @@ def test_a_compiled_kernel_gives_exactly_what_it_does_as_python(monkeypatch):
     assert [kernel.loop.__name__ for kernel in KERNELS if kernel not in compared] == []
 
 
+def test_kernels_as_python_count_past_an_int16(monkeypatch):
+    scope = [Record([["a"]], None, 0, True)] * 2**15 + [Record([[own]], "one", 0, True) for own in "bc"]
+    query = AnalyzedQuery((Word("b", (("b",),), ()),), {"b": 1.0})
+    index, _ = indexes_of(scope)
+    for kernel in KERNELS:
+        monkeypatch.setattr(kernel, "run", kernel.interpret)
+    assert index.search(TEXT, query, QUERY, 1).artifact_ids == ["32768", "32769"]
+
+
 @given(st.lists(st.integers(-3, 3)), st.integers(1, 8), st.integers(0, 2))
 def test_the_highest_scores_are_kept_with_their_ties(numbers, count, reach):
     scores = np.array(numbers, float)
