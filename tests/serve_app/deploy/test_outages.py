@@ -98,7 +98,7 @@ def test_a_server_outlasts_its_replicas_but_not_its_raylet(tmp_path, capfd, monk
 def test_a_channels_failure_is_logged_with_its_place_and_a_dead_head_ends_the_server(tmp_path, capfd):
     (config := tmp_path / "settings.yaml").write_text("upkeep_interval: 3600")
     with served(tmp_path / "store", "--embedding", "none", "--config", config) as (process, api):
-        api.batch("s", memory("a", "apples"))
+        api.batch("s", memory("a", "apples " * 8000))  # too large to be handed to the channel
         api.read("s", "a")
         for file in tmp_path.glob("store/shard-*/data/*"):
             file.write_bytes(b"garbled")
