@@ -16,7 +16,7 @@ from cluster.maintenance.vector_indexing import (
     rebuild_damaged,
     remove_tables,
 )
-from cluster.store import NO_ROWS, LogTable, Table, merging
+from cluster.store import NO_ROWS, LogTable, Store, Table, merging
 from cluster.store.cleaning import refresh_index, remove_history, repair
 from cluster.store.merging import Merge, Tidy, fragments_with_dropped, plan_merges, run_merge, tidy_log
 from cluster.store.moving import dedicate_tables
@@ -30,6 +30,7 @@ from jobs.runtime.worker import Worker
 from schemas.storage.records import ScopeRecord
 
 FEW_BYTES = 256 * 2**20  # up to here the work takes less time than starting Ray
+MERGE_ATTEMPTS = 5
 
 
 def compact(job: Job, drops: Collection[str], only: Collection[str]) -> dict[str, Any]:
@@ -59,23 +60,19 @@ def compact(job: Job, drops: Collection[str], only: Collection[str]) -> dict[str
     new_tables = [table for shard in shards for table in dedicate_tables(store, shard, huge_rows)]
     log_tables += new_tables
 
-    merges: list[tuple[Table, Merge, Tidy]] = []
-
-    def plan(table: Table, tidy: Tidy, stale: Collection[int] = ()) -> None:
-        merges.extend((table, merge, tidy) for merge in plan_merges(table, stale))
-
-    for table in log_tables:
-        dropped = {id_: r.dropped for id_, r in table.scope_records().items() if r.dropped}
-        tidy = functools.partial(tidy_log, dropped=dropped)
-        plan(table, tidy, fragments_with_dropped(table, dropped))
+    merged: list[Table] = [*log_tables]
     if not only:
         clear_missed_searches(store)
         others.remove(store.jobs)  # it looks after itself, and this job writes to it
-        plan(store.keys, merging.unchanged)
-        plan(store.analyzers, merging.unchanged)
-        plan(store.queries, without_expired, fragments_with_expired(store.queries))
+        merged += others
 
-    fragments = _merge_all(job, merges) if merges else 0
+    fragments = 0
+    for _ in range(MERGE_ATTEMPTS):
+        merges = [planned for table in merged for planned in _plan(store, table)]
+        count, merged = _merge_all(job, merges) if merges else (0, [])
+        fragments += count
+    for table in merged:
+        job.display.remark(f"note: another process kept merging {table.name}; run `scopefuse compact` again")
     tasks = ((None, functools.partial(_index, shard.name)) for shard in shards)
     indexes = sum(done for _, done in job.map(tasks))
     dedicated = [table for table in log_tables if table.is_dedicated]
@@ -133,16 +130,32 @@ def _drop(table: LogTable, drops: Collection[str], scope_ids: list[str]) -> int:
     return len(scope_ids)
 
 
-def _merge_all(job: Job, merges: list[tuple[Table, Merge, Tidy]]) -> int:
+def _plan(store: Store, table: Table) -> list[tuple[Table, Merge, Tidy]]:
+    tidy: Tidy = merging.unchanged
+    stale: Collection[int] = ()
+    if isinstance(table, LogTable):
+        dropped = {id_: r.dropped for id_, r in table.scope_records().items() if r.dropped}
+        tidy, stale = functools.partial(tidy_log, dropped=dropped), fragments_with_dropped(table, dropped)
+    elif table is store.queries:
+        tidy, stale = without_expired, fragments_with_expired(store.queries)
+    return [(table, merge, tidy) for merge in plan_merges(table, stale)]
+
+
+def _merge_all(job: Job, merges: list[tuple[Table, Merge, Tidy]]) -> tuple[int, list[Table]]:
+    """How many fragments were merged, and the tables in which a keeper took some of them first."""
     job.begin("Merging fragments", total := sum(len(merge.fragment_ids) for _, merge, _ in merges))
     job.report_to_store()
     job.scale_out(sum(merge.nbytes for _, merge, _ in merges) > FEW_BYTES, _open_store)
-    merged = 0
-    tasks = ((merge, functools.partial(_merge, table.name, merge, tidy)) for table, merge, tidy in merges)
-    for merge, landed in job.map(tasks, job.tasks_left(total / len(merges))):
+    merged, overtaken = 0, list[Table]()
+    tasks = (
+        ((table, merge), functools.partial(_merge, table.name, merge, tidy)) for table, merge, tidy in merges
+    )
+    for (table, merge), landed in job.map(tasks, job.tasks_left(total / len(merges))):
         merged += len(merge.fragment_ids) * landed
         job.advance(len(merge.fragment_ids))
-    return merged
+        if not landed and table not in overtaken:
+            overtaken.append(table)
+    return merged, overtaken
 
 
 def _open_store(worker: Worker) -> None:

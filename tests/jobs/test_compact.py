@@ -39,6 +39,19 @@ def test_it_shrinks_the_store_changes_no_answer_and_then_has_nothing_to_do(scatt
     assert bench.server().ids("s0", "unindexed") == ["head"]
 
 
+def test_a_merge_that_a_keeper_overtakes_is_planned_again(scattered, monkeypatch):
+    overtaken = set()
+
+    def after_a_keeper(table, merge, tidy):
+        if table.name.startswith("shard") and table.name not in overtaken:
+            overtaken.add(table.name)
+            assert run_merge(table, merge._replace(fragment_ids=merge.fragment_ids[-2:]), tidy)
+        return run_merge(table, merge, tidy)
+
+    monkeypatch.setattr("jobs.compact.run_merge", after_a_keeper)
+    assert scattered.command("compact")["fragments_merged"] == 12 - len(overtaken) == 10
+
+
 def test_whatever_it_makes_is_synced_before_the_old_files_go(scattered, monkeypatch):
     monkeypatch.setattr("cluster.store.cleaning.INDEXED_ROWS", 1)
     before, synced = scattered.files(), set()
