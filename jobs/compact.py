@@ -60,19 +60,19 @@ def compact(job: Job, drops: Collection[str], only: Collection[str]) -> dict[str
     new_tables = [table for shard in shards for table in dedicate_tables(store, shard, huge_rows)]
     log_tables += new_tables
 
-    merged: list[Table] = [*log_tables]
+    unmerged: list[Table] = [*log_tables]
     if not only:
         clear_missed_searches(store)
         others.remove(store.jobs)  # it looks after itself, and this job writes to it
-        merged += others
+        unmerged += others
 
     fragments = 0
     for _ in range(MERGE_ATTEMPTS):
-        merges = [planned for table in merged for planned in _plan(store, table)]
-        count, merged = _merge_all(job, merges) if merges else (0, [])
+        merges = [planned for table in unmerged for planned in _plan(store, table)]
+        count, unmerged = _merge_all(job, merges) if merges else (0, [])
         fragments += count
-    for table in merged:
-        job.display.remark(f"note: another process kept merging {table.name}; run `scopefuse compact` again")
+    for name in (table.name for table in unmerged):
+        job.display.remark(f"note: another process kept merging {name}; run `scopefuse compact` again")
     tasks = ((None, functools.partial(_index, shard.name)) for shard in shards)
     indexes = sum(done for _, done in job.map(tasks))
     dedicated = [table for table in log_tables if table.is_dedicated]
