@@ -76,7 +76,7 @@ def add_scores(
 
     A variant counts as part of one occurrence, and only in a passage that lacks the word itself. Its credit is
     squared, since BM25 flattens counts. A term with over `most_lenders`, such as a speaker's name, is not lent.
-    Without `parts`, only main passages are lent to.
+    Without `parts`, only main passages are lent to. `skips_placed` leaves out those that a sweep has scored.
     """
     touched, index = np.empty(len(scores) + 1, np.uint32), np.uint32  # an unsigned one is quicker
 
