@@ -23,6 +23,7 @@ settings.load_profile("repeatable")
 
 for name in [name for name in os.environ if name.startswith("SCOPEFUSE_")]:
     del os.environ[name]
+os.environ |= {"HAYSTACK_TELEMETRY_ENABLED": "False", "LANGSMITH_TRACING": "false"}
 load_kernels()  # as a server does
 
 

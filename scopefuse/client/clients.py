@@ -95,6 +95,7 @@ class Client:
     ) -> None:
         self._http = httpx.Client(**http_options(url, token, timeout))
         self._retries = max(0, retries)
+        self._arguments: dict[str, Any] = {"url": url, "token": token, "timeout": timeout, "retries": retries}
 
     add = _blocking(adding.add)
     add_many = _blocking(adding.add_many)
@@ -135,6 +136,7 @@ class AsyncClient:
     ) -> None:
         self._http = httpx.AsyncClient(**http_options(url, token, timeout))
         self._retries = max(0, retries)
+        self._arguments: dict[str, Any] = {"url": url, "token": token, "timeout": timeout, "retries": retries}
 
     add = _awaitable(adding.add)
     add_many = _awaitable(adding.add_many)

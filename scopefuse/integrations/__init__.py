@@ -1,1 +1,1 @@
-"""Other systems that scopefuse works with."""
+"""Adapters for agent frameworks, one module each. Like the client, they import nothing of the server."""

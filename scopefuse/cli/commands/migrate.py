@@ -34,8 +34,8 @@ def migrate(
     """
     from jobs.migrate import migrate
     from jobs.runtime.job import Job
+    from scopefuse.cli.powercontext import PowerContext
     from scopefuse.cli.running import remote_backend
-    from scopefuse.integrations.powercontext import PowerContext
 
     def work(job: Job) -> Json:
         with remote_backend(job, url, token, "--from-powercontext") as server:

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from benchmarks.peers.powercontext import PowerContext
 from schemas.fields import seconds_since
 from scopefuse.cli import main
-from scopefuse.integrations.powercontext import _artifact
+from scopefuse.cli.powercontext import _artifact
 from tests.support import Api, artifact_path, experience, memory, ok, scope_path, skill, topic
 
 pytestmark = pytest.mark.slow
