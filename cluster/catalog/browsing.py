@@ -1,4 +1,4 @@
-"""Reading a scope's memories by a filter: a page of them, or the ones around some. Everything here blocks."""
+"""Reading a scope's memories by a filter: a page of them, the ones around some, or their size. All of it blocks."""
 
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -6,9 +6,11 @@ from typing import NamedTuple
 from cluster.catalog.catalog import Catalog
 from cluster.catalog.heads import Head
 from cluster.catalog.memory_table import THREAD_FIELDS, SortKey, fields_of_order
+from schemas.api.memories import DEFAULT_ORDER, State
 from schemas.api.where import Condition, fields_in
 from schemas.families import ATOMIC
 from schemas.fields import artifact_id_of, clock
+from schemas.storage.records import ACTIVE, FORGOTTEN
 
 PAGE_BYTES = 16 * 2**20  # past which a page of long texts ends early
 
@@ -27,18 +29,36 @@ class Neighbours(NamedTuple):
     after: list[str]
 
 
+class Size(NamedTuple):
+    memories: int
+    forgotten: int
+    text_bytes: int
+
+
+def size_of(catalog: Catalog) -> Size:
+    # With the columns that a listing needs, so that one which follows does not read the scope again.
+    with catalog.memory_table(fields_of_order(DEFAULT_ORDER)) as table:
+        unexpired, forgotten = table.passing(None, clock(), with_forgotten=True), table.forgotten()
+        active = unexpired & ~forgotten
+        return Size(int(active.sum()), int((unexpired & forgotten).sum()), table.text_bytes(active))
+
+
 def page_of(
     catalog: Catalog,
     where: Condition | None,
     ids: list[str] | None,
+    state: State | None,
     order: str,
     after: SortKey | None,
     limit: int,
 ) -> HeadPage:
+    """Without a state, memories in either pass."""
     # Under the catalog's lock, so that each head is still the one that passed.
     with catalog.memory_table(fields_in(where) | fields_of_order(order)) as table, catalog.lock:
         table.catch_up()
-        passing = table.passing(where, clock(), with_forgotten=ids is not None)
+        passing = table.passing(where, clock(), with_forgotten=state != ACTIVE)
+        if state == FORGOTTEN:
+            passing &= table.forgotten()
         if ids is not None:
             passing &= table.named(list(map(artifact_id_of, ids)))
         keys = table.page(passing, order, after, limit + 1)

@@ -54,12 +54,14 @@ class MemoryTable:
             Growable(np.int8),
             Growable(np.int64),
         )
+        self._text_sizes = Growable(np.int32)
         self._changed: dict[str, None] = {}
         self._noting = threading.Lock()
 
     @property
     def nbytes(self) -> int:
-        return self.fields.nbytes + self._id_hashes.nbytes + self._states.nbytes + self._expiries.nbytes
+        columns = self.fields, self._id_hashes, self._states, self._expiries, self._text_sizes
+        return sum(column.nbytes for column in columns)
 
     @property
     def is_mostly_waste(self) -> bool:
@@ -86,6 +88,7 @@ class MemoryTable:
                     [SEARCHED if memory.state == ACTIVE else FORGOTTEN for memory in memories]
                 )
                 self._expiries.extend([memory.expiry for memory in memories])
+                self._text_sizes.extend([len(memory.content["text"].encode()) for memory in memories])
         except BaseException:
             self.note(changed)
             raise
@@ -99,6 +102,13 @@ class MemoryTable:
             self._expiries.values > clock
         )
         return rows if where is None else rows & self.fields.passing(where, len(rows))
+
+    def forgotten(self) -> Mask:
+        rows: Mask = self._states.values == FORGOTTEN
+        return rows
+
+    def text_bytes(self, rows: Mask) -> int:
+        return int(self._text_sizes.values[rows].sum(dtype=np.int64))
 
     def artifact_ids(self, rows: Rows) -> list[str]:
         return list(map(artifact_id_of, self._ids().take(rows).to_pylist()))

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, Field, model_validator
 
+from schemas.api.artifacts import Layers
 from schemas.api.content import MemoryText
 from schemas.api.explanations import ResultExplanation, SearchExplanation
 from schemas.api.search import DEFAULT_LIMIT, MemorySearchRequest, Query, Share
@@ -34,6 +35,7 @@ DEFAULT_KIND = "note"
 MAX_MEMORIES = 1000
 MAX_IDS = 10_000
 DEFAULT_PAGE = 50
+DEFAULT_ORDER = "-time"
 MAX_FURTHER_SCOPES = 15
 MAX_NEIGHBOURS = 10
 ENGINE_FIELDS = frozenset(MemorySearchRequest.model_fields)
@@ -41,6 +43,12 @@ _DEFAULTS = MemorySearchRequest.model_construct(query="")
 CLEARED_BY_NULL = "thread", "position", "author", "time", "expires", "ttl"
 
 Ids = Annotated[list[MemoryId], Field(max_length=MAX_IDS, fail_fast=True)]
+State = Literal["active", "forgotten"]
+Cursor = Annotated[
+    str,
+    length(8192, shortest=0),
+    Field(description="The `next_cursor` of the page before, at most an hour old."),
+]
 Order = Literal[
     "time", "-time", "created", "-created", "updated", "-updated", "position", "-position", "id", "-id"
 ]
@@ -154,17 +162,41 @@ class Memory(Shape):
 class ListMemories(Shape):
     where: Where | None = None
     ids: Ids | None = Field(None, description="Only these, even if they have been forgotten.")
+    state: State | None = Field(None, description="By default `active`, or with `ids` either.")
     order: Order | None = Field(None, description="By default `-time`, the newest first.")
     limit: int | None = Field(None, ge=1, le=MAX_MEMORIES, description=f"By default {DEFAULT_PAGE}.")
-    cursor: Annotated[str, length(8192, shortest=0)] | None = Field(
-        None, description="The `next_cursor` of the page before, at most an hour old."
-    )
+    cursor: Cursor | None = None
 
 
 class MemoryPage(Shape):
     items: list[Memory]
     count: int = Field(description="Of all that match, on every page.")
     next_cursor: str | None
+
+
+class ListHistory(Shape):
+    id: MemoryId
+    limit: int | None = Field(None, ge=1, le=100, description=f"By default {DEFAULT_PAGE}.")
+    cursor: Cursor | None = None
+
+
+class MemoryRevision(Memory):
+    state: State
+    layers: Layers
+
+
+class ListNeighbours(Shape):
+    id: MemoryId
+    around: int | None = Field(
+        None, ge=1, le=MAX_NEIGHBOURS, description=f"How many each way. By default {MAX_NEIGHBOURS}."
+    )
+
+
+class Neighbourhood(Shape):
+    """Both in the thread's order."""
+
+    before: list[Memory]
+    after: list[Memory]
 
 
 class SearchMemories(Shape):

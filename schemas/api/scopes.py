@@ -1,5 +1,6 @@
 """Creating and describing a scope."""
 
+import operator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -64,7 +65,12 @@ class ScopeListing(PageInUrl):
         "",
         description="Text that the id must start with, in the same letter case.",
         # A cursor is bound to the dumped filters, and must hold on every replica of a rolling upgrade.
-        exclude_if=lambda prefix: not prefix,
+        exclude_if=operator.not_,
+    )
+    search: Annotated[str, length(256, shortest=0), TRIMMED] = Field(
+        "",
+        description="Text that the id or the title must hold, in any letter case.",
+        exclude_if=operator.not_,
     )
     query: Annotated[str, length(256, shortest=0), TRIMMED] = Field(
         "", description="Text that `query_field` must hold, in the same letter case."
@@ -74,6 +80,29 @@ class ScopeListing(PageInUrl):
     external_reference_kind: Omittable[Kind] = None
     binding_integration: Omittable[Kind] = Field(None, description=NO_BINDINGS)
     binding_kind: Omittable[Kind] = Field(None, description=NO_BINDINGS)
+
+
+class ScopeModel(Shape):
+    name: str = Field(description="`given` in a scope of given vectors.")
+    width: int
+
+
+class ScopeAnalyzer(Shape):
+    name: str
+    version: str
+
+
+class ScopeSummary(Shape):
+    title: str
+    created: str
+    memories: int = Field(description="Those that are searched: neither forgotten nor expired.")
+    forgotten: int
+    text_bytes: int = Field(description="Of the texts of the memories that are searched, in UTF-8.")
+    artifacts: dict[str, int] = Field(description="For each of the other families, how many in any state.")
+    model: ScopeModel | None = Field(description="What made the scope's vectors. Null while it has none.")
+    analyzer: ScopeAnalyzer
+    profile: str = Field(description="What ranks its memories, unless a search names another.")
+    ttl: float | None
 
 
 class ScopeSettings(Shape):

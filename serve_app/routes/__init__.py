@@ -1,6 +1,15 @@
 """The HTTP routes, one module per subject."""
 
-from serve_app.routes.native import batch, erasure, feedback, keys, memories, scope_settings, service
+from serve_app.routes.native import (
+    batch,
+    erasure,
+    feedback,
+    inspecting,
+    keys,
+    memories,
+    scope_settings,
+    service,
+)
 from serve_app.routes.powercontext import (
     artifacts,
     atomic_memories,
@@ -16,4 +25,4 @@ from serve_app.routes.powercontext import (
 # In the order of the OpenAPI document.
 _SEARCH = search, memory_search, topics, feedback
 _RECORDS = scopes, scope_settings, batch, artifacts, tags, atomic_memories, skills, erasure
-ROUTERS = [module.router for module in (memories, *_SEARCH, *_RECORDS, keys, health, service)]
+ROUTERS = [module.router for module in (memories, inspecting, *_SEARCH, *_RECORDS, keys, health, service)]

@@ -9,6 +9,7 @@ from cluster.concurrency.threads import COMPUTING
 from cluster.search.memory_response import NO_RESULTS, memory_response, memory_view
 from cluster.search.response import search_headers
 from schemas.api.memories import (
+    DEFAULT_ORDER,
     DEFAULT_PAGE,
     Added,
     AddMemories,
@@ -70,15 +71,23 @@ async def list_memories(
     scope_id: ScopeId, request: ListMemories, engine: TheEngine, caller: TheCaller
 ) -> Response:
     """A page of the memories that match, and how many do."""
-    order, limit = request.order or "-time", request.limit or DEFAULT_PAGE
+    order, limit = request.order or DEFAULT_ORDER, request.limit or DEFAULT_PAGE
+    state = request.state or ("active" if request.ids is None else None)
 
     def answer(catalog: Catalog | None) -> Response:
-        asked = [caller.key_id, scope_id, request.where or None, request.ids, order]
+        asked = [
+            caller.key_id,
+            scope_id,
+            request.where or None,
+            request.ids,
+            order,
+            *filter(None, [request.state]),
+        ]
         listing = orjson.dumps(asked, option=orjson.OPT_SORT_KEYS)
         after = orjson.loads(position_in(request.cursor, listing)) if request.cursor else None
         if catalog is None:
             return list_response("items", (), {"count": 0, "next_cursor": None})
-        page = page_of(catalog, condition_of(request.where), request.ids, order, after, limit)
+        page = page_of(catalog, condition_of(request.where), request.ids, state, order, after, limit)
         engine.catalogs.keep(catalog)
         cursor = page.last and cursor_after(orjson.dumps(page.last).decode(), listing)
         items = (orjson.Fragment(head.view(memory_view)) for head in page.heads)

@@ -10,7 +10,7 @@ from cluster.writes import scopes
 from schemas.api.pages import Page
 from schemas.api.scopes import CreateScope, Scope, ScopeListing
 from schemas.errors import invalid
-from schemas.fields import MAX_DOCUMENT_BYTES
+from schemas.fields import MAX_DOCUMENT_BYTES, tag_key
 from schemas.json import Json
 from serve_app.http.openapi import refuses
 from serve_app.http.paging import page_response
@@ -70,6 +70,7 @@ def _is_asked_for(scope: Json, request: ScopeListing) -> bool:
     texts += [("external_reference_value", reference["value"]) for reference in references]
     return (
         not (request.binding_integration or request.binding_kind)
+        and any(tag_key(request.search) in tag_key(scope[field]) for field in ("scope_id", "title"))
         and request.parent_scope_id in (None, scope["parent_scope_id"])
         and (request.external_reference_kind is None or bool(references))
         and any(request.query in text for field, text in texts if request.query_field in (None, field))

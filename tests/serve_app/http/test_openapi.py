@@ -89,7 +89,10 @@ def aim_at_real_data(api, case):
     if "/memories" in case.path:
         real |= {"vector": None, "ttl": None, "expires": None, "if_revision": None, "also": ["t"]}
         real |= {"where": {"kind": "note", "id": {"$nin": ["a", "unembedded"]}}, "ids": None}
-        case.body = {"search_memories": {"query": ""}}.get(spec["operationId"], {"where": {}}) | case.body
+        if "id" in case.body:
+            real["id"] = "a"
+        else:
+            case.body = {"search_memories": {"query": ""}}.get(spec["operationId"], {"where": {}}) | case.body
         if spec["operationId"] == "add_memories":
             case.body = {"memories": [replaced(each, real) for each in case.body["memories"]]}
         if spec["operationId"] == "update_memories":
