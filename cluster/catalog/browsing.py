@@ -51,6 +51,7 @@ def page_of(
     order: str,
     after: SortKey | None,
     limit: int,
+    offset: int,
 ) -> HeadPage:
     """Without a state, memories in either pass."""
     # Under the catalog's lock, so that each head is still the one that passed.
@@ -61,7 +62,7 @@ def page_of(
             passing &= table.forgotten()
         if ids is not None:
             passing &= table.named(list(map(artifact_id_of, ids)))
-        keys = table.page(passing, order, after, limit + 1)
+        keys = table.page(passing, order, after, offset + limit + 1, offset)
         numbers = {artifact_id_of(key[-1]): number for number, key in enumerate(keys[:limit])}
         heads, room, shown = [], PAGE_BYTES, len(numbers)
         for id_, head in (
@@ -72,6 +73,11 @@ def page_of(
                 shown = numbers[id_] + 1
                 break
     return HeadPage(heads, int(passing.sum()), keys[shown - 1] if shown < len(keys) else None)
+
+
+def count_of(catalog: Catalog, where: Condition | None) -> int:
+    with catalog.memory_table(fields_in(where)) as table:
+        return int(table.passing(where, clock()).sum())
 
 
 def neighbours_of(

@@ -113,8 +113,10 @@ class MemoryTable:
     def artifact_ids(self, rows: Rows) -> list[str]:
         return list(map(artifact_id_of, self._ids().take(rows).to_pylist()))
 
-    def page(self, passing: Mask, order: str, after: SortKey | None, count: int) -> list[SortKey]:
-        """The first of the passing rows past a key. No more of them are sorted than need be."""
+    def page(
+        self, passing: Mask, order: str, after: SortKey | None, count: int, skipped: int = 0
+    ) -> list[SortKey]:
+        """The first `count` passing rows past a key, less those `skipped`. No more are sorted than need be."""
         ordering = _Ordering(self._sort_columns(order), self._ids(), order.startswith("-"))
         rows = passing.nonzero()[0]
         if after is not None:
@@ -124,7 +126,7 @@ class MemoryTable:
         if (stride := math.isqrt(len(rows) // count)) > 2:
             # At least `count` rows come no later than the last of a sample's first `count`.
             rows = rows[~ordering.are_past(rows, ordering.first(rows[::stride], count)[-1])]
-        return ordering.first(rows, count)
+        return ordering.first(rows, count, skipped)
 
     def thread(self, passing: Mask, name: str) -> Rows:
         """Its passing rows, in its order."""
@@ -151,11 +153,12 @@ class _Ordering:
     def __init__(self, columns: list[NDArray[np.float64]], ids: pa.Array, descends: bool) -> None:
         self._columns, self._ids, self._descends = columns, ids, descends
 
-    def first(self, rows: Rows, count: int) -> list[SortKey]:
+    def first(self, rows: Rows, count: int, skipped: int = 0) -> list[SortKey]:
         arrays = [*(column[rows] for column in self._columns), self._ids.take(rows)]
         keys = pa.record_batch(arrays, names=list(map(str, range(len(arrays)))))
         direction = "descending" if self._descends else "ascending"
-        keys = keys.take(pc.sort_indices(keys, [(name, direction) for name in keys.column_names])[:count])
+        in_order = pc.sort_indices(keys, [(name, direction) for name in keys.column_names])
+        keys = keys.take(in_order[skipped:count])
         return list(map(list, zip(*(column.to_pylist() for column in keys.columns), strict=True)))
 
     def are_past(self, rows: Rows, key: SortKey) -> Mask:

@@ -37,6 +37,7 @@ MAX_IDS = 10_000
 DEFAULT_PAGE = 50
 DEFAULT_ORDER = "-time"
 MAX_FURTHER_SCOPES = 15
+MAX_FURTHER_COUNTED = 99
 MAX_NEIGHBOURS = 10
 ENGINE_FIELDS = frozenset(MemorySearchRequest.model_fields)
 _DEFAULTS = MemorySearchRequest.model_construct(query="")
@@ -165,6 +166,7 @@ class ListMemories(Shape):
     state: State | None = Field(None, description="By default `active`, or with `ids` either.")
     order: Order | None = Field(None, description="By default `-time`, the newest first.")
     limit: int | None = Field(None, ge=1, le=MAX_MEMORIES, description=f"By default {DEFAULT_PAGE}.")
+    offset: Count | None = Field(None, description="How many to skip before the first page.")
     cursor: Cursor | None = None
 
 
@@ -197,6 +199,17 @@ class Neighbourhood(Shape):
 
     before: list[Memory]
     after: list[Memory]
+
+
+class CountMemories(Shape):
+    where: Where | None = None
+    also: Annotated[list[ScopeId], Field(max_length=MAX_FURTHER_COUNTED)] | None = Field(
+        None, description="Further scopes to count in."
+    )
+
+
+class Counts(Shape):
+    counts: dict[str, int] = Field(description="By scope, of the memories that match.")
 
 
 class SearchMemories(Shape):

@@ -72,6 +72,9 @@ class ScopeListing(PageInUrl):
         description="Text that the id or the title must hold, in any letter case.",
         exclude_if=operator.not_,
     )
+    after: ScopePrefixIfAny = Field(
+        "", description="Text that the id must sort after, by code point.", exclude_if=lambda after: not after
+    )
     query: Annotated[str, length(256, shortest=0), TRIMMED] = Field(
         "", description="Text that `query_field` must hold, in the same letter case."
     )

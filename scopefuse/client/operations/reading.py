@@ -1,7 +1,7 @@
 """Searching, reading and counting memories."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, Unpack
 
 from scopefuse.client.encoding import encoded, given
@@ -21,6 +21,7 @@ from scopefuse.client.memories import (
 )
 
 PAGE = 500
+COUNTED_SCOPES = 100  # in one request
 
 
 def search(
@@ -78,20 +79,24 @@ def list_(
     ids: Collection[str] | None = None,
     order: Order = "-time",
     limit: int | None = None,
+    offset: int = 0,
     **filters: Unpack[Filters],
 ) -> Operation[Page[Memory]]:
-    """Iterate over the memories that match, or the first `limit` of them. Pages are fetched as they are needed."""
+    """Iterate over the memories that match, or `limit` of them past `offset`. Pages are fetched as needed."""
     if limit is not None and not (isinstance(limit, int) and limit >= 0):
         raise invalid_argument("limit", "must be a whole number, 0 or more")
     # A copy, since a cursor holds only for the same filter, which the caller may change meanwhile.
     listing = json.loads(encoded(given(where=combined(where, filters), ids=ids, order=order)))
-    return (yield from _page(scope, listing, limit))
+    return (yield from _page(scope, listing, limit, offset))
 
 
-def _page(scope: str, listing: dict[str, Any], wanted: int | None) -> Operation[Page[Memory]]:
+def _page(
+    scope: str, listing: dict[str, Any], wanted: int | None, offset: int = 0
+) -> Operation[Page[Memory]]:
     if wanted == 0:
         return Page([], None)
-    page = (yield memories_call(scope, "list", listing | {"limit": min(wanted or PAGE, PAGE)})).body
+    bounds = given(limit=min(wanted or PAGE, PAGE), offset=offset or None)
+    page = (yield memories_call(scope, "list", listing | bounds)).body
     memories, cursor = list(map(memory_from, page["items"])), page["next_cursor"]
     rest = cursor and _page(scope, listing | {"cursor": cursor}, wanted and wanted - len(memories))
     return Page(memories, rest)
@@ -101,3 +106,12 @@ def count(scope: str, where: Where | None = None, **filters: Unpack[Filters]) ->
     """How many memories match."""
     reply = yield memories_call(scope, "list", given(where=combined(where, filters), limit=1))
     return int(reply.body["count"])
+
+
+def counts(scopes: Sequence[str], where: Where | None = None) -> Operation[dict[str, int]]:
+    """How many memories match in each scope."""
+    found: dict[str, int] = {}
+    for start in range(0, len(scopes), COUNTED_SCOPES):
+        first, *others = scopes[start : start + COUNTED_SCOPES]
+        found |= (yield memories_call(first, "count", given(where=where, also=others))).body["counts"]
+    return found

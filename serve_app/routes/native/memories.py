@@ -3,7 +3,7 @@
 import orjson
 from fastapi import APIRouter, Response
 
-from cluster.catalog.browsing import page_of
+from cluster.catalog.browsing import count_of, page_of
 from cluster.catalog.catalog import Catalog
 from cluster.concurrency.threads import COMPUTING
 from cluster.search.memory_response import NO_RESULTS, memory_response, memory_view
@@ -14,6 +14,8 @@ from schemas.api.memories import (
     Added,
     AddMemories,
     Counted,
+    CountMemories,
+    Counts,
     ListMemories,
     MemoryPage,
     Results,
@@ -87,13 +89,35 @@ async def list_memories(
         after = orjson.loads(position_in(request.cursor, listing)) if request.cursor else None
         if catalog is None:
             return list_response("items", (), {"count": 0, "next_cursor": None})
-        page = page_of(catalog, condition_of(request.where), request.ids, state, order, after, limit)
+        offset = 0 if after else request.offset or 0
+        page = page_of(catalog, condition_of(request.where), request.ids, state, order, after, limit, offset)
         engine.catalogs.keep(catalog)
         cursor = page.last and cursor_after(orjson.dumps(page.last).decode(), listing)
         items = (orjson.Fragment(head.view(memory_view)) for head in page.heads)
         return list_response("items", items, {"count": page.matches, "next_cursor": cursor})
 
     return await COMPUTING.run(scope_id, answer, await engine.catalogs.if_existing(scope_id))
+
+
+@router.post(MEMORIES + "/count", response_model=Counts, openapi_extra=needs("read", MAX_DOCUMENT_BYTES))
+async def count_memories(
+    scope_id: ScopeId, request: CountMemories, engine: TheEngine, caller: TheCaller
+) -> Response:
+    """How many memories match, in this scope and in each of `also`."""
+    for other in request.also or ():
+        caller.require("read", other)
+
+    def count(catalog: Catalog) -> int:
+        matches = count_of(catalog, condition_of(request.where))
+        engine.catalogs.keep(catalog)
+        return matches
+
+    counts = {}
+    # In turn, so that it takes no more of the threads than one scope may.
+    for id_ in (scope_id, *(request.also or ())):
+        catalog = await engine.catalogs.if_existing(id_)
+        counts[id_] = await COMPUTING.run(scope_id, count, catalog) if catalog else 0
+    return json_response({"counts": counts})
 
 
 @router.post(

@@ -53,7 +53,7 @@ async def list_scopes(
 
     def entries(after: str) -> Iterator[tuple[str, Json]]:
         named, prefix = caller.opened_under(request.prefix)
-        for scope_id, record in engine.directory.scopes(after, named=named, prefix=prefix):
+        for scope_id, record in engine.directory.scopes(after or request.after, named=named, prefix=prefix):
             if _is_asked_for(scope := scope_view(scope_id, record), request):
                 yield scope_id, scope
 

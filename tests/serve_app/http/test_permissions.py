@@ -21,6 +21,7 @@ ROUTES = {
         f"POST {S}/warm",
         f"POST {S}/memories/search",
         f"POST {S}/memories/list",
+        f"POST {S}/memories/count",
         f"POST {S}/memories/history",
         f"POST {S}/memories/neighbours",
         f"GET {S}/summary",

@@ -165,8 +165,26 @@ def test_a_deletion_takes_the_history_and_its_bytes(bench):
     assert (one(sleeper, "zanzibar 1")["revision"], one(sleeper, "zanzibar 1")["thread"]) == (3, None)
 
 
+def test_a_listing_starts_past_an_offset(api):
+    api.add("s", *({"id": id_, "text": "x"} for id_ in "abcde"))
+    assert api.listed("s", order="id", offset=1, limit=2) == ["b", "c", "d", "e"]
+    assert ok(api.try_memories("s", "list", offset=4))["count"] == 5
+    assert api.listed("s", offset=2**53 - 1) == []
+
+
+def test_several_scopes_are_counted_if_the_key_opens_them_all(api, open_api):
+    api.add("s", {"text": "x", "tags": ["a"]}, "y")
+    api.add("t", {"text": "x", "tags": ["a"]}, {"text": "gone", "tags": ["a"], "ttl": 1e-6})
+    counted = api.try_memories("s", "count", where={"tags": "a"}, also=["t", "absent"])
+    assert ok(counted) == {"counts": {"s": 1, "t": 1, "absent": 0}}
+    guarded = open_api(auth=True)
+    guarded.http.headers["authorization"] = f"Bearer {ok(api.post('keys', scopes=['s']), 201)['token']}"
+    assert ok(guarded.try_memories("s", "count")) == {"counts": {"s": 2}}
+    assert refusal(guarded.try_memories("s", "count", also=["t"]))[1] == "forbidden"
+
+
 def test_an_update_that_fails_for_one_memory_changes_none(api, monkeypatch):
-    api.add("s", {"id": "a", "text": "x"}, {"id": "b", "text": "x", "metadata": {"big": "x" * 60_000}})
+    api.add("s", {"id": "a", "text": "x"}, {"id": "b", "text": "x", "metadata": {"big": "x" * 1_040_000}})
     before, everything = api.memories("s"), {"kind": "note"}
     too_large = api.try_memories("s", "update", where=everything, set={"metadata": {"more": "x" * 10_000}})
     assert refusal(too_large) == (422, "invalid_request", "set.metadata")

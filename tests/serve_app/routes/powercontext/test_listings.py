@@ -99,6 +99,13 @@ def test_a_prefix_lists_its_scopes_within_what_the_key_opens(api, open_api):
             assert listed == [name for name in opened if name.startswith(prefix)], (reach, prefix)
 
 
+def test_scopes_are_listed_after_any_text(api):
+    for name in ("a1", "a2", "a3", "b1"):
+        api.batch(name, memory("a", "x"))
+    assert ids(api.pages("/v1/scopes", after="a1", limit=2), "scope_id") == [["a2", "a3"], ["b1"]]
+    assert ids(api.pages("/v1/scopes", prefix="a", after="a25"), "scope_id") == [["a3"]]
+
+
 def test_a_prefix_joins_the_other_filters_and_binds_the_cursor(api):
     for name in ("a1", "a2", "b2"):
         api.batch(name, memory("a", "x"))
