@@ -24,7 +24,7 @@ from cluster.writes.draft import Draft, new_id
 from cluster.writes.memories import add_memories, delete_memories, update_memories
 from cluster.writes.writer import Edit, Writer
 from schemas.api.artifacts import BatchRequest
-from schemas.api.memories import NewMemory, Selection, UpdateMemories
+from schemas.api.memories import IfExists, NewMemory, Selection, UpdateMemories
 from schemas.settings.root import Settings
 from schemas.storage.records import Artifact
 from schemas.storage.tombstones import Tombstone
@@ -72,11 +72,15 @@ class Engine:
 
         return await self.writer.write(scope_id, edit, caller, request.embed)
 
-    async def add_memories(self, scope_id: str, memories: list[NewMemory], caller: str | None) -> list[str]:
+    async def add_memories(
+        self, scope_id: str, memories: list[NewMemory], caller: str | None, if_exists: IfExists = "merge"
+    ) -> list[str]:
+        if not memories:
+            return []
         ids = [memory.id or new_id("mem") for memory in memories]
-        if memories:
-            await self.writer.write(scope_id, functools.partial(add_memories, memories, ids), caller)
-        return ids
+        return await self.writer.write(
+            scope_id, functools.partial(add_memories, memories, ids, if_exists), caller
+        )
 
     async def update_memories(self, scope_id: str, request: UpdateMemories, caller: str | None) -> int:
         return await self.writer.write(scope_id, functools.partial(update_memories, request), caller)

@@ -17,6 +17,7 @@ STATUS_BY_CODE = {
     "request_timeout": 408,
     "scope_idempotency_conflict": 409,
     "revision_conflict": 409,
+    "memory_exists": 409,
     "atomic_memory_changed": 409,
     "generation_conflict": 409,
     "cursor_expired": 410,

@@ -13,7 +13,7 @@ from cluster.writes.draft import Draft
 from cluster.writes.memory_facts import later_by, would_change
 from retrieval.filters.fields import FieldColumns
 from schemas.api.content import stored_memory
-from schemas.api.memories import DEFAULT_KIND, NewMemory, Selection, UpdateMemories
+from schemas.api.memories import DEFAULT_KIND, IfExists, NewMemory, Selection, UpdateMemories
 from schemas.api.where import Condition, Place, condition_of, fields_in
 from schemas.errors import ScopefuseError, invalid
 from schemas.families import ATOMIC
@@ -25,10 +25,13 @@ MOST_DELETED = 1_000_000
 MOST_UPDATED, MOST_UPDATED_BYTES = 250_000, 512 * 2**20
 HEADS_AT_ONCE = 256
 CONTEXT = "thread", "position", "author", "time"
+DEFAULTS: dict[str, Any] = {"kind": DEFAULT_KIND, "tags": [], "metadata": {}, **dict.fromkeys(CONTEXT)}
 
 
-def add_memories(memories: Sequence[NewMemory], ids: Sequence[str], draft: Draft) -> None:
-    """`ids` has the server's own for the memories that name none."""
+def add_memories(
+    memories: Sequence[NewMemory], ids: Sequence[str], if_exists: IfExists, draft: Draft
+) -> list[str]:
+    """`ids` has the server's own for the memories that name none. Returns those that were not skipped."""
     first_indexes: dict[str, int] = {}
     for index, id_ in enumerate(map(artifact_id_of, ids)):
         if (first := first_indexes.setdefault(id_, index)) != index:
@@ -39,11 +42,19 @@ def add_memories(memories: Sequence[NewMemory], ids: Sequence[str], draft: Draft
         given = {"model": GIVEN_VECTORS, "model_name": GIVEN_VECTORS, "width": len(vector) // 4}
         draft.record = dataclasses.replace(record, **given)  # type: ignore[arg-type]
     draft.prefetch(ATOMIC.name, first_indexes)
+    written = []
     for (artifact_id, index), memory, id_ in zip(first_indexes.items(), memories, ids, strict=True):
         head, changes = draft.head(ATOMIC.name, artifact_id), dict[str, Any](id_is_random=memory.id is None)
         if head and head.state != ACTIVE:
             changes |= {"state": ACTIVE, "state_version": head.state_version + 1}
-        _revise(draft, id_, head, memory.given(), ("memories", index), **changes)
+        elif head and if_exists == "skip":
+            continue
+        elif head and if_exists == "refuse":
+            raise ScopefuseError("memory_exists", f"the scope already has a memory {id_!r}")
+        given = DEFAULTS | memory.given() if head and if_exists != "merge" else memory.given()
+        _revise(draft, id_, head, given, ("memories", index), **changes)
+        written.append(id_)
+    return written
 
 
 def update_memories(request: UpdateMemories, draft: Draft) -> int:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from retrieval.index.growable import Growable
-from schemas.api.where import Comparison
+from schemas.api.where import Comparison, date_in
 
 Mask = NDArray[np.bool_]
 
@@ -114,10 +114,12 @@ class _Constants(_Values):
 class Column:
     def __init__(self) -> None:
         self.texts, self.numbers, self._constants = Texts(), Numbers(), _Constants()
+        self._dates = Numbers()
+        """The texts that spell a time, once more as instants."""
 
     @property
     def nbytes(self) -> int:
-        return self.texts.nbytes + self.numbers.nbytes + self._constants.nbytes
+        return self.texts.nbytes + self.numbers.nbytes + self._constants.nbytes + self._dates.nbytes
 
     def add(self, rows: Sequence[int], values: Sequence[Any]) -> None:
         """A value for each row. A list stands for its elements."""
@@ -134,10 +136,16 @@ class Column:
                 found, value = constants, CONTAINER if isinstance(value, list | dict) else CONSTANTS[value]
             found[0].append(row)
             found[1].append(value)
+        dates: tuple[list[int], list[Any]] = [], []
+        for row, text in zip(*texts, strict=True):
+            if (date := date_in(text)) is not None:
+                dates[0].append(row)
+                dates[1].append(date)
         for values_of_type, found in (
             (self.texts, texts),
             (self.numbers, numbers),
             (self._constants, constants),
+            (self._dates, dates),
         ):
             if found[0]:
                 values_of_type.add(*found)
@@ -154,12 +162,11 @@ class Column:
                 else self.texts.ordered(test.operator, *test.texts)
             )
             self.texts.mark(texts, rows)
-        if test.numbers:
-            numbers = self.numbers
-            found = (
-                numbers.among(test.numbers) if is_equality else numbers.ordered(test.operator, *test.numbers)
-            )
-            numbers.mark(found, rows)
+        for numbers, wanted in ((self.numbers, test.numbers), (self._dates, test.dates)):
+            if wanted:
+                numbers.mark(
+                    numbers.among(wanted) if is_equality else numbers.ordered(test.operator, *wanted), rows
+                )
         if test.constants:
             codes = [CONSTANTS[constant] for constant in test.constants]
             self._constants.mark(among(self._constants.codes.values, codes), rows)

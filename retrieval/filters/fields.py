@@ -24,6 +24,7 @@ READERS: dict[str, Callable[[Artifact], Any]] = {
     "created": lambda memory: microseconds(memory.created),
     "updated": lambda memory: microseconds(memory.updated),
     "expires": lambda memory: memory.expires and memory.expiry,
+    "time_text": lambda memory: memory.context["time"] if memory.memory_facts()["has_time"] else None,
 }
 
 

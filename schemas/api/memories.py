@@ -53,6 +53,7 @@ Cursor = Annotated[
 Order = Literal[
     "time", "-time", "created", "-created", "updated", "-updated", "position", "-position", "id", "-id"
 ]
+IfExists = Literal["merge", "replace", "skip", "refuse"]
 # As floats, a batch's vectors take eight times the room, and long to hand from one process to another.
 PackedVector = Annotated[Vector, AfterValidator(lambda numbers: unit_vector(np.array(numbers)))]
 
@@ -90,10 +91,14 @@ class AddMemories(Shape):
     memories: list[NewMemory] = Field(
         max_length=MAX_MEMORIES, examples=[[{"text": "Ada wants an aisle seat."}]]
     )
+    if_exists: IfExists | None = Field(
+        None,
+        description="What a known id does. By default `merge`, which keeps the fields that are left out.",
+    )
 
 
 class Added(Shape):
-    ids: list[str]
+    ids: list[str] = Field(description="In order, without those that were skipped.")
 
 
 class Changes(_Fields):

@@ -12,11 +12,12 @@ from schemas.fields import MAX_METADATA_DEPTH, microseconds, tag_key, with_zone
 MAX_DEPTH, MAX_TESTS, MAX_VALUES = 16, 256, 10_000
 LONGEST_TAG_SPELLING = 192  # characters, if each of a tag's 64 is decomposed
 TIME_FIELDS = "time", "created", "updated", "expires"
-FIELDS = "id", "kind", "tags", "thread", "position", "author", *TIME_FIELDS
+FIELDS = "id", "kind", "tags", "thread", "position", "author", *TIME_FIELDS, "time_text"
 ORDERINGS = "$gt", "$gte", "$lt", "$lte"
 OPERATORS = "$eq", "$ne", *ORDERINGS, "$in", "$nin", "$exists"
 CONNECTIVES = "$and", "$or", "$not"
 KEY_SEPARATOR = re.compile(r"(?<!\\)\.")
+ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ].{2,53})?")
 
 FieldPath = tuple[str, ...]
 """One of `FIELDS`, or `metadata` and the keys below it."""
@@ -31,6 +32,7 @@ class Comparison(NamedTuple):
     texts: tuple[str, ...] = ()
     numbers: tuple[float, ...] = ()  # times too, in microseconds since 1970
     constants: tuple[bool | None, ...] = ()
+    dates: tuple[int, ...] = ()  # microseconds since 1970, for texts that spell a time
 
 
 class Combination(NamedTuple):
@@ -53,6 +55,18 @@ def fields_in(condition: Condition | None) -> frozenset[FieldPath]:
 
 def all_of(parts: list[Condition]) -> Condition | None:
     return Combination("all", tuple(parts)) if len(parts) > 1 else next(iter(parts), None)
+
+
+def date_in(text: str) -> int | None:
+    """In microseconds since 1970, if the text is an ISO 8601 date or time."""
+    try:
+        return microseconds(with_zone(text)) if ISO_DATE.fullmatch(text) else None
+    except ValueError:
+        return None
+
+
+class _Date(int):
+    """The operand `{"$date": …}`."""
 
 
 class CheckedWhere(dict[str, Any]):
@@ -109,7 +123,7 @@ class _Parser:
         return parts[0] if len(parts) == 1 else Combination("all", tuple(parts))
 
     def _tests_of(self, field: FieldPath, tests: object, place: Place) -> list[Condition]:
-        if not isinstance(tests, dict):
+        if not isinstance(tests, dict) or tests.keys() == {"$date"}:
             return [self._test(field, "$eq", tests, place)]
         if not tests:
             raise _fault(place, f"must hold one of {' '.join(OPERATORS)}")
@@ -137,6 +151,7 @@ class _Parser:
                 tuple(value for value in values if type(value) is str),
                 tuple(value for value in values if type(value) in (int, float)),
                 tuple(value for value in values if value is None or type(value) is bool),
+                tuple(int(value) for value in values if type(value) is _Date),
             )
             is_negated = operator in ("$ne", "$nin")
         return Combination("none", (test,)) if is_negated else test
@@ -179,6 +194,10 @@ def _field(name: str, place: Place) -> FieldPath:
 
 
 def _as_compared(field: FieldPath, value: object) -> object:
+    if isinstance(value, dict) and value.keys() == {"$date"}:
+        if not isinstance(text := value["$date"], str) or (date := date_in(text)) is None:
+            raise ValueError("$date must be an ISO 8601 time, such as 2025-03-04T09:30:00+08:00")
+        return date if field[0] in TIME_FIELDS else _Date(date)
     if isinstance(value, list | dict):
         raise ValueError("must be a text, a number, true, false or null; for one of several, use $in")
     if field[0] in TIME_FIELDS and value is not None:

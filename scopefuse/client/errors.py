@@ -41,7 +41,7 @@ class InvalidRequestError(Error):
 
 
 class ConflictError(InvalidRequestError):
-    """The memory is not at the revision that `if_revision` names."""
+    """The memory is not at the revision that `if_revision` names, or `if_exists` refuses a known id."""
 
 
 class AccessError(Error):

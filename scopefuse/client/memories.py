@@ -14,6 +14,7 @@ Time = datetime | str
 Duration = timedelta | float
 Vector = Collection[SupportsFloat]
 Where = Mapping[str, Any]
+IfExists = Literal["merge", "replace", "skip", "refuse"]
 Order = Literal[
     "time", "-time", "created", "-created", "updated", "-updated", "position", "-position", "id", "-id"
 ]

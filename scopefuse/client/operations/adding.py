@@ -6,13 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Unpack
 
 from scopefuse.client.encoding import encoded, given, refuse_unknown, with_ttl_in_seconds
-from scopefuse.client.errors import Error, invalid_argument
+from scopefuse.client.errors import ConflictError, Error, UnavailableError, invalid_argument
 from scopefuse.client.exchange import Call, Operation, path_of
-from scopefuse.client.memories import Facts, NewMemory, checked_id
+from scopefuse.client.memories import Facts, IfExists, NewMemory, checked_id
 
 PART_MEMORIES = 1000
 PART_BYTES = 16 * 2**20
-OPENING, CLOSING = b'{"memories":[', b"]}"
 
 Part = dict[str, tuple[int, bytes]]
 """By id, each memory's index in the caller's input, and its JSON."""
@@ -25,28 +24,42 @@ def add(scope: str, text: str, **facts: Unpack[Facts]) -> Operation[str]:
     return id_
 
 
-def add_many(scope: str, memories: Iterable[NewMemory]) -> Operation[list[str]]:
+def add_many(
+    scope: str, memories: Iterable[NewMemory], *, if_exists: IfExists | None = None
+) -> Operation[list[str]]:
     """Store any number of memories, and return their ids.
 
     They go in parts of up to 1,000, each all or none. An error's `stored` says how many came before its part.
+    A memory is merged into a known one of its id, unless `if_exists` says to replace, skip or refuse it.
     """
     if isinstance(memories, Mapping | str) or not isinstance(memories, Iterable):
         raise invalid_argument("memories", "must be a list of dictionaries, such as [{'text': 'A fact.'}]")
-    return (yield from store(scope, enumerate(memories), "memories"))
+    return (yield from store(scope, enumerate(memories), "memories", if_exists))
 
 
-def store(scope: str, numbered: Iterable[tuple[int, Mapping[str, Any]]], name: str) -> Operation[list[str]]:
+def store(
+    scope: str,
+    numbered: Iterable[tuple[int, Mapping[str, Any]]],
+    name: str,
+    if_exists: IfExists | None = None,
+) -> Operation[list[str]]:
     """An error names a memory by the caller's `name` for the input, and its number."""
     path = path_of("scopes", ("scope", scope), "memories")
+    opening, closing = encoded(given(if_exists=if_exists, memories=[])).removesuffix(b"]}"), b"]}"
     ids: list[str] = []
     try:
-        for part in _parts(numbered, name):
+        for part in _parts(numbered, name, PART_BYTES - len(opening + closing)):
+            body = opening + b",".join(json for _, json in part.values()) + closing
             try:
-                yield Call("POST", path, OPENING + b",".join(json for _, json in part.values()) + CLOSING)
+                reply = yield Call("POST", path, body)
             except Error as error:
+                if isinstance(error, ConflictError) and error.is_of_a_repeat:
+                    raise UnavailableError(
+                        f"an answer was lost, and {error}, perhaps from this call"
+                    ) from None
                 _renumber(error, name, [index for index, _ in part.values()])
                 raise
-            ids += part
+            ids += reply.body["ids"] if if_exists == "skip" else part
     except Exception as error:
         remark = f"the first {len(ids):,} were stored"
         if isinstance(error, Error) and ids:
@@ -57,8 +70,9 @@ def store(scope: str, numbered: Iterable[tuple[int, Mapping[str, Any]]], name: s
     return ids
 
 
-def _parts(numbered: Iterable[tuple[int, Mapping[str, Any]]], name: str) -> Iterator[Part]:
-    room = most = PART_BYTES - len(OPENING + CLOSING)
+def _parts(numbered: Iterable[tuple[int, Mapping[str, Any]]], name: str, most: int) -> Iterator[Part]:
+    """Each holds at most `most` bytes, commas included."""
+    room = most
     part, first_indexes = Part(), dict[str, int]()
     for index, memory in numbered:
         id_, json = _prepared(memory, place := f"{name}.{index}")

@@ -36,12 +36,18 @@ SEARCH = MEMORIES + "/search"
 router = APIRouter(route_class=Route, tags=["memories"])
 
 
-@router.post(MEMORIES, response_model=Added, openapi_extra=needs("write", MAX_BODY_BYTES))
+@router.post(
+    MEMORIES,
+    response_model=Added,
+    responses=refuses("memory_exists"),
+    openapi_extra=needs("write", MAX_BODY_BYTES),
+)
 async def add_memories(
     scope_id: ScopeId, request: AddMemories, engine: TheEngine, caller: TheCaller
 ) -> Response:
     """Write memories, all or none. Creates the scope if it is new. With ids, it is safe to repeat."""
-    return json_response({"ids": await engine.add_memories(scope_id, request.memories, caller.key_id)})
+    ids = await engine.add_memories(scope_id, request.memories, caller.key_id, request.if_exists or "merge")
+    return json_response({"ids": ids})
 
 
 @router.post(

@@ -2,7 +2,7 @@ import pytest
 
 from schemas.api.memories import MAX_MEMORIES
 from schemas.fields import MAX_BODY_BYTES
-from scopefuse import InvalidRequestError
+from scopefuse import ConflictError, InvalidRequestError
 from scopefuse.client.operations import adding
 
 
@@ -38,3 +38,30 @@ def test_the_input_is_read_as_parts_are_sent_and_a_fault_is_named_by_its_place_i
 
     with pytest.raises(ZeroDivisionError, match="the first 3 were stored"):
         client.add_many("own", ({"text": str(1 / (4 - n))} for n in range(9)))
+
+
+def test_a_known_id_is_replaced_skipped_or_refused_on_request(client):
+    facts = {
+        "kind": "fact",
+        "tags": ["t"],
+        "metadata": {"a": 1},
+        "thread": "t",
+        "position": 1,
+        "author": "Ada",
+    }
+    client.add("s", "apples", id="old", time="2026-03-04", ttl=3600, **facts)
+    old, both = client.get("s", "old"), [{"id": "new", "text": "plums"}, {"id": "old", "text": "pears"}]
+
+    with pytest.raises(ConflictError, match="already has a memory 'old'"):
+        client.add_many("s", both, if_exists="refuse")
+    assert list(client.list("s")) == [old]
+    assert client.add_many("s", both, if_exists="skip") == ["new"]
+    assert client.get("s", "old") == old
+
+    for _ in range(2):
+        assert client.add_many("s", both, if_exists="replace") == ["new", "old"]
+        replaced, new = client.get("s", "old"), client.get("s", "new")
+        assert (replaced.text, replaced.revision, replaced.expires) == ("pears", 2, old.expires)
+        assert all(getattr(replaced, name) == getattr(new, name) for name in (*facts, "time"))
+    with pytest.raises(InvalidRequestError, match="if_exists"):
+        client.add_many("s", both, if_exists="overwrite")

@@ -50,6 +50,12 @@ def test_a_write_whose_answer_was_lost_is_repeated_without_harm(proxy):
     assert proxy.statuses == [502]
 
 
+def test_a_repeated_write_does_not_call_its_own_memory_a_duplicate(proxy):
+    proxy.statuses = [502]
+    with pytest.raises(UnavailableError, match="an answer was lost"):
+        proxy.client.add_many("s", [{"id": "m", "text": "apples"}], if_exists="refuse")
+
+
 def test_only_an_attempt_that_may_have_landed_counts_as_an_erasure(proxy):
     for erase in (lambda: proxy.client.delete("s", "m"), lambda: proxy.client.erase_scope("s")):
         proxy.statuses = [429]

@@ -16,6 +16,7 @@ from tests.support import ok, refusal
 ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 TIME_FIELDS = "time", "created", "updated", "expires"
 TIMES = "2026-03-04T09:30:00+08:00", "2026-03-04T01:30:00Z", "1901-01-01", "9000-01-01T00:00:00.000001Z"
+DAYS = tuple(time[:10] for time in TIMES)
 FUTURE = "9000-01-01T00:00:00.000001Z", "9000-01-01T00:00:00.000002Z"
 IDS = [*(f"m{n}" for n in range(57)), "https://例.example/a b", "..", "😀"]
 SCALARS = [
@@ -36,7 +37,7 @@ SCALARS = [
     "😀",
     "' OR 1=1",
 ]
-SCALARS += [True, False, None]
+SCALARS += [True, False, None, *TIMES[:3], "2026-13-01"]
 
 scalars = st.sampled_from(SCALARS)
 values = st.recursive(
@@ -59,6 +60,7 @@ memories = st.fixed_dictionaries({}, optional=FIELD_VALUES)
 def comparisons(field):
     operands = st.sampled_from([*TIMES, *FUTURE, None]) if field in TIME_FIELDS else scalars
     operands |= st.sampled_from({"id": IDS, "tags": ["STRASSE", "b"]}.get(field, [None]))
+    operands |= st.sampled_from(TIMES).map(lambda time: {"$date": time})
     ordered = operands.filter(lambda operand: not isinstance(operand, bool | None))
     tests = st.one_of(
         st.tuples(st.sampled_from(["$eq", "$ne"]), operands),
@@ -69,7 +71,7 @@ def comparisons(field):
     return st.tuples(st.just(field), operands | st.lists(tests, min_size=1, max_size=2).map(dict))
 
 
-FIELDS = ["id", "kind", "tags", "thread", "position", "author", *TIME_FIELDS]
+FIELDS = ["id", "kind", "tags", "thread", "position", "author", *TIME_FIELDS, "time_text"]
 FIELDS += [
     "metadata.a",
     "metadata.c",
@@ -99,6 +101,8 @@ def leaves(value, keys):
 
 
 def typed(field, value):
+    if isinstance(value, dict) and "$date" in value:
+        return typed("time", value["$date"])
     if field in TIME_FIELDS and value is not None:
         return "time", datetime.fromisoformat(value if "T" in value else f"{value}T00:00Z")
     if type(value) in (int, float):
@@ -128,11 +132,13 @@ def passes(memory, where):
             return not passes(memory, tests)
         # No text is ever changed here, so a memory without a time has that of its creation.
         facts = memory | {"time": memory["time"] or memory["created"], "tags": memory["tags"] or None}
+        facts["time_text"] = memory["time"]
         path = [part.replace("\\.", ".") for part in re.split(r"(?<!\\)\.", key)]
         held = [typed(key, leaf) for leaf in leaves(facts, path) or [None]]
+        held += [typed("time", value) for kind, value in held if kind is str and value.startswith(DAYS)]
+        is_bare = not isinstance(tests, dict) or "$date" in tests
         return all(
-            holds(key, name, given, held)
-            for name, given in (tests if isinstance(tests, dict) else {"$eq": tests}).items()
+            holds(key, name, given, held) for name, given in ({"$eq": tests} if is_bare else tests).items()
         )
 
     return all(one(key, tests) for key, tests in where.items())
@@ -192,6 +198,22 @@ def test_it_agrees_with_a_naive_evaluator(bench, monkeypatch, size):
     assert outcomes == {0, 1, 2}, "some filters must pass none, some a part and some all"
 
 
+def test_texts_that_spell_a_time_are_compared_as_instants_with_a_date(api):
+    dues = {
+        "east": "2026-03-04T09:30:00+08:00",
+        "day": "2026-03-04",
+        "late": "2026-03-04 02:00",
+        "text": "soon",
+    }
+    api.add("s", *({"id": id_, "text": id_, "metadata": {"due": due}} for id_, due in dues.items()))
+    api.add("s", {"id": "timed", "text": "timed", "time": dues["east"]})
+    date = {"$date": "2026-03-04T01:30:00Z"}
+    assert api.listed("s", where={"metadata.due": date}) == ["east"]
+    assert api.listed("s", where={"metadata.due": {"$gt": date}}) == ["late"]
+    assert api.listed("s", where={"metadata.due": {"$lte": date}}, order="id") == ["day", "east"]
+    assert api.listed("s", where={"time_text": {"$gte": date}}) == ["timed"]
+
+
 def nested(depth):
     return {"$not": nested(depth - 1)} if depth else {"id": "a"}
 
@@ -219,6 +241,7 @@ def nested(depth):
         ({"author": {"$exists": 1}}, "author.$exists", "true or false"),
         ({"position": {"$gt": None}}, "position.$gt", "has an order"),
         ({"time": {"$gt": "yesterday"}}, "time.$gt", "ISO 8601"),
+        ({"metadata.due": {"$gt": {"$date": "soon"}}}, "metadata.due.$gt", "ISO 8601"),
         ({"created": 1700000000}, "created", "ISO 8601"),
         ({"metadata.n": 2**64}, "metadata.n", "64 bits"),
         (nested(17), ".".join(["$not"] * 17), "16 deep"),
