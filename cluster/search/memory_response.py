@@ -9,12 +9,15 @@ from cluster.catalog.browsing import Neighbours, neighbours_of
 from cluster.catalog.heads import Head
 from cluster.search.outcome import Hit, SearchOutcome
 from cluster.search.response import explanations
+from retrieval.analysis import load_analyzer
+from retrieval.passages.locating import best_span_by_words
 from schemas.api.memories import SearchMemories
 from schemas.errors import ScopefuseError
 from schemas.json import Json
 from schemas.storage.records import Artifact
 
 MOST_ANSWER_BYTES = 64 * 2**20
+LONG_CHARACTERS = 2000
 NO_RESULTS = orjson.dumps({"results": [], "went_without": [], "search_id": None})
 
 
@@ -72,7 +75,7 @@ def _views(heads: list[Head]) -> list[orjson.Fragment]:
 
 def memory_response(outcome: SearchOutcome, request: SearchMemories) -> bytes:
     """Blocks, with `around`."""
-    shown = [_Shown(hit, outcome.best_span(hit)) for hit in outcome.hits]
+    shown = [_Shown(hit, _passage(outcome, hit)) for hit in outcome.hits]
     room = _fit(shown, request.max_chars) if request.max_chars else None
     if request.around:
         room = _add_neighbours(shown, outcome, request.around, room)
@@ -92,6 +95,19 @@ def memory_response(outcome: SearchOutcome, request: SearchMemories) -> bytes:
             rest["explain"]["why"]["artifact_id"] = request.why
     results = b",".join([each.encoded(own) for each, own in zip(shown, more, strict=False)])
     return b"".join([b'{"results":[', results, b"],", orjson.dumps(rest)[1:]])
+
+
+def has_long_uncut_text(hit: Hit) -> bool:
+    """Only storage format 1 has such memories."""
+    status = hit.head.status()
+    return not status.is_in_passages and status.text_length > LONG_CHARACTERS
+
+
+def _passage(outcome: SearchOutcome, hit: Hit) -> tuple[int, int]:
+    if not has_long_uncut_text(hit):
+        return outcome.best_span(hit)
+    plan = outcome.retrieval.plan
+    return best_span_by_words(hit.head.text(), load_analyzer(plan.analyzer), plan.query.text)
 
 
 def _fit(shown: list[_Shown], room: int) -> int:

@@ -4,7 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from retrieval.analysis import Analyzer
 from retrieval.passages.projection import HasTexts, passage_spans
+from retrieval.passages.sentences import passage_ends, start_after
 from retrieval.ranking import Ranking
 
 Match = tuple[float, Ranking, int]
@@ -25,3 +27,15 @@ def best_passage(memory: HasTexts, matches: Iterable[Match]) -> int:
 def best_span(memory: HasTexts, matches: Iterable[Match]) -> tuple[int, int]:
     part = best_passage(memory, matches)
     return passage_spans(memory)[part - 1] if part else (0, len(memory.content["text"]))
+
+
+def best_span_by_words(text: str, analyzer: Analyzer, query: str) -> tuple[int, int]:
+    """For a long text that was stored uncut, so that no channel knows its passages. All of it, if no word matches."""
+    weights, ends = analyzer.query(query).weights, passage_ends(text)
+    spans = [(start_after(text, start), end) for start, end in zip([0, *ends], ends, strict=False)]
+
+    def weight(span: tuple[int, int]) -> float:
+        return sum(weights[token] for token in weights.keys() & analyzer.tokens(text[slice(*span)]))
+
+    best = max(spans, key=weight, default=None)
+    return best if best and weight(best) else (0, len(text))

@@ -19,7 +19,7 @@ from serve_app.http.admission import Throttled
 from serve_app.http.exposure import refuse_web_pages
 from serve_app.http.heads import MAX_HEAD_BYTES, MAX_HEAD_FIELDS, REQUEST_ID_HEADER
 from serve_app.http.metering import metered
-from serve_app.http.responses import error_response
+from serve_app.http.responses import MCP_PATTERN, error_response
 from serve_app.http.state import CONTEXT_KEY, RequestContext, ServerState
 from serve_app.telemetry.logs import REQUEST_ID
 
@@ -45,7 +45,7 @@ class RequestMiddleware:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        context = scope[CONTEXT_KEY] = RequestContext(self._server, dict(scope["headers"]))
+        context = scope[CONTEXT_KEY] = RequestContext(self._server, self, dict(scope["headers"]))
         handling = self._handle(context, scope, receive, send)
         if self._server.admission.contention:
             await metered(handling, functools.partial(self._charge, context))
@@ -77,7 +77,7 @@ class RequestMiddleware:
         except ClientDisconnect:
             return
         except Exception as error:
-            response = _log_and_render(error, request_id)
+            response = _log_and_render(error, request_id, _is_mcp_client(context, scope["path"]))
             backlog = error.backlog if isinstance(error, Throttled) and error.code == "rate_limited" else 0
         # Out here, since the error's traceback holds the request's body, or its answer.
         await self._delay_refusal(backlog)
@@ -109,12 +109,16 @@ class RequestMiddleware:
                 self._server.counts.degraded.update(value.decode().split(", "))
 
 
-def _log_and_render(error: Exception, request_id: str) -> Response:
+def _log_and_render(error: Exception, request_id: str, as_json_rpc: bool) -> Response:
     if not isinstance(error, ScopefuseError):
         error = ScopefuseError("internal_error", f"unexpected failure; see request {request_id} in the log")
     if error.status == 500 or error.code == "store_unavailable":
         logger.exception("request %s failed", request_id)
-    return error_response(error)
+    return error_response(error, as_json_rpc=as_json_rpc)
+
+
+def _is_mcp_client(context: RequestContext, path: str) -> bool:
+    return "text/event-stream" in context.header(b"accept") and bool(MCP_PATTERN.match(path))
 
 
 def _check_head(scope: Scope) -> None:

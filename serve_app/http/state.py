@@ -4,7 +4,7 @@ import asyncio
 import uuid
 from dataclasses import dataclass
 
-from starlette.types import Scope
+from starlette.types import ASGIApp, Scope
 
 from cluster.engine import Engine
 from serve_app.http.access import NOBODY, Caller
@@ -46,6 +46,8 @@ class RequestContext:
     """`RequestMiddleware` makes one for each request, and sets the caller. `dispatch` sets the rest."""
 
     server: ServerState
+    application: ASGIApp
+    """The whole of it, for a route that calls others."""
     headers: dict[bytes, bytes]
     caller: Caller = NOBODY
     operation: str = "none"

@@ -6,6 +6,7 @@ from serve_app.routes.native import (
     feedback,
     inspecting,
     keys,
+    mcp,
     memories,
     scope_settings,
     service,
@@ -25,4 +26,4 @@ from serve_app.routes.powercontext import (
 # In the order of the OpenAPI document.
 _SEARCH = search, memory_search, topics, feedback
 _RECORDS = scopes, scope_settings, batch, artifacts, tags, atomic_memories, skills, erasure
-ROUTERS = [module.router for module in (memories, inspecting, *_SEARCH, *_RECORDS, keys, health, service)]
+ROUTERS = [module.router for module in (memories, mcp, inspecting, *_SEARCH, *_RECORDS, keys, health, service)]

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from cluster.search import fetching
+from cluster.search import fetching, memory_response
 from cluster.store import Store
 from jobs import cutting
 from tests.format_1 import test_format_1
@@ -168,3 +168,9 @@ def test_a_worker_cuts_as_the_jobs_own_process_does(bench, restored):
     with closing(SharedCluster(cpus=1)) as cluster:
         done, _ = finished(cluster.job("backfill", "--config", bench.folder / "settings.yaml"))
     assert (done["cut"], done["workers"], finds_the_tail(restored)) == (1, 1, True)
+
+
+def test_a_long_memory_shows_its_matching_passage_before_it_is_cut(restored, monkeypatch):
+    monkeypatch.setattr(memory_response, "LONG_CHARACTERS", len(LONG) - 1)
+    (hit,) = restored.find("upgraded", "quinces", mode="text", where={"id": "long"}, max_chars=500)
+    assert hit["is_cut"] and hit["text"].startswith("Quinces")

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import httpx
 
@@ -53,6 +53,9 @@ class RemoteBackend:
     async def post(self, scope_id: str, route: str, body: Json) -> Reply:
         """To a route below the scope's path."""
         return await self.run(single(Call("POST", path_of("scopes", ("scope", scope_id), route), body)))
+
+    async def call(self, method: str, path: str, body: Json | None) -> Any:
+        return (await self.run(single(Call(method, path, body)))).body
 
     async def aclose(self) -> None:
         await self._http.aclose()

@@ -10,18 +10,21 @@ from scopefuse.cli.options import common_options, scope_option, server_options
 @common_options()
 @server_options
 def mcp(cli: Invocation, scope: str, url: str | None, token: str | None) -> None:
-    """Give an agent the tools search, remember and forget, over MCP on standard input and output.
+    """Give an agent tools to search, list, remember, update and forget, over MCP on standard input and output.
 
     \b
       scopefuse mcp --scope assistant --data ~/memories
       scopefuse mcp --scope assistant --url http://127.0.0.1:8000
+
+    A server also speaks MCP over HTTP, at /v1/scopes/SCOPE/mcp.
     """
     import asyncio
     from contextlib import aclosing
 
     from scopefuse.cli.backends.local import lasting_backend
     from scopefuse.cli.backends.remote import RemoteBackend
-    from scopefuse.mcp_server import memory_server
+    from serve_app.mcp.server import serve_stdio
+    from serve_app.mcp.tools import Tools
 
     cli.check_destination(url)
     settings = cli.settings
@@ -30,6 +33,6 @@ def mcp(cli: Invocation, scope: str, url: str | None, token: str | None) -> None
         async with (
             lasting_backend(settings) if url is None else aclosing(RemoteBackend(url, token)) as server
         ):
-            await memory_server(server, scope).run_stdio_async()
+            await serve_stdio(Tools(server.call, scope))
 
     asyncio.run(serve())

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Response
 from cluster.catalog.browsing import count_of, page_of
 from cluster.catalog.catalog import Catalog
 from cluster.concurrency.threads import COMPUTING
-from cluster.search.memory_response import NO_RESULTS, memory_response, memory_view
+from cluster.search.memory_response import NO_RESULTS, has_long_uncut_text, memory_response, memory_view
 from cluster.search.response import search_headers
 from schemas.api.memories import (
     DEFAULT_ORDER,
@@ -68,6 +68,7 @@ async def search_memories(
     if outcome is None:
         return Response(NO_RESULTS, media_type="application/json")
     is_heavy = bool(outcome.is_large or request.around or request.explain or request.why)
+    is_heavy = is_heavy or any(map(has_long_uncut_text, outcome.hits))
     body = await COMPUTING.run_if(is_heavy, scope_id, memory_response, outcome, request)
     for scope in outcome.scopes if request.around else ():
         engine.catalogs.keep(scope.catalog)
