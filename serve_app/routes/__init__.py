@@ -26,4 +26,6 @@ from serve_app.routes.powercontext import (
 # In the order of the OpenAPI document.
 _SEARCH = search, memory_search, topics, feedback
 _RECORDS = scopes, scope_settings, batch, artifacts, tags, atomic_memories, skills, erasure
-ROUTERS = [module.router for module in (memories, mcp, inspecting, *_SEARCH, *_RECORDS, keys, health, service)]
+ROUTERS = [
+    module.router for module in (memories, mcp, inspecting, *_SEARCH, *_RECORDS, keys, health, service)
+]
