@@ -51,7 +51,7 @@ def add_memories(
             continue
         elif head and if_exists == "refuse":
             raise ScopefuseError("memory_exists", f"the scope already has a memory {id_!r}")
-        given = DEFAULTS | memory.given() if head and if_exists != "merge" else memory.given()
+        given = _replacing(memory, record.ttl) if head and if_exists != "merge" else memory.given()
         _revise(draft, id_, head, given, ("memories", index), **changes)
         written.append(id_)
     return written
@@ -78,6 +78,12 @@ def update_memories(request: UpdateMemories, draft: Draft) -> int:
 def delete_memories(request: Selection, draft: Draft) -> None:
     for head in _selected(request, draft, MOST_DELETED):
         draft.erase(head)
+
+
+def _replacing(memory: NewMemory, scope_ttl: float | None) -> dict[str, Any]:
+    """The expiry stays unless the memory names one. A null there stands for the scope's `ttl`, if any."""
+    is_renewed = memory.expires is None and not memory.model_fields_set.isdisjoint(("expires", "ttl"))
+    return DEFAULTS | ({"ttl": scope_ttl} if is_renewed else {}) | memory.given()
 
 
 def _revise(

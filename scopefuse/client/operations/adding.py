@@ -99,6 +99,8 @@ def _prepared(memory: object, place: str) -> tuple[str, bytes]:
     refuse_unknown(memory, NewMemory, f"{place}.")
     # The id is picked here, so that a retry cannot store a memory twice.
     fields = {"id": f"mem_{uuid.uuid4().hex}"} | given(**with_ttl_in_seconds(memory))
+    # A memory that is replaced keeps its expiry, unless that is given as None.
+    fields |= {name: None for name in ("expires", "ttl") if name in memory and name not in fields}
     return checked_id(fields["id"], f"{place}.id"), encoded(fields, place)
 
 

@@ -165,6 +165,18 @@ def test_a_deletion_takes_the_history_and_its_bytes(bench):
     assert (one(sleeper, "zanzibar 1")["revision"], one(sleeper, "zanzibar 1")["thread"]) == (3, None)
 
 
+def test_a_replaced_memory_with_a_null_expiry_lasts_as_a_new_one_would(api):
+    def expiry_after_replacing(**fields):
+        api.add("s", {"id": "a", "text": "x", "expires": "2100-01-01T00:00:00Z"})
+        ok(api.try_memories("s", memories=[{"id": "a", "text": "x", **fields}], if_exists="replace"))
+        return one(api, "a")["expires"]
+
+    assert expiry_after_replacing(ttl=None) is None
+    ok(api.http.put(f"{scope_path('s')}/settings", json={"ttl": 60}))
+    assert expiry_after_replacing(expires=None) < "2100"
+    assert expiry_after_replacing(ttl=None, expires=FULL["expires"]) == FULL["expires"]
+
+
 def test_a_listing_starts_past_an_offset(api):
     api.add("s", *({"id": id_, "text": "x"} for id_ in "abcde"))
     assert api.listed("s", order="id", offset=1, limit=2) == ["b", "c", "d", "e"]
