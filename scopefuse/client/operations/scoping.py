@@ -15,6 +15,16 @@ def scopes(prefix: str | None = None) -> Operation[list[str]]:
     return [scope["scope_id"] for scope in (yield from every_item(path_of("scopes"), prefix=prefix))]
 
 
+def scopes_after(
+    after: str, prefix: str, holding: str = "", limit: int = PAGE
+) -> Operation[tuple[list[str], bool]]:
+    """The next ids that start with `prefix` and have `holding` in them, and whether more follow."""
+    params: dict[str, str | int] = {"after": after, "prefix": prefix, "limit": limit}
+    params |= {"query": holding, "query_field": "scope_id"} if holding else {}
+    page = (yield Call("GET", path_of("scopes"), params=params)).body
+    return [scope["scope_id"] for scope in page["items"]], page["next_cursor"] is not None
+
+
 def every_item(path: str, **filters: str | None) -> Operation[list[dict[str, Any]]]:
     items, cursor = [], None
     while True:
