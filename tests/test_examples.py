@@ -1,4 +1,4 @@
-"""The examples and the README's snippets, run as their readers would."""
+"""The examples and the snippets of the README and the tutorial, run as their readers would."""
 
 import json
 import os
@@ -66,11 +66,12 @@ def test_a_profile_is_chosen(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_readme_runs_as_written(tmp_path):
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+def test_a_page_runs_as_written(tmp_path, page):
     """But for its port, and the commands that install it. A `text` block is the output of the block before."""
     port = str(free_port())
     blocks = re.findall(
-        r"```(\w+)\n(.*?)```", (ROOT / "README.md").read_text().replace(":8000", f":{port}"), re.DOTALL
+        r"```(\w+)\n(.*?)```", (ROOT / page).read_text().replace(":8000", f":{port}"), re.DOTALL
     )
     server, output, ran = None, "", 0
     try:
