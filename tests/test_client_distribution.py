@@ -40,7 +40,7 @@ def test_it_is_light_and_runs_the_tutorial(tmp_path, minilm, source):
         output(sys.executable, "-m", "build", "--outdir", "dist", ROOT / "client", cwd=tmp_path)
         (requirement,) = tmp_path.glob("dist/*.whl")
     else:
-        requirement = f"scopefuse-client @ git+{ROOT.as_uri()}#subdirectory=client"
+        requirement = f"git+{ROOT.as_uri()}#subdirectory=client"
     output(sys.executable, "-m", "venv", "--without-pip", "env", cwd=tmp_path)
     python = tmp_path / "env/bin/python"
     install = ["install", "--constraint", ROOT / "constraints.txt", requirement]
