@@ -27,7 +27,8 @@ COLD_SEARCHES = 40
 
 
 def _write(client: httpx.Client, value: object) -> None:
-    row = parse_row(value, RowFormat())
+    if (row := parse_row(value, RowFormat())) is None:
+        return
     client.post(
         f"/v1/scopes/{row.scope_id}/batch", json={"artifacts": [row.item], "embed": False}
     ).raise_for_status()

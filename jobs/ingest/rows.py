@@ -6,6 +6,7 @@ import hashlib
 import json
 import re
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import orjson
@@ -27,12 +28,20 @@ ITEM_FIELDS = tuple(
 OPTIONAL_FIELDS = frozenset({*ID_FIELDS, *CONTEXT_FIELDS, *ITEM_FIELDS, "title", "kind"})
 # How databases, R and data frames write a gap. Any of them could be an author or an id, but no time or position.
 GAPS = frozenset({"null", "\\n", "na", "n/a", "nan", "nat", "none"})
-WHOLE_NUMBER = re.compile(r"(\d{1,18})(?:[.,]0{0,2})?")  # 1.000 could be a thousand
+# 1.000 could be a thousand, unless an exponent follows.
+WHOLE_NUMBER = re.compile(r"\+?\d{1,18}([.,]0{0,2}|([.,]\d{0,18})?[Ee][+-]?\d{1,2})?")
 TAG_SEPARATORS = re.compile(r"[,;|，；、\n]")
 QUOTED = re.compile(r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')""")
 BRACKETED = re.compile(r"[\[{]([^\[\]{}]*)[\]}]")
+SPEAKER_KEYS = frozenset({"role", "speaker", "sender"})
+NO_TEXT = "rows or messages without text"
+"""The name under which they are counted."""
 
 Fields = dict[str, Any]
+
+
+class ImportedRow(Fields):
+    """One that was made from an export or a document. Two files may both hold it."""
 
 
 def column_name(name: str) -> str:
@@ -67,6 +76,15 @@ class RowFormat(NamedTuple):
     def needed_field(self) -> str:
         return self.fields[0]
 
+    @property
+    def reads_exports(self) -> bool:
+        """Naming the text's column asks for the records as plain rows."""
+        return self.family == ATOMIC.name and "text" not in dict(self.columns)
+
+    def has_needed_column(self, row: Fields) -> bool:
+        column = dict(self.columns).get(self.needed_field, self.needed_field)
+        return column in row or column_name(column) in map(column_name, row)
+
     def table_columns(self) -> dict[str, str]:
         """By field."""
         mapped = {field: column_name(column) for field, column in self.columns}
@@ -81,6 +99,14 @@ class Row(NamedTuple):
     other_keys: list[str]
     """The keys that are no field of a row. Their values are kept in the item's metadata."""
     has_derived_id: bool
+
+    @property
+    def is_unnumbered_turn(self) -> bool:
+        """Then a row just like it is another turn, as when someone says "yes" twice."""
+        context = self.item.get("context", {})
+        keys = map(column_name, self.item.get("metadata", ()))
+        is_turn = "thread" in context or "author" in context or not SPEAKER_KEYS.isdisjoint(keys)
+        return is_turn and "position" not in context
 
 
 class _ScopedItem(Shape):
@@ -154,8 +180,7 @@ def _tags_in(cell: str) -> list[str]:
 def _read_cells(fields: Fields, date_format: str | None) -> None:
     """In any format, since JSON and Parquet are often made from a table and keep its texts and gaps."""
     for name, cell in list(fields.items()):
-        is_blank = (not cell or cell.isspace()) if type(cell) is str else cell != cell  # NaN
-        if is_blank and name in OPTIONAL_FIELDS:
+        if name in OPTIONAL_FIELDS and _is_blank(cell):
             del fields[name]
     for name in ("time", "position"):
         if type(cell := fields.get(name)) is str and cell.strip().lower() in GAPS:
@@ -167,11 +192,22 @@ def _read_cells(fields: Fields, date_format: str | None) -> None:
             raise invalid(["time"], str(error)) from None
     if isinstance(tags := fields.get("tags"), str):
         fields["tags"] = _tags_in(tags.strip())
-    # Data frames write a column of integers that has gaps with a point.
     if isinstance(position := fields.get("position"), str | float):
-        if not (number := WHOLE_NUMBER.fullmatch(str(position).strip())):
+        if (number := whole_number(str(position))) is None:
             raise invalid(["position"], f"{position!r:.40} is no whole number in plain digits, such as 1200")
-        fields["position"] = int(number[1])
+        fields["position"] = number
+
+
+def whole_number(cell: str) -> int | None:
+    """Data frames write one with a point if its column has gaps, and spreadsheets may write 1.2E+03."""
+    if not WHOLE_NUMBER.fullmatch(cell := cell.strip()):
+        return None
+    number = Decimal(cell.replace(",", "."))
+    return int(number) if number == int(number) else None
+
+
+def _is_blank(cell: object) -> bool:
+    return (not cell or cell.isspace()) if type(cell) is str else cell is None or cell != cell  # NaN
 
 
 def _derived_id(item: BatchItem) -> str:
@@ -180,8 +216,8 @@ def _derived_id(item: BatchItem) -> str:
     return "row_" + hashlib.sha256(orjson.dumps(said, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
 
 
-def parse_row(value: object, row_format: RowFormat) -> Row:
-    """A refusal names the field as the row spells it."""
+def parse_row(value: object, row_format: RowFormat) -> Row | None:
+    """None for a memory that says nothing. A refusal names the field as the row spells it."""
     if not isinstance(value, dict):
         raise invalid([], "a row must be a JSON object")
     family, scope_id = FAMILIES[row_format.family], row_format.scope_id
@@ -190,6 +226,10 @@ def parse_row(value: object, row_format: RowFormat) -> Row:
         fields = {respellings.get(key, key): field for key, field in fields.items()}
     if row_format.columns:
         fields = _mapped(fields, row_format.columns)
+    if family is ATOMIC and _is_blank(fields.get("text")) and row_format.has_needed_column(value):
+        if _is_blank(fields.get("title")):
+            return None
+        fields["text"] = ""
     _read_cells(fields, row_format.date_format)
     if row_format.needed_field not in fields:
         needed = row_format.needed_field
@@ -203,7 +243,7 @@ def parse_row(value: object, row_format: RowFormat) -> Row:
     if has_derived_id := id_field not in fields:
         fields[id_field] = "derived"
     if "scope" not in fields:
-        raise invalid(["scope"], "is missing; give it in every row, or with --scope")
+        raise invalid(["scope"], "is missing; give it with --scope, or in every row")
 
     scope = fields.pop("scope")
     id_ = fields.pop(id_field)

@@ -2,9 +2,7 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from schemas.errors import SetupError
 
@@ -19,15 +17,10 @@ class Block(NamedTuple):
     rows: int
     nbytes: int
     """Once it is read."""
-    dropped: NDArray[np.int64] | None = None
-    """The positions of rows that `read` leaves out."""
 
     def read(self) -> pa.Table:
         encoded = self.ref if isinstance(self.ref, bytes) else _fetch(self.ref)
-        rows = pa.ipc.open_stream(encoded, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
-        if self.dropped is None:
-            return rows
-        return rows.take(np.delete(np.arange(len(rows)), self.dropped))
+        return pa.ipc.open_stream(encoded, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
 
 
 def encode_block(rows: pa.Table) -> bytes:

@@ -37,7 +37,7 @@ def print_rows(rows: list[Json]) -> None:
     """Print a line for each field, since a row has more of them than a terminal has room for."""
 
     def lines(row: Json) -> Iterable[list[str]]:
-        names = [row["scope"], row["artifact_id"]]
+        names = [row["scope"], row.get("memory_id") or row["artifact_id"]]
         fields = row["content"] | row.get("context", {}) | {name: row.get(name) for name in ITEM_FIELDS}
         fields.pop("schema", None)
         for name, value in fields.items():

@@ -86,9 +86,10 @@ def ingest(
     url: str | None,
     token: str | None,
 ) -> None:
-    """Load memories from CSV, TSV, JSON, JSON Lines or Parquet.
+    """Load chat exports, notes, or rows of CSV, JSON or Parquet.
 
-    FILES may be gzipped, folders, s3://BUCKET/PATH, or - for standard input.
+    It reads the exports of ChatGPT, Claude, Slack and mem0, lists of chat messages, Markdown and text.
+    FILES may be zips, folders, gzipped, s3://BUCKET/PATH, or - for standard input.
 
     A row has text and scope, and may have id, title, kind, tags, thread, position, time, author and
     metadata. Other columns are kept in metadata. Nothing is written unless every row is good, and loading
@@ -96,6 +97,7 @@ def ingest(
     title and kind.
 
     \b
+      scopefuse ingest chatgpt-export.zip --scope ada
       scopefuse ingest memories.jsonl
       scopefuse ingest notes.csv --scope team --column text=body --dry-run
     """
@@ -119,4 +121,5 @@ def ingest(
         print_stderr(f"note: kept in metadata, which is not searched: {', '.join(map(repr, keys))}")
     rows, scopes = plural(loaded["rows"], "row"), plural(loaded["scopes"], "scope")
     template = "Wrote nothing, and checked {} for {}" if dry_run else "Loaded {} into {}"
-    cli.print_summary(loaded, template.format(rows, scopes))
+    skipped = f", and skipped {loaded['skipped']:,}" if loaded["skipped"] else ""
+    cli.print_summary(loaded, template.format(rows, scopes) + skipped)

@@ -27,8 +27,8 @@ from tests.support import memory, ok
 def small_tasks(monkeypatch):
     for name in ("TEXT_TASK_SIZES", "EMBEDDING_TASK_SIZES"):
         monkeypatch.setattr(f"jobs.ingest.writing.{name}", (7, 7))
-    monkeypatch.setattr("jobs.ingest.json_files.PIECE_BYTES", 300)
-    monkeypatch.setattr("jobs.ingest.parquet.ROWS_PER_READ", 2)
+    monkeypatch.setattr("jobs.ingest.readers.json_lines.PIECE_BYTES", 300)
+    monkeypatch.setattr("jobs.ingest.readers.parquet.ROWS_PER_READ", 2)
 
 
 def rows_of(scope, artifacts):
@@ -115,7 +115,7 @@ def test_parquet_gives_what_json_gives(bench):
 @pytest.mark.parametrize(
     ("columns", "cause"),
     [
-        ({"text": ["a", "b", None]}, "rows.parquet, row 3: text: "),
+        ({"position": [1, 2, -3]}, "rows.parquet, row 3: position: "),
         ({"id": [1, 2, 1]}, "row 3: id: '1' is already in scope 's', from "),
         ({"blob": [b"", b"", b"\xff"]}, "blob: cannot be read"),
         (None, "as Parquet"),
@@ -156,7 +156,7 @@ def small_buckets(monkeypatch):
     monkeypatch.setattr("jobs.runtime.shuffle.FAN_OUT", 2)
     monkeypatch.setattr("jobs.runtime.shuffle.TASK_BYTES", 2000)
     monkeypatch.setattr("jobs.ingest.shares.BUCKET_BYTES", 1500)
-    monkeypatch.setattr("jobs.ingest.spool.BUCKET_BYTES", 2000)
+    monkeypatch.setattr("jobs.ingest.repeats.BUCKET_BYTES", 2000)
     monkeypatch.setattr("jobs.ingest.spool.SCOPES_BEFORE_ADDING_UP", 5)
 
 

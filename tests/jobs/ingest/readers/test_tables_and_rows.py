@@ -6,11 +6,8 @@ import io
 import json
 
 import pytest
-from click.testing import CliRunner
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-
-from scopefuse.cli import main
 
 ROWS = [
     {
@@ -39,29 +36,6 @@ def delimited(delimiter, rows=None, **options):
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter, **options).writerows(rows or csv.reader(io.StringIO(CLEAN)))
     return text.getvalue()
-
-
-@pytest.fixture
-def try_reading(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def try_reading(name, content, *flags):
-        content = content.encode() if isinstance(content, str) else content
-        if name != "-":
-            (tmp_path / name).write_bytes(content)
-        return CliRunner().invoke(main, ["ingest", name, "--scope", "s", "--dry-run", *flags], input=content)
-
-    return try_reading
-
-
-@pytest.fixture
-def read(try_reading):
-    def read(name, content, *flags):
-        result = try_reading(name, content, "--json", *flags)
-        assert result.exit_code == 0, result.stderr
-        return json.loads(result.stdout)["first_rows"]
-
-    return read
 
 
 @pytest.mark.parametrize(
@@ -94,6 +68,19 @@ def read(try_reading):
         ("-", CLEAN),
         ("-", LINES),
         ("-", json.dumps(ROWS)),
+        ("a.json", "\n".join(json.dumps(row, indent=2) for row in ROWS)),
+        ("-", json.dumps({"count": 2, "memories": ROWS}, indent=2)),
+        ("a.json", f"```json\n{json.dumps(ROWS, indent=2)}\n```"),
+        ("-", f"\n```jsonl\n{LINES}```\n"),
+        ("a.csv", f"```csv\n{CLEAN}```\n"),
+        ("a.txt", f"~~~\n{CLEAN}~~~\n"),
+        ("a.csv", f"Here it is:\n\n```\n{CLEAN}```\n\nAnything else?\n"),
+        ("a.csv", f"{CLEAN}```\n"),
+        ("a.txt", delimited("|").replace("\r\n", "\n---|---|:--:\n", 1)),
+        *(
+            ("a.csv", CLEAN.replace(",3,", f",{three},"))
+            for three in ("3E+00", "3.000e0", '"3,00E+00"', "+3")
+        ),
     ],
     ids=lambda value: ascii(value)[:20],
 )
@@ -221,7 +208,7 @@ def test_another_family_has_its_own_columns(read):
             "a.jsonl",
             '{"body": "hello"}',
             [],
-            "line 1: text: is missing or empty; if it has another name, give --column",
+            "but found an object with the keys 'body'. If one key holds the text, name it with --column",
         ),
         ("a.csv", "text\nhello\n", ["--column", "time=sent"], "no column 'sent'"),
         ("a.csv", "text\nhello\n", ["--column", "txt=text"], "'txt' is no field"),
@@ -249,6 +236,15 @@ def test_another_family_has_its_own_columns(read):
         ("a.csv.gz", gzipped(CLEAN)[:-9], [], "cannot read a.csv.gz"),
         ("a.json", '[{"text": "a"},\n {"text": }]', [], "is not JSON (Expecting value at line 2, column 11)"),
         ("a.json", '[{"text": "a"}, 7]', [], "row 2: a row must be a JSON object"),
+        ("a.json", '[{"text": "a"}, {"body": "b", "items": []}]', [], "row 2: text: is missing"),
+        ("a.json", '[{"text": "a"} {"text": "b"}]', [], "Expecting ',' or ']' at line 1, column 16"),
+        ("a.json", '[{"text": "a"}, {"text": "b', [], "it may be cut short"),
+        ("a.json", '[{"text": "a"}', [], "it may be cut short"),
+        ("a.json", "[7]", [], "Expected rows with 'text', ChatGPT's"),
+        ("a.json", "[" * 100_000, [], "nesting too deep"),
+        ("a.csv", "id,text\n1,\n2, \n", [], "text: is empty in every row"),
+        ("a.csv", "text,position\na,1.5E+00\n", [], "position: '1.5E+00' is no whole number"),
+        ("a.pdf", b"%PDF", [], "save it as Markdown or text"),
         ("a.xlsx", b"PK", [], "save its sheet as CSV"),
     ],
     ids=lambda value: ascii(value)[:20],
@@ -267,9 +263,29 @@ def test_a_dry_run_shows_the_rows_and_makes_no_store(try_reading, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["a.csv"]
 
 
-def test_rows_without_ids_are_loaded_once_in_any_order(bench):
-    lines = ["thanks,Ada", "thanks,Ben", "thanks,Ada"]
-    for order in (lines, ["thanks,Ben", "thanks,Ada"]):
-        (file := bench.folder / "a.csv").write_text("\n".join(["text,author", *order]))
-        assert bench.command("ingest", file, "--scope", "s")["rows"] == 2
-        assert [result["revision"] for result in bench.api.search("s", "thanks")] == [1, 1]
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "id,text\n1,one\n2,\n3\n4,two\n"),
+        ("a.jsonl", '{"text": null}\n{"text": "one"}\n{"Text": " \\n"}\n{"text": "two"}'),
+        ("a.json", '[{"text": NaN}, {"text": "one"}, {"text": ""}, {"text": null, "title": "two"}]'),
+    ],
+)
+def test_rows_without_text_are_skipped_and_counted(read, try_reading, name, content):
+    assert [row["content"]["text"] for row in read(name, content)] == ["one", "two"]
+    result = try_reading(name, content)
+    assert ("and skipped 2" in result.stdout, "without text: 2" in result.stderr) == (True, True)
+
+
+def test_a_fence_inside_a_cell_stays(read):
+    text = "Run:\n```\nls\n```"
+    rows = read("a.csv", f"```csv\n{delimited(',', [['text'], [text], ['next']])}```")
+    assert [row["content"]["text"] for row in rows] == [text, "next"]
+
+
+def test_what_follows_a_closing_fence_is_left_out_with_a_note(try_reading):
+    result = try_reading("a.csv", "```\ntext\none\n```\nAnything else?", "--json")
+    assert (json.loads(result.stdout)["rows"], "below the closing fence on line 4" in result.stderr) == (
+        1,
+        True,
+    )

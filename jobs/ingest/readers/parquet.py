@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from jobs.ingest.pieces import PIECE_BYTES, Location
-from jobs.ingest.sources import Source
+from jobs.ingest.readers.sources import Source
 from schemas.errors import invalid
 
 ROWS_PER_READ = 2048

@@ -11,16 +11,19 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from jobs.ingest.pieces import PIECE_BYTES, Location, Piece
+from jobs.ingest.readers.fences import FENCE
+from jobs.ingest.readers.sources import MAX_LINE_CHARACTERS, check_length
 from jobs.ingest.rows import ID_FIELDS, RowFormat, column_name, listed_texts
-from jobs.ingest.sources import MAX_LINE_CHARACTERS, check_length
 from jobs.runtime.packing import packed
 from schemas.errors import ScopefuseError, invalid
+from schemas.families import ATOMIC
 
 DELIMITERS = ",;\t|"
 NO_DELIMITER = "\x1f"  # for one column, whose cells a spreadsheet need not quote for a comma
 LINES_BEFORE_THE_HEADER = 50  # at most
 OBJECT_FIELDS = ("metadata", "layers", "failure", "package")
 BLANK = re.compile(r'(sep=.)?[\s,;|"]*', re.IGNORECASE)
+RULE = re.compile(r"[\s|:+]*---[\s|:+-]*")  # under the header, in Markdown and from a database's shell
 TEXT_FORMULA = re.compile(r'="([^"]+)"')  # how exports keep Excel from dropping zeros
 
 
@@ -41,6 +44,7 @@ class _Columns(NamedTuple):
     fields: dict[str, str]
     """By name."""
     delimiter: str
+    needed: str
 
 
 class _Records(NamedTuple):
@@ -52,13 +56,13 @@ class _Records(NamedTuple):
     columns: _Columns
 
     def values(self) -> Iterator[tuple[int, object]]:
-        spelled, names, fields, delimiter = self.columns
+        spelled, names, fields, delimiter, needed = self.columns
         for number, untrimmed in self.records:
             cells = [cell.strip() for cell in untrimmed]
             # Files get joined, each with its header.
             if any(cells) and (len(cells) < 2 or list(map(column_name, cells[: len(names)])) != spelled):
                 try:
-                    yield number, _row(names, fields, cells, delimiter)
+                    yield number, {needed: None} | _row(names, fields, cells, delimiter)
                 except ScopefuseError as fault:
                     raise self.start._replace(number=number).refusal(fault) from None
 
@@ -71,7 +75,8 @@ def table_pieces(
     if all(map(BLANK.fullmatch, itertools.chain(top, lines))):
         return
     header = _find_header(name, top, row_format, likely)
-    if not all(map(BLANK.fullmatch, top[: header.number - 1])):
+    above = top[: header.number - 1]
+    if not _says_nothing(above):
         remark(f"note: {name}: took line {header.number} as the header, and left out what is above it")
     if len(header.names) == 1:
         header = header._replace(delimiter=NO_DELIMITER)
@@ -79,11 +84,46 @@ def table_pieces(
     spelled = _trimmed(next(records)[1])
     names = _checked_names(Location(name, "line", header.number), spelled, row_format)
     fields = {column: field for field, column in row_format.table_columns().items()}
-    columns = _Columns(spelled, names, fields, header.delimiter)
+    columns = _Columns(
+        spelled, names, fields, header.delimiter, row_format.table_columns()[row_format.needed_field]
+    )
+    records = _without_markdown(name, records, any(map(FENCE.fullmatch, above)), remark)
     sized = (((record, size := len("".join(record[1])) + len(record[1])), 1, size) for record in records)
     for share in packed(sized, PIECE_BYTES // 64, PIECE_BYTES):
         some, sizes = zip(*share, strict=True)
         yield _Records(Location(name, "line", some[0][0]), list(some), sum(sizes), columns)
+
+
+def is_table(top: list[str], row_format: RowFormat) -> bool:
+    """For a file that could as well be prose, in which a line may list the word "text"."""
+    if row_format.columns or row_format.family != ATOMIC.name:
+        return True
+    known, headers = set(row_format.table_columns().values()), list(_possible_headers(top, DELIMITERS))
+    return any(
+        len(known.intersection(header.names)) > 1
+        or _heads_a_table(header, headers)
+        or (header.names == ["text"] and _says_nothing(top[: header.number - 1]))
+        for header in headers
+        if "text" in header.names
+    )
+
+
+def _says_nothing(lines: list[str]) -> bool:
+    return all(BLANK.fullmatch(line) or FENCE.fullmatch(line) for line in lines)
+
+
+def _without_markdown(
+    name: str, records: Iterator[tuple[int, list[str]]], is_fenced: bool, remark: Callable[[str], None]
+) -> Iterator[tuple[int, list[str]]]:
+    """A fence and the rule under a header are no rows. Nor is what follows a fence that closes the table."""
+    for count, (number, cells) in enumerate(records):
+        if not (cells and FENCE.fullmatch(cells[0])) or any(cells[1:]):
+            if count or not RULE.fullmatch("".join(cells)):
+                yield number, cells
+        elif is_fenced:
+            if any("".join(cells).strip() for _, cells in records):
+                remark(f"note: {name}: left out what is below the closing fence on line {number}")
+            return
 
 
 def _possible_headers(top: list[str], delimiters: str) -> Iterator[_Header]:

@@ -1,0 +1,1 @@
+"""Other programs' exports: a module for each, with a `LAYOUT` that `json_files.EXPORTS` lists."""

@@ -1,0 +1,52 @@
+"""Which files a load reads."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+
+from jobs.ingest.readers.bundles import split_exports
+from jobs.ingest.readers.formats import DOCUMENT_ENDINGS, ENDINGS
+from jobs.ingest.readers.reading import Reading
+from jobs.ingest.readers.sources import Source, sources_at
+from jobs.ingest.readers.zips import ZIP, Zips
+from schemas.errors import invalid
+from schemas.families import ATOMIC
+
+
+def files_in(names: Iterable[str], reading: Reading, exits: ExitStack) -> list[Source]:
+    """A folder or a zip stands for the files in it that hold memories, in the order of their names."""
+    files = []
+    for name in names:
+        if isinstance(found := sources_at(name), list):
+            files += _chosen(name, found, ENDINGS, reading)
+        elif found.suffix == ZIP:
+            files += _unzipped(found, Zips(found, exits), reading, 1)
+        else:
+            files.append(found)
+    return files
+
+
+def _unzipped(file: Source, zips: Zips, reading: Reading, depth: int) -> Iterator[Source]:
+    members = _chosen(file.name, zips.members(file, depth), (*ENDINGS, ZIP), reading)
+    zips.admit(members)
+    for member in members:
+        yield from _unzipped(member, zips, reading, depth + 1) if member.suffix == ZIP else [member]
+
+
+def _chosen(name: str, found: list[Source], endings: tuple[str, ...], reading: Reading) -> list[Source]:
+    exported, others = split_exports(found)
+    bookkeeping = set(filter(_is_bookkeeping, others))
+    chosen = [file for file in exported + others if file.suffix in endings and file not in bookkeeping]
+    if reading.row_format.scope_id is None or reading.row_format.family != ATOMIC.name:
+        # A document cannot be loaded so, and among rows it is likely their README.
+        chosen = [file for file in chosen if file.suffix not in DOCUMENT_ENDINGS] or chosen
+    if not chosen:
+        but = f", but only others such as {found[0].name}" if found else ""
+        raise invalid([], f"{name} holds no file that ends in {', '.join(endings)}{but}")
+    if left_out := {file.name for file in found} - {file.name for file in (*chosen, *bookkeeping)}:
+        reading.remark(f"note: left out {len(left_out):,} of the files in {name}, such as {min(left_out)}")
+    return sorted(chosen, key=lambda file: file.name)
+
+
+def _is_bookkeeping(file: Source) -> bool:
+    """Spark and its kin start the names of theirs with `_`."""
+    return file.suffix not in DOCUMENT_ENDINGS and any(part.startswith("_") for part in file.path.parts[1:])
