@@ -1,4 +1,4 @@
-"""Adding up a replay's outcomes, in memory that grows by a few numbers for each labelled query."""
+"""Adding up a replay's outcomes. Memory grows by a few numbers for each labelled query, and a line for each loss."""
 
 import heapq
 from array import array
@@ -9,11 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jobs.replay.cases import Case, Ranked
+from jobs.replay.verdict import verdict_on
 from retrieval.evaluation.metrics import ndcg_at, overlap, recall_at, reciprocal_rank_at
 from retrieval.evaluation.significance import paired_gain
 
 METRICS = {"recall": recall_at, "ndcg": ndcg_at, "mrr": reciprocal_rank_at}
-EXAMPLES = 10
+EXAMPLES = {
+    "gained": 10,
+    "lost": 100,
+    "moved": 10,
+}  # the most that keep their results, to be shown side by side
 SAME_SCORE = 1e-6  # a GPU's or an endpoint's vectors can differ in their last digits
 
 Sums = defaultdict[str | tuple[int, str], float]
@@ -28,6 +33,14 @@ class Example(NamedTuple):
     after: Ranked
 
 
+class Loss(NamedTuple):
+    size: float  # in nDCG
+    order: int
+    scope_id: str
+    query_id: str
+    query: str
+
+
 class RunTally:
     """One run, against the baseline."""
 
@@ -37,12 +50,13 @@ class RunTally:
         self.overlaps = [0] * 11
         """How many queries kept each tenth of their results."""
         self.degraded: Counter[str] = Counter()
-        self.examples: dict[str, list[Example]] = {"gained": [], "lost": [], "moved": []}
+        self.examples: dict[str, list[Example]] = {kind: [] for kind in EXAMPLES}
+        self.losses: list[Loss] = []
 
     def offer(self, kind: str, example: Example) -> None:
         if example.size > 0:
             heap = self.examples[kind]
-            (heapq.heappush if len(heap) < EXAMPLES else heapq.heappushpop)(heap, example)
+            (heapq.heappush if len(heap) < EXAMPLES[kind] else heapq.heappushpop)(heap, example)
 
 
 class Comparison:
@@ -81,14 +95,18 @@ class Comparison:
                     scope[number, metric] += score
                 gain = run.scores["ndcg"][-1] - self.runs[0].scores["ndcg"][-1]
                 run.offer("gained" if gain > 0 else "lost", Example(abs(gain), order, case, base, ranked))
+                if gain < 0:
+                    run.losses.append(Loss(-gain, order, case.scope_id, case.id, case.request.query))
 
     def figures(self) -> dict[str, Any]:
         """The content of `metrics.json`."""
+        ndcgs = {name: run.scores["ndcg"] for name, run in zip(self.names, self.runs, strict=True)}
         return {
             "k": self.k,
             "queries": self.queries,
             "labelled_queries": self.labelled,
             "baseline": self.names[0],
+            **verdict_on(ndcgs, f"nDCG@{self.k}")._asdict(),
             "runs": {name: self._of_run(number) for number, name in enumerate(self.names)},
             "scopes": {scope_id: self._of_scope(sums) for scope_id, sums in sorted(self._scopes.items())},
         }

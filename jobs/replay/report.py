@@ -10,7 +10,7 @@ from cluster.catalog.history import history
 from cluster.store import Store
 from cluster.store.expiry import expiring_heads
 from jobs.replay.cases import Ranked
-from jobs.replay.comparison import METRICS, Comparison, Example
+from jobs.replay.comparison import EXAMPLES, METRICS, Comparison, Example
 from retrieval.passages.projection import passages_of
 from schemas.fields import clock
 
@@ -38,7 +38,7 @@ def report_html(store: Store, comparison: Comparison, figures: dict[str, Any]) -
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    kinds = ("gained", "lost") if comparison.labelled else ("moved",)
+    kinds = ("lost", "gained") if comparison.labelled else ("moved",)
     rivals = dict(zip(comparison.names[1:], comparison.runs[1:], strict=True))
     examples = {
         name: {kind: sorted(run.examples[kind], reverse=True) for kind in kinds}
@@ -64,6 +64,10 @@ def report_html(store: Store, comparison: Comparison, figures: dict[str, Any]) -
         overlaps={name: run.overlaps for name, run in rivals.items()},
         changes={name: _changes(np.subtract(run.scores["ndcg"], base)) for name, run in rivals.items()},
         examples=examples,
+        further_losses={
+            name: sorted(run.losses, reverse=True)[EXAMPLES["lost"] :] for name, run in rivals.items()
+        },
+        shortened=_shortened,
         side=side,
     )
 

@@ -96,6 +96,7 @@ def replay(
         ]
         rows = (_cells(name, run, metrics) for name, run in done["runs"].items())
         print_table(["run", *metrics, "kept"], rows)
+        click.echo(f"\n{done['verdict']}")
     cli.print_summary(done, f"\nReplayed {done['queries']:,} queries for {out / 'report.html'}")
 
 
