@@ -13,6 +13,7 @@ from starlette.types import ASGIApp
 
 from schemas.errors import ScopefuseError, invalid_from
 from serve_app.console import add_console
+from serve_app.http.examples import INTRODUCTION
 from serve_app.http.middleware import RequestMiddleware
 from serve_app.http.openapi import complete_document
 from serve_app.http.responses import error_response
@@ -33,6 +34,7 @@ def create_api(server: ServerState) -> ASGIApp:
     api = FastAPIOffline(
         lifespan=lifespan,
         title="scopefuse",
+        description=INTRODUCTION,
         version=version("scopefuse"),
         static_url="/docs/assets",
         redoc_url=None,

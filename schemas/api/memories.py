@@ -88,9 +88,7 @@ class NewMemory(_Fields):
 
 
 class AddMemories(Shape):
-    memories: list[NewMemory] = Field(
-        max_length=MAX_MEMORIES, examples=[[{"text": "Ada wants an aisle seat."}]]
-    )
+    memories: list[NewMemory] = Field(max_length=MAX_MEMORIES)
     if_exists: IfExists | None = Field(
         None,
         description="What a known id does. By default `merge`, which keeps the fields that are left out.",
@@ -218,9 +216,7 @@ class Counts(Shape):
 
 
 class SearchMemories(Shape):
-    query: Query | None = Field(
-        None, description="Needed unless `vector` is given.", examples=["Where does Ada sit?"]
-    )
+    query: Query | None = Field(None, description="Needed unless `vector` is given.")
     limit: int | None = Field(None, ge=1, le=ATOMIC.max_limit, description=f"By default {DEFAULT_LIMIT}.")
     where: Where | None = None
     mode: Literal["auto", "text", "vector", "hybrid"] | None = Field(

@@ -1,4 +1,4 @@
-"""What FastAPI cannot read from the routes' signatures: errors, headers, keys, and each family's content."""
+"""What FastAPI cannot read from the routes' signatures: errors, headers, keys, examples, and families' content."""
 
 import copy
 from collections import defaultdict
@@ -14,6 +14,7 @@ from schemas.errors import STATUS_BY_CODE
 from schemas.families import ATOMIC, FAMILIES
 from schemas.json import Json
 from schemas.storage.query_log import SEARCH_ID_HEADER
+from serve_app.http.examples import add_example
 
 Responses = dict[int | str, Json]
 
@@ -68,6 +69,7 @@ def complete_document(generated: Json, auth: bool) -> Json:
     for path in document["paths"].values():
         for operation in path.values():
             _complete_operation(operation, schemas, auth)
+            add_example(operation)
 
     for unused in ("HTTPValidationError", "ValidationError", "Content"):
         del schemas[unused]

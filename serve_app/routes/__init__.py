@@ -23,9 +23,9 @@ from serve_app.routes.powercontext import (
     topics,
 )
 
-# In the order of the OpenAPI document.
-_SEARCH = search, memory_search, topics, feedback
-_RECORDS = scopes, scope_settings, batch, artifacts, tags, atomic_memories, skills, erasure
+# In the order of the OpenAPI document, in which each example builds on those before it.
+_SEARCH = search, memory_search, feedback
+_RECORDS = scope_settings, scopes, batch, artifacts, topics, tags, atomic_memories, skills, erasure
 ROUTERS = [
-    module.router for module in (memories, mcp, inspecting, *_SEARCH, *_RECORDS, keys, health, service)
+    module.router for module in (memories, inspecting, mcp, *_SEARCH, *_RECORDS, keys, health, service)
 ]

@@ -11,7 +11,10 @@ router = APIRouter(route_class=Route, tags=["search"])
 
 @router.post(SCOPE + "/feedback", status_code=204, openapi_extra=needs("read"))
 async def add_feedback(scope_id: str, request: Feedback, engine: TheEngine) -> Response:
-    """Say which artifacts were useful to a logged search, for `scopefuse replay` and `scopefuse tune`."""
+    """Say which artifacts were useful to a logged search, for `scopefuse replay` and `scopefuse tune`.
+
+    It needs the setting `query_log`, and the `search_id` that one of your searches answered with.
+    """
     await engine.catalogs.existing(scope_id)
     if engine.query_log is None:
         raise ScopefuseError("search_not_found", "no search is logged, since the setting query_log is off")

@@ -34,5 +34,5 @@ async def list_keys(request: Annotated[PageInUrl, Query()], engine: TheEngine, c
 
 @router.delete("/v1/keys/{key_id}", status_code=204, response_class=Response, openapi_extra=needs("admin"))
 def revoke_key(key_id: str, engine: TheEngine) -> None:
-    """Revoke a key for good. Safe to repeat."""
+    """Revoke a key for good, by the `id` that creating or listing it gave. Safe to repeat."""
     engine.keyring.revoke(key_id)
