@@ -1,29 +1,37 @@
-"""The search console: three static files, which call the API as any client does."""
+"""The console: static files, which call the API as any client does."""
 
 from importlib.resources import files
 
 from fastapi import FastAPI, Request, Response
+from fastapi.responses import RedirectResponse
 
-FILES = {
-    "/console": ("index.html", "text/html"),
-    "/console/": ("index.html", "text/html"),
-    "/console/console.css": ("console.css", "text/css"),
-    "/console/console.js": ("console.js", "text/javascript"),
-}
+PATH = "/console"
+MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 HEADERS = {
-    # Even if a memory's markup got into the page, it could run nothing and reach nowhere.
-    "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'",
+    # The page can turn no text into markup. Even if it did, that could run nothing and reach nowhere.
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+    "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'; trusted-types 'none'",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
 }
 
 
 def add_console(api: FastAPI) -> None:
-    contents = {path: (files(__name__) / name).read_bytes() for path, (name, _) in FILES.items()}
+    served = {
+        f"{PATH}/{file.name}": (file.read_bytes(), media_type)
+        for file in files(__name__).iterdir()
+        if (media_type := MEDIA_TYPES.get(file.name.rpartition(".")[2]))
+    }
+    served[PATH] = served[f"{PATH}/"] = served.pop(f"{PATH}/index.html")
 
     async def serve(request: Request) -> Response:
-        path = request.scope["path"]
-        return Response(contents[path], headers=HEADERS, media_type=FILES[path][1])
+        content, media_type = served[request.scope["path"]]
+        return Response(content, headers=HEADERS, media_type=media_type)
 
-    for path in FILES:
+    async def redirect(request: Request) -> Response:
+        return RedirectResponse(PATH)
+
+    for path in served:
         api.add_route(path, serve, include_in_schema=False)
+    api.add_route("/", redirect, include_in_schema=False)

@@ -26,7 +26,7 @@ from serve_app.telemetry.logs import REQUEST_ID
 logger = logging.getLogger("scopefuse")
 
 # They hold no data, and neither a load balancer's probe nor a browser's address bar can send a token.
-PUBLIC_PATHS = frozenset(["/health/live", "/health/ready", "/openapi.json", "/docs", "/console"])
+PUBLIC_PATHS = frozenset(["/", "/health/live", "/health/ready", "/openapi.json", "/docs", "/console"])
 PUBLIC_FOLDERS = ("/docs/", "/console/")
 # An overloaded server is alive, and is when its metrics matter most.
 ALWAYS_ANSWERED = frozenset(["/health/live", "/health/ready", "/metrics"])

@@ -32,8 +32,10 @@ def serve(cli: Invocation) -> None:
         from serve_app.deploy.launch import running
 
         with running(cli.settings) as url:
+            console = f"{url}/console"
             if cli.as_json:
-                print_json({"url": url, "data": cli.settings.data})
+                print_json({"url": url, "console": console, "data": cli.settings.data})
             else:
                 click.echo(f"scopefuse is ready at {url}, serving {cli.settings.data}. Ctrl-C stops it.")
+                click.echo(f"Its console is at {console}")
             wait_while_serving()

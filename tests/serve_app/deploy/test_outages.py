@@ -164,7 +164,8 @@ def test_a_job_goes_on_without_a_free_cpu_and_serve_ends_with_its_controller(tmp
         assert (json.loads(output)["rows"], json.loads(output)["workers"]) == (1, 0)
 
         server = start(COMMAND, "serve", "--port", str(free_port()), *flags)
-        assert "url" in json.loads(server.stdout.readline())
+        ready = json.loads(server.stdout.readline())
+        assert ready["console"] == f"{ready['url']}/console"
         script = (
             f"import ray; ray.init({address!r}); ray.kill(ray.get_actor('SERVE_CONTROLLER_ACTOR', 'serve'))"
         )

@@ -66,7 +66,7 @@ ROUTES = {
     ],
 }
 NEEDED = {route: permission for permission, routes in ROUTES.items() for route in routes}
-DOCUMENTS = re.compile(r"/openapi\.json|/(docs|console)(/.*)?")
+DOCUMENTS = re.compile(r"/|/openapi\.json|/(docs|console)(/.*)?")
 
 # Each kind of key: how it is asked for, and what it may do to the scope "mine".
 KEYS = {
