@@ -60,6 +60,7 @@ EXAMPLES = {
     "list_memories": Example({"where": {"thread": "trip"}, "order": "position"}),
     "update_memories": Example({"ids": ["seat"], "set": {"metadata": {"confirmed": True}}}),
     "delete_memories": Example({"ids": ["draft"]}),
+    "count_memories": Example({"where": {"author": "Ada"}}),
     "list_memory_history": Example({"id": "seat"}),
     "list_memory_neighbours": Example({"id": "seat", "around": 2}),
     "search_artifacts": Example(_QUERY | {"include_scores": True}),
