@@ -1,5 +1,6 @@
 """The two clients, which offer the same operations."""
 
+import asyncio
 import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -134,7 +135,8 @@ class AsyncClient:
         timeout: float = TIMEOUT_SECONDS,
         retries: int = RETRIES,
     ) -> None:
-        self._http = httpx.AsyncClient(**http_options(url, token, timeout))
+        self._http_options = http_options(url, token, timeout)
+        self._http_by_loop: dict[asyncio.AbstractEventLoop, httpx.AsyncClient] = {}
         self._retries = max(0, retries)
         self._arguments: dict[str, Any] = {"url": url, "token": token, "timeout": timeout, "retries": retries}
 
@@ -153,6 +155,15 @@ class AsyncClient:
     scope_settings = _awaitable(scoping.scope_settings)
     configure_scope = _awaitable(scoping.configure_scope)
     erase_scope = _awaitable(scoping.erase_scope)
+
+    @property
+    def _http(self) -> httpx.AsyncClient:
+        """Connections belong to the event loop that opened them, and frameworks run one loop after another."""
+        if (http := self._http_by_loop.get(loop := asyncio.get_running_loop())) is None:
+            http = httpx.AsyncClient(**self._http_options)
+            living = {other: its for other, its in self._http_by_loop.items() if not other.is_closed()}
+            self._http_by_loop = living | {loop: http}
+        return http
 
     async def aclose(self) -> None:
         await self._http.aclose()

@@ -1,4 +1,5 @@
 import array
+import asyncio
 import inspect
 import re
 import subprocess
@@ -241,3 +242,11 @@ def test_a_large_write_is_given_time_to_be_embedded(tmp_path):
         client.add("s", "short")
         client.add("s", "x" * 100_000)
     assert waits == [5, 15]
+
+
+def test_an_async_client_serves_one_event_loop_after_another(tmp_path):
+    with on_a_port(tmp_path) as api:
+        client = AsyncClient(api.url)
+        asyncio.run(client.add("s", "apples"))
+        assert [asyncio.run(client.count("s")) for _ in range(2)] == [1, 1]
+        asyncio.run(client.aclose())
