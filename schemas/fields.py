@@ -36,6 +36,7 @@ MAX_QUERY_BYTES = 2**20
 MAX_KEYS = 64
 MAX_SCOPE_ID_LENGTH = 256
 MAX_METADATA_BYTES = 2**20
+MAX_METADATA_VALUES = 2**15  # a memory is decoded in one call, which holds up other tenants meanwhile
 MAX_METADATA_DEPTH = 32
 MAX_ARTIFACT_ID_LENGTH = 128
 MAX_MEMORY_ID_LENGTH = 512
@@ -161,7 +162,8 @@ def _distinct_in_key_order(tags: list[str]) -> list[str]:
     return sorted(tags, key=tag_key)
 
 
-def _storable(metadata: dict[str, Any], info: ValidationInfo) -> dict[str, Any] | orjson.Fragment:
+def encoded_within_limits(metadata: dict[str, Any]) -> bytes:
+    """Raises a `ValueError` that says what it must be."""
     try:
         encoded = orjson.dumps(metadata)
     except TypeError as error:
@@ -169,12 +171,19 @@ def _storable(metadata: dict[str, Any], info: ValidationInfo) -> dict[str, Any] 
     if len(encoded) > MAX_METADATA_BYTES:
         raise ValueError(f"must take at most {MAX_METADATA_BYTES} bytes as JSON")
     level: list[Any] = [metadata]
+    count = 0
     for _ in range(MAX_METADATA_DEPTH):
+        if (count := count + sum(map(len, level))) > MAX_METADATA_VALUES:
+            raise ValueError(f"must hold at most {MAX_METADATA_VALUES} values")
         values = (value for nest in level for value in (nest.values() if isinstance(nest, dict) else nest))
         level = [value for value in values if isinstance(value, dict | list)]
     if level:
         raise ValueError(f"must be nested at most {MAX_METADATA_DEPTH} deep")
-    if orjson.loads(encoded) != metadata:
+    return encoded
+
+
+def _storable(metadata: dict[str, Any], info: ValidationInfo) -> dict[str, Any] | orjson.Fragment:
+    if orjson.loads(encoded := encoded_within_limits(metadata)) != metadata:
         raise ValueError("must not hold NaN or an infinity")
     return orjson.Fragment(encoded) if info.context == KEEP_METADATA_ENCODED else metadata
 

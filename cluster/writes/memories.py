@@ -17,7 +17,7 @@ from schemas.api.memories import DEFAULT_KIND, IfExists, NewMemory, Selection, U
 from schemas.api.where import Condition, Place, condition_of, fields_in
 from schemas.errors import ScopefuseError, invalid
 from schemas.families import ATOMIC
-from schemas.fields import MAX_METADATA_BYTES, artifact_id_of
+from schemas.fields import artifact_id_of, encoded_within_limits
 from schemas.storage.records import ACTIVE, GIVEN_VECTORS, Artifact
 
 # One write holds all its rows in memory.
@@ -137,9 +137,10 @@ def _merged_metadata(head: Artifact, patch: dict[str, Any]) -> orjson.Fragment:
     merged = {
         key: value for key, value in (metadata | patch).items() if value is not None or key not in patch
     }
-    if len(encoded := orjson.dumps(merged)) > MAX_METADATA_BYTES:
-        reason = f"would take the metadata of {head.memory_id!r} past {MAX_METADATA_BYTES} bytes as JSON"
-        raise invalid(["set", "metadata"], reason)
+    try:
+        encoded = encoded_within_limits(merged)
+    except ValueError as limit:
+        raise invalid(["set", "metadata"], f"with it, the metadata of {head.memory_id!r} {limit}") from None
     return orjson.Fragment(bytes(memoryview(encoded)))  # orjson's bytes keep their whole growth buffer
 
 

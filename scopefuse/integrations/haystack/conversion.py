@@ -22,7 +22,7 @@ def memory_of(document: Document, place: str) -> dict[str, Any]:
     if document.sparse_embedding is not None:
         attachments["sparse_embedding"] = document.sparse_embedding.to_dict()
     if document.blob is not None:
-        attachments["blob"] = document.blob.to_dict()
+        attachments["blob"] = vars(document.blob) | {"data": base64.b64encode(document.blob.data).decode()}
     if (size := len(encoded(attachments, place))) > METADATA_BYTES:
         reason = f"its {' and '.join(attachments)} would take {size:,} bytes of metadata, which holds 1 MiB"
         raise invalid_argument(place, reason)
@@ -41,5 +41,5 @@ def document_of(memory: Memory) -> Document:
         if embedding is None
         else [n for (n,) in struct.iter_unpack("<d", base64.b64decode(embedding))],
         sparse_embedding=sparse and SparseEmbedding.from_dict(sparse),
-        blob=blob and ByteStream.from_dict(blob),
+        blob=blob and ByteStream(**blob | {"data": base64.b64decode(blob["data"])}),
     )

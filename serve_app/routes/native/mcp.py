@@ -4,15 +4,15 @@ import importlib
 import json
 
 import httpx
-import orjson
 from fastapi import APIRouter, Request, Response
 from starlette.types import Receive, Scope, Send
 
-from cluster.concurrency.threads import READING
+from cluster.concurrency.threads import COMPUTING, READING
 from schemas.api.mcp import MAX_MESSAGE_BYTES, Message
 from schemas.errors import ScopefuseError
 from schemas.fields import ScopeId
 from schemas.json import Json
+from serve_app.http.dispatch import THREAD_BYTES
 from serve_app.http.responses import MCP_PATH
 from serve_app.http.state import context_of
 from serve_app.mcp.tools import Tools
@@ -32,13 +32,20 @@ async def mcp(scope_id: ScopeId, message: Message, request: Request) -> Response
         """In this process, as the same caller."""
         call = httpx.Request(method, f"http://scopefuse{path}", headers=headers, content=json.dumps(body))
         response = await httpx.ASGITransport(context.application).handle_async_request(call)
-        answer: Json = orjson.loads(await response.aread())
+        content = await response.aread()
+        answer = await COMPUTING.run_if(len(content) > THREAD_BYTES, scope_id, _parsed_in_slices, content)
         if response.is_error:
             raise ScopefuseError(**answer["error"], status=response.status_code)
         return answer
 
     await READING.run(scope_id, importlib.import_module, "serve_app.mcp.server")
     return _Exchange(Tools(call_api, scope_id), message)
+
+
+def _parsed_in_slices(content: bytes) -> Json:
+    """The hook is Python, so other threads get a turn after each object."""
+    answer: Json = json.loads(content, object_hook=lambda fields: fields)
+    return answer
 
 
 class _Exchange(Response):

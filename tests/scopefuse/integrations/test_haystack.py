@@ -115,7 +115,7 @@ def test_documents_come_back_as_they_were_written(store):
     store.write_documents(documents)
     assert store.filter_documents() == documents
     with pytest.raises(InvalidRequestError, match=r"documents\.0: its blob would take"):
-        store.write_documents([Document(blob=ByteStream(b"\xff" * 300_000))])
+        store.write_documents([Document(blob=ByteStream(b"\xff" * 900_000))])
 
 
 def test_a_text_edited_by_the_client_is_not_restored_to_the_old_one(client, scope, store):

@@ -195,6 +195,15 @@ def test_several_scopes_are_counted_if_the_key_opens_them_all(api, open_api):
     assert refusal(guarded.try_memories("s", "count", also=["t"]))[1] == "forbidden"
 
 
+def test_metadata_holds_no_more_values_than_are_quick_to_decode(api):
+    many = {"a": [[]] * 20_000}
+    api.add("s", {"id": "a", "text": "x", "metadata": many})
+    added = api.try_memories("s", memories=[{"text": "x", "metadata": many | {"b": many}}])
+    merged = api.try_memories("s", "update", ids=["a"], set={"metadata": {"b": many}})
+    assert (refusal(added)[2], refusal(merged)[2]) == ("memories.0.metadata", "set.metadata")
+    assert "at most 32768 values" in added.text and "at most 32768 values" in merged.text
+
+
 def test_an_update_that_fails_for_one_memory_changes_none(api, monkeypatch):
     api.add("s", {"id": "a", "text": "x"}, {"id": "b", "text": "x", "metadata": {"big": "x" * 1_040_000}})
     before, everything = api.memories("s"), {"kind": "note"}
