@@ -302,3 +302,14 @@ def test_a_question_that_only_names_a_speaker_finds_what_they_said(hybrid_api, q
         ),
     )
     assert hybrid_api.found("s", query) == ["own"]
+
+
+def test_a_day_of_the_month_answers_when(hybrid_api):
+    texts = {
+        "noon": "Lunch is at noon.",
+        "day": "Invoices close on the 25th.",
+        "floor": "We sit on the 3rd floor.",
+    }
+    hybrid_api.add("s", *records(**texts))
+    hits = hybrid_api.find("s", "When must I hand in my bills?", fill=True, explain=True)
+    assert [hit["id"] for hit in hits if hit["explain"]["priors"]["answer_kind"]] == ["day", "noon"]
