@@ -6,7 +6,7 @@ import functools
 import logging
 import random
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -22,7 +22,7 @@ from schemas.errors import ScopefuseError
 from schemas.fields import artifact_id_of, clock
 from schemas.settings.operations import QueryLogSettings
 from schemas.storage import tables
-from schemas.storage.query_log import Feedback, LoggedSearch
+from schemas.storage.query_log import LoggedSearch
 
 logger = logging.getLogger("scopefuse")
 
@@ -71,19 +71,19 @@ class QueryLog:
         finally:
             self._waiting_bytes -= sum(len(row["search"]) for row in rows)
 
-    async def add_feedback(self, scope_id: str, feedback: Feedback) -> None:
+    async def add_feedback(self, scope_id: str, search_id: str, grades_by_id: Mapping[str, int]) -> None:
         """Returns once the labels are on disk."""
         await self.flush()
-        find = functools.partial(READING.run, scope_id, self._expiry_of, scope_id, feedback.search_id)
-        age = (clock() - int(feedback.search_id[:TIME_DIGITS], 16)) / 1e6
+        find = functools.partial(READING.run, scope_id, self._expiry_of, scope_id, search_id)
+        age = (clock() - int(search_id[:TIME_DIGITS], 16)) / 1e6
         if (expires_at := await find()) is None and abs(age) < 2 * FLUSH_SECONDS:
             await asyncio.sleep(2 * FLUSH_SECONDS)  # another replica may not have written it yet
             expires_at = await find()
         if expires_at is None:
             raise ScopefuseError("search_not_found", "the scope's query log has no such search, or no longer")
-        grades = {artifact_id_of(id_): grade for id_, grade in feedback.labels.items()}
+        grades = {artifact_id_of(id_): grade for id_, grade in grades_by_id.items()}
         labels = {"labels": orjson.dumps(grades), "expires_at": expires_at}
-        await self._commits.submit([self._row(feedback.search_id, scope_id) | labels])
+        await self._commits.submit([self._row(search_id, scope_id) | labels])
 
     def _row(self, search_id: str, scope_id: str) -> dict[str, Any]:
         now = clock()

@@ -35,9 +35,13 @@ def _few_labels(labels: Any) -> Any:
     return labels
 
 
+class UnusedFeedback(Shape):
+    note: str
+
+
 class Feedback(Shape):
-    search_id: Annotated[str, StringConstraints(pattern="^[0-9a-f]{32}$")] = Field(
-        description=f"From the search's `{SEARCH_ID_HEADER}` header."
+    search_id: Annotated[str, StringConstraints(pattern="^[0-9a-f]{32}$")] | None = Field(
+        description=f"The search's `search_id` or `{SEARCH_ID_HEADER}` header. Null if it was not logged."
     )
     labels: Annotated[
         dict[MemoryId, Annotated[int, Field(ge=0, le=MAX_GRADE)]],

@@ -25,7 +25,17 @@ CHECKS = "check inter 5s fastinter 250ms downinter 250ms fall 2 rise 2 tcp-ut 30
 # Their requests name the scope in the body.
 BODY_ROUTES = ("/v1/atomic-memory/", "/v1/memory/", "/v1/skill/", "/v1/topic-memory/")
 # A POST to these changes nothing, so it can be sent again if its replica dies.
-READING_ROUTES = ("/search", "/list", "/count", "/get", "/library", "/query", "/warm")
+READING_ROUTES = (
+    "/search",
+    "/list",
+    "/count",
+    "/history",
+    "/neighbours",
+    "/get",
+    "/library",
+    "/query",
+    "/warm",
+)
 
 IS_READ = f"METH_GET || METH_POST {{ path_end {' '.join(READING_ROUTES)} }}"
 

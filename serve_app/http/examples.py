@@ -1,6 +1,6 @@
 """The examples of /docs, by operation. Each succeeds on a new server once those above it have been sent.
 
-Feedback and revoking a key have none, since each needs a random id from an earlier answer.
+Revoking a key has none, since it needs a random id from an earlier answer.
 """
 
 from typing import NamedTuple
@@ -67,6 +67,7 @@ EXAMPLES = {
     "search_atomic_memory": Example(_IN_SCOPE | _QUERY),
     "search_memory": Example(_IN_SCOPE | _QUERY),
     "search_topic_memory": Example(_IN_SCOPE | {"query": "When are invoices due?"}),
+    "add_feedback": Example({"search_id": None, "labels": {"seat": 2}}),
     "replace_scope_settings": Example({"ttl": 2_592_000}, {"scope_id": SCRATCH_SCOPE}),
     "create_scope": Example({"title": "Example", "summary": "Made from /docs.", "idempotency_key": SCOPE}),
     "erase_scope": Example(parameters={"scope_id": SCRATCH_SCOPE}),

@@ -4,7 +4,7 @@ from serve_app.http.examples import EXAMPLES
 from tests.browser import chromium, watched_page
 from tests.support import ok, on_a_port
 
-NEED_A_RANDOM_ID = {"add_feedback", "revoke_key"}
+NEED_A_RANDOM_ID = {"revoke_key"}
 
 
 def down_the_page(document):
@@ -47,6 +47,7 @@ def test_every_example_succeeds_on_a_new_server(open_api, auth):
     }
     assert {name: answer.text for name, answer in answers.items() if not answer.is_success} == {}
     assert answers["search_memories"].json()["results"][0]["id"] == "seat"
+    assert "nothing was stored" in answers["add_feedback"].json()["note"]
 
 
 @pytest.mark.slow
