@@ -1,4 +1,4 @@
-# The rows of the table in docs/ranking.md.
+# The rows of the table in docs/benchmarks.md.
 profiles:
   rrf: {fusion: rrf}
   score_max: {fusion: score_max}

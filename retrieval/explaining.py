@@ -152,7 +152,7 @@ class Explainer:
         ):
             stage, reason = "not_admitted", "the model does not cover the query's script"
         else:
-            stage, reason = "absent", f"the scope has no such {self._plan.family.name}"
+            stage, reason = "absent", "the scope holds nothing with that id"
         return {"artifact_id": artifact_id, "stage": stage, "reason": reason, "channels": reasons}
 
     def _fate_after_retrieval(self, artifact_id: str) -> tuple[str, str]:

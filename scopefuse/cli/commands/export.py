@@ -64,7 +64,7 @@ def restore(
     )
     sentence = with_clauses(
         f"Restored {plural(done['scopes'], 'scope')}",
-        ("left {} that the store already has", done["scopes_already_there"], "scope"),
+        ("skipped {}", done["scopes_already_there"], "existing scope"),
         ("brought back {}", done["artifacts_brought_back"], "erased artifact"),
         ("left out {}", done["erased_scopes"], "erased scope"),
         ("left out {}", done["erased_artifacts"], "erased artifact"),

@@ -127,7 +127,7 @@ def why(api, artifact_id, query="staging deploy failed", **options):
     ("artifact_id", "options", "answer"),
     [
         ("m0", {}, "returned: it is result 1"),
-        ("t0", {}, "absent: the scope has no such atomic-memory"),
+        ("t0", {}, "absent: the scope holds nothing with that id"),
         ("forgotten", {}, "inactive: it is forgotten"),
         ("m0", {"filters": {"thread": "t1"}, "mode": "hybrid"}, "filtered: it does not pass the filters"),
         ("bare", {"mode": "vector"}, "no_vector: vector: it has no vector"),
