@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from typing import Any, NamedTuple
 
 from scopefuse.client.encoding import as_stored, given
@@ -25,10 +25,13 @@ class PlainDocument(NamedTuple):
 
 
 def is_date(value: object) -> bool:
-    """Whether it is a text that spells an ISO 8601 date or time."""
+    """Whether it is a text that spells an ISO 8601 date or time, which UTC can hold as well."""
+    if not (isinstance(value, str) and ISO_DATE.fullmatch(value)):
+        return False
     try:
-        return isinstance(value, str) and bool(ISO_DATE.fullmatch(value) and datetime.fromisoformat(value))
-    except ValueError:
+        moment = datetime.fromisoformat(value)
+        return not moment.tzinfo or bool(moment.astimezone(UTC))
+    except (ValueError, OverflowError):
         return False
 
 

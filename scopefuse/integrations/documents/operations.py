@@ -7,7 +7,7 @@ from typing import Any, Literal, TypedDict
 from scopefuse.client.encoding import refuse_unknown
 from scopefuse.client.errors import invalid_argument
 from scopefuse.client.exchange import Operation
-from scopefuse.client.memories import Hit, Memory, Time, Vector, Where, checked_id
+from scopefuse.client.memories import Hit, Memory, Span, Time, Vector, Where, checked_id
 from scopefuse.client.operations import changing, reading
 from scopefuse.integrations.connection import all_pages
 from scopefuse.integrations.documents.filters import all_of
@@ -66,7 +66,17 @@ def nearest(
         found += hits
         if len(hits) < limit:
             break
+    if options["fill"] and not (options.get("min_score") or options.get("max_chars")):
+        for each in (scope, *(options.get("also") or ())):
+            found += yield from _unranked(each, where, found, count - len(found))
     return found
+
+
+def _unranked(scope: str, where: Where, found: list[Hit], count: int) -> Operation[list[Hit]]:
+    """No search ranks a memory that lacks the query's words and is in a script that the model does not cover."""
+    unseen = {"id": {"$nin": [hit.id for hit in found if hit.scope == scope]}}
+    memories = yield from all_pages(reading.list_(scope, all_of([where, unseen]), limit=count))
+    return [Hit(**vars(each), scope=scope, score=0.0, passage=Span(0, len(each.text))) for each in memories]
 
 
 def by_ids(scope: str, ids: Iterable[str]) -> Operation[list[Memory]]:

@@ -77,6 +77,24 @@ def test_scores_are_the_servers(client, scope, store, conversation):
     assert ids(best.invoke("aisle seat")) == ["seat"]
 
 
+def test_documents_that_nothing_ranks_still_fill_a_search(client, scope, store):
+    texts = {"cat": "I like cats.", "rent": "房租每月四千二。", "rain": "今天下雨。", "sofa": "Кошка спит."}
+    store.add_texts(texts.values(), [{"n": n} for n in range(4)], ids=list(texts))
+    client.add(other := f"{scope} too", "老王不吃香菜。", id="cat")
+    scored = store.similarity_search_with_score("pets", k=3)
+    assert (scored[0][0].id, [score > 0 for _, score in scored]) == ("cat", [True, False, False])
+    assert ids(store.similarity_search("pets", filter={"n": 1})) == ["rent"]
+    assert sorted(ids(store.similarity_search("pets", k=9, also=[other]))) == sorted([*texts, "cat"])
+    for narrowing in ({"fill": False}, {"min_score": 0.01}, {"max_chars": 12}):
+        assert ids(store.similarity_search("cats", **narrowing)) == ["cat"]
+
+
+def test_a_time_at_the_end_of_the_calendar_is_kept_as_text(store):
+    never = {"time": "0001-01-01T00:00:00+01:00"}  # as .NET writes a date that was never set
+    store.add_texts(["Undated."], [never])
+    assert [document.metadata for document in store.similarity_search("undated", filter=never)] == [never]
+
+
 def test_a_retriever_takes_options_when_made_and_when_called(client, scope, conversation):
     retriever = ScopefuseRetriever(client=client, scope=scope, fill=False, filter={"author": "Mei"})
     assert retriever.invoke("quantum chromodynamics") == []
