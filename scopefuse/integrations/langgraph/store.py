@@ -87,8 +87,8 @@ class ScopefuseStore(BaseStore):
         return results
 
     def _get(self, op: GetOp) -> Operation[list[Stored]]:
-        ids = [naming.id_of(op.namespace, op.key)]
-        memories, _ = yield from reading.list_(self.scope_of(op.namespace), IS_AN_ITEM, ids=ids)
+        where = {**IS_AN_ITEM, "id": naming.id_of(op.namespace, op.key)}  # `ids` would find a forgotten one
+        memories, _ = yield from reading.list_(self.scope_of(op.namespace), where)
         return [Stored(op.namespace, memory) for memory in memories]
 
 
@@ -100,6 +100,8 @@ def _check(op: Op) -> None:
             _check_labels(condition.path)
     else:
         _check_labels(op.namespace_prefix if isinstance(op, SearchOp) else op.namespace)
+    if isinstance(op, SearchOp) and not isinstance(op.query, str | None):
+        raise invalid_argument("query", "must be a text; of a message, give `.text` and not `.content`")
     for name in ("limit", "offset", "max_depth"):
         number = getattr(op, name, 0)
         if not ((isinstance(number, int) and number >= 0) or (number is None and name == "max_depth")):

@@ -124,12 +124,21 @@ def test_a_value_that_cannot_be_kept_is_refused_and_the_old_one_stays(store, val
     assert store.get(ADA, "k").value == {"old": 1}
 
 
+def test_an_item_that_an_agent_forgot_is_gone_until_it_is_put_again(api, store):
+    store.put(ADA, "k", {"old": 1})
+    ok(api.try_forget(store.scope_of(ADA), naming.id_of(ADA, "k")))
+    assert (store.get(ADA, "k"), store.search(ADA)) == (None, [])
+    store.put(ADA, "k", {"new": 1})
+    assert store.get(ADA, "k").value == {"new": 1}
+
+
 def test_other_mistakes_are_named(client, store):
     for parameter, call in {
         "namespace": lambda: store.put("ada", "k", {}),
         "index": lambda: store.put(ADA, "k", {}, index="text"),
         "ttl": lambda: store.put(ADA, "k", {}, ttl=0),
         "offset": lambda: store.search(ADA, offset=-1),
+        "query": lambda: store.search(ADA, query=[{"type": "text", "text": "Hello"}]),
         "filter.a.b.$in": lambda: store.search(ADA, filter={"a": {"b": {"$in": [1]}}}),
         "index.embed": lambda: ScopefuseStore(client, index={"embed": "openai:text-embedding-3-small"}),
     }.items():
