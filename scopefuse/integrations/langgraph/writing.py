@@ -35,15 +35,16 @@ def write(store: str, puts: Iterable[PutOp], default_paths: Sequence[str]) -> Op
 
 def refresh(store: str, read: Iterable[Stored]) -> Operation[None]:
     """Starts their TTLs again. A key that may only read leaves them as they are."""
-    ids = defaultdict(list)
+    groups = defaultdict(list)
     for stored in read:
         if stored.ttl:
-            ids[scope_of(store, stored.namespace), stored.ttl].append(stored.memory.id)
+            groups[scope_of(store, stored.namespace), stored.ttl].append(stored.memory)
     with suppress(AccessError):
-        for (scope, minutes), alike in ids.items():
-            for where in _selecting(alike):
-                # Unless a put has since given it another TTL.
-                yield from changing.update(scope, where={**where, TTL: minutes}, ttl=minutes * 60)
+        for (scope, minutes), alike in groups.items():
+            # What has been put or refreshed since the read is fresh, so concurrent reads write only once.
+            unchanged = {TTL: minutes, "updated": {"$lte": max(memory.updated for memory in alike)}}
+            for where in _selecting([memory.id for memory in alike]):
+                yield from changing.update(scope, where={**where, **unchanged}, ttl=minutes * 60)
 
 
 def _add(scope: str, memories: dict[str, NewMemory]) -> Operation[None]:

@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 from langgraph.store.base import GetOp, ListNamespacesOp, MatchCondition, PutOp, SearchOp
 
 from scopefuse import AccessError, AsyncClient, Client, InvalidRequestError
-from scopefuse.integrations.langgraph import ScopefuseStore, naming
+from scopefuse.integrations.connection import Connection
+from scopefuse.integrations.langgraph import ScopefuseStore, naming, writing
+from scopefuse.integrations.langgraph.items import Stored
 from tests.support import ok, on_a_port
 
 ADA, BOB = ("users", "ada"), ("users", "bob")
@@ -225,6 +227,14 @@ def test_a_put_keeps_the_time_of_creation(store):
     store.put(ADA, "k", {})
     second = store.get(ADA, "k")
     assert first.created_at == first.updated_at == second.created_at < second.updated_at <= datetime.now(UTC)
+
+
+def test_reads_that_overlap_refresh_an_item_once(client, name):
+    (store := ScopefuseStore(client, name=name)).put(ADA, "k", {"text": "tea"}, ttl=30)
+    (memory,) = client.list(scope := store.scope_of(ADA))
+    for _ in range(3):
+        Connection(client).run(writing.refresh(name, [Stored(ADA, memory)]))
+    assert client.get(scope, memory.id).revision == 2
 
 
 def test_a_ttl_is_in_minutes_and_starts_again_when_the_item_is_read(client, name):
