@@ -106,7 +106,7 @@ def _check(
         id_ = row.valid.artifact_id or artifact_id_of(row.item["memory_id"])
         # A derived id already stands for all that its row says.
         digest = 0 if row.has_derived_id else zlib.crc32(item) if isinstance(value, ImportedRow) else None
-        turn_in = piece.start.file if row.has_derived_id and row.is_unnumbered_turn else None
+        turn_in = ascii(piece.start.file) if row.has_derived_id and row.is_unnumbered_turn else None
         rows.append((row.scope_id, id_, digest, turn_in, number, item))
         if row.other_keys:
             other_keys.update(dict.fromkeys(row.other_keys))

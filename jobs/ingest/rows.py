@@ -77,9 +77,9 @@ class RowFormat(NamedTuple):
         return self.fields[0]
 
     @property
-    def reads_exports(self) -> bool:
-        """Naming the text's column asks for the records as plain rows."""
-        return self.family == ATOMIC.name and "text" not in dict(self.columns)
+    def wants_rows(self) -> bool:
+        """Naming a column or a family says that the files hold plain rows, whatever they look like."""
+        return bool(self.columns) or self.family != ATOMIC.name
 
     def has_needed_column(self, row: Fields) -> bool:
         column = dict(self.columns).get(self.needed_field, self.needed_field)
@@ -224,7 +224,7 @@ def parse_row(value: object, row_format: RowFormat) -> Row | None:
     fields = {key: field for key, field in value.items() if field is not None}
     if respellings := _respellings(tuple(fields), row_format):
         fields = {respellings.get(key, key): field for key, field in fields.items()}
-    if row_format.columns:
+    if row_format.columns and not isinstance(value, ImportedRow):
         fields = _mapped(fields, row_format.columns)
     if family is ATOMIC and _is_blank(fields.get("text")) and row_format.has_needed_column(value):
         if _is_blank(fields.get("title")):

@@ -16,7 +16,6 @@ from jobs.ingest.readers.sources import MAX_LINE_CHARACTERS, check_length
 from jobs.ingest.rows import ID_FIELDS, RowFormat, column_name, listed_texts
 from jobs.runtime.packing import packed
 from schemas.errors import ScopefuseError, invalid
-from schemas.families import ATOMIC
 
 DELIMITERS = ",;\t|"
 NO_DELIMITER = "\x1f"  # for one column, whose cells a spreadsheet need not quote for a comma
@@ -96,7 +95,7 @@ def table_pieces(
 
 def is_table(top: list[str], row_format: RowFormat) -> bool:
     """For a file that could as well be prose, in which a line may list the word "text"."""
-    if row_format.columns or row_format.family != ATOMIC.name:
+    if row_format.wants_rows:
         return True
     known, headers = set(row_format.table_columns().values()), list(_possible_headers(top, DELIMITERS))
     return any(

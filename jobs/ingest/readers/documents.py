@@ -18,7 +18,8 @@ from jobs.ingest.times import iso_time
 from jobs.runtime.packing import packed
 from schemas.errors import invalid
 
-MAX_DOCUMENT_CHARACTERS = 16 * 2**20
+MAX_CHARACTERS = 16 * 2**20
+MAX_LINES = 500_000
 PART_CHARACTERS = 4000  # a longer section is divided between its paragraphs
 MAX_THREAD_CHARACTERS = 256
 FRONT_MATTER = re.compile(r"(?s)---[ \t]*\n(.{0,16000}?\n)(?:---|\.\.\.)[ \t]*(?:\n|\Z)")
@@ -55,10 +56,9 @@ def document_pieces(file: Source, lines: Iterator[str], is_markdown: bool) -> It
     taken, size = [], 0
     for line in lines:
         taken.append(line)
-        if (size := size + len(line)) > MAX_DOCUMENT_CHARACTERS:
-            raise invalid(
-                [], f"{file.name} is a text of over {MAX_DOCUMENT_CHARACTERS:,} characters; divide it"
-            )
+        if (size := size + len(line)) > MAX_CHARACTERS or len(taken) > MAX_LINES:
+            limit = f"{MAX_CHARACTERS:,} characters or {MAX_LINES:,} lines"
+            raise invalid([], f"{file.name} is a text of over {limit}; divide it")
     yield Document(Location(file.name, "line", 1), str(file.path), "".join(taken), is_markdown)
 
 

@@ -9,7 +9,6 @@ from jobs.ingest.readers.reading import Reading
 from jobs.ingest.readers.sources import Source, sources_at
 from jobs.ingest.readers.zips import ZIP, Zips
 from schemas.errors import invalid
-from schemas.families import ATOMIC
 
 
 def files_in(names: Iterable[str], reading: Reading, exits: ExitStack) -> list[Source]:
@@ -36,8 +35,8 @@ def _chosen(name: str, found: list[Source], endings: tuple[str, ...], reading: R
     exported, others = split_exports(found)
     bookkeeping = set(filter(_is_bookkeeping, others))
     chosen = [file for file in exported + others if file.suffix in endings and file not in bookkeeping]
-    if reading.row_format.scope_id is None or reading.row_format.family != ATOMIC.name:
-        # A document cannot be loaded so, and among rows it is likely their README.
+    if reading.row_format.scope_id is None or reading.row_format.wants_rows:
+        # The user means rows, which can name their scopes. A document among them is likely their README.
         chosen = [file for file in chosen if file.suffix not in DOCUMENT_ENDINGS] or chosen
     if not chosen:
         but = f", but only others such as {found[0].name}" if found else ""

@@ -27,7 +27,8 @@ REMEDIES = {
 }
 OTHER_ENCODINGS = "name the file's encoding, as in --encoding cp1252, gb18030 or utf-16"
 NO_TEXT = "; if it is compressed, unpack it, and if it is a zip or Parquet, give a file with that ending"
-STARTS_AS_JSON = re.compile(r'\s*(\[\s*([{\]]|$)|\{\s*(["}]|$))')  # unlike a title such as `[Draft]`
+# Unlike a title such as `[Draft]`, or `[ ] a task`.
+STARTS_AS_JSON = re.compile(r"""\s*+(\[\s*+(\{|\]?\s*+$)|\{\s*+(["'}]|$))""")
 
 
 def pieces_of(file: Source, reading: Reading) -> Iterator[Piece]:
@@ -53,16 +54,15 @@ def pieces_of(file: Source, reading: Reading) -> Iterator[Piece]:
         lines = itertools.chain(top, lines)
         if not is_table(top, reading.row_format):
             return document_pieces(file, lines, is_markdown=False)
-    return table_pieces(
-        file.name, lines, reading.row_format, DELIMITERS.get(file.suffix, ","), reading.remark
-    )
+    likely = DELIMITERS.get(file.suffix, ",")
+    return table_pieces(file.name, lines, reading.row_format, likely, reading.remark)
 
 
 def _first_line(lines: Iterator[str]) -> tuple[str, Iterator[str]]:
     """The first that is neither blank nor an opening fence, and all the lines again."""
     taken: list[Iterator[str]] = []
     first = ""
-    for _ in range(2):
+    for _ in ("before a fence", "after it"):
         blank_lines = 0
         while (first := next(lines, "")).isspace():
             blank_lines += 1

@@ -36,7 +36,7 @@ def json_pieces(file: Source, first_line: str, lines: Iterator[str], reading: Re
     records = _unwrapped(json_records(file.name, lines), reading.row_format)
     if (first := next(records, None)) is not None:
         layout = _layout_of(first.value, reading.row_format)
-        if layout is None and reading.row_format.reads_exports:
+        if layout is None and not reading.row_format.wants_rows:
             raise first.location.refusal(_unknown_layout(first.value))
         yield from _pieces((layout or ROWS).rows(itertools.chain([first], records), file, reading))
 
@@ -49,7 +49,7 @@ def _is_a_row(line: str, row_format: RowFormat) -> bool:
 
 def _layout_of(value: object, row_format: RowFormat) -> Layout | None:
     """What has a `text` is a row, unless it is Slack's, whose messages have one too."""
-    exports = EXPORTS if row_format.reads_exports else ()
+    exports = () if row_format.wants_rows else EXPORTS
     layout = next((layout for layout in exports if layout.fits(value)), None)
     is_row = isinstance(value, dict) and row_format.has_needed_column(value)
     return ROWS if is_row and layout is not slack.LAYOUT else layout
@@ -76,9 +76,8 @@ def _wrapped_in(outer: object, row_format: RowFormat) -> list[Fields] | None:
     if len(keys) != 1 or not all(isinstance(value, dict) for value in outer[keys[0]]):
         return None
     shared = {key: outer[key] for key in INHERITED if key in outer}
-    if keys == ["messages"] and (
-        ids := [outer[key] for key in (*messages.THREAD_KEYS, "id") if key in outer]
-    ):
+    ids = [outer[key] for key in (*messages.THREAD_KEYS, "id") if key in outer]
+    if ids and keys == ["messages"]:  # so it is a conversation
         shared["thread"] = ids[0]
     return [shared | value for value in outer[keys[0]]]
 

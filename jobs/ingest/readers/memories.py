@@ -7,7 +7,7 @@ from typing import Any
 from jobs.ingest.rows import ImportedRow
 from schemas.api.content import MAX_MEMORY_TEXT_BYTES
 
-MAX_TITLE_CHARACTERS = 500
+MAX_TITLE_CHARACTERS = 2000
 MAX_TEXT_BYTES = MAX_MEMORY_TEXT_BYTES - 2**14  # leaves room for the title, and for NFC to lengthen it
 PART = re.compile(rf"(?s).{{1,{MAX_TEXT_BYTES // 4}}}(?:\s|\Z)|.{{{MAX_TEXT_BYTES // 4}}}")
 HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")  # what is left where JavaScript has cut an emoji in two

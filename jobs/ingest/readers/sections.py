@@ -9,6 +9,7 @@ from markdown_it import MarkdownIt
 
 from jobs.ingest.readers.fences import FENCE
 
+MAX_HEADING_CHARACTERS = 200  # more is a paragraph that happens to have a rule under it
 _BLOCKS = MarkdownIt().enable("table").disable("inline")
 # As a chat gives a whole document. Fences inside it would end this one for a parser.
 IN_ONE_FENCE = re.compile(r"(?is)(\s*)```+(?:markdown|md)[ \t]*(\n.*\n)```+\s*")
@@ -52,7 +53,7 @@ def markdown_sections(text: str) -> Iterator[Section]:
     for token, following in itertools.pairwise([*_BLOCKS.parse(text), None]):
         if not (token and token.map) or token.level > (token.type == "list_item_open"):
             continue
-        if token.type == "heading_open" and following:
+        if token.type == "heading_open" and following and len(following.content) <= MAX_HEADING_CHARACTERS:
             level = int(token.tag[1])
             yield from section(token.map[0], level)
             headings = {outer: name for outer, name in headings.items() if outer < level}

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator
 
 from jobs.ingest.readers.exports.layout import (
     ABANDONED,
@@ -34,7 +34,7 @@ class _Author(BaseModel):
 class _Content(BaseModel):
     content_type: str = "text"
     parts: list[Any] | None = None
-    text: str | None = None
+    text: Any = None
 
     def spoken(self) -> str:
         """A part that is an object is a picture or a recording, or the transcript of one."""
@@ -68,7 +68,7 @@ class _Node(BaseModel):
 
 
 class _Conversation(BaseModel):
-    mapping: dict[str, _Node]
+    mapping: Annotated[dict[str, _Node], BeforeValidator(lambda nodes: nodes or {})]
     current_node: str | None = None
     conversation_id: str | None = None
     id: str | None = None

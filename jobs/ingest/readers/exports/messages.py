@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
@@ -20,16 +21,7 @@ from jobs.ingest.rows import NO_TEXT
 UNSPOKEN_ROLES = "system", "developer", "tool", "function"
 THREAD_KEYS = "thread", "thread_id", "conversation_id", "session_id", "chat_id"
 TIME_KEYS = "time", "timestamp", "created_at", "create_time", "created"
-NOT_KEPT = (
-    "tools",
-    "functions",
-    "tool_calls",
-    "function_call",
-    "reasoning",
-    "reasoning_content",
-    "audio",
-    "images",
-)
+NOT_KEPT = re.compile("tool|function|reasoning|audio|image")  # how keys start that are no metadata
 OPENING_MESSAGES = 2  # many conversations start with the same greeting, but few with the same answer too
 
 
@@ -58,7 +50,7 @@ class _Shared(BaseModel, extra="allow"):
         }
 
     def kept(self) -> dict[str, Any]:
-        others = {key: value for key, value in (self.model_extra or {}).items() if key not in NOT_KEPT}
+        others = {key: value for key, value in (self.model_extra or {}).items() if not NOT_KEPT.match(key)}
         return others | (self.metadata or {})
 
 
@@ -68,7 +60,7 @@ class _Conversation(_Shared):
 
 class _Message(_Shared):
     role: str
-    name: str | None = None
+    name: str | None = Field(None, validation_alias=AliasChoices("name", "author"))
     content: str | _Part | list[str | _Part] | None = None
 
     def spoken(self) -> str:
@@ -110,9 +102,8 @@ def _conversation_rows(
         positions[thread] += 1
         own_id = _first_given(message.id)
         id_ = f"{thread}:{own_id}" if own_id else "msg_" + _digest(thread, position, author, text)
-        fields = (
-            whole.fields() | message.fields() | {"thread": thread, "position": position, "author": author}
-        )
+        fields = whole.fields() | message.fields()
+        fields |= {"thread": thread, "position": position, "author": author}
         yield record, memories_of(id_, text, whole.kept() | message.kept(), **fields)
 
 

@@ -72,11 +72,23 @@ def test_a_long_section_is_divided_between_paragraphs(memories, name):
 
 @pytest.mark.parametrize(
     "prose",
-    ["It takes images, text, audio\nand more.\nMuch more.", "Notes\nText\nMore", "{name} wrote", "[1] A"],
+    [
+        "It takes images, text, audio\nand more.\nMuch more.",
+        "Notes\nText\nMore",
+        "{name} wrote",
+        "[1] A",
+        "[ ] Buy oars",
+    ],
 )
 def test_prose_is_not_taken_for_rows(memories, prose):
     assert [row["text"] for row in memories("a.txt", prose)] == [prose]
 
 
-def test_a_text_past_the_limit_is_refused(try_reading):
-    assert "is a text of over 16,777,216 characters" in try_reading("a.md", "x" * (2**24 + 1)).stderr
+def test_a_rule_under_a_paragraph_loses_none_of_it(memories):
+    text = "word " * 500 + "end\n---\nMore."
+    assert [row["text"] for row in memories("a.md", text)] == [text]
+
+
+@pytest.mark.parametrize(("piece", "count"), [("x", 2**24 + 1), ("x\n", 500_001)])
+def test_a_text_past_the_limit_is_refused(try_reading, piece, count):
+    assert "is a text of over 16,777,216 characters" in try_reading("a.md", piece * count).stderr

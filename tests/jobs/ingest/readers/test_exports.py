@@ -72,7 +72,7 @@ def test_chatgpt_follows_the_current_node_even_to_an_older_answer(memories):
 
 def test_chatgpts_conversations_may_share_messages_or_loop(memories):
     loop = gpt_conversation("c3", gpt_node("a", "b", "user", "one"), gpt_node("b", "a", "user", "two"))
-    export = [*chatgpt("hello"), *chatgpt("hello", id_="c2"), loop]
+    export = [*chatgpt("hello"), *chatgpt("hello", id_="c2"), loop, {"id": "c4", "mapping": None}]
     assert texts(memories("a.json", export)) == ["hello", "hello", "one", "two"]
 
 
@@ -177,7 +177,8 @@ def test_messages_keep_their_own_threads_and_ids(memories):
     assert (row["thread"], row["metadata"]) == ("7", {"title": "Kayaks"})
 
 
-def test_naming_the_texts_column_reads_messages_as_plain_rows(memories):
+def test_naming_a_column_reads_an_export_as_plain_rows(memories):
+    assert memories("a.json", slack("hi"), "--column", "author=user")[0]["id"].startswith("row_")
     (row,) = memories("a.json", CHAT[:1], "--column", "text=content")
     assert (row["id"][:4], row["metadata"]) == ("row_", {"role": "system"})
 

@@ -36,6 +36,11 @@ def test_a_zip_may_hold_zips_and_any_format(memories):
     assert [row["text"] for row in memories("a.zip", zipped(files))] == ["one", "two", "three"]
 
 
+def test_a_document_among_rows_is_left_out_when_a_column_is_named(memories):
+    files = zipped({"README.md": "About", "a.csv": "body\none"})
+    assert [row["text"] for row in memories("a.zip", files, "--column", "text=body")] == ["one"]
+
+
 def test_a_members_name_is_only_a_label(memories, tmp_path):
     (work := tmp_path / "work").mkdir()
     names = "../up.md", f"{tmp_path}/absolute.md", "a/../../笔记.md"
