@@ -13,15 +13,18 @@ from schemas.errors import invalid
 
 def files_in(names: Iterable[str], reading: Reading, exits: ExitStack) -> list[Source]:
     """A folder or a zip stands for the files in it that hold memories, in the order of their names."""
-    files = []
+    files, named_before = list[Source](), set[str]()
     for name in names:
-        if isinstance(found := sources_at(name), list):
-            files += _chosen(name, found, ENDINGS, reading)
-        elif found.suffix == ZIP:
-            files += _unzipped(found, Zips(found, exits), reading, 1)
-        else:
-            files.append(found)
+        # A file that is named twice, such as once more in its folder, would say each of its turns twice.
+        files += (new := [file for file in _files_at(name, reading, exits) if file.name not in named_before])
+        named_before.update(file.name for file in new)
     return files
+
+
+def _files_at(name: str, reading: Reading, exits: ExitStack) -> Iterable[Source]:
+    if isinstance(found := sources_at(name), list):
+        return _chosen(name, found, ENDINGS, reading)
+    return _unzipped(found, Zips(found, exits), reading, 1) if found.suffix == ZIP else [found]
 
 
 def _unzipped(file: Source, zips: Zips, reading: Reading, depth: int) -> Iterator[Source]:

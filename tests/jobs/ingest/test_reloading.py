@@ -76,7 +76,7 @@ RELEASED_ID = "row_8bd1b37f58b00f282657421d8bc805ac"  # what the last release ma
 def test_a_turn_that_is_said_twice_is_stored_twice(load):
     first = load.stored({"a.csv": TURNS})
     assert [memory["id"] for memory in first if memory["text"] == "yes"] == [RELEASED_ID, f"{RELEASED_ID}-2"]
-    assert load.stored({"a.csv": TURNS, "copy.csv": TURNS}) == first
+    assert load.stored({"a.csv": TURNS, "./a.csv": TURNS, "copy.csv": TURNS}) == first
     assert load.stored({"a.csv": TURNS + "t,Ada,yes\n"})[:-1] == first
 
 
