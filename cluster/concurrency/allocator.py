@@ -71,7 +71,7 @@ note_freed, note_decoded = RECLAIMER.note_freed, RECLAIMER.note_decoded
 
 
 def return_freed_memory(cache_bytes: int) -> None:
-    """Changes the whole process, so only a replica calls it, once. Does nothing without glibc."""
+    """Changes the whole process, so only a replica or a worker calls it, once. Does nothing without glibc."""
     if platform.libc_ver()[0] != "glibc":
         return
     libc, cache_bytes = ctypes.CDLL(None), max(cache_bytes, SMALLEST_CACHE_BYTES)

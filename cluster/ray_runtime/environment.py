@@ -73,6 +73,8 @@ def private_cluster(folder: Path) -> Variables:
         # Workers started ahead lack Serve's variables, so none would be used.
         "RAY_enable_worker_prestart": "0",
         "RAY_prestart_worker_first_driver": "0",
+        # Ray would start four processes of 40 MB to spill a job's blocks, and four to read them back.
+        "RAY_max_io_workers": "1",
         # The replicas already run side by side.
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",

@@ -72,6 +72,7 @@ def write_rows(job: Job, spool: Spool, family: str, embed: bool) -> None:
         job.fail_each(written.failures)
         job.advance(written.rows)
     if embed and huge:
+        job.dismiss_workers()
         index_huge_scopes(job, huge)
 
 

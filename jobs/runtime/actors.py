@@ -12,6 +12,7 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
+from cluster.concurrency.allocator import note_freed, return_freed_memory
 from cluster.models import failures as model_failures
 from cluster.ray_runtime.internals import put_value
 from jobs.runtime.worker import Worker
@@ -19,6 +20,8 @@ from schemas.settings.root import Settings
 
 LOWEST_PRIORITY = 19
 ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000  # at Python's 700, it keeps walking over a task's rows
+YOUNG_GENERATIONS = 1  # the oldest holds the dictionaries, and takes 20 ms to walk
+TASK_BYTES = 128 * 2**20  # about what a task holds, and frees when it ends
 
 
 class PredecessorFailed(Exception):
@@ -44,6 +47,7 @@ class Actor:
         (urgent := ThreadPoolExecutor(1)).submit(int).result()
         os.nice(LOWEST_PRIORITY)  # replicas on the same machine come first
         gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
+        return_freed_memory(TASK_BYTES)
         model_failures.logger.addHandler(_NoteSender())
         self._worker = Worker(settings, threads=1, urgent=urgent)
 
@@ -52,6 +56,9 @@ class Actor:
         started = time.process_time()
         self._worker.await_predecessor = functools.partial(_await, predecessors)
         result = task(self._worker)
+        # Left alone, the collector counts objects, and would keep a task's few large ones, such as vectors.
+        gc.collect(YOUNG_GENERATIONS)
+        note_freed(TASK_BYTES)
         seconds = time.process_time() - started
         return ((result[0], seconds), *result[1]) if blocks else (result, seconds)
 

@@ -125,6 +125,11 @@ class Job:
         self._uncounted_cpu_seconds += time.process_time() - cpu_seconds
         self._show()
 
+    def dismiss_workers(self) -> None:
+        """Frees their models and dictionaries, before a last stage that needs the memory for itself."""
+        if self._pool is not None:
+            self._pool.dismiss()
+
     def map(
         self,
         tasks: Iterable[tuple[Tag, Callable[[Worker], Result]]],

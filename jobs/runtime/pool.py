@@ -80,6 +80,12 @@ class ActorPool:
         for actor in (actor for actor, _ in self._running.values()):
             ray.kill(actor)
 
+    def dismiss(self) -> None:
+        """Between two maps. The next starts new actors, which prepare nothing."""
+        for actor in (*self._idle, *self._starting.values()):
+            ray.kill(actor)
+        self._idle, self._starting, self._prepare = [], {}, lambda _: None
+
     def map(
         self, tasks: Iterator[tuple[Any, Task]], left: Callable[[], int], blocks: int, is_chain: bool
     ) -> Iterator[tuple[Any, Any]]:
