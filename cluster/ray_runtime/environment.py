@@ -75,6 +75,8 @@ def private_cluster(folder: Path) -> Variables:
         "RAY_prestart_worker_first_driver": "0",
         # Ray would start four processes of 40 MB to spill a job's blocks, and four to read them back.
         "RAY_max_io_workers": "1",
+        # Arrow's joins ignore `set_memory_pool`, and their own allocator keeps what they have freed.
+        "ARROW_DEFAULT_MEMORY_POOL": "system",
         # The replicas already run side by side.
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",

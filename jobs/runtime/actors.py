@@ -21,6 +21,7 @@ from schemas.settings.root import Settings
 LOWEST_PRIORITY = 19
 ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000  # at Python's 700, it keeps walking over a task's rows
 YOUNG_GENERATIONS = 1  # the oldest holds the dictionaries, and takes 20 ms to walk
+READ_AHEAD_BYTES = 32 * 2**20  # Lance would read up to 2 GiB ahead of a scan
 TASK_BYTES = 128 * 2**20  # about what a task holds, and frees when it ends
 
 
@@ -48,6 +49,7 @@ class Actor:
         os.nice(LOWEST_PRIORITY)  # replicas on the same machine come first
         gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
         return_freed_memory(TASK_BYTES)
+        os.environ.setdefault("LANCE_DEFAULT_IO_BUFFER_SIZE", str(READ_AHEAD_BYTES))
         model_failures.logger.addHandler(_NoteSender())
         self._worker = Worker(settings, threads=1, urgent=urgent)
 
