@@ -28,7 +28,7 @@ class Record(NamedTuple):
 
 
 def json_records(name: str, lines: Iterator[str]) -> Iterator[Record]:
-    text, arrays, rows = _Text(name, lines), 0, 0
+    text, arrays, rows = _Text(lines), 0, 0
     while text.peek():
         if text.skip_fence():
             continue
@@ -37,16 +37,16 @@ def json_records(name: str, lines: Iterator[str]) -> Iterator[Record]:
             continue
         arrays, has_more = arrays + 1, not text.skip("]")
         while has_more:
-            yield text.record(Location(name, "row", rows := rows + 1), arrays)
+            yield text.record(row := Location(name, "row", rows := rows + 1), arrays)
             if not (has_more := text.skip(",")) and not text.skip("]"):
-                raise text.fault("Expecting ',' or ']'")
+                raise text.fault(row, "Expecting ',' or ']'")
 
 
 class _Text:
     """A window on the text. The standard library parses each value, and says where it ends."""
 
-    def __init__(self, name: str, lines: Iterator[str]) -> None:
-        self._name, self._lines = name, lines
+    def __init__(self, lines: Iterator[str]) -> None:
+        self._lines = lines
         self._window, self._at = "", 0
         self._line, self._line_start, self._counted = 1, 0, 0
 
@@ -78,7 +78,7 @@ class _Text:
                     raise _too_long(location) from None
                 if not (is_cut and self._read_more()):
                     self._at = error.pos
-                    raise self.fault(error.msg.removesuffix(" at")) from None
+                    raise self.fault(location, error.msg.removesuffix(" at")) from None
             except (ValueError, RecursionError):
                 raise location.refusal(invalid([], TOO_MUCH)) from None
             else:
@@ -94,12 +94,11 @@ class _Text:
         self._counted = self._at
         return self._line
 
-    def fault(self, reason: str) -> ScopefuseError:
+    def fault(self, record: Location, reason: str) -> ScopefuseError:
         is_cut = reason.startswith("Unterminated") or self._at == len(self._window)
         place = f"line {self.line()}, column {self._at - self._line_start + 1}"
-        return invalid(
-            [], f"{self._name} is not JSON ({reason} at {place}){'; it may be cut short' * is_cut}"
-        )
+        hint = "; it may be cut short" if is_cut else ""
+        return record.refusal(invalid([], f"is not JSON ({reason} at {place}){hint}"))
 
     def _read_more(self) -> bool:
         """As much again as is left, so that a long value is parsed only a few times."""

@@ -16,6 +16,7 @@ from schemas.errors import SetupError
 from schemas.families import ATOMIC
 from scopefuse.cli import main
 from tests.cluster.writes.test_writer import check_a_race, with_and_without_turns
+from tests.jobs.ingest.exports import zipped
 from tests.s3_proxy import error, through_a_proxy
 from tests.seaweed import BUCKET
 from tests.support import memory, new_engine, refusal
@@ -93,6 +94,7 @@ def test_ingest_reads_files_and_folders_there(s3, s3_server, open_api):
         "a b/c.jsonl": json.dumps({"id": "j", "text": "apples"}),
         "d.parquet": parquet.getvalue(),
         "_x/e.jsonl": "{",
+        "f.zip": zipped({"a.md": "Pears", "b.md": "Plums"}),
     }.items():
         s3_server.client.put_object(Bucket=BUCKET, Key=f"{prefix}/in/{name}", Body=body)
 
@@ -102,6 +104,7 @@ def test_ingest_reads_files_and_folders_there(s3, s3_server, open_api):
         )
 
     assert load(f"{s3}/in/d.parquet").stdout.startswith("Loaded 1 row")
+    assert load(f"{s3}/in/f.zip").stdout.startswith("Loaded 2 rows")
     assert load(f"{s3}/in/").stdout.startswith("Loaded 2 rows")
     assert open_api(data=f"{s3}/store").ids("s", "apples") == ["j", "p"]
     assert (load(f"{s3}/missing").exit_code, "e.jsonl, line 1" in load(f"{s3}/in/_x/e.jsonl").stderr) == (
