@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -59,7 +60,8 @@ def document_pieces(file: Source, lines: Iterator[str], is_markdown: bool) -> It
         if (size := size + len(line)) > MAX_CHARACTERS or len(taken) > MAX_LINES:
             limit = f"{MAX_CHARACTERS:,} characters or {MAX_LINES:,} lines"
             raise invalid([], f"{file.name} is a text of over {limit}; divide it")
-    yield Document(Location(file.name, "line", 1), str(file.path), "".join(taken), is_markdown)
+    path = unicodedata.normalize("NFC", str(file.path))  # macOS decomposes the accents in names
+    yield Document(Location(file.name, "line", 1), path, "".join(taken), is_markdown)
 
 
 def _split_front_matter(text: str) -> tuple[dict[str, Any], str]:

@@ -39,7 +39,7 @@ class Zips:
         self._members += len(archive.infolist())
         if self._members > MAX_MEMBERS:
             raise invalid([], f"{self._outermost.name} holds over {MAX_MEMBERS:,} files; {UNPACK}")
-        return list(_sources(file.name, archive))
+        return _in_one_folder(list(_sources(file.name, archive)), file.path.stem)
 
     def admit(self, members: list[Source]) -> None:
         """Call it with those that will be read. None can unpack to more than the size that it states."""
@@ -68,6 +68,13 @@ def _sources(zip_name: str, archive: ZipFile) -> Iterator[Source]:
             yield Source(
                 f"{zip_name}/{path}", path, member.file_size, functools.partial(_open, archive, member)
             )
+
+
+def _in_one_folder(members: list[Source], name: str) -> list[Source]:
+    """As a desktop unpacks them: loose files get a folder of the zip's name, so that two zips' notes stay apart."""
+    if len({member.path.parts[0] for member in members}) == 1 and len(members[0].path.parts) > 1:
+        return members
+    return [member._replace(path=name / member.path) for member in members]
 
 
 def _name_of(member: ZipInfo) -> str:

@@ -90,3 +90,16 @@ def test_a_bad_zip_is_refused_with_the_cause(try_reading, make, cause):
 def test_limits_are_checked_before_any_member_is_read(try_reading, monkeypatch, limit, value, cause):
     monkeypatch.setattr(f"jobs.ingest.readers.zips.{limit}", value)
     assert cause in try_reading("a.zip", zipped({f"{n}.json": "broken" for n in range(3)})).stderr
+
+
+@pytest.mark.parametrize("folder", ["", "notes/"])
+def test_a_note_has_the_same_id_in_a_zip_as_in_its_folder(memories, tmp_path, folder):
+    (tmp_path / "notes").mkdir()
+    unpacked = memories("notes/caf\u00e9.md", "hello")
+    assert memories("notes.zip", zipped({f"{folder}cafe\u0301.md": "hello"})) == unpacked
+
+
+def test_loose_notes_of_two_zips_stay_apart(memories):
+    (work,), (home,) = (memories(name, zipped({"todo.md": name})) for name in ("work.zip", "home.zip"))
+    assert (work["thread"], home["thread"]) == ("work/todo.md", "home/todo.md")
+    assert work["id"] != home["id"]
