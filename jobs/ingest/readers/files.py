@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from pathlib import Path, PurePosixPath
 
 from jobs.ingest.readers.bundles import split_exports
 from jobs.ingest.readers.formats import DOCUMENT_ENDINGS, ENDINGS
@@ -13,12 +14,23 @@ from schemas.errors import invalid
 
 def files_in(names: Iterable[str], reading: Reading, exits: ExitStack) -> list[Source]:
     """A folder or a zip stands for the files in it that hold memories, in the order of their names."""
-    files, named_before = list[Source](), set[str]()
+    files, named_before = list[Source](), set[Path]()
     for name in names:
         # A file that is named twice, such as once more in its folder, would say each of its turns twice.
-        files += (new := [file for file in _files_at(name, reading, exits) if file.name not in named_before])
-        named_before.update(file.name for file in new)
+        found = [(Path(file.name).absolute(), file) for file in _files_at(name, reading, exits)]
+        files += (file for place, file in found if place not in named_before)
+        named_before.update(place for place, _ in found)
+    _check_threads(files)
     return files
+
+
+def _check_threads(files: list[Source]) -> None:
+    """A document's path is its thread, and its ids follow from it."""
+    by_path: dict[PurePosixPath, Source] = {}
+    for file in files:
+        if file.suffix in DOCUMENT_ENDINGS and (first := by_path.setdefault(file.path, file)) is not file:
+            reason = f"{first.name} and {file.name} would both be the thread {file.path}"
+            raise invalid([], f"{reason}; give a folder that holds both, or rename one")
 
 
 def _files_at(name: str, reading: Reading, exits: ExitStack) -> Iterable[Source]:

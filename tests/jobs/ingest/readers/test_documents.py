@@ -92,3 +92,11 @@ def test_a_rule_under_a_paragraph_loses_none_of_it(memories):
 @pytest.mark.parametrize(("piece", "count"), [("x", 2**24 + 1), ("x\n", 500_001)])
 def test_a_text_past_the_limit_is_refused(try_reading, piece, count):
     assert "is a text of over 16,777,216 characters" in try_reading("a.md", piece * count).stderr
+
+
+def test_two_notes_may_not_share_a_thread_but_one_may_be_named_twice(try_reading, memories, tmp_path):
+    for folder in ("work/notes", "home/notes"):
+        (tmp_path / folder).mkdir(parents=True)
+    assert len(memories("work/notes/a.md", "# Desk\nOak.", str(tmp_path / "work/notes"))) == 1
+    refusal = try_reading("home/notes/a.md", "# Boat\nWet.", "work/notes").stderr
+    assert "home/notes/a.md and work/notes/a.md would both be the thread notes/a.md" in refusal
