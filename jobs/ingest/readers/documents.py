@@ -71,7 +71,8 @@ def _split_front_matter(text: str) -> tuple[dict[str, Any], str]:
             front = yaml.load(match[1], yaml.BaseLoader)  # which makes only texts, lists and mappings
             if isinstance(front, dict) and all(map(_is_plain, front.values())):
                 given = {key.lower(): value for key, value in front.items() if value}
-                return given, "\n" * match[0].count("\n") + text[match.end() :]
+                body = text[match.end() :]  # without one, the front matter is all that the note says
+                return given, "\n" * match[0].count("\n") + body if body.strip() else f"\n{match[1]}"
     return {}, text
 
 

@@ -100,3 +100,8 @@ def test_two_notes_may_not_share_a_thread_but_one_may_be_named_twice(try_reading
     assert len(memories("work/notes/a.md", "# Desk\nOak.", str(tmp_path / "work/notes"))) == 1
     refusal = try_reading("home/notes/a.md", "# Boat\nWet.", "work/notes").stderr
     assert "home/notes/a.md and work/notes/a.md would both be the thread notes/a.md" in refusal
+
+
+def test_a_note_of_front_matter_alone_is_kept(memories):
+    (row,) = memories("a.md", "---\nphone: 555 0100\ntags: [people]\n---\n")
+    assert (row["text"], row["tags"]) == ("phone: 555 0100\ntags: [people]", ["people"])
