@@ -33,7 +33,8 @@ WHOLE_NUMBER = re.compile(r"\+?\d{1,18}([.,]0{0,2}|([.,]\d{0,18})?[Ee][+-]?\d{1,
 TAG_SEPARATORS = re.compile(r"[,;|，；、\n]")
 QUOTED = re.compile(r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')""")
 BRACKETED = re.compile(r"[\[{]([^\[\]{}]*)[\]}]")
-SPEAKER_KEYS = frozenset({"role", "speaker", "sender"})
+THREAD_ID_KEYS = "thread_id", "conversation_id", "session_id", "chat_id"
+TURN_KEYS = frozenset({"role", "speaker", "sender", "user", "from", *THREAD_ID_KEYS})
 NO_TEXT = "rows or messages without text"
 """The name under which they are counted."""
 
@@ -105,7 +106,7 @@ class Row(NamedTuple):
         """Then a row just like it is another turn, as when someone says "yes" twice."""
         context = self.item.get("context", {})
         keys = map(column_name, self.item.get("metadata", ()))
-        is_turn = "thread" in context or "author" in context or not SPEAKER_KEYS.isdisjoint(keys)
+        is_turn = "thread" in context or "author" in context or not TURN_KEYS.isdisjoint(keys)
         return is_turn and "position" not in context
 
 

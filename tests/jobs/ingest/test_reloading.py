@@ -82,7 +82,12 @@ def test_a_turn_that_is_said_twice_is_stored_twice(load):
 
 @pytest.mark.parametrize(
     ("header", "row", "count"),
-    [("text,role", "yes,user", 2), ("text,source", "yes,wiki", 1), ("text,thread,position", "yes,t,1", 1)],
+    [
+        ("text,role", "yes,user", 2),
+        ("text,Session ID", "yes,7", 2),
+        ("text,source", "yes,wiki", 1),
+        ("text,thread,position", "yes,t,1", 1),
+    ],
 )
 def test_only_turns_without_a_position_may_repeat(load, header, row, count):
     assert len(load.stored({"a.csv": f"{header}\n{row}\n{row}\n"})) == count

@@ -1,5 +1,6 @@
 """ChatGPT's `conversations.json`, in which each conversation is a tree of messages."""
 
+import hashlib
 import re
 from collections.abc import Iterator
 from typing import Annotated, Any
@@ -84,6 +85,13 @@ class _Conversation(BaseModel):
         leaves = [id_ for id_ in reversed(parents) if id_ not in inner]
         return branch_to(max(leaves, key=self._written_at, default=None), parents)
 
+    def derived_id(self, branch: list[str]) -> str:
+        """From how it opens, since its root may have the same name in every conversation."""
+        messages = ((id_, self.mapping[id_].message) for id_ in branch)
+        said = ((id_, m.content.spoken()) for id_, m in messages if m and m.is_shown and m.content)
+        opening = ascii([self.create_time, next(said, None)])
+        return f"chat-{hashlib.sha256(opening.encode()).hexdigest()[:16]}"
+
     def _written_at(self, id_: str) -> float:
         message = self.mapping[id_].message
         return message.create_time if message and isinstance(message.create_time, float) else 0
@@ -93,7 +101,7 @@ def _memories(conversation: _Conversation, reading: Reading) -> Iterator[Importe
     branch = conversation.shown_branch()
     messages = {id_: node.message for id_, node in conversation.mapping.items() if node.message}
     reading.skipped[ABANDONED] += len(messages.keys() - branch)
-    thread = conversation.conversation_id or conversation.id or next(iter(conversation.mapping), "")
+    thread = conversation.conversation_id or conversation.id or conversation.derived_id(branch)
     metadata = {"source": "chatgpt", "title": conversation.title}
     time, position = conversation.create_time, 0
     for id_ in filter(messages.__contains__, branch):

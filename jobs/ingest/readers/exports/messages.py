@@ -10,19 +10,20 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from pydantic import AliasChoices, AliasPath, BaseModel, Field
+from pydantic.alias_generators import to_camel
 
 from jobs.ingest.readers.exports.layout import UNSPOKEN, UNSPOKEN_PARTS, Layout, RecordRows, has_keys, parsed
 from jobs.ingest.readers.json_values import Record
 from jobs.ingest.readers.memories import memories_of
 from jobs.ingest.readers.reading import Reading
 from jobs.ingest.readers.sources import Source
-from jobs.ingest.rows import NO_TEXT
+from jobs.ingest.rows import NO_TEXT, THREAD_ID_KEYS
 
 UNSPOKEN_ROLES = "system", "developer", "tool", "function"
-THREAD_KEYS = "thread", "thread_id", "conversation_id", "session_id", "chat_id"
-TIME_KEYS = "time", "timestamp", "created_at", "create_time", "created"
+THREAD_KEYS = "thread", *THREAD_ID_KEYS, *map(to_camel, THREAD_ID_KEYS)
+TIME_KEYS = "time", "timestamp", "created_at", "createdAt", "create_time", "created"
 NOT_KEPT = re.compile("tool|function|reasoning|audio|image")  # how keys start that are no metadata
-OPENING_MESSAGES = 2  # many conversations start with the same greeting, but few with the same answer too
+GREETING_BYTES = 20  # at most
 
 
 class _Part(BaseModel):
@@ -48,6 +49,10 @@ class _Shared(BaseModel, extra="allow"):
         return {
             name: value for name in ("time", "scope", "tags") if (value := getattr(self, name)) is not None
         }
+
+    def marks(self) -> list[Any]:
+        """What tells it from another with the same words."""
+        return [self.id, self.time, self.scope, *map(self.kept().get, ("user_id", "userId", "user"))]
 
     def kept(self) -> dict[str, Any]:
         others = {key: value for key, value in (self.model_extra or {}).items() if not NOT_KEPT.match(key)}
@@ -94,13 +99,15 @@ def _conversation_rows(
     messages: Iterator[Record], whole: _Shared, positions: Counter[str], reading: Reading
 ) -> Iterator[RecordRows]:
     turns = _turns(messages, reading)
-    opening = list(itertools.islice(turns, OPENING_MESSAGES))
-    whole_thread = _first_given(whole.thread, whole.id) or _thread_named_by(opening, reading)
+    opening = _opening(turns)
+    given_thread = _first_given(whole.thread, whole.id)
+    whole_thread = given_thread or _thread_named_by(opening, whole, reading)
     for record, message, author, text in itertools.chain(opening, turns):
         thread = _first_given(message.thread) or whole_thread
         position = positions[thread]
         positions[thread] += 1
-        own_id = _first_given(message.id)
+        # Conversations that open alike may share a derived thread, and number their messages alike too.
+        own_id = _first_given(message.thread, given_thread) and _first_given(message.id)
         id_ = f"{thread}:{own_id}" if own_id else "msg_" + _digest(thread, position, author, text)
         fields = whole.fields() | message.fields()
         fields |= {"thread": thread, "position": position, "author": author}
@@ -123,9 +130,18 @@ def _is_unspoken(message: Any) -> bool:
     return has_keys(message, "type")  # as the Responses API lists tool calls and reasoning
 
 
-def _thread_named_by(opening: list[_Turn], reading: Reading) -> str:
+def _opening(turns: Iterator[_Turn]) -> list[_Turn]:
+    """Two messages. A greeting gets the same answer in many conversations, so what follows that counts too."""
+    opening = list(itertools.islice(turns, 2))
+    for index, turn in enumerate(opening):
+        if turn.message.role == "user" and len(turn.text.encode(errors="replace")) <= GREETING_BYTES:
+            return [*opening, *itertools.islice(turns, index + 1)]
+    return opening
+
+
+def _thread_named_by(opening: list[_Turn], whole: _Shared, reading: Reading) -> str:
     """So it keeps its name when it grows, or when its file gets another."""
-    digest = _digest(*((turn.author, turn.text, turn.message.time, turn.message.scope) for turn in opening))
+    digest = _digest(whole.marks(), *((turn.author, turn.text, turn.message.marks()) for turn in opening))
     reading.openings[name := f"chat-{digest[:16]}"] += 1
     return name if reading.openings[name] == 1 else f"{name}-{reading.openings[name]}"
 

@@ -254,3 +254,31 @@ def test_no_one_message_spoils_an_export(memories, export):
     first, *parts = memories("a.json", export("cut \ud83d", " ", long))
     assert first["text"] == "cut \ufffd"
     assert (len(parts) > 1, " ".join(texts(parts))) == (True, long.strip())
+
+
+@pytest.mark.parametrize("welcome", [[], [{"role": "assistant", "content": "Welcome."}]])
+def test_conversations_that_greet_alike_stay_apart_across_loads(memories, welcome):
+    boats, cars = (memories("a.json", welcome + messages("hi", "Hello!", wish)) for wish in ("boats", "cars"))
+    assert boats[0]["thread"] != cars[0]["thread"]
+
+
+def test_conversations_that_open_alike_overwrite_nothing_across_loads(memories):
+    def last(answer, **whole):
+        said = messages("Which kayak suits a beginner?", "Sea or lake?", answer)
+        return memories("a.json", whole | {"messages": [m | {"id": n} for n, m in enumerate(said)]})[-1]
+
+    assert last("Sea")["id"] != last("Lake")["id"]
+    assert last("Sea", user_id="ada")["thread"] != last("Sea", user_id="ben")["thread"]
+
+
+def test_messages_may_name_their_thread_and_time_in_camel_case(memories):
+    log = [{"role": "user", "content": "yes", "conversationId": id_, "createdAt": NOON} for id_ in "ab"]
+    assert columns(memories("a.json", log), "thread", "time") == [
+        (id_, "2026-03-01T12:00:00Z") for id_ in "ab"
+    ]
+
+
+def test_chatgpts_conversations_without_ids_stay_apart(memories):
+    one, two = memories("a.json", chatgpt("one", id_=None) + chatgpt("two", id_=None))
+    assert one["thread"] != two["thread"]
+    assert memories("a.json", chatgpt("one", "more", id_=None))[0] == one
