@@ -17,7 +17,7 @@ from schemas.errors import ScopefuseError, invalid
 EXPORTS = chatgpt.LAYOUT, claude.LAYOUT, messages.LAYOUT, mem0.LAYOUT, slack.LAYOUT
 WRAPPERS = "results", "memories", "conversations", "messages", "data", "items", "records", "rows"
 """The keys under which an object may hold the records."""
-INHERITED = "scope", "thread", "user_id", "agent_id", "run_id"
+INHERITED = "scope", "thread", "user_id", "agent_id", "run_id", "userId", "agentId", "runId"
 """What such an object says for all its records."""
 MAX_SHOWN_KEYS = 12
 
@@ -79,7 +79,17 @@ def _wrapped_in(outer: object, row_format: RowFormat) -> list[Fields] | None:
     ids = [outer[key] for key in (*messages.THREAD_KEYS, "id") if key in outer]
     if ids and keys == ["messages"]:  # so it is a conversation
         shared["thread"] = ids[0]
-    return [shared | value for value in outer[keys[0]]]
+    values = outer[keys[0]]
+    if outer.get("object") == "list" and _are_newest_first(
+        values
+    ):  # as OpenAI's API lists a thread's messages
+        values = values[::-1]
+    return [value | {key: own for key, own in shared.items() if value.get(key) is None} for value in values]
+
+
+def _are_newest_first(values: list[Fields]) -> bool:
+    times = [time for value in values if isinstance(time := value.get("created_at"), int)]
+    return times[:1] > times[-1:]
 
 
 def _pieces(rows_by_record: Iterator[RecordRows]) -> Iterator[Piece]:

@@ -282,3 +282,18 @@ def test_chatgpts_conversations_without_ids_stay_apart(memories):
     one, two = memories("a.json", chatgpt("one", id_=None) + chatgpt("two", id_=None))
     assert one["thread"] != two["thread"]
     assert memories("a.json", chatgpt("one", "more", id_=None))[0] == one
+
+
+@pytest.mark.parametrize("key", ["user_id", "userId"])
+def test_mem0s_memories_belong_to_the_user_whose_list_they_are_in(memories, key):
+    lists = [
+        {key: user, "results": [{"memory": "Rows", "agent_id": "bot", key: None}]} for user in ("ada", "ben")
+    ]
+    assert [row["metadata"]["user_id"] for row in memories("a.json", lists)] == ["ada", "ben"]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_openais_list_of_a_thread_is_read_oldest_first(memories, step):
+    said = [message | {"created_at": NOON + n} for n, message in enumerate(messages("one", "two"))]
+    rows = memories("a.json", {"object": "list", "data": said[::step]})
+    assert columns(rows, "position", "text") == [(0, "one"), (1, "two")]
