@@ -25,7 +25,7 @@ BUNDLES = (
             "export_manifest.json",
         ),
     ),
-    Bundle(r"conversations(-\d+)?\.(json|zip)", ("users.json", "projects.json", "memories.json")),  # Claude's
+    Bundle(r"conversations(-\d+)?\.(json|zip)", ("users.json", "projects.json")),  # Claude's
     Bundle(  # Slack's
         r"[^/]+/\d{4}-\d\d-\d\d\.json",
         ("users.json", "org_users.json", "channels.json", "groups.json", "dms.json", "integration_logs.json"),

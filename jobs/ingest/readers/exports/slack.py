@@ -14,6 +14,7 @@ from jobs.ingest.readers.json_values import Record, json_records
 from jobs.ingest.readers.memories import memories_of
 from jobs.ingest.readers.reading import Reading
 from jobs.ingest.readers.sources import Source
+from jobs.ingest.rows import CONTEXT_FIELDS, ID_FIELDS
 from jobs.ingest.times import EPOCH, iso_time
 
 SPOKEN = (
@@ -28,7 +29,7 @@ SPOKEN = (
 """The subtypes that are no events."""
 LISTS_OF_NAMES = "users.json", "org_users.json", "channels.json", "groups.json"
 DAY = re.compile(r"\d{4}-\d\d-\d\d")
-STAMP = re.compile(r"\d{10}\.\d{6}")
+STAMP = re.compile(r"\d{1,10}\.(?P<fraction>\d+)")
 MARKUP = re.compile(r"<([@#!]|(?=[a-z]+:))([^<>|]+)(?:\|([^<>]*))?>")
 
 Stamp = Annotated[Decimal, Field(gt=0, lt=10**10)]
@@ -128,10 +129,12 @@ def _rows(records: Iterator[Record], file: Source, reading: Reading) -> Iterator
 
 
 def _fits(value: Any) -> bool:
-    """With an id or a scope, it is a row that was made from a message."""
-    if not has_keys(value, "ts") or value.keys() & {"id", "scope"}:
+    """With a row's own fields, it is a row that was made from a message."""
+    if not has_keys(value, "ts") or value.keys() & {*ID_FIELDS, *CONTEXT_FIELDS, "tags"}:
         return False
-    return value.get("type") == "message" or ("user" in value and bool(STAMP.fullmatch(str(value["ts"]))))
+    if not (stamp := STAMP.fullmatch(str(value["ts"]))):
+        return False
+    return value.get("type") == "message" or ("user" in value and len(stamp["fraction"]) == 6)
 
 
 LAYOUT = Layout("Slack's messages ('type' and 'ts')", _fits, _rows)

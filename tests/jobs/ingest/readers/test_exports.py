@@ -297,3 +297,12 @@ def test_openais_list_of_a_thread_is_read_oldest_first(memories, step):
     said = [message | {"created_at": NOON + n} for n, message in enumerate(messages("one", "two"))]
     rows = memories("a.json", {"object": "list", "data": said[::step]})
     assert columns(rows, "position", "text") == [(0, "one"), (1, "two")]
+
+
+@pytest.mark.parametrize(
+    "more",
+    [{"ts": "2026-03-01T12:00:00Z"}, {"ts": NOON * 1000}, {"_id": "a"}, {"thread": "t"}, {"tags": ["a"]}],
+)
+def test_a_row_that_only_resembles_slacks_stays_a_row(memories, more):
+    (row,) = memories("a.json", [slack_message(0, "hi") | more])
+    assert row["metadata"].keys() == {"type", "user", "ts"}

@@ -103,3 +103,8 @@ def test_loose_notes_of_two_zips_stay_apart(memories):
     (work,), (home,) = (memories(name, zipped({"todo.md": name})) for name in ("work.zip", "home.zip"))
     assert (work["thread"], home["thread"]) == ("work/todo.md", "home/todo.md")
     assert work["id"] != home["id"]
+
+
+def test_rows_named_like_an_exports_files_are_all_read(memories):
+    files = {"conversations.json": [{"text": "one"}], "memories.json": [{"text": "two"}]}
+    assert [row["text"] for row in memories("a.zip", zipped(files))] == ["one", "two"]
