@@ -20,6 +20,7 @@ from jobs.ingest.times import EPOCH, iso_time
 SPOKEN = (
     None,
     "bot_message",
+    "slackbot_response",
     "me_message",
     "thread_broadcast",
     "reply_broadcast",
@@ -27,6 +28,7 @@ SPOKEN = (
     "file_comment",
 )
 """The subtypes that are no events."""
+TEXT_KEYS = "pretext", "title", "text", "value", "fields", "elements", "blocks"
 LISTS_OF_NAMES = "users.json", "org_users.json", "channels.json", "groups.json"
 DAY = re.compile(r"\d{4}-\d\d-\d\d")
 STAMP = re.compile(r"\d{1,10}\.(?P<fraction>\d+)")
@@ -67,15 +69,24 @@ class _Message(BaseModel):
     attachments: list[dict[str, Any]] | None = None
 
     def spoken(self) -> str:
-        """An app may say it all in blocks or attachments. Beside a text, those repeat it or preview a link."""
-        if self.text and self.text.strip():
-            return self.text
-        labels = (block.get("text") for block in self.blocks or ())
-        texts = [label.get("text") for label in labels if isinstance(label, dict)]
+        """Beside a text, blocks repeat it. An attachment is an app's own, a forwarded message or a link's preview."""
+        text = (self.text or "").strip()
+        texts = [text] if text else list(_texts_in(self.blocks))
         for attachment in self.attachments or ():
-            own = [attachment.get(key) for key in ("pretext", "title", "text")]
-            texts += own if any(own) else [attachment.get("fallback")]
-        return "\n".join(text for text in texts if text and isinstance(text, str))
+            if not (text and "from_url" in attachment) or attachment.get("is_share"):
+                texts += list(_texts_in(attachment)) or _texts_in(attachment.get("fallback"))
+        return "\n".join(texts)
+
+
+def _texts_in(part: object) -> Iterator[str]:
+    if isinstance(part, str) and part.strip():
+        yield part
+    elif isinstance(part, list):
+        for each in part:
+            yield from _texts_in(each)
+    elif isinstance(part, dict) and part.get("type") != "actions":  # buttons
+        for key in TEXT_KEYS:
+            yield from _texts_in(part.get(key))
 
 
 @functools.lru_cache(1)  # an export's files come one after another

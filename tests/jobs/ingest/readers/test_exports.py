@@ -306,3 +306,17 @@ def test_openais_list_of_a_thread_is_read_oldest_first(memories, step):
 def test_a_row_that_only_resembles_slacks_stays_a_row(memories, more):
     (row,) = memories("a.json", [slack_message(0, "hi") | more])
     assert row["metadata"].keys() == {"type", "user", "ts"}
+
+
+def test_slack_keeps_what_apps_say_and_what_is_forwarded_but_no_preview(memories):
+    link = {"from_url": "https://a.example", "text": "Drill at 11"}
+    fields = [{"type": "section", "fields": [{"type": "mrkdwn", "text": "Disk full"}]}]
+    said = [
+        slack_message(
+            0, "Alert", attachments=[{"title": "db1", "fields": [{"title": "Load", "value": "9"}]}]
+        ),
+        slack_message(1, "", blocks=[*fields, {"type": "actions", "elements": [{"text": {"text": "Mute"}}]}]),
+        slack_message(2, "See", attachments=[link | {"is_share": True}]),
+        slack_message(3, "See", attachments=[link], blocks=fields),
+    ]
+    assert texts(memories("a.json", said)) == ["Alert\ndb1\nLoad\n9", "Disk full", "See\nDrill at 11", "See"]
