@@ -29,7 +29,7 @@ OPTIONAL_FIELDS = frozenset({*ID_FIELDS, *CONTEXT_FIELDS, *ITEM_FIELDS, "title",
 # How databases, R and data frames write a gap. Any of them could be an author or an id, but no time or position.
 GAPS = frozenset({"null", "\\n", "na", "n/a", "nan", "nat", "none"})
 # 1.000 could be a thousand, unless an exponent follows.
-WHOLE_NUMBER = re.compile(r"\+?\d{1,18}([.,]0{0,2}|([.,]\d{0,18})?[Ee][+-]?\d{1,2})?")
+WHOLE_NUMBER = re.compile(r"\+?\d{1,18}([.,]0{0,2}|([.,]\d{0,18})?[Ee][+-]?0?\d{1,2})?")
 TAG_SEPARATORS = re.compile(r"[,;|，；、\n]")
 QUOTED = re.compile(r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')""")
 BRACKETED = re.compile(r"[\[{]([^\[\]{}]*)[\]}]")

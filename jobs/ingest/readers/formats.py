@@ -28,7 +28,7 @@ REMEDIES = {
 OTHER_ENCODINGS = "name the file's encoding, as in --encoding cp1252, gb18030 or utf-16"
 NO_TEXT = "; if it is compressed, unpack it, and if it is a zip or Parquet, give a file with that ending"
 # Unlike a title such as `[Draft]`, or `[ ] a task`.
-STARTS_AS_JSON = re.compile(r"""\s*+(\[\s*+(\{|\]?\s*+$)|\{\s*+(["'}]|$))""")
+STARTS_AS_JSON = re.compile(r"""\s*+((\[\s*+){1,2}(\{|\]?\s*+$)|\{\s*+(["'}]|$))""")
 
 
 def pieces_of(file: Source, reading: Reading) -> Iterator[Piece]:

@@ -320,3 +320,7 @@ def test_slack_keeps_what_apps_say_and_what_is_forwarded_but_no_preview(memories
         slack_message(3, "See", attachments=[link], blocks=fields),
     ]
     assert texts(memories("a.json", said)) == ["Alert\ndb1\nLoad\n9", "Disk full", "See\nDrill at 11", "See"]
+
+
+def test_lists_of_messages_may_come_on_standard_input(memories):
+    assert texts(memories("-", [messages("one"), messages("two")])) == ["one", "two"]

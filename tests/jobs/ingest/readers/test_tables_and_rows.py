@@ -289,3 +289,7 @@ def test_what_follows_a_closing_fence_is_left_out_with_a_note(try_reading):
         1,
         True,
     )
+
+
+def test_a_position_may_have_an_exponent_of_three_digits(memories):
+    assert memories("a.csv", "text,position\nyes,1.20E+001\n")[0]["position"] == 12
