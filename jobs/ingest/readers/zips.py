@@ -5,7 +5,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import PurePosixPath
 from typing import IO
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
@@ -18,7 +18,7 @@ MAX_MEMBERS = 250_000
 MAX_UNPACKED_BYTES = 8 * 2**30
 MAX_DEPTH = 2  # some exports come as a zip of zips
 UNPACK = "unpack it, and give the folder"
-ENCRYPTED, NAMED_IN_UTF8 = 0x1, 0x800  # among a member's flags
+ENCRYPTED = 0x1  # among a member's flags
 
 
 class Zips:
@@ -33,7 +33,10 @@ class Zips:
         if depth > MAX_DEPTH:
             raise invalid([], f"{file.name} is a zip nested more than {MAX_DEPTH} deep; {UNPACK}")
         try:
-            archive = ZipFile(self._exits.enter_context(file.open_bytes() if depth == 1 else _copy_of(file)))
+            packed = self._exits.enter_context(file.open_bytes() if depth == 1 else _copy_of(file))
+            archive = ZipFile(packed, metadata_encoding="utf-8")  # macOS writes that without saying so
+        except UnicodeDecodeError:
+            raise invalid([], f"{file.name} has file names that are not UTF-8; {UNPACK}") from None
         except (OSError, BadZipFile, NotImplementedError, ValueError) as error:
             raise invalid([], f"cannot read {file.name} as a zip, so it may be cut short: {error}") from None
         self._members += len(archive.infolist())
@@ -61,7 +64,7 @@ def _copy_of(member: Source) -> IO[bytes]:
 
 def _sources(zip_name: str, archive: ZipFile) -> Iterator[Source]:
     for member in archive.infolist():
-        *folders, name = re.split(r"[/\\]", _name_of(member))
+        *folders, name = re.split(r"[/\\]", member.filename)
         parts = [part for part in (*folders, name) if part not in ("", ".", "..")]
         if name in parts and not any(part.startswith(".") for part in parts):
             path = PurePosixPath(*parts)
@@ -75,14 +78,6 @@ def _in_one_folder(members: list[Source], name: str) -> list[Source]:
     if len({member.path.parts[0] for member in members}) == 1 and len(members[0].path.parts) > 1:
         return members
     return [member._replace(path=name / member.path) for member in members]
-
-
-def _name_of(member: ZipInfo) -> str:
-    """macOS writes names in UTF-8 without saying so."""
-    with suppress(UnicodeError):
-        if not member.flag_bits & NAMED_IN_UTF8:
-            return member.filename.encode("cp437").decode()
-    return member.filename
 
 
 def _open(archive: ZipFile, member: ZipInfo) -> IO[bytes]:

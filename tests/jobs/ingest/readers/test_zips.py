@@ -108,3 +108,11 @@ def test_loose_notes_of_two_zips_stay_apart(memories):
 def test_rows_named_like_an_exports_files_are_all_read(memories):
     files = {"conversations.json": [{"text": "one"}], "memories.json": [{"text": "two"}]}
     assert [row["text"] for row in memories("a.zip", zipped(files))] == ["one", "two"]
+
+
+def test_unmarked_names_are_read_as_utf8_or_refused(memories, try_reading):
+    unmarked = zipped({"notes/______.md": "one"})
+    (row,) = memories("a.zip", unmarked.replace(b"______", "笔记".encode()))
+    assert row["thread"] == "notes/笔记.md"
+    refused = try_reading("a.zip", unmarked.replace(b"______", "笔记本".encode("gbk")))
+    assert refused.exit_code == 2 and "file names that are not UTF-8; unpack it" in refused.stderr
