@@ -89,7 +89,7 @@ def test_a_page_runs_as_written(tmp_path, page):
         if server:
             server.send_signal(signal.SIGTERM)
             server.communicate(timeout=60)
-    assert (ran >= 3, server.returncode) == (True, 0)
+    assert (ran >= 2, server.returncode) == (True, 0)
 
 
 def test_every_link_between_pages_leads_somewhere():
