@@ -33,7 +33,7 @@ _GREETINGS = word_set("hey hi thanks wow yeah")
 
 _WORD = re.compile("[a-z]+")
 _DIGIT = re.compile(r"\d")
-_DAY_OF_THE_MONTH = r"\bthe \d\d?(?:st|nd|rd|th)(?: (?:of|at|and)\b|[.,;:!?)]|$)"  # not "the 3rd floor"
+_DAY_OF_THE_MONTH = r"\bthe \d\d?(?:st|nd|rd|th)(?: (?:of|at)\b|[.,;:!?)]|$)"  # not "the 3rd floor"
 _TIME_IN_DIGITS = re.compile(r"\b(?:19|20)\d\d\b|\d(?::\d\d| ?[ap]m\b| may\b)|\bmay \d|" + _DAY_OF_THE_MONTH)
 _CHINESE_TIME = re.compile(r"[\d一二三四五六七八九十两] ?[年月日号点]|世纪|[昨今明前后]天|周|星期")
 _CHINESE_NUMBER = re.compile("[二两三四五六七八九十百千万]")
