@@ -22,6 +22,7 @@ LONGEST = 100  # characters
 NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 # `fromisoformat` alone would read 09.30 as a fraction of a second, and a date's zone as its hour.
 ISO = re.compile(r"[\dW-]{7,10}([Tt _]\d\d(:?\d\d(:?\d\d([.,]\d+)?)?)? ?(Z|[+-][\d:]+)?)?")
+ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 DAY_FORMAT = re.compile(r"(%[dmbyY][^%]?){3}")
 CLOCK = re.compile(r"(\d\d?:\d\d(:\d\d)?( ?[AaPp][Mm])?)?")
 COMPACT_FORMATS = "%Y%m%d%H", "%Y%m%d%H%M", "%y%m%d%H%M", "%y%m%d%H%M%S"

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from schemas.api.memories import Order
+from schemas.api.memories import Cursor, Order
 from schemas.api.where import Where
 from schemas.errors import MAX_NAME_CHARACTERS, ScopefuseError, invalid
-from schemas.fields import Count, Kind, Label, MemoryId, Omittable, Tag, Time, TimeToLive, length
+from schemas.fields import Count, Kind, Label, MemoryId, Omittable, Tag, Time, TimeToLive
 
 MAX_MESSAGE_BYTES = 2 * 2**20  # the longest text, with every character escaped
 MAX_MESSAGE_VALUES, MAX_MESSAGE_DEPTH = 20_000, 64
@@ -80,7 +80,7 @@ class List(Filters):
     ids: Omittable[Annotated[list[MemoryId], Field(max_length=50)]] = Field(None, description="Only these.")
     order: Order = Field("-time", description="A minus means descending. `position` reads a thread in order.")
     limit: int = Field(20, ge=1, le=50)
-    cursor: Omittable[Annotated[str, length(8192, shortest=0)]] = Field(
+    cursor: Omittable[Cursor] = Field(
         None, description="The `next_cursor` of the page before. Repeat the other arguments."
     )
     text_offset: Count = Field(0, description="Characters to skip in each text, to read on in a long one.")

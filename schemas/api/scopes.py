@@ -73,7 +73,7 @@ class ScopeListing(PageInUrl):
         exclude_if=operator.not_,
     )
     after: ScopePrefixIfAny = Field(
-        "", description="Text that the id must sort after, by code point.", exclude_if=lambda after: not after
+        "", description="Text that the id must sort after, by code point.", exclude_if=operator.not_
     )
     query: Annotated[str, length(256, shortest=0), TRIMMED] = Field(
         "", description="Text that `query_field` must hold, in the same letter case."

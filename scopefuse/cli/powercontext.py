@@ -12,7 +12,7 @@ from schemas.fields import current_time, tag_key
 from schemas.json import Json
 from schemas.storage.records import ACTIVE, FORGOTTEN, RETIRED, Artifact
 from scopefuse.cli.backends.remote import RemoteBackend
-from scopefuse.client.exchange import Call, path_of, single
+from scopefuse.client.exchange import path_of
 from scopefuse.client.operations.scoping import every_item
 
 LIBRARY_LIMIT = 200  # it has no pages
@@ -93,11 +93,11 @@ class PowerContext:
 
     async def _library(self, scope_id: str, **query: str) -> dict[str, Json]:
         body = {"scope_id": scope_id, "include_deprecated": True, "limit": LIBRARY_LIMIT, **query}
-        library = await self._server.run(single(Call("POST", path_of("skill", "library"), body)))
-        return {skill["artifact"]["artifact_id"]: skill["governance"] for skill in library.body["skills"]}
+        library = await self._server.call("POST", path_of("skill", "library"), body)
+        return {skill["artifact"]["artifact_id"]: skill["governance"] for skill in library["skills"]}
 
     async def _get(self, path: str) -> Json:
-        return dict((await self._server.run(single(Call("GET", path)))).body)
+        return dict(await self._server.call("GET", path, None))
 
 
 def _path(scope_id: str, family: str, *artifact_id: str) -> str:

@@ -35,11 +35,8 @@ class Tools:
 
     async def list(self, arguments: List) -> Listing:
         """Go through stored memories in order, the newest first: all, a thread, a period, or some by id."""
-        # Not the route's `ids`, which would give forgotten memories too.
-        by_id = [] if arguments.ids is None else [{"id": {"$in": arguments.ids}}]
-        body = arguments.model_dump(include={"order", "limit", "cursor"}) | {
-            "where": _where(arguments, *by_id)
-        }
+        body = arguments.model_dump(include={"ids", "order", "limit", "cursor"})
+        body |= {"where": _where(arguments), "state": ACTIVE}
         while True:
             page = await self._memories("/list", body)
             memories = answers.listed(page["items"], arguments.text_offset)
@@ -91,7 +88,7 @@ class Tools:
             raise
 
 
-def _where(filters: Filters, *more: Json) -> Json | None:
+def _where(filters: Filters) -> Json | None:
     since, until = filters.since, filters.until
     if since and until and microseconds(until) <= microseconds(since):
         raise ScopefuseError("invalid_request", "until: must lie after since, and is itself excluded")
@@ -100,7 +97,6 @@ def _where(filters: Filters, *more: Json) -> Json | None:
         *({name: value} for name in ("kind", "thread", "author") if (value := getattr(filters, name))),
         *({"tags": tag} for tag in filters.tags or ()),
         *({"time": {operator: time}} for operator, time in (("$gte", since), ("$lt", until)) if time),
-        *more,
     ]
     return {"$and": given} if (given := list(filter(None, tests))) else None
 

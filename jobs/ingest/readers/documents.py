@@ -15,7 +15,7 @@ from jobs.ingest.readers.memories import memories_of
 from jobs.ingest.readers.sections import markdown_sections, text_sections
 from jobs.ingest.readers.sources import Source
 from jobs.ingest.rows import Fields
-from jobs.ingest.times import iso_time
+from jobs.ingest.times import ISO_DAY, iso_time
 from jobs.runtime.packing import packed
 from schemas.errors import invalid
 
@@ -24,7 +24,6 @@ MAX_LINES = 500_000
 PART_CHARACTERS = 4000  # a longer section is divided between its paragraphs
 MAX_THREAD_CHARACTERS = 256
 FRONT_MATTER = re.compile(r"(?s)---[ \t]*\n(.{0,16000}?\n)(?:---|\.\.\.)[ \t]*(?:\n|\Z)")
-DAY = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 class Document(NamedTuple):
@@ -86,7 +85,7 @@ def _fields(front: dict[str, Any], path: str) -> Fields:
     fields |= {name: front.pop(name) for name in ("title", "author") if isinstance(front.get(name), str)}
     if tags := front.pop("tags", None):
         fields["tags"] = tags if isinstance(tags, str) else ",".join(tags)
-    for time in (front.get("date"), front.get("created"), *DAY.findall(path.rpartition("/")[2])):
+    for time in (front.get("date"), front.get("created"), *ISO_DAY.findall(path.rpartition("/")[2])):
         with suppress(ValueError):
             if isinstance(time, str):
                 fields.setdefault("time", iso_time(time))

@@ -18,6 +18,8 @@ from serve_app.http.responses import json_response
 from serve_app.routes.dependencies import SCOPE, Route, TheCaller, TheEngine, needs
 from serve_app.routes.powercontext.views import scope_view
 
+SEARCHED_FIELDS = "scope_id", "title"
+
 router = APIRouter(route_class=Route, tags=["scopes"])
 
 
@@ -70,7 +72,7 @@ def _is_asked_for(scope: Json, request: ScopeListing) -> bool:
     texts += [("external_reference_value", reference["value"]) for reference in references]
     return (
         not (request.binding_integration or request.binding_kind)
-        and any(tag_key(request.search) in tag_key(scope[field]) for field in ("scope_id", "title"))
+        and (not request.search or any(tag_key(request.search) in tag_key(scope[f]) for f in SEARCHED_FIELDS))
         and request.parent_scope_id in (None, scope["parent_scope_id"])
         and (request.external_reference_kind is None or bool(references))
         and any(request.query in text for field, text in texts if request.query_field in (None, field))

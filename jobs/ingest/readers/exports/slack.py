@@ -15,7 +15,7 @@ from jobs.ingest.readers.memories import memories_of
 from jobs.ingest.readers.reading import Reading
 from jobs.ingest.readers.sources import Source
 from jobs.ingest.rows import CONTEXT_FIELDS, ID_FIELDS
-from jobs.ingest.times import EPOCH, iso_time
+from jobs.ingest.times import EPOCH, ISO_DAY, iso_time
 
 SPOKEN = (
     None,
@@ -30,7 +30,6 @@ SPOKEN = (
 """The subtypes that are no events."""
 TEXT_KEYS = "pretext", "title", "text", "value", "fields", "elements", "blocks"
 LISTS_OF_NAMES = "users.json", "org_users.json", "channels.json", "groups.json"
-DAY = re.compile(r"\d{4}-\d\d-\d\d")
 STAMP = re.compile(r"\d{1,10}\.(?P<fraction>\d+)")
 MARKUP = re.compile(r"<([@#!]|(?=[a-z]+:))([^<>|]+)(?:\|([^<>]*))?>")
 
@@ -110,7 +109,7 @@ def _plain(text: str, names: Mapping[str, str]) -> str:
 
 def _rows(records: Iterator[Record], file: Source, reading: Reading) -> Iterator[RecordRows]:
     stem = file.path.name.partition(".")[0]
-    folder = file.path.parent.name if DAY.fullmatch(stem) else None
+    folder = file.path.parent.name if ISO_DAY.fullmatch(stem) else None
     channel = folder or stem or "slack"
     names_in_messages: dict[str, str] = {}
     names = ChainMap(_names_by_id(file.companions), names_in_messages)
